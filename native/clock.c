@@ -1,0 +1,62 @@
+/* Ticks: the cycle counter where the kernel itself trusts it, else the monotonic clock. */
+#include "runtime.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+bool pascal_counts_cycles;
+static bool records_stalls;
+
+/* Shorter than any time slice that a thread could lose. */
+enum { STALL_CHECK_TICKS = 40000 };
+
+/* The tightest of a few tries, since a thread can lose its CPU between two readings. */
+static struct clock_pair read_pair(void) {
+    struct clock_pair best = {0, 0};
+    uint64_t tightest = UINT64_MAX;
+    for (int attempt = 0; attempt < 3; attempt++) {
+        uint64_t before = pascal_ticks(), nanoseconds = pascal_nanoseconds(), after = pascal_ticks();
+        if (after - before >= tightest) continue;
+        tightest = after - before;
+        best = (struct clock_pair){before + tightest / 2, nanoseconds};
+    }
+    return best;
+}
+
+void pascal_clock_start(void) {
+    pascal_counts_cycles = getenv("PASCAL_CYCLE_COUNTER") != NULL;
+    records_stalls = getenv("PASCAL_STALLS") != NULL;
+    pascal_trace->header.born = read_pair();
+}
+
+/* Logs how long the thread has waited for a CPU since the last check. Without those waits, many
+ * threads on one CPU show what each would have cost on a CPU of its own. */
+static void log_stall(struct thread *self, uint64_t now) {
+    char text[96];
+    if (!self->schedstat) self->schedstat = open("/proc/thread-self/schedstat", O_RDONLY | O_CLOEXEC);
+    long length = syscall(SYS_pread64, self->schedstat, text, sizeof text - 1, 0);
+    if (length <= 0) return;
+    text[length] = 0;
+    char *rest;
+    strtoull(text, &rest, 10);
+    uint64_t stalled = strtoull(rest, NULL, 10);
+    if (stalled <= self->stalled) return;
+    struct span span = pascal_begin_at(self, pascal_probe(self, STALL, 0, 0, NULL, 0), now,
+                                       (int64_t)(stalled - self->stalled), 0);
+    pascal_end_at(&span, now);
+    self->stalled = stalled;
+}
+
+/* Runs each time the process's age doubles, so that ticks convert well however the run ends. */
+void pascal_upkeep(struct thread *self, uint64_t now) {
+    int saved = errno;
+    struct clock_pair born = pascal_trace->header.born;
+    if (!records_stalls || now - self->lane->latest.ticks > (now - born.ticks) / 2)
+        self->lane->latest = read_pair();
+    self->next_upkeep = now + (records_stalls ? STALL_CHECK_TICKS : now - born.ticks);
+    if (records_stalls) log_stall(self, now);
+    errno = saved;
+}

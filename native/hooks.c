@@ -1,0 +1,158 @@
+#include "hooks.h"
+
+#include <stdlib.h>
+
+enum {
+    MAX_HELD = 8,
+    SHORT_CHUNK_TICKS = 40000, /* shorter chunks are timed several at once */
+    MAX_STRIDE = 1024,
+};
+
+THREAD_LOCAL struct member *pascal_member;
+static THREAD_LOCAL struct hold {
+    const void *object;
+    struct span span;
+} held[MAX_HELD];
+static THREAD_LOCAL unsigned held_count;
+
+__attribute__((constructor)) static void attach_hooks(void) {
+    pascal_attach();
+    if (!pascal_trace) return;
+    pascal_trace->header.flags |= HOOKED;
+    pascal_records_calls = getenv("PASCAL_RECORD_CALLS") != NULL;
+}
+
+struct span hook_begin(enum kind kind, const void *code, const void *object) {
+    struct thread *self = pascal_hooked_thread();
+    return self ? pascal_begin(self, kind, code, (intptr_t)object, 0) : (struct span){0};
+}
+
+void hook_end(struct span *span) {
+    if (span->probe && pascal_self) pascal_end(pascal_self, span);
+}
+
+/* No marked loop runs on across a barrier or the edge of a region. */
+static void leave_loops(struct thread *self) {
+    pascal_settle(self, !pascal_member || pascal_member->work.probe);
+    self->epoch++;
+}
+
+void team_fork(struct team *team, const void *code) {
+    static atomic_llong serial;
+    *team = (struct team){.code = code, .level = pascal_member ? pascal_member->level + 1 : 0};
+    struct thread *self = pascal_thread();
+    if (!self || self->muted) return;
+    if (_pascal_gate.run && !_pascal_gate.open) pascal_settle(self, false);
+    struct probe *probe = pascal_probe(self, PARALLEL, 0, 0, code, pascal_parent(self));
+    if (!probe || !pascal_records_calls) return;
+    /* Ranks may enter a region different numbers of times, yet must agree on the sample. */
+    team->salt = team->level || pascal_trace->header.world > 1 ? self->salt : probe->opened;
+    team->serial = atomic_fetch_add_explicit(&serial, 1, memory_order_relaxed) + 1;
+    team->span = pascal_begin_at(self, probe, pascal_now(self), team->serial, 0);
+}
+
+void team_join(struct team *team) { hook_end(&team->span); }
+
+void member_begin(struct member *member, struct team *team, unsigned size, unsigned number) {
+    *member = (struct member){.outer = pascal_member, .code = team->code, .level = team->level, .stride = 1};
+    pascal_member = member;
+    struct thread *self = pascal_thread();
+    if (!self) return;
+    if (!number) pascal_raise(&pascal_trace->header.largest_team, size);
+    if (!number && team->span.event) team->span.event->b = size;
+    member->outer_team = self->team;
+    member->outer_salt = self->salt;
+    member->outer_self_scheduled = self->self_scheduled;
+    self->team = size;
+    self->salt = team->salt;
+    self->self_scheduled = false;
+    if (!_pascal_gate.open) pascal_settle(self, false);
+    if (!team->level) self->epoch++;
+    if (!team->serial || self->muted) return;
+    member->work = pascal_begin(self, TEAM_WORK, team->code, team->serial, size);
+    if (member->work.event) member->work.event->c = number << 8 | (team->level & 0xFF);
+}
+
+static void end_chunk(struct member *member, uint64_t now) {
+    if (member->chunk.event) member->chunk.event->b = member->chunks;
+    pascal_end_at(&member->chunk, now);
+    member->chunks = 0;
+}
+
+void member_end(struct member *member) {
+    struct thread *self = pascal_self;
+    if (self) {
+        if (!member->level) leave_loops(self);
+        uint64_t now = pascal_now(self);
+        if (member->chunk.probe) end_chunk(member, now);
+        pascal_end_at(&member->work, now);
+        self->team = member->outer_team;
+        self->salt = member->outer_salt;
+        self->self_scheduled = member->outer_self_scheduled;
+    }
+    pascal_member = member->outer;
+}
+
+/* Called on either side of a request for more work. */
+void chunk_ask(void) {
+    struct member *member = pascal_member;
+    if (!member || !member->work.probe) return;
+    if (member->chunk.probe && member->chunks < member->stride) return;
+    member->asked = pascal_now(pascal_self);
+    if (!member->chunk.probe) return;
+    uint64_t length = member->asked - member->chunk.start;
+    if (length < SHORT_CHUNK_TICKS && member->stride < MAX_STRIDE) member->stride *= 2;
+    else if (length > 4 * SHORT_CHUNK_TICKS) member->stride = 1;
+    end_chunk(member, member->asked);
+}
+
+void chunk_answer(bool got_one, int64_t first) {
+    struct member *member = pascal_member;
+    struct thread *self = pascal_self;
+    if (!member || !self) return;
+    self->self_scheduled = got_one;
+    if (!member->work.probe) return;
+    if (!got_one) {
+        if (member->chunk.probe) end_chunk(member, pascal_now(self));
+        member->stride = 1;
+        return;
+    }
+    if (member->chunks++) return;
+    uint64_t dispatch = pascal_now(self) - member->asked;
+    member->chunk = pascal_begin_at(self, pascal_probe(self, CHUNK, 0, 0, member->code, 0),
+                                    member->asked + dispatch, first, 1);
+    if (member->chunk.event) member->chunk.event->c = dispatch > UINT32_MAX ? UINT32_MAX : (uint32_t)dispatch;
+}
+
+struct span barrier_begin(const void *code, const void *object) {
+    struct thread *self = pascal_self;
+    bool inside_iteration = false;
+    for (unsigned depth = 0; self && depth < self->depth; depth++) {
+        enum kind kind = self->frames[depth].span.probe->kind;
+        inside_iteration |= kind == SAMPLE;
+        if (kind == PARAMOUNT && !pascal_lockstep) pascal_lockstep = true;
+    }
+    if (self && (!inside_iteration || (_pascal_gate.run && !_pascal_gate.open))) leave_loops(self);
+    return hook_begin(BARRIER, code, object);
+}
+
+void lock_acquired(struct span *wait, const void *code, const void *object) {
+    struct thread *self = pascal_hooked_thread();
+    if (!self) return;
+    if (self->lane->cut && !wait->probe) return; /* past the log's end, only waits are worth timing */
+    uint64_t now = pascal_now(self);
+    pascal_end_at(wait, now);
+    if (held_count == MAX_HELD) return;
+    struct probe *probe = pascal_probe(self, LOCK_HOLD, 0, 0, code, 0);
+    held[held_count++] = (struct hold){object, pascal_begin_at(self, probe, now, (intptr_t)object, 0)};
+}
+
+bool lock_released(const void *object) {
+    for (unsigned at = held_count; at-- > 0;) {
+        if (held[at].object != object) continue;
+        hook_end(&held[at].span);
+        held[at] = held[--held_count];
+        return true;
+    }
+    return false;
+}

@@ -1,0 +1,193 @@
+/* Thread lifetimes, and waits at mutexes, condition variables, barriers, semaphores and joins. */
+#undef _FORTIFY_SOURCE /* it would define read and poll inline */
+#include "caller.h"
+#include "hooks.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <pthread.h>
+#include <semaphore.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* Whose call this is. An OpenMP runtime's own calls are part of what its hooks record. */
+static enum owner calling(const void *caller) {
+    struct thread *self = pascal_hooked_thread();
+    return self ? owner_at(self, caller) : OPENMP_RUNTIME;
+}
+
+static struct span wait_begin(enum kind kind, const void *caller, const void *object) {
+    if (calling(caller) == OPENMP_RUNTIME) return (struct span){0};
+    return hook_begin(kind, user_caller(pascal_self, caller), object);
+}
+
+static void signal_event(const void *caller, const void *object) {
+    struct span span = hook_begin(SIGNAL, caller, object);
+    if (span.probe) pascal_end_at(&span, span.start);
+}
+
+/* Threads */
+
+struct launch {
+    void *(*function)(void *);
+    void *argument;
+    const void *code;
+    uintptr_t token;
+    bool muted;
+    struct span life;
+};
+
+static void end_thread(void *argument) {
+    struct launch *launch = argument;
+    if (pascal_self) pascal_settle(pascal_self, true);
+    hook_end(&launch->life);
+    free(launch);
+}
+
+static void *run_thread(void *argument) {
+    struct launch *launch = argument;
+    struct thread *self = pascal_thread();
+    void *result;
+    if (self) self->muted = launch->muted;
+    if (self && launch->token)
+        launch->life = pascal_begin(self, THREAD, launch->code, (int64_t)launch->token, (uint64_t)pthread_self());
+    pthread_cleanup_push(end_thread, launch);
+    result = launch->function(launch->argument);
+    pthread_cleanup_pop(1);
+    return result;
+}
+
+EXPORT int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*function)(void *),
+                          void *argument) {
+    static atomic_uintptr_t tokens;
+    struct thread *self = pascal_thread();
+    struct launch *launch = self ? calloc(1, sizeof *launch) : NULL;
+    if (!launch) return NEXT(pthread_create)(thread, attributes, function, argument);
+    *launch = (struct launch){.function = function, .argument = argument, .muted = self->muted};
+    bool counted = !self->muted && owner_at(self, CALLER) != OPENMP_RUNTIME;
+    if (counted) pascal_trace->header.started_threads++;
+    if (counted && pascal_records_calls) {
+        launch->code = user_caller(self, CALLER);
+        launch->token = 2 * atomic_fetch_add(&tokens, 1) + 1; /* odd, so never an object's address */
+        signal_event(launch->code, (void *)launch->token);
+    }
+    int error = NEXT(pthread_create)(thread, attributes, run_thread, launch);
+    if (error) free(launch);
+    return error;
+}
+
+EXPORT int pthread_join(pthread_t thread, void **result) {
+    struct span span = wait_begin(JOIN, CALLER, (void *)thread);
+    int error = NEXT(pthread_join)(thread, result);
+    hook_end(&span);
+    return error;
+}
+
+EXPORT int pthread_barrier_wait(pthread_barrier_t *barrier) {
+    struct span span = barrier_begin(CALLER, barrier);
+    int result = NEXT(pthread_barrier_wait)(barrier);
+    hook_end(&span);
+    return result;
+}
+
+/* Locks. The interpreter's mutexes only guard its GIL, whose waits are recorded below. */
+
+#define LOCK(name, try, TYPE, exclusive)                                  \
+    EXPORT int name(TYPE *lock) {                                         \
+        enum owner owner = calling(CALLER);                               \
+        if (owner == OPENMP_RUNTIME || owner == INTERPRETER) return NEXT(name)(lock); \
+        struct span wait = {0};                                           \
+        int error = NEXT(try)(lock);                                      \
+        if (error == EBUSY) {                                             \
+            wait = hook_begin(LOCK_WAIT, CALLER, (const void *)lock);     \
+            error = NEXT(name)(lock);                                     \
+        }                                                                 \
+        if (!error && exclusive) lock_acquired(&wait, CALLER, (const void *)lock); \
+        hook_end(&wait);                                                  \
+        return error;                                                     \
+    }
+#define UNLOCK(name, TYPE)                  \
+    EXPORT int name(TYPE *lock) {           \
+        lock_released((const void *)lock);  \
+        return NEXT(name)(lock);            \
+    }
+LOCK(pthread_mutex_lock, pthread_mutex_trylock, pthread_mutex_t, true)
+LOCK(pthread_spin_lock, pthread_spin_trylock, pthread_spinlock_t, true)
+LOCK(pthread_rwlock_wrlock, pthread_rwlock_trywrlock, pthread_rwlock_t, true)
+LOCK(pthread_rwlock_rdlock, pthread_rwlock_tryrdlock, pthread_rwlock_t, false)
+UNLOCK(pthread_mutex_unlock, pthread_mutex_t)
+UNLOCK(pthread_spin_unlock, pthread_spinlock_t)
+UNLOCK(pthread_rwlock_unlock, pthread_rwlock_t)
+
+/* Condition variables. Old glibc keeps two versions of these, and dlsym may give the older. */
+
+#define CURRENT(name)                                                     \
+    __extension__({                                                       \
+        static void *_Atomic versioned;                                   \
+        if (!versioned) versioned = dlvsym(RTLD_NEXT, #name, "GLIBC_2.3.2"); \
+        if (!versioned) versioned = dlsym(RTLD_NEXT, #name);              \
+        (__typeof__(&name))versioned;                                     \
+    })
+#define UNPACK(...) __VA_ARGS__
+#define CONDITION_WAIT(name, parameters, arguments)                       \
+    EXPORT int name(pthread_cond_t *condition, pthread_mutex_t *mutex UNPACK parameters) { \
+        bool held = lock_released(mutex);                                 \
+        struct span span = wait_begin(calling(CALLER) == INTERPRETER ? GIL_WAIT : WAIT, CALLER, condition); \
+        const void *code = span.probe ? span.probe->place : CALLER;       \
+        int error = CURRENT(name)(condition, mutex UNPACK arguments);     \
+        hook_end(&span);                                                  \
+        if (held) lock_acquired(&span, code, mutex);                      \
+        return error;                                                     \
+    }
+#define CONDITION_SIGNAL(name)                                            \
+    EXPORT int name(pthread_cond_t *condition) {                          \
+        enum owner owner = calling(CALLER);                               \
+        if (owner == USER || owner == BINDING) signal_event(CALLER, condition); \
+        return CURRENT(name)(condition);                                  \
+    }
+CONDITION_WAIT(pthread_cond_wait, (), ())
+CONDITION_WAIT(pthread_cond_timedwait, (, const struct timespec *until), (, until))
+CONDITION_SIGNAL(pthread_cond_signal)
+CONDITION_SIGNAL(pthread_cond_broadcast)
+
+/* Semaphores, which are also Python's locks. */
+
+#define SEMAPHORE_WAIT(name, parameters, arguments)                       \
+    EXPORT int name(sem_t *semaphore UNPACK parameters) {                 \
+        struct span span = wait_begin(WAIT, CALLER, semaphore);           \
+        int result = NEXT(name)(semaphore UNPACK arguments);              \
+        hook_end(&span);                                                  \
+        return result;                                                    \
+    }
+SEMAPHORE_WAIT(sem_wait, (), ())
+SEMAPHORE_WAIT(sem_timedwait, (, const struct timespec *until), (, until))
+
+#if __GLIBC_PREREQ(2, 30)
+CONDITION_WAIT(pthread_cond_clockwait, (, clockid_t clock, const struct timespec *until), (, clock, until))
+SEMAPHORE_WAIT(sem_clockwait, (, clockid_t clock, const struct timespec *until), (, clock, until))
+#endif
+
+EXPORT int sem_post(sem_t *semaphore) {
+    if (calling(CALLER) != OPENMP_RUNTIME) signal_event(CALLER, semaphore);
+    return NEXT(sem_post)(semaphore);
+}
+
+static bool in_python;
+
+__attribute__((constructor)) static void look_for_python(void) {
+    in_python = dlsym(RTLD_DEFAULT, "Py_GetVersion") != NULL;
+}
+
+/* A Python process pool waits on pipes and children, which must not count as work. */
+#define BLOCKS(RESULT, name, parameters, arguments)                       \
+    EXPORT RESULT name parameters {                                       \
+        if (!in_python || calling(CALLER) != INTERPRETER) return NEXT(name) arguments; \
+        struct span span = hook_begin(WAIT, CALLER, NULL);                \
+        RESULT result = NEXT(name) arguments;                             \
+        hook_end(&span);                                                  \
+        return result;                                                    \
+    }
+BLOCKS(ssize_t, read, (int file, void *buffer, size_t size), (file, buffer, size))
+BLOCKS(int, poll, (struct pollfd *files, nfds_t count, int timeout), (files, count, timeout))
+BLOCKS(pid_t, waitpid, (pid_t child, int *status, int options), (child, status, options))

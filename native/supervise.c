@@ -1,0 +1,133 @@
+/* Runs one program on given CPUs, times it, and leaves none of its descendants alive.
+ *
+ *   pascal-supervise CHANNEL CPUS PRELOAD PROGRAM [ARGUMENT...]
+ *
+ * CHANNEL is a socket to the caller. One line is sent when the program ends:
+ *
+ *   start-ns stop-ns wait-status exec-errno cpu-ns peak-KiB
+ *
+ * When the caller shuts the socket down, or dies in any way, the program is ended.
+ */
+#define _GNU_SOURCE
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { GRACE_MS = 2000 };
+
+static long long now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * 1000000000ll + time.tv_nsec;
+}
+
+static int pin(char *list) {
+    cpu_set_t cpus;
+    CPU_ZERO(&cpus);
+    if (!*list) return 0;
+    for (char *cpu = strtok(list, ","); cpu; cpu = strtok(NULL, ",")) CPU_SET(atoi(cpu), &cpus);
+    return sched_setaffinity(0, sizeof cpus, &cpus);
+}
+
+static void read_stat(long pid, char *text, size_t size) {
+    snprintf(text, size, "/proc/%ld/stat", pid);
+    int file = open(text, O_RDONLY);
+    ssize_t length = file < 0 ? 0 : read(file, text, size - 1);
+    text[length > 0 ? length : 0] = 0;
+    if (file >= 0) close(file);
+}
+
+/* Orphans become this process's children, so ending children until none is left ends them all,
+ * whatever process group or session they moved to. */
+static void end_descendants(void) {
+    for (pid_t reaped; (reaped = waitpid(-1, NULL, WNOHANG)) >= 0;) {
+        DIR *processes = reaped ? NULL : opendir("/proc");
+        if (!processes) continue;
+        for (struct dirent *entry; (entry = readdir(processes));) {
+            char stat[512];
+            long pid = atol(entry->d_name);
+            if (pid <= 0) continue;
+            read_stat(pid, stat, sizeof stat);
+            const char *after_name = strrchr(stat, ')');
+            if (after_name && atol(after_name + 4) == getpid()) kill((pid_t)pid, SIGKILL);
+        }
+        closedir(processes);
+        usleep(200);
+    }
+}
+
+static int has_ended(pid_t child) {
+    siginfo_t info = {0};
+    return waitid(P_PID, (id_t)child, &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid == child;
+}
+
+/* Waits for the program to end. Gives up when asked to, or after `patience` milliseconds. */
+static int await(pid_t child, int signals, int channel, int patience) {
+    struct pollfd watched[] = {{signals, POLLIN, 0}, {channel, POLLIN, 0}};
+    struct signalfd_siginfo signal;
+    while (!has_ended(child)) {
+        if (poll(watched, 2, patience) == 0 || watched[1].revents) return 0;
+        if (watched[0].revents && read(signals, &signal, sizeof signal) > 0 && signal.ssi_signo != SIGCHLD)
+            return 0;
+    }
+    return 1;
+}
+
+int main(int argc, char **argv) {
+    if (argc < 5) return 2;
+    int channel = atoi(argv[1]);
+    fcntl(channel, F_SETFD, FD_CLOEXEC);
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    if (*argv[3]) setenv("LD_PRELOAD", argv[3], 1);
+
+    sigset_t watched, original;
+    sigemptyset(&watched);
+    int numbers[] = {SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGPIPE};
+    for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++) sigaddset(&watched, numbers[i]);
+    signal(SIGCHLD, SIG_DFL);
+    sigprocmask(SIG_BLOCK, &watched, &original);
+    int signals = signalfd(-1, &watched, SFD_CLOEXEC);
+
+    static volatile int failure;
+    if (pin(argv[2]) != 0) failure = errno;
+    static long long start;
+    start = now();
+    pid_t child = vfork();
+    if (child == 0) {
+        if (failure) _exit(127);
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        sigprocmask(SIG_SETMASK, &original, NULL);
+        execvp(argv[4], argv + 4);
+        failure = errno;
+        _exit(127);
+    }
+    if (child < 0) return 1;
+
+    /* A launcher gets the chance to end its ranks on other nodes. */
+    if (!await(child, signals, channel, -1)) {
+        kill(child, SIGTERM);
+        if (!await(child, signals, -1, GRACE_MS)) kill(child, SIGKILL);
+    }
+    long long stop = now();
+    int status = 0;
+    struct rusage usage = {0};
+    wait4(child, &status, 0, &usage);
+    end_descendants();
+
+    long long microseconds = (usage.ru_utime.tv_sec + usage.ru_stime.tv_sec) * 1000000ll +
+                             usage.ru_utime.tv_usec + usage.ru_stime.tv_usec;
+    dprintf(channel, "%lld %lld %d %d %lld %ld\n", start, stop, status, failure, microseconds * 1000, usage.ru_maxrss);
+    return 0;
+}

@@ -1,0 +1,155 @@
+/* The trace file, and the threads that write to it. */
+#include "runtime.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+struct trace *pascal_trace;
+bool pascal_records_calls;
+THREAD_LOCAL struct thread *pascal_self;
+THREAD_LOCAL struct _pascal_gate _pascal_gate;
+
+static char folder[3900];
+static pthread_key_t exit_key;
+static struct thread *threads[MAX_LANES];
+static THREAD_LOCAL bool retired;
+
+int pascal_abi(void) { return PASCAL_ABI; }
+
+static void map_trace(void) {
+    char path[4000];
+    int file = -1;
+    pascal_trace = NULL;
+    /* One pid has several files when it calls exec, and pids repeat across nodes. */
+    for (int attempt = 0; file < 0 && attempt < 1000; attempt++) {
+        snprintf(path, sizeof path, "%s/%d-%d.trace", folder, (int)getpid(), attempt);
+        file = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+        if (file < 0 && access(path, F_OK) != 0) return;
+    }
+    if (file < 0) return;
+    void *memory = MAP_FAILED;
+    if (ftruncate(file, sizeof(struct trace)) == 0)
+        memory = mmap(NULL, sizeof(struct trace), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    close(file);
+    if (memory == MAP_FAILED) return;
+    madvise(memory, sizeof(struct trace), MADV_RANDOM); /* no read-ahead through the holes */
+
+    struct trace *trace = memory;
+    trace->header.abi = PASCAL_ABI;
+    trace->header.pid = (uint32_t)getpid();
+    trace->header.rank = -1;
+    trace->header.name_bytes = 1;
+    pascal_trace = trace;
+    pascal_clock_start();
+    trace->header.magic = PASCAL_MAGIC;
+}
+
+static void release_lane(void *state) {
+    struct thread *self = state;
+    if (self != pascal_self) return; /* left over from before a fork */
+    pascal_settle(self, false);
+    if (self->schedstat > 0) close(self->schedstat);
+    pascal_self = NULL;
+    retired = true;
+    atomic_store(&self->lane->busy, 0);
+}
+
+struct thread *pascal_enrol(void) {
+    if (retired) return NULL;
+    retired = true; /* also keeps out hooks that the calls below may reach */
+    for (unsigned number = 0; number < MAX_LANES; number++) {
+        struct lane *lane = &pascal_trace->lanes[number];
+        if (atomic_load(&lane->busy) || atomic_exchange(&lane->busy, 1)) continue;
+        if (!threads[number]) {
+            void *memory = mmap(NULL, sizeof(struct thread), PROT_READ | PROT_WRITE,
+                                MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+            if (memory == MAP_FAILED) break;
+            threads[number] = memory;
+        }
+        struct thread *self = threads[number];
+        self->lane = lane;
+        self->sites = pascal_trace->sites[number];
+        self->depth = self->muted = self->team = 0;
+        self->schedstat = 0;
+        self->stalled = self->salt = self->next_upkeep = 0;
+        self->epoch++;
+        pascal_raise(&pascal_trace->header.lanes, number + 1);
+        pthread_setspecific(exit_key, self);
+        retired = false;
+        return pascal_self = self;
+    }
+    pascal_fault(TOO_MANY_THREADS, 0, 0, NULL);
+    return NULL;
+}
+
+struct event *pascal_next_chunk(struct thread *self, bool essential, uint64_t now) {
+    atomic_uint *taken = &pascal_trace->header.chunks;
+    unsigned limit = essential ? MAX_CHUNKS : DETAIL_CHUNKS;
+    unsigned number = atomic_load_explicit(taken, memory_order_relaxed);
+    while (number < limit && !atomic_compare_exchange_weak(taken, &number, number + 1)) {}
+    if (number >= limit) {
+        if (!self->lane->cut) self->lane->cut = now;
+        return NULL;
+    }
+    self->chunk = &pascal_trace->chunks[number];
+    self->chunk->lane = (uint32_t)(self->lane - pascal_trace->lanes);
+    self->chunk->used = 1;
+    return self->chunk->events;
+}
+
+/* A forked child gets a file of its own. Spans that it inherited still point into the parent's,
+ * so that mapping is replaced by private memory rather than removed. */
+static void restart_in_child(void) {
+    if (!pascal_trace) return;
+    unsigned hooked = pascal_trace->header.flags & HOOKED;
+    mmap(pascal_trace, sizeof(struct trace), PROT_READ | PROT_WRITE,
+         MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE, -1, 0);
+    struct thread *parent = pascal_self;
+    memset(threads, 0, sizeof threads);
+    memset(&_pascal_gate, 0, sizeof _pascal_gate);
+    pascal_self = NULL;
+    map_trace();
+    struct thread *self = pascal_thread();
+    if (!self) return;
+    pascal_trace->header.flags = hooked;
+    /* The child may stop the regions that were open at the fork. */
+    for (unsigned depth = 0; parent && depth < parent->depth; depth++) {
+        const struct probe *open = parent->frames[depth].span.probe;
+        struct probe *probe = pascal_mark(self, REGION, open->id, (int)open->line, open->place);
+        if (probe) pascal_push(self, probe, 0, NULL);
+    }
+}
+
+__attribute__((constructor)) void pascal_attach(void) {
+    const char *path = getenv("PASCAL_TRACE");
+    if (folder[0] || !path || !*path || strlen(path) >= sizeof folder) return;
+    strcpy(folder, path);
+    if (pthread_key_create(&exit_key, release_lane) != 0) return;
+    pascal_plan_read();
+    map_trace();
+    pascal_thread();
+    pthread_atfork(NULL, NULL, restart_in_child);
+}
+
+static void record_exit(void) {
+    struct thread *self = pascal_thread();
+    if (!self) return;
+    self->next_upkeep = 0;
+    pascal_trace->header.died = pascal_now(self);
+}
+
+__attribute__((destructor)) static void detach(void) { record_exit(); }
+
+/* Other threads would keep running through exit handlers, so these are left out. */
+void pascal_end_early(void) {
+    pascal_trace->header.flags |= ENDED_EARLY;
+    record_exit();
+    if (pascal_trace->header.world > 1) return; /* the supervisor ends all ranks together */
+    fflush(NULL);
+    _exit(0);
+}

@@ -1,0 +1,1 @@
+"""Pure functions from traces and runs to estimates and verdicts."""

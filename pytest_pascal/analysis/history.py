@@ -1,0 +1,90 @@
+"""Each test's figures over many records, and the commits at which they changed."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass, field
+from statistics import median
+
+import numpy as np
+
+from pytest_pascal.analysis.comparison import TIME_TOLERANCES, same_hardware
+from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.analysis.stats import Figure
+from pytest_pascal.record import Record
+
+STRUCTURAL, MEASURED, TIME = "structural efficiency (an upper bound)", "efficiency", "time"
+SMALLEST_NOISE = 0.004
+
+
+@dataclass(frozen=True)
+class Change:
+    position: int  # of the first record after it
+    before: float
+    after: float
+
+
+@dataclass
+class Series:
+    test: str
+    where: str
+    metric: str
+    records: list[Record] = field(default_factory=list)
+    values: list[Figure] = field(default_factory=list)
+    changes: list[Change] = field(default_factory=list)
+
+
+def change_points(values: list[float], smallest: float) -> list[Change]:
+    """By PELT. A slow drift is cut into steps, which are reported once they add up to `smallest`."""
+    if len(values) < 3:
+        return []
+    import ruptures  # slow to import, and only history needs it
+
+    signal = np.array(values)
+    steps = np.diff(signal)
+    noise = max(1.48 * float(np.median(np.abs(steps - np.median(steps)))) / np.sqrt(2), SMALLEST_NOISE)
+    search = ruptures.Pelt(model="l2", min_size=1 if len(values) < 6 else 2, jump=1).fit(signal)
+    ends = search.predict(pen=4 * noise**2 * np.log(len(values)))
+    changes, level = [], median(values[: ends[0]])
+    for start, end in itertools.pairwise(ends):
+        now = median(values[start:end])
+        if abs(now - level) >= max(smallest, 3 * noise):
+            changes.append(Change(start, level, now))
+            level = now
+    return changes
+
+
+def find_series(records: list[Record], tolerance: float) -> list[Series]:
+    """At each test's largest count and last input. Measured figures are of the latest hardware alone."""
+    found = []
+    for name, latest in {
+        sweep.name: sweep for record in records for sweep in record.sweeps if sweep.runs
+    }.items():
+        cell = max(latest.cells, key=lambda cell: (cell.workers, cell.input))
+        where = latest.describe(cell)
+        series = {metric: Series(name, where, metric) for metric in (STRUCTURAL, MEASURED, TIME)}
+        namesakes = [(record, sweep) for record in records for sweep in record.sweeps if sweep.name == name]
+        for record, sweep in namesakes:
+            estimates = Estimates(sweep)
+            for own in (
+                own for own in estimates.cells if sweep.describe(own) == where and estimates.has_ratio(own)
+            ):
+                figures = {STRUCTURAL: estimates.structural_efficiency(own)}
+                if same_hardware(sweep, latest):
+                    figures |= {MEASURED: estimates.efficiency(own), TIME: estimates.time(own)}
+                for metric, figure in figures.items():
+                    if figure is not None:
+                        series[metric].records.append(record)
+                        series[metric].values.append(figure)
+        for each in series.values():
+            if each.metric == TIME:
+                logs = change_points(
+                    np.log(np.maximum(each.values, 1e-9)).tolist(), TIME_TOLERANCES * tolerance
+                )
+                each.changes = [
+                    Change(change.position, np.exp(change.before), np.exp(change.after)) for change in logs
+                ]
+            else:
+                each.changes = change_points([float(value) for value in each.values], tolerance)
+        found += [each for each in series.values() if each.values]
+    return found

@@ -1,0 +1,178 @@
+"""Marked loops in a trace: what ran, and how much time each iteration owes for those that did not."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pytest_pascal.analysis.spans import Spans
+from pytest_pascal.analysis.trace import LOOPS, PASS_DYNAMIC, Bools, Floats, Ints, Kind, Trace, group_sum
+
+LONGEST_CHUNK = 4096
+LATE_ARRIVAL = 0.02  # seconds in which every thread of a team would have reached the loop
+
+
+@dataclass
+class Debt:
+    """For each iteration that ran."""
+
+    cost: Floats
+    until: Floats  # where its share of the timeline ends
+    owed: Floats
+
+
+@dataclass
+class MarkedLoop:
+    trace: Trace
+    id: int
+    kind: int
+    events: Ints
+    passes: Ints  # a pass is one thread's way through one entry of the loop
+    way: Ints  # each event's position in `passes`
+
+    def __post_init__(self) -> None:
+        trace = self.trace
+        self.lane = trace.lane[self.events]
+        self.index = trace.a[self.events]
+        self.count = trace.b[self.events]
+        self.weight: Floats = trace.c[self.events].astype(np.uint32).view(np.float32).astype(np.float64)
+        self.declared = trace.a[self.passes]
+        self.skipped = trace.b[self.passes]
+        self.ran = group_sum(self.way, self.count, len(self.passes))
+        self.is_last: Bools = np.diff(self.way, append=-1) != 0
+        self.sites = [site for site in trace.sites if site.id == self.id and site.kind == self.kind]
+        self.lanes = len(np.unique(self.lane))
+        self.overflowed = sum(site.count for site in self.sites) > len(self.events) + self.lanes
+        self.self_scheduled = self.kind == Kind.SAMPLE and self._is_self_scheduled()
+
+    @property
+    def truncated(self) -> bool:
+        if self.kind == Kind.PARAMOUNT:
+            return self.trace.ended_early and bool(self._left_over().any())
+        return bool(self.skipped.any())
+
+    def reach(self, start: Floats, stop: Floats) -> tuple[Floats, Floats]:
+        """When each pass that ran anything began and ended."""
+        return start[self.events[np.roll(self.is_last, 1)]], stop[self.events[self.is_last]]
+
+    def debt(self, start: Floats, stop: Floats) -> Debt:
+        """`start` and `stop` are of all events, with inner loops already projected."""
+        begin, end = start[self.events], stop[self.events]
+        gap = np.where(self.is_last, 0.0, np.maximum(np.roll(begin, -1) - end, 0))
+        if self.kind == Kind.SAMPLE:
+            return self._sample_debt(begin, end, gap)
+        if self.kind == Kind.STEP:
+            return self._step_debt(begin, end, gap, stop[self.passes])
+        return self._paramount_debt(begin, end, gap)
+
+    def _sample_debt(self, begin: Floats, end: Floats, gap: Floats) -> Debt:
+        cost, weight = end - begin, self.weight
+        if not self.self_scheduled and not self.overflowed:
+            # A thread with a fixed share stands for exactly the iterations that it was asked about.
+            stood_for = group_sum(self.way, weight * self.count, len(self.passes))
+            orderly = np.bincount(self.way, minlength=len(self.passes)) > 1
+            correction = np.where(orderly, (self.ran + self.skipped) / np.maximum(stood_for, 1), 1.0)
+            weight = np.maximum(weight * correction[self.way], 1)
+        # A block's time includes the loop's own overhead, which skipped iterations have paid already.
+        between = (self.count > 1) & ~self.is_last & (self.weight > 1)
+        overhead = gap[between] / ((self.weight[between] - 1) * self.count[between])
+        paid = np.where(self.count > 1, self.count * np.median(overhead), 0) if len(overhead) else 0
+        return Debt(cost, end, (weight - 1) * np.maximum(cost - paid, 0))
+
+    def _step_debt(self, begin: Floats, end: Floats, gap: Floats, last_asked: Floats) -> Debt:
+        # Code between a stop and the next step belongs to the step, unless skipped steps run it too.
+        inside = self.index < self.declared[self.way]
+        closing = inside & (self.is_last | ~np.roll(inside, -1))
+        skipping = np.zeros(len(self.passes))
+        skipping[self.way[closing]] = last_asked[self.way[closing]] - end[closing]
+        paid = np.where(self.skipped > 1, np.maximum(skipping, 0) / np.maximum(self.skipped, 1), 0)
+        gap = np.where(closing, 0, np.maximum(gap - paid[self.way], 0))
+        typical_gap = np.median(gap[~closing]) if (~closing).any() else 0.0
+        cost = end - begin + np.where(closing, typical_gap, gap)
+        seen = np.maximum(group_sum(self.way, inside, len(self.passes)), 1)
+        factor = self.weight - 1 if self.overflowed else (self.left_out() / seen)[self.way] * inside
+        return Debt(cost, end + gap, cost * factor)
+
+    def left_out(self) -> Floats:
+        """For each pass. A step loop that asks only once past the cut has left by `break`."""
+        broke = (self.skipped == 1) & (self.kind == Kind.STEP)
+        return np.where(broke, np.maximum(self.declared - self.ran, 1), self.skipped).astype(np.float64)
+
+    def _process(self, events: Ints) -> Ints:
+        return np.array([lane.process for lane in self.trace.lanes])[self.trace.lane[events]]
+
+    def begun(self) -> Floats:
+        """Iterations that each process finished, logged or not."""
+        processes = [self.trace.lanes[site.lane].process for site in self.sites]
+        size = self.trace.lanes[-1].process + 1
+        return np.bincount(processes, [site.count for site in self.sites], size).astype(np.float64)
+
+    def _left_over(self) -> Floats:
+        begun = self.begun()
+        declared = np.zeros(len(begun))
+        declared[self._process(self.passes)] = self.declared
+        return np.maximum(declared - begun, 0)
+
+    def _paramount_debt(self, begin: Floats, end: Floats, gap: Floats) -> Debt:
+        delayed = self.weight == 0
+        held_up = end > begin[delayed].min() if delayed.any() else delayed
+        cost, owed = end - begin + np.where(np.roll(held_up, -1), 0, gap), np.zeros(len(begin))
+        process, arrivals = self._process(self.events), self._process(self.passes)
+        for number, left in enumerate(self._left_over() if self.trace.ended_early else []):
+            own = process == number
+            if not own.any() or not left:
+                continue
+            usual = own & ~held_up if (own & ~held_up).any() else own
+            mean = cost[usual].mean()
+            lanes = len(np.unique(self.trace.lane[self.passes[arrivals == number]]))
+            if end[own].max() - begin[own].min() < LATE_ARRIVAL:
+                lanes = max(lanes, int((self.trace.c[self.passes] & ~PASS_DYNAMIC).max()))
+            each_lane = max(left * mean - (cost[own & held_up] - mean).sum(), 0) / lanes
+            lane_cost = group_sum(self.lane[own], cost[own])
+            owed[own] = each_lane * cost[own] / np.maximum(lane_cost[self.lane[own]], 1e-15)
+        return Debt(cost, np.minimum(begin + cost, end + gap), owed)
+
+    def _is_self_scheduled(self) -> bool:
+        """Whether threads take work as they come free, or own shares that follow from the index."""
+        if (self.trace.c[self.passes] & PASS_DYNAMIC).any():
+            return True
+        if self.lanes == 1:
+            return False
+        entries = Spans.covering(*self.reach(self.trace.start, self.trace.stop))
+        entry = entries.holding(self.trace.start[self.events])
+        chosen = entry == np.bincount(entry).argmax()
+        order = np.argsort(self.index[chosen], kind="stable")
+        index, lane = self.index[chosen][order], self.lane[chosen][order]
+        lanes, switches = len(np.unique(lane)), np.diff(lane) != 0
+        if switches.sum() < lanes or (np.diff(index) == 0).any():  # one range each, or ranges of their own
+            return False
+        window = slice(0, max(256, 4 * lanes))
+        chunks = np.arange(1, min(LONGEST_CHUNK, int(index[-1]) // lanes + 1) + 1)[:, None]
+        round_robin = np.diff(index[window] // chunks % lanes) != 0
+        return not (round_robin == (np.diff(lane[window]) != 0)).all(axis=1).any()
+
+
+def find_loops(trace: Trace) -> list[MarkedLoop]:
+    events, passes = trace.of(*LOOPS), trace.of(Kind.PASS)
+    loops = []
+    for loop_id, kind in sorted({(site.id, site.kind) for site in trace.sites if site.kind in LOOPS}):
+        own = events[(trace.id[events] == loop_id) & (trace.kind[events] == kind)]
+        if kind == Kind.PARAMOUNT:
+            own = own[~trace.unfinished[own]]
+        own_passes = passes[trace.id[passes] == loop_id]
+        way = np.searchsorted(own_passes, own) - 1
+        own, way = own[way >= 0], way[way >= 0]
+        if len(own):
+            loops.append(MarkedLoop(trace, loop_id, kind, own, own_passes, way))
+    return loops
+
+
+def close_blocks(trace: Trace) -> None:
+    """Gives an end to blocks of tiny iterations that a thread left midway, from the others' cost."""
+    samples = trace.of(Kind.SAMPLE)
+    for loop_id in np.unique(trace.id[samples[trace.unfinished[samples]]]):
+        own = samples[trace.id[samples] == loop_id]
+        left, timed = own[trace.unfinished[own]], own[~trace.unfinished[own]]
+        each = (trace.stop[timed] - trace.start[timed]).sum() / max(trace.b[timed].sum(), 1)
+        trace.stop[left] = np.minimum(trace.stop[left], trace.start[left] + each * trace.b[left])

@@ -1,0 +1,89 @@
+"""`pytest-pascal compare` and `history`."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from pytest_pascal.analysis.history import find_series
+from pytest_pascal.cli.shared import AddParser, add_store_options, screen, store_of, tolerance_of
+from pytest_pascal.engine.regression import compare_stored
+from pytest_pascal.errors import FileError
+from pytest_pascal.record import Record
+from pytest_pascal.report.summary import Tally
+from pytest_pascal.store.reading import read_any
+from pytest_pascal.store.records import Store, label
+
+
+def add_commands(add_parser: AddParser) -> None:
+    parser = add_parser("compare", help="judge B against A; exits with 1 on a regression")
+    for name in ("old", "new"):
+        parser.add_argument(
+            name, metavar="A" if name == "old" else "B", help="a file, a record's name, or a commit"
+        )
+    add_store_options(parser)
+    parser.set_defaults(command=compare)
+
+    parser = add_parser("history", help="each test's figures over the stored records, with change points")
+    parser.add_argument(
+        "-k", dest="test", default="", metavar="TEXT", help="only tests with this in their id"
+    )
+    add_store_options(parser)
+    parser.set_defaults(command=history)
+
+
+def _record(reference: str, store: Store) -> Record:
+    if Path(reference).is_file() or reference.endswith(".json"):
+        return read_any(Path(reference))
+    if record := store.find(reference):
+        return record
+    raise FileError(store.nothing_for(reference, store.history(10)))
+
+
+def _warn_of_skipped(store: Store) -> None:
+    for why in dict.fromkeys(store.skipped):
+        print(f"pytest-pascal: warning: {why}", file=sys.stderr)
+
+
+def compare(arguments: argparse.Namespace) -> int:
+    store, tolerance = store_of(arguments), tolerance_of(arguments)
+    old, new = _record(arguments.old, store), _record(arguments.new, store)
+    _warn_of_skipped(store)
+    earlier = {sweep.name: sweep for sweep in old.sweeps if sweep.runs}
+    if len(earlier) == len(new.sweeps) == 1 and (old.sweeps[0].foreign or new.sweeps[0].foreign):
+        earlier = {new.sweeps[0].name: old.sweeps[0]}  # PaScal JSON names no test
+    sweeps = []
+    for sweep in new.sweeps:
+        verdicts = (
+            compare_stored(earlier[sweep.name], sweep, tolerance, label(old)) if sweep.name in earlier else []
+        )
+        sweeps.append(replace(sweep, verdicts=verdicts, reference=label(old) if verdicts else ""))
+    tally = Tally.of(label(old), sweeps, list(earlier))
+    with screen() as shown:
+        for sweep in filter(lambda sweep: sweep.verdicts, sweeps):
+            shown.comparison(earlier[sweep.name], sweep)
+        shown.lines(tally.lines())
+    if not tally.compared:
+        raise FileError(
+            "nothing was compared: the two have no test with a parallel count and an input in common"
+        )
+    return int(any(sweep.outcome == "fail" for sweep in sweeps))
+
+
+def history(arguments: argparse.Namespace) -> int:
+    store = store_of(arguments)
+    records = store.history()
+    _warn_of_skipped(store)
+    series = [each for each in find_series(records, tolerance_of(arguments)) if arguments.test in each.test]
+    if not series:
+        what = (
+            f"no test with {arguments.test!r} in its id"
+            if records
+            else "no record: make some with pytest --pascal-save"
+        )
+        raise FileError(f"the store {store.folder} has {what}")
+    with screen() as shown:
+        shown.history(series)
+    return 0

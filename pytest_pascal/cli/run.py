@@ -1,0 +1,229 @@
+"""`pytest-pascal run`: a sweep without pytest, with the PaScal Analyzer's flags."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+import shlex
+import sys
+from pathlib import Path
+
+from pytest_pascal.cli.shared import AddParser, screen
+from pytest_pascal.cluster.runner import runner_for
+from pytest_pascal.engine.conduct import conduct
+from pytest_pascal.engine.folders import cache_folder, user_cache
+from pytest_pascal.engine.job import Job
+from pytest_pascal.errors import DryRun, SettingError
+from pytest_pascal.files import check_file, write_atomically
+from pytest_pascal.kernels.command import Command
+from pytest_pascal.record import Sweep
+from pytest_pascal.report.progress import ProgressLine
+from pytest_pascal.settings import CLUSTER_SPECS, SPECS, parse_seconds, resolve, resolve_cluster
+from pytest_pascal.store.pascal_writer import write_pascal
+from pytest_pascal.store.records import encode, new_record
+
+UNSUPPORTED = {
+    ("-f", "--freq", "--frqs"): "CPU frequency sweeps",
+    ("--govr",): "setting the CPU governor",
+    ("--ipmi",): "IPMI power readings",
+    ("--fgpe", "--fgps", "--fgpr", "--prcs", "--perf"): "hardware counters",
+    ("--rpls",): "sampling RAPL during a run",
+    ("--dhpt", "--dcrs"): "switching cores or hyperthreads off",
+}
+ANALYZER_NAMES = {"threads": ("-c", "--cors"), "repetitions": ("-r", "--rpts")}
+PASSED_ON = (
+    "threads",
+    "ranks",
+    "repetitions",
+    "rate",
+    "estimator",
+    "verify",
+    "budget",
+    "timeout",
+    "scaling",
+    "region",
+)
+INSTRUMENTS = {"aut": "auto", "man": "manual"}
+LISTS = ("-c", "--cors", "--threads", "--ranks", "-i", "--ipts")
+
+
+def add_commands(add_parser: AddParser) -> None:
+    parser = add_parser("run", help="measure a program at several counts and inputs", allow_abbrev=False)
+    parser.set_defaults(command=run)
+    add = parser.add_argument
+    add(
+        "program",
+        nargs="+",
+        metavar="PROGRAM",
+        help="the program, perhaps with arguments that every run gets",
+    )
+    for name in PASSED_ON:
+        about = f"{SPECS[name]['about']}: {SPECS[name]['expects']}".replace("%", "%%")
+        add(*ANALYZER_NAMES.get(name, ()), f"--{name}", dest=name, help=about)
+    add(
+        "-i",
+        "--ipts",
+        help="inputs, split at commas; each is a whole argument string, and __nt__ is the thread count",
+    )
+    add(
+        "-t",
+        "--inst",
+        type=str.lower,
+        choices=[*INSTRUMENTS, "auto", "manual", "none"],
+        default="aut",
+        help="what is recorded",
+    )
+    add("-g", "--gapr", action="store_true", help="also report the gaps between regions")
+    add("-o", "--outp", type=Path, metavar="FILE", help="write PaScal JSON")
+    add(
+        "--record",
+        type=Path,
+        metavar="FILE",
+        help="write a record, which also holds intervals and the diagnosis",
+    )
+    add(
+        "-v",
+        "--verb",
+        nargs="?",
+        const="INFO",
+        default="",
+        metavar="LEVEL",
+        help="show each run; DEBUG adds the program's output",
+    )
+    add("--idtm", default="0", metavar="SECONDS", help="idle time before each run")
+    add("--dout", action="store_true", help="discard the program's output, as is done anyway below -v DEBUG")
+    add(
+        "--rple",
+        type=str.lower,
+        choices=["sysfs"],
+        help="say so if energy cannot be read; it is recorded wherever it can",
+    )
+    add(
+        "--mpi",
+        nargs="?",
+        const="",
+        metavar="LAUNCHER",
+        help="an MPI program; the launcher is found unless given",
+    )
+    add("-a", "--ragl", metavar="LEVEL", help="accepted: a region always gets one row for each run")
+    add("--ragt", type=str.lower, choices=["acc"], help="accepted: a region's entries are always added up")
+    add("--oversubscribe", action="store_true", help=SPECS["oversubscribe"]["about"])
+    for name, spec in CLUSTER_SPECS.items():
+        add(
+            f"--{name.replace('_', '-')}",
+            f"--pascal-{name.replace('_', '-')}",
+            action="append" if name == "setup" else "store",
+            help=spec["about"],
+        )
+    add(
+        "--dry-run",
+        "--pascal-dry-run",
+        action="store_true",
+        help="print the cluster jobs, and submit nothing",
+    )
+    add(
+        "--resume",
+        "--pascal-resume",
+        action="store_true",
+        help="keep the finished runs of interrupted cluster jobs",
+    )
+
+
+def normalised(words: list[str]) -> list[str]:
+    """Makes the Analyzer's habits fit argparse: lists with blanks after their commas, inputs that start
+    with a dash, and optional values that may be followed by the program."""
+    result, rest = [], list(words)
+    while rest and rest[0] != "--":
+        word = rest.pop(0)
+        for flags, what in UNSUPPORTED.items():
+            if word.partition("=")[0] in flags:
+                raise SettingError(f"{word} is unsupported: pytest-pascal does not do {what}. Leave it out.")
+        if word in LISTS and rest:
+            value = rest.pop(0)
+            while rest and (
+                rest[0].startswith(",") or (value.endswith(",") and not re.match(r"--?[a-z]", rest[0]))
+            ):
+                value += " " + rest.pop(0)
+            word = {"-c": "--cors", "-i": "--ipts"}.get(word, word) + f"={value}"
+        elif word in ("-v", "--verb") and not (
+            rest and re.fullmatch(r"(?i)debug|info|warn(ing)?|error|critical|\d+", rest[0])
+        ):
+            word = "--verb=INFO"
+        elif word == "--mpi" and not (
+            rest and re.match(r"(\S*/)?(srun|mpirun|mpiexec|orterun|prterun)", rest[0])
+        ):
+            word = "--mpi="
+        result.append(word)
+    return result + rest
+
+
+def _job(arguments: argparse.Namespace) -> Job:
+    given = {name: value for name in PASSED_ON if (value := getattr(arguments, name)) is not None}
+    given |= {
+        "instrument": INSTRUMENTS.get(arguments.inst, arguments.inst),
+        "oversubscribe": arguments.oversubscribe,
+    }
+    if arguments.ipts is not None:
+        given["inputs"] = [piece.strip() for piece in arguments.ipts.split(",")]
+    if arguments.mpi is not None and "ranks" not in given:
+        raise SettingError("--mpi needs --ranks, such as --ranks 1,2,4")
+    argv = arguments.program
+    if len(argv) == 1 and not os.path.exists(argv[0]):
+        try:
+            argv = shlex.split(argv[0])
+        except ValueError as error:
+            raise SettingError(f"the program {argv[0]!r} cannot be split into words: {error}") from None
+    here, on_cluster = Path.cwd(), (arguments.scheduler or "local").lower() != "local"
+    kernel = Command(tuple(argv), here, launcher=arguments.mpi or None)
+    return Job(
+        kernel.identity(),
+        kernel,
+        resolve(("the command line", given)),
+        here,
+        cache_folder(here)
+        if on_cluster or not os.access(user_cache().parent.parent, os.W_OK)
+        else user_cache(),
+        explain=True,
+        gaps=arguments.gapr,
+        idle=parse_seconds("--idtm", arguments.idtm),
+        echo=arguments.verb.upper() == "DEBUG" and not arguments.dout,
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    job = _job(arguments)
+    options = {name: value for name in CLUSTER_SPECS if (value := getattr(arguments, name)) is not None}
+    runner = runner_for(resolve_cluster(options, arguments.dry_run, arguments.resume))
+    for path in filter(None, (arguments.outp, arguments.record)):
+        check_file(path)
+
+    def write(text: str) -> None:
+        print(text, end="", file=sys.stderr, flush=True)
+
+    def keep(sweep: Sweep) -> None:
+        progress.close()
+        if not any(run.role == "timed" for run in sweep.runs):
+            return
+        if arguments.rple and any(run.energy is None for run in sweep.runs if run.role == "timed"):
+            sweep.note("Energy is not available: RAPL's powercap files could not be read.")
+        if arguments.outp:
+            write_pascal(sweep, arguments.outp)
+        if arguments.record:
+            write_atomically(arguments.record, encode(new_record([sweep], "", job.root)))
+        with screen() as shown:
+            shown.sweep(sweep, explain=True)
+            shown.regions(sweep)
+            shown.lines([f"Wrote {path}" for path in (arguments.outp, arguments.record) if path])
+
+    progress = ProgressLine(
+        job.name, write, sys.stderr.isatty() and not arguments.verb, every_update=bool(arguments.verb)
+    )
+    try:
+        sweep = conduct(job, runner(job, progress), keep)
+    except DryRun as plan:
+        print(plan)
+        return 0
+    if not sweep.runs:
+        raise SettingError(f"nothing was measured, because {sweep.why_left_out}. Add --oversubscribe.")
+    return 0

@@ -1,0 +1,41 @@
+"""What the subcommands have in common."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import os
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import cast
+
+from pytest_pascal.report.terminal import Screen
+from pytest_pascal.settings import parse_setting
+from pytest_pascal.store.records import Store
+
+AddParser = Callable[..., argparse.ArgumentParser]
+
+
+@contextlib.contextmanager
+def screen() -> Iterator[Screen]:
+    shown = Screen(sys.stdout.isatty() and "NO_COLOR" not in os.environ)
+    yield shown
+    print(shown.text().encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))
+
+
+def add_store_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--store", "--pascal-store", type=Path, metavar="DIR", help="default: the nearest .pascal/store"
+    )
+    parser.add_argument("--tolerance", help="efficiency that a commit may lose (default 0.03)")
+
+
+def store_of(arguments: argparse.Namespace) -> Store:
+    here = Path.cwd()
+    nearest = (folder / ".pascal" / "store" for folder in (here, *here.parents))
+    return Store(arguments.store or next(filter(Path.is_dir, nearest), here / ".pascal" / "store"), here)
+
+
+def tolerance_of(arguments: argparse.Namespace) -> float:
+    return cast(float, parse_setting("tolerance", arguments.tolerance, "--tolerance"))

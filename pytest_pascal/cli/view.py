@@ -1,0 +1,110 @@
+"""`pytest-pascal show` and `report`."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from dataclasses import replace
+from pathlib import Path
+
+from pytest_pascal.analysis import diagrams
+from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.cli.shared import AddParser, screen
+from pytest_pascal.errors import FileError
+from pytest_pascal.files import check_file
+from pytest_pascal.record import Record, Sweep
+from pytest_pascal.report.html import write_html
+from pytest_pascal.settings import suggestion
+from pytest_pascal.store.reading import read_any
+from pytest_pascal.store.records import in_history_order, label
+
+
+def add_commands(add_parser: AddParser) -> None:
+    parser = add_parser("show", help="print the tables and heat maps of PaScal JSON or a record")
+    parser.add_argument("file", type=Path, metavar="FILE")
+    parser.add_argument("--json", action="store_true", help="print the diagrams' values as JSON")
+    parser.add_argument("--test", default="", help="only a record's tests with this in their id")
+    parser.add_argument("--facts", action="store_true", help="show the facts that each finding rests on")
+    parser.set_defaults(command=show)
+
+    parser = add_parser("report", help="write one self-contained HTML page")
+    parser.add_argument(
+        "files", nargs="+", type=Path, metavar="FILE", help="PaScal JSON, records, or folders of them"
+    )
+    parser.add_argument("-o", "--output", type=Path, default=Path("pascal-report.html"), metavar="OUT.html")
+    parser.set_defaults(command=report)
+
+
+def _as_json(sweep: Sweep) -> str:
+    estimates = Estimates(sweep)
+    counts = diagrams.counts(estimates)
+    document = {
+        "threads": [ranks * threads if sweep.counted else None for ranks, threads in counts],
+        **({"ranks": [ranks for ranks, _ in counts]} if sweep.mpi else {}),
+        "inputs": sweep.inputs,
+        "regions": {
+            dotted: diagrams.diagrams(estimates, keys)
+            for dotted, keys in diagrams.region_keys(estimates).items()
+        },
+        "notes": sweep.notes,
+        "warnings": sweep.warnings,
+    }
+    return json.dumps(document, allow_nan=False)
+
+
+def show(arguments: argparse.Namespace) -> int:
+    every = read_any(arguments.file).sweeps
+    sweeps = [sweep for sweep in every if sweep.name == arguments.test] or [
+        s for s in every if arguments.test in s.name
+    ]
+    if not sweeps or (arguments.json and len(sweeps) > 1):
+        hint = suggestion(arguments.test, [sweep.name for sweep in every])
+        raise FileError(f"{arguments.file} holds {len(sweeps)} matching tests: name one with --test. {hint}")
+    if arguments.json:
+        print(_as_json(sweeps[0]))
+        return 0
+    with screen() as shown:
+        for sweep in sweeps:
+            shown.sweep(
+                sweep,
+                explain=True,
+                table=not sweep.foreign or any(run.energy is not None for run in sweep.runs),
+            )
+            if arguments.facts:
+                shown.facts(sweep)
+            shown.heat_maps(sweep)
+    return 0
+
+
+def _latest(records: list[Record]) -> list[Sweep]:
+    """Each test at each rate as the last record has it, beside the one before."""
+    latest: dict[tuple[str, str], tuple[Sweep, Record]] = {}
+    for record in records:
+        for sweep in record.sweeps:
+            if (before := latest.get((sweep.name, sweep.rate))) and not sweep.earlier:
+                sweep = replace(sweep, earlier=replace(before[0], earlier=None), reference=label(before[1]))
+            latest[sweep.name, sweep.rate] = sweep, record
+    return [sweep for sweep, _ in latest.values()]
+
+
+def report(arguments: argparse.Namespace) -> int:
+    paths = [
+        path
+        for given in arguments.files
+        for path in (sorted(given.glob("*.json")) if given.is_dir() else [given])
+    ]
+    if not paths:
+        raise FileError(f"there is no .json file in {arguments.files[0]}")
+    if arguments.output.resolve() in map(Path.resolve, paths):
+        raise FileError(f"{arguments.output} is one of the files to read: choose another name for the report")
+    check_file(arguments.output)
+    loaded = [read_any(path) for path in paths]
+    records = in_history_order([record for record in loaded if record.created], Path.cwd())
+    write_html(
+        arguments.output,
+        [*_latest(records), *(s for record in loaded if not record.created for s in record.sweeps)],
+        records,
+        [],
+    )
+    print(f"Wrote {arguments.output}")
+    return 0

@@ -1,0 +1,1 @@
+"""Runs the engine inside batch jobs."""

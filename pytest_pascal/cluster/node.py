@@ -1,0 +1,75 @@
+"""What runs inside a batch job: the same engine as anywhere else. Files in one folder are all it talks through."""
+
+from __future__ import annotations
+
+import pickle
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import cloudpickle
+import msgspec
+
+from pytest_pascal import errors
+from pytest_pascal.cluster.journal import FileJournal, read_journal
+from pytest_pascal.engine.job import Job
+from pytest_pascal.engine.study import ExecutorFactory, LocalStudy, local_executor
+from pytest_pascal.files import write_atomically
+from pytest_pascal.measure.machine import Machine
+from pytest_pascal.record import Cell, Role, Sweep
+from pytest_pascal.store.records import encode
+
+Probe = tuple[Cell, tuple[Role, ...], int]
+
+
+@dataclass
+class Ending:
+    sweeps: list[Sweep] = field(default_factory=list)
+    error: str = ""
+    error_type: str = ""
+
+    def raise_error(self) -> None:
+        if self.error:
+            raise getattr(errors, self.error_type, errors.PascalError)(self.error)
+
+
+class Folder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.order, self.script, self.key = path / "order.pickle", path / "job.sh", path / "key"
+        self.journal, self.ending, self.status = path / "journal.jsonl", path / "ending.json", path / "status"
+        self.log, self.job_id = path / "log", path / "job-id"
+
+    def write_order(self, job: Job, probes: list[Probe]) -> None:
+        for stale in (self.ending, self.status, self.log):
+            stale.unlink(missing_ok=True)
+        write_atomically(self.order, pickle.dumps((sys.path, cloudpickle.dumps((job, probes)))))
+
+    def read_ending(self) -> Ending | None:
+        return msgspec.json.decode(self.ending.read_bytes(), type=Ending) if self.ending.exists() else None
+
+    def update(self, text: str, news: bool = False) -> None:
+        self.status.write_text(text, errors="replace")
+
+
+def work(folder: Folder, machine: Machine | None = None, executor: ExecutorFactory = local_executor) -> None:
+    path, order = pickle.loads(folder.order.read_bytes())
+    sys.path += [entry for entry in path if entry not in sys.path]
+    job, probes = pickle.loads(order)
+    resumed = read_journal(folder.journal)
+    study = LocalStudy(job, folder, FileJournal(folder.journal), resumed, machine, executor)
+    ending = Ending(study.sweeps)
+    try:
+        if probes:
+            study.prepare()
+        else:
+            study.run()
+        for probe in probes:
+            study.probe(*probe)
+    except errors.PascalError as error:
+        ending.error, ending.error_type = str(error), type(error).__name__
+    write_atomically(folder.ending, encode(ending))
+
+
+if __name__ == "__main__":
+    work(Folder(Path(sys.argv[1])))

@@ -1,0 +1,1 @@
+"""Why efficiency is lost: facts, the rules that derive more of them, and findings."""

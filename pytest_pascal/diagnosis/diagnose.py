@@ -1,0 +1,122 @@
+"""Examines one cell, from its runs' accounts to findings."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.diagnosis import message_rules, models, thread_rules
+from pytest_pascal.diagnosis.facts import SMALLEST_FINDING, Case, Finding, Idle, Inflated, derive
+from pytest_pascal.diagnosis.observe import observe, pooled_account
+from pytest_pascal.diagnosis.source import Sources, split
+from pytest_pascal.record import Account, Cell
+
+RULE_MODULES = (thread_rules, message_rules)  # importing them registers their rules
+
+
+@dataclass
+class Diagnosis:
+    cell: Cell | None = None
+    account: Account | None = None
+    findings: list[Finding] = field(default_factory=list)
+    recommended_workers: int | None = None
+    losses: dict[str, float] = field(default_factory=dict)
+    pop: dict[str, float] = field(default_factory=dict)
+    laws: list[models.Law] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)  # what is the machine's, and what is missing
+    sources: Sources = field(default_factory=lambda: Sources({}))
+
+
+def focus(estimates: Estimates) -> Cell | None:
+    """The cell that failed, or else the largest judged count at the last input."""
+    sweep = estimates.sweep
+    failed = [v.cell for v in sweep.verdicts if v.outcome == "fail" and v.cell and v.check != "max_error"]
+    parallel = [cell for cell in estimates.cells if cell.workers > 1 and estimates.has_ratio(cell)]
+    judged = [cell for cell in parallel if cell.workers not in sweep.unjudged]
+    return max(failed or judged or parallel, key=lambda cell: (cell.workers, cell.input), default=None)
+
+
+def _distinct(findings: list[Finding]) -> list[Finding]:
+    """Each loss is reported once, by the finding that explains most."""
+    large = sorted((each for each in findings if each.loss >= SMALLEST_FINDING), key=lambda each: -each.loss)
+    roots = {each: {root for root in each.roots() if isinstance(root, (Idle, Inflated))} for each in large}
+    return [
+        each
+        for position, each in enumerate(large)
+        if not any(
+            other.absorbs and roots[each] <= roots[other] and (not each.absorbs or place < position)
+            for place, other in enumerate(large)
+            if other is not each
+        )
+    ]
+
+
+def _examine(estimates: Estimates, cell: Cell, account: Account, sources: Sources) -> Case:
+    case = Case(estimates, cell, account, sources)
+    case.facts = dict.fromkeys(observe(case))
+    derive(case)
+    return case
+
+
+def every_finding(estimates: Estimates, cell: Cell) -> list[Finding]:
+    """However small, and overlapping."""
+    account = pooled_account(estimates, cell) or pooled_account(estimates, cell, "structure")
+    return (
+        _examine(estimates, cell, account, Sources(estimates.sweep.sources)).known(Finding) if account else []
+    )
+
+
+def diagnose(estimates: Estimates, cell: Cell | None = None) -> Diagnosis:
+    sweep, cell = estimates.sweep, cell or focus(estimates)
+    if cell is None:
+        return Diagnosis()
+    diagnosis = Diagnosis(cell, laws=models.fit_laws(estimates, cell.input), sources=Sources(sweep.sources))
+    measured, replayed = pooled_account(estimates, cell), pooled_account(estimates, cell, "structure")
+    copies = estimates.controlled_efficiency(cell) if measured else None
+    # Where threads had to share CPUs, their waits are the machine's, and only the replay shows the code's.
+    starved = (
+        cell.workers in sweep.crowded and copies is not None and copies > 1.2 * estimates.efficiency(cell)
+    )
+    diagnosis.account = account = replayed if replayed and (starved or not measured) else measured
+    if account is None:
+        if not sweep.foreign:
+            diagnosis.remarks.append(
+                'No waits were recorded, so nothing is diagnosed. That takes instrument="auto" and a dynamic binary.'
+            )
+        return diagnosis
+    case = _examine(estimates, cell, account, diagnosis.sources)
+    diagnosis.findings = _distinct(case.known(Finding))
+    diagnosis.recommended_workers = next(
+        (roles.farm.recommended for roles in case.known(message_rules.MasterAndWorkers)), None
+    )
+    if account is measured and estimates.has_ratio(cell):
+        diagnosis.losses = models.split_losses(estimates, cell, account)
+        diagnosis.pop = models.pop_metrics(estimates, cell, account)
+        unexplained = 1 - estimates.efficiency(cell) - sum(finding.loss for finding in diagnosis.findings)
+        if (
+            unexplained > 2 * SMALLEST_FINDING
+            and copies is not None
+            and copies > estimates.efficiency(cell) + unexplained / 2
+        ):
+            why = sweep.unjudged.get(cell.workers) or (
+                sweep.why_left_out if cell.workers in sweep.crowded else "noise"
+            )
+            diagnosis.remarks.append(
+                f"{unexplained:.2f} of the loss is the machine's ({why}), not the code's: independent copies slow down too."
+            )
+    diagnosis.remarks += _missing(estimates, cell, diagnosis)
+    return diagnosis
+
+
+def _missing(estimates: Estimates, cell: Cell, diagnosis: Diagnosis) -> list[str]:
+    remarks = []
+    if any(run.cut for run in estimates.runs(cell)):
+        remarks.append("The trace is cut off where the event log filled up, so this covers the part before.")
+    for file, line in dict.fromkeys(split(finding.location) for finding in diagnosis.findings):
+        if file and not line:
+            remarks.append(f"{file} has no line information: build with -g.")
+        elif file and file not in estimates.sweep.sources:
+            remarks.append(
+                f"The source file {file} is missing, so its line is the trace's own and the advice is general."
+            )
+    return list(dict.fromkeys(remarks))

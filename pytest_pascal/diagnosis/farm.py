@@ -1,0 +1,65 @@
+"""Predicts a master-worker program's time for any number of workers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.diagnosis.observe import pooled_account
+from pytest_pascal.record import Account, Cell
+
+MOST_WORKERS = 4096
+NEAR_BEST = 1.05
+
+
+@dataclass(frozen=True)
+class Farm:
+    work: float  # of all workers together
+    master: float  # the master's, whatever the count
+    each: float  # what every worker adds to the master's: messages, splitting, merging
+    alone: float  # the share of the master's work during which no worker has any
+
+    def seconds(self, workers: int) -> float:
+        master = self.master + self.each * workers
+        return max(master, self.alone * master + (self.work + (1 - self.alone) * master) / workers)
+
+    @property
+    def recommended(self) -> int:
+        times = [self.seconds(workers) for workers in range(1, MOST_WORKERS + 1)]
+        good_enough = NEAR_BEST * min(times)
+        return next(workers for workers, seconds in enumerate(times, 1) if seconds <= good_enough)
+
+
+def _master_costs(account: Account, master: int) -> tuple[float, float]:
+    """The master's work and its messages' time."""
+    lane = account.lanes.index(f"rank {master}")
+    return account.busy[lane], sum(route.count * route.transfer for route in account.messages)
+
+
+def fit_farm(estimates: Estimates, cell: Cell, master: int) -> Farm | None:
+    same_input = [
+        other for other in estimates.cells if (other.input, other.threads) == (cell.input, cell.threads)
+    ]
+    accounts = {
+        other.ranks - 1: account for other in same_input if (account := pooled_account(estimates, other))
+    }
+    accounts = {
+        workers: account
+        for workers, account in accounts.items()
+        if workers and f"rank {master}" in account.lanes
+    }
+    if cell.ranks - 1 not in accounts:
+        return None
+    account, workers = accounts[cell.ranks - 1], cell.ranks - 1
+    own = {count: _master_costs(each, master)[0] for count, each in accounts.items()}
+    growth = max(float(np.polyfit(list(own), list(own.values()), 1)[0]), 0.0) if len(own) > 1 else 0.0
+    messages = min(_master_costs(each, master)[1] / count for count, each in accounts.items())
+    lane = account.lanes.index(f"rank {master}")
+    others = [busy for number, busy in enumerate(account.busy) if number != lane]
+    work, fixed, each = max(others) * workers, max(own[workers] - growth * workers, 0.0), growth + messages
+    # The share that does not overlap is the one that explains the measured time.
+    whole = fixed + each * workers
+    alone = (account.seconds - (work + whole) / workers) / max(whole * (1 - 1 / workers), 1e-12)
+    return Farm(work, fixed, each, float(np.clip(alone, 0, 1)))

@@ -1,0 +1,115 @@
+"""Rules about ranks and their messages."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from pytest_pascal.analysis.accounting import COLLECTIVE, LATE_RECEIVER, LATE_SENDER, SERIAL, TRANSFER
+from pytest_pascal.diagnosis.facts import Bound, Case, Fact, Finding, Idle, Sent, by_place, rule
+from pytest_pascal.diagnosis.farm import Farm, fit_farm
+
+WAITS = (LATE_SENDER, LATE_RECEIVER, COLLECTIVE)
+
+
+@dataclass(frozen=True)
+class DependsOn(Fact):
+    rank: int = field(compare=False)
+    other: int = field(compare=False)
+
+
+@dataclass(frozen=True)
+class MasterAndWorkers(Fact):
+    master: int = field(compare=False)
+    farm: Farm = field(compare=False)
+
+
+@rule("depends-on")
+def depends_on(case: Case) -> Iterator[Fact]:
+    for sent in case.known(Sent):
+        names = (f"rank {sent.receiver}", f"rank {sent.sender}")
+        waits = [
+            fact
+            for fact in case.idle(LATE_SENDER)
+            if (case.name(fact.loss.worker), case.name(fact.loss.peer)) == names
+        ]
+        yield DependsOn(
+            f"{names[0]} depends on {names[1]}", sent.receiver, sent.sender, because=(*waits, sent)
+        )
+
+
+@rule("star")
+def star(case: Case) -> Iterator[Fact]:
+    """Every other rank exchanges messages with one, and with no other. A chain of three has that shape
+    too, round its middle rank."""
+    links = {(fact.rank, fact.other): fact for fact in case.known(DependsOn)}
+    ranks = range(case.cell.ranks)
+    for master in ranks if len(ranks) > 3 else ranks[: len(ranks) - 2]:
+        spokes = {pair for rank in ranks if rank != master for pair in ((rank, master), (master, rank))}
+        if links.keys() == spokes and (farm := fit_farm(case.estimates, case.cell, master)):
+            text = f"rank {master} is a master, and the other {len(ranks) - 1} ranks are its workers"
+            yield MasterAndWorkers(text, master, farm, because=tuple(links.values()))
+
+
+@rule("master-worker")
+def master_worker(case: Case) -> Iterator[Fact]:
+    for roles in case.known(MasterAndWorkers):
+        account, farm, facts = case.account, roles.farm, case.idle(*WAITS, TRANSFER, SERIAL)
+        lane = account.lanes.index(f"rank {roles.master}")
+        overlap = max(account.busy[lane] - account.alone[lane], 0) / account.seconds
+        best, now = farm.recommended, case.cell.ranks - 1
+        counts = sorted({max(best // 2, 1), best, now, 2 * best})
+        times = ", ".join(f"{count}: {farm.seconds(count):.3g} s" for count in counts)
+        sends = [route for route in account.messages if route.sender == roles.master]
+        waits = [
+            fact.loss.other for fact in facts if fact.loss.cause == LATE_SENDER and fact.loss.peer == lane
+        ]
+        yield Finding(
+            f"{roles.text}; master and workers work at once for only {overlap:.0%} of the time",
+            "master-worker",
+            sum(fact.loss.share for fact in facts),
+            waits[0] if waits else sends[0].location,
+            f"Use {best} workers, the fewest within 5% of the best time (predicted, by workers: {times}). "
+            "To go further, let the master prepare the next pieces while the workers compute.",
+            absorbs=True,
+            because=(roles, *facts),
+        )
+
+
+def _findings(case: Case, cause: str, name: str, advice: str) -> Iterator[Fact]:
+    """A slow CPU also keeps partners waiting, so only what the replay confirms is the code's. The replay
+    buffers every send, and so has no say on late receivers."""
+    measured = sum(fact.loss.share for fact in case.idle(LATE_SENDER, COLLECTIVE))
+    bounds = case.known(Bound) if cause != LATE_RECEIVER and measured else []
+    scale = min([1.0, *(sum(bound.lost.values()) / measured for bound in bounds)])
+    facts: tuple[Idle, ...]
+    for location, share, facts in by_place(case.idle(cause), lambda loss: loss.location):
+        top = facts[0].loss
+        filled = advice.format(peer=case.name(top.peer), other=top.other or "its call")
+        text = facts[0].text.rpartition(" (")[0]
+        yield Finding(
+            text,
+            name,
+            share * scale,
+            location,
+            f"{filled}: up to {share * scale:.2f} more efficiency.",
+            because=(*facts, *bounds),
+        )
+
+
+@rule("late-sender")
+def late_sender(case: Case) -> Iterator[Fact]:
+    advice = "Have {peer} reach {other} sooner, or post MPI_Irecv and work until the data is needed"
+    return _findings(case, LATE_SENDER, "late-sender", advice)
+
+
+@rule("late-receiver")
+def late_receiver(case: Case) -> Iterator[Fact]:
+    advice = "Have {peer} post its receive before it works, or send with MPI_Isend and work meanwhile"
+    return _findings(case, LATE_RECEIVER, "late-receiver", advice)
+
+
+@rule("wait-at-collective")
+def wait_at_collective(case: Case) -> Iterator[Fact]:
+    advice = "Even out the work before it, of which {peer} has most, or use a non-blocking collective"
+    return _findings(case, COLLECTIVE, "wait-at-collective", advice)

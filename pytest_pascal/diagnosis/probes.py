@@ -1,0 +1,46 @@
+"""The further runs that a diagnosis needs, to tell the code's losses from the machine's."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from pytest_pascal.analysis.accounting import GIL, IMBALANCE
+from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.diagnosis.diagnose import focus
+from pytest_pascal.diagnosis.facts import SMALLEST_FINDING
+from pytest_pascal.diagnosis.observe import inflation, pooled_account
+from pytest_pascal.diagnosis.thread_rules import CLEAR_INFLATION
+from pytest_pascal.record import Cell, Role, Sweep
+
+Probe = Callable[[Cell, tuple[Role, ...], int], None]
+HOT_LINE: tuple[Role, ...] = ("pilot",)
+PROFILE_THREADS = 32
+
+
+def gather(sweep: Sweep, probe: Probe) -> None:
+    estimates = Estimates(sweep)
+    cell = focus(estimates)
+    account = pooled_account(estimates, cell) if cell else None
+    if not cell or not account:
+        return
+    if sum(loss.share for loss in account.losses) >= SMALLEST_FINDING:
+        probe(cell, ("structure",), 3)
+    if estimates.has_ratio(cell) and (
+        inflation(estimates, cell) > CLEAR_INFLATION
+        or (cell.workers in sweep.crowded and estimates.efficiency(cell) < 0.9)
+    ):
+        probe(cell, ("control", "witness"), 4)
+    if any(loss.cause == GIL and loss.share > 0.1 for loss in account.losses) and not any(
+        run.hot_line for run in sweep.runs
+    ):
+        probe(cell, HOT_LINE, 1)
+    estimates = Estimates(sweep)
+    replayed = pooled_account(estimates, cell, "structure")
+    uneven = replayed and any(
+        loss.cause == IMBALANCE and loss.share >= SMALLEST_FINDING for loss in replayed.losses
+    )
+    openmp = any(run.shares for run in estimates.runs(cell, "structure"))
+    sampled = any(loop.kind == "sample" for run in estimates.runs(cell) for loop in run.loops)
+    if uneven and openmp and not sampled and not sweep.mpi and cell.threads < PROFILE_THREADS:
+        probe(replace(cell, threads=PROFILE_THREADS), ("structure",), 1)

@@ -1,0 +1,35 @@
+"""Sees a study through, so that whatever it finished is kept however it ends."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from pytest_pascal.engine.job import Job, Study
+from pytest_pascal.engine.remarks import add_remarks
+from pytest_pascal.errors import DryRun, PascalError
+from pytest_pascal.record import Sweep, Verdict
+
+
+def error_verdict(error: PascalError) -> Verdict:
+    headline, *details = str(error).splitlines() or [type(error).__name__]
+    return Verdict("run", "error", headline, None, details)
+
+
+def conduct(job: Job, study: Study, keep: Callable[[Sweep], None]) -> Sweep:
+    ending: Verdict | None = Verdict("run", "error", "interrupted")
+    try:
+        study.run()
+        ending = None
+    except PascalError as error:
+        ending = error_verdict(error)
+        raise
+    except DryRun:
+        ending = Verdict("run", "inconclusive", "a dry run measures nothing")
+        raise
+    finally:
+        sweep = study.sweeps[0] if study.sweeps else Sweep(job.name, [], [], program=job.kernel.identity())
+        if ending:
+            sweep.verdicts = [ending]
+        add_remarks(sweep, job.settings)
+        keep(sweep)
+    return sweep

@@ -1,0 +1,65 @@
+"""Judges a sweep against another commit's, and confirms a regression with fresh runs before it counts."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from pytest_pascal.analysis.comparison import CHECK, Comparison, Side, matching_cells
+from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.analysis.verdicts import Judgement, confidence_to_fail
+from pytest_pascal.diagnosis.changes import what_changed
+from pytest_pascal.record import PROGRAM, Cell, Sweep, Verdict
+
+
+class RegressionJudge:
+    def __init__(self, tolerance: float, reference: str, interleaved: bool, confirm: bool = True) -> None:
+        self.tolerance, self.reference, self.interleaved, self.confirm = (
+            tolerance,
+            reference,
+            interleaved,
+            confirm,
+        )
+        self._suspected: dict[Cell, int] = {}  # the first round after the one that raised the suspicion
+
+    def judge(self, old: Sweep, new: Estimates, next_round: int) -> list[Judgement]:
+        before = Estimates(old)
+        if old.judged_region != new.sweep.judged_region:  # marks were added or removed
+            before, new = Estimates(old, PROGRAM), Estimates(new.sweep, PROGRAM)
+        pairs = [
+            (Side(before, was), Side(new, now))
+            for was, now in matching_cells(old, new.sweep)
+            if before.has_ratio(was) and new.has_ratio(now) and now.workers not in new.sweep.unjudged
+        ]
+        if not pairs:
+            message = f"no parallel count and input was measured both now and at {self.reference}"
+            return [Judgement(Verdict(CHECK, "inconclusive", message))]
+        confidence = confidence_to_fail(len(pairs))
+        comparisons = [
+            Comparison(*pair, self.tolerance, confidence, self.reference, self.interleaved, self.confirm)
+            for pair in pairs
+        ]
+        return [self._confirmed(comparison, next_round) for comparison in comparisons]
+
+    def _confirmed(self, comparison: Comparison, next_round: int) -> Judgement:
+        judgement, cell = comparison.judge(), comparison.new.cell
+        if judgement.verdict.outcome != "fail":
+            self._suspected.pop(cell, None)
+            return judgement
+        holds = comparison.holds_since(self._suspected.setdefault(cell, next_round)) if self.confirm else True
+        if holds:
+            judgement.verdict.details += what_changed(comparison.old, comparison.new)
+            return judgement
+        if holds is False:
+            del self._suspected[cell]
+        message = f"{judgement.verdict.message}, but further runs did not confirm it"
+        return Judgement(
+            replace(judgement.verdict, outcome="inconclusive", message=message),
+            comparison.evidence,
+            holds is None,
+        )
+
+
+def compare_stored(old: Sweep, new: Sweep, tolerance: float, reference: str) -> list[Verdict]:
+    """Where nothing more can be measured."""
+    judge = RegressionJudge(tolerance, reference, interleaved=False, confirm=False)
+    return [judgement.verdict for judgement in judge.judge(old, Estimates(new), 0)]

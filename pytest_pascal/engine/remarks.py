@@ -1,0 +1,69 @@
+"""What a reader must know about a finished sweep, and the doubts that hold a verdict back."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from pytest_pascal.analysis import steps, verification
+from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.engine import tuning
+from pytest_pascal.record import MARKED, Cell, Sweep, Verdict
+from pytest_pascal.settings import Settings
+
+INCREDIBLE_EFFICIENCY = 1.3
+
+
+def doubt_about(estimates: Estimates, cell: Cell) -> str | None:
+    """Why pascal_paramount's estimate of this input cannot be trusted."""
+    base = estimates.baseline(cell)
+    for loop in estimates.runs(base)[0].loops if estimates.runs(base) else []:
+        if loop.kind != "paramount" or not loop.truncated:
+            continue
+        name = f"loop {loop.id} at {loop.location}"
+        if change := steps.drift(estimates.loops(base, loop.id)):
+            return (
+                f"the first iterations of {name} drift ({change:+.0%} across them), so they do not stand for "
+                "the rest. Mark it with pascal_sample, or with pascal_step if they depend on each other."
+            )
+        if estimates.has_ratio(cell) and estimates.efficiency(cell).low > INCREDIBLE_EFFICIENCY:
+            return (
+                f"{name} is estimated to scale better than perfectly. Either threads start at iterations of other "
+                "costs (use pascal_sample), or total_it does not count the iterations of all threads."
+            )
+    return None
+
+
+def held_back(estimates: Estimates, verdict: Verdict) -> Verdict:
+    """The published estimator is left to speak for itself; its doubt is still among the warnings."""
+    rests_on_estimate = verdict.check in ("min_efficiency", "min_speedup") and verdict.outcome == "pass"
+    doubt = doubt_about(estimates, verdict.cell) if rests_on_estimate and verdict.cell else None
+    if not doubt or estimates.sweep.estimator == "median":
+        return verdict
+    return replace(verdict, outcome="inconclusive", message=f"{verdict.message}, but {doubt}")
+
+
+def add_remarks(sweep: Sweep, settings: Settings) -> None:
+    estimates = Estimates(sweep)
+    tuning.explain(estimates, settings)
+    runs = [run for run in sweep.runs if run.role in ("timed", "full")]
+    if runs and not any(MARKED in run.times for run in runs):
+        sweep.note("The kernel has no marks, so it was run in full.")
+    elif runs and not any(run.truncated for run in runs):
+        sweep.note("Nothing was left out: these are full runs.")
+    if any(run.ended_early for run in runs):
+        sweep.note("pascal_paramount ended the program early: the rest of the program was not measured.")
+    if any(run.cut for run in runs):
+        sweep.note(
+            "The event log filled up. Later events count in totals only, and findings rest on the part before."
+        )
+    if replaced := sum(run.role == "disturbed" for run in sweep.runs):
+        sweep.note(f"{replaced} disturbed run{'s were' if replaced > 1 else ' was'} replaced by fresh runs.")
+    for workers, why in sweep.unjudged.items():
+        sweep.note(f"The count {workers} {why}, so only a threshold that names it judges it.")
+    for cell in estimates.cells:
+        loops = [
+            loop for role in ("timed", "full") for run in estimates.runs(cell, role)[:1] for loop in run.loops
+        ]
+        for warning in filter(None, [doubt_about(estimates, cell), *map(verification.wrong_total, loops)]):
+            if not any(known.split(" (")[0][:60] == warning.split(" (")[0][:60] for known in sweep.warnings):
+                sweep.warn(warning)

@@ -1,0 +1,110 @@
+"""Looks, with Hypothesis, for the simplest input that misses a threshold."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.engine.job import Job, Progress, Runner
+from pytest_pascal.errors import PascalError, SettingError, import_extra
+from pytest_pascal.settings import THRESHOLDS
+
+MOST_INPUTS = 200
+
+
+class _Missed(Exception):
+    pass
+
+
+@dataclass
+class Trial:
+    value: object
+    efficiency: float
+    missed: bool
+
+
+class _Trials:
+    """Each input is measured once, so Hypothesis always gets the same answer for it, whatever the noise."""
+
+    def __init__(self, job: Job, runner: Runner, progress: Progress, clock: Callable[[], float]) -> None:
+        self._job, self._runner, self._progress, self._clock = job, runner, progress, clock
+        self._deadline = clock() + job.settings.budget
+        self.made: dict[str, Trial] = {}
+        self.error: PascalError | None = None
+
+    def of(self, value: object) -> Trial | None:
+        if (
+            repr(value) not in self.made
+            and not self.error
+            and (not self.made or self._clock() < self._deadline)
+        ):
+            try:
+                self.made[repr(value)] = trial = self._measure(value)
+            except PascalError as error:
+                self.error = error
+                return None
+            if trial.missed and sum(each.missed for each in self.made.values()) == 1:
+                self._deadline = self._clock() + 2 * self._job.settings.budget  # for simplifying it
+        return self.made.get(repr(value))
+
+    def _measure(self, value: object) -> Trial:
+        settings = replace(self._job.settings, inputs=(value,), repetitions=3, budget=0.0)
+        study = self._runner(
+            replace(self._job, settings=settings, earlier=None, replay=False, explain=False), self._progress
+        )
+        study.run()
+        estimates = Estimates(study.sweeps[0])
+        efficiencies = [
+            float(estimates.efficiency(cell)) for cell in estimates.cells if estimates.has_ratio(cell)
+        ]
+        return Trial(value, min(efficiencies, default=1.0), estimates.sweep.outcome == "fail")
+
+
+def search(
+    job: Job, strategy: Any, runner: Runner, progress: Progress, clock: Callable[[], float] = time.monotonic
+) -> list[Trial]:
+    """Every input tried: those that missed first, the simplest leading; then the least efficient."""
+    hypothesis = import_extra("hypothesis", "hypothesis", "pascal.search")
+    if not isinstance(strategy, hypothesis.strategies.SearchStrategy):
+        raise SettingError(
+            f"pascal.search needs a Hypothesis strategy, such as st.integers(1, 100); got {strategy!r}"
+        )
+    if job.settings.scaling == "weak" or all(getattr(job.settings, name) is None for name in THRESHOLDS):
+        raise SettingError(
+            "pascal.search needs strong scaling and a threshold to miss, such as min_efficiency=0.7"
+        )
+    trials = _Trials(job, runner, progress, clock)
+    misses: list[Trial] = []
+
+    def attempt(value: object) -> None:
+        if trial := trials.of(value):
+            hypothesis.target(-trial.efficiency, label="lost efficiency")
+            if trial.missed:
+                misses.append(trial)
+                raise _Missed
+
+    settings = hypothesis.settings(
+        max_examples=MOST_INPUTS,
+        deadline=None,
+        database=None,
+        report_multiple_bugs=False,
+        verbosity=hypothesis.Verbosity.quiet,
+        suppress_health_check=list(hypothesis.HealthCheck),
+        phases=[hypothesis.Phase.generate, hypothesis.Phase.target, hypothesis.Phase.shrink],
+    )
+    try:
+        settings(hypothesis.given(strategy)(attempt))()
+    except _Missed:
+        pass
+    except hypothesis.errors.HypothesisException as error:
+        raise SettingError(f"the strategy gave no usable input: {error}") from None
+    if trials.error:
+        raise trials.error
+    simplest_first = {repr(trial.value): trial for trial in reversed(misses)}
+    return [
+        *simplest_first.values(),
+        *sorted((t for t in trials.made.values() if not t.missed), key=lambda t: t.efficiency),
+    ]

@@ -1,0 +1,145 @@
+"""How far to truncate: block sizes, the automatic rate, and running further where a prefix is too short."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from pytest_pascal.analysis import steps
+from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.record import PROGRAM, Cell, Loop, Run, Sweep, Truncation
+from pytest_pascal.settings import Settings
+
+DEFAULT_ERROR = 0.03
+RATES = (0.02, 0.03, 0.05, 0.07, 0.1, 0.15, 0.2, 0.3, 0.5, 1.0)
+FEWEST_PREFIX_RATE = 0.05  # a shorter prefix could miss a period or a trend without a sign of it
+SHORTEST_SAMPLE = 0.01  # seconds a thread; below this, starting threads drowns the loop
+TINY_ITERATION = 10e-6
+BLOCK_SECONDS = 60e-6
+DEFAULT_BLOCKS = 1 << 15  # as native/plan.c
+STEP_DOUBT = 0.025
+ASSUMED_ROUNDS = 3
+
+
+def fewest_blocks(workers: int) -> int:
+    return max(8, 4 * workers)
+
+
+def rate_of(plan: Truncation, loop: Loop) -> float:
+    return plan.rates.get(loop.id, plan.rate)
+
+
+def _shift(loop: Loop, plan: Truncation, workers: int) -> int | None:
+    """Tiny iterations go in blocks, which keeps their locality and hides the cost of timing them."""
+    current = plan.shifts.get(loop.id, max(0, math.ceil(math.log2(max(loop.declared, 1) / DEFAULT_BLOCKS))))
+    each = max(sum(loop.cost) / len(loop.cost), 1e-10)
+    if (
+        loop.kind != "sample"
+        or loop.id in plan.shifts
+        or each * 2**current > TINY_ITERATION
+        or loop.seconds < 1e-3
+    ):
+        return None
+    blocks = max(fewest_blocks(workers) / rate_of(plan, loop), 400 / loop.entries)
+    shift = int(math.log2(max(min(BLOCK_SECONDS / each, loop.declared / blocks), 1)))
+    return shift if shift > current else None
+
+
+def _automatic_rate(loop: Loop, rate: float, workers: int, settings: Settings) -> float:
+    rate = max(rate, min(loop.ran / max(loop.length, 1), 1))  # a floor may have raised it
+    needed = rate * SHORTEST_SAMPLE * workers / max(loop.seconds, 1e-9)
+    if loop.kind == "sample":
+        rounds = ASSUMED_ROUNDS if settings.repetitions == "auto" else int(settings.repetitions)
+        allowed = ((settings.max_error or DEFAULT_ERROR) / 2) ** 2 * rounds
+        # The variance of a sample falls as (1 - rate) / rate.
+        needed = max(
+            needed, 1 / (1 + allowed * (1 - rate) / (max(loop.variance, 1e-12) * rate)) if rate < 1 else 1
+        )
+    else:
+        needed = max(needed, FEWEST_PREFIX_RATE)
+    return next((step for step in RATES if step >= needed * 0.9), 1.0) if needed > 1.1 * rate else 0.0
+
+
+def after_first_run(
+    run: Run, plan: Truncation, sweep: Sweep, settings: Settings, asked_truncated: bool
+) -> Truncation:
+    if not run.loops:
+        return Truncation() if asked_truncated else plan
+    workers = max(cell.workers for cell in sweep.cells)
+    shifts = {loop.id: shift for loop in run.loops if (shift := _shift(loop, plan, workers)) is not None}
+    rates = {}
+    if settings.rate == "auto":
+        needed = {
+            loop.id: _automatic_rate(loop, rate_of(plan, loop), workers, settings)
+            for loop in run.loops
+            if loop.truncated
+        }
+        rates = {loop: rate for loop, rate in needed.items() if rate}
+    return replace(plan, shifts=plan.shifts | shifts, rates=plan.rates | rates)
+
+
+def _further(estimates: Estimates, cell: Cell, loop: Loop, settings: Settings) -> float | None:
+    """The rate that the loop needs, where the present one does not support a projection."""
+    sweep, run = estimates.sweep, estimates.runs(cell)[0]
+    share = estimates.share_of(run, loop, (PROGRAM,))
+    if (
+        loop.kind == "sample"
+        and loop.lanes == 1
+        and cell.threads > 1
+        and share < 0.25
+        and run.times[PROGRAM] > 0.02
+    ):
+        sweep.note(
+            f"Loop {loop.id} at {loop.location} ran in full: its iterations hold little of the work, which they may hand to other threads."
+        )
+        return 1.0
+    if loop.kind != "step" or sweep.estimator != "auto":
+        return None
+    doubt = estimates.step_model(cell, loop.id).doubt * estimates.share_of(run, loop, estimates.judged)
+    if doubt <= min(STEP_DOUBT, (settings.max_error or 1) / 2):
+        return None
+    rate = round(1.6 * loop.ran / loop.declared, 3)
+    return rate if rate < 0.75 else 1.0
+
+
+def after_round(estimates: Estimates, index: int, settings: Settings) -> Truncation:
+    plan = estimates.sweep.truncations[index]
+    rates = dict(plan.rates)
+    for cell in estimates.cells:
+        for loop in estimates.runs(cell)[0].loops if cell.input == index else []:
+            if loop.truncated and (rate := _further(estimates, cell, loop, settings)):
+                rates[loop.id] = max(rate, rates.get(loop.id, 0))
+    return replace(plan, rates=rates)
+
+
+def explain(estimates: Estimates, settings: Settings) -> None:
+    """Says, in the sweep's notes, what was chosen and what was seen."""
+    sweep = estimates.sweep
+    for cell in filter(estimates.is_baseline, estimates.cells):
+        plan, which = (
+            sweep.truncations[cell.input],
+            f" for input {sweep.inputs[cell.input]}" * (len(sweep.inputs) > 1),
+        )
+        for loop in estimates.runs(cell)[0].loops:
+            name, rate = f"loop {loop.id} at {loop.location}", rate_of(plan, loop)
+            if settings.rate == "auto":
+                sweep.note(
+                    f"Rate auto chose {max(rate, round(loop.ran / max(loop.length, 1), 2)):g} for {name}{which}."
+                )
+            if loop.kind != "step" or sweep.estimator != "auto":
+                continue
+            if loop.id in plan.rates and rate == 1:
+                sweep.note(f"Cannot extrapolate {name}{which} from its first steps, so it ran in full.")
+            elif loop.id in plan.rates and settings.rate != "auto":
+                sweep.note(
+                    f"Ran further: {name}{which} needed {loop.ran} of {loop.length} steps to support a projection."
+                )
+            if loop.truncated:
+                model = estimates.step_model(cell, loop.id)
+                seen = [f"a {model.trend} trend"] * (model.trend != "flat") + ["a warm-up, left out"] * (
+                    model.warm_up > 0
+                )
+                if model.period and steps.points_in_loop(loop) == loop.length:
+                    seen.append(f"a heavy step every {model.period}")
+                if seen:
+                    sweep.note(f"The steps of {name}{which} show {', and '.join(seen)}.")

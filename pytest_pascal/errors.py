@@ -1,0 +1,51 @@
+"""Errors whose message is the whole story: fronts show them without a traceback."""
+
+from __future__ import annotations
+
+import importlib
+from types import ModuleType
+
+
+class PascalError(Exception):
+    """Something kept pytest-pascal from measuring. Never a statement about scaling."""
+
+
+class SettingError(PascalError, ValueError):
+    pass
+
+
+class BuildError(PascalError):
+    pass
+
+
+class AbsentKernelError(BuildError):
+    """There is nothing to build. At another commit, this means that the kernel is new."""
+
+
+class RunError(PascalError):
+    """The program crashed, hung, misused a mark or ran with other counts than asked for."""
+
+
+class FileError(PascalError):
+    pass
+
+
+class NotMeasuredError(PascalError, LookupError):
+    pass
+
+
+class TooFewCoresError(NotMeasuredError):
+    """The count was asked for, and left out because this machine lacks the cores."""
+
+
+class DryRun(Exception):
+    """Ends a job that was only to be described. The message is the description."""
+
+
+def import_extra(module: str, extra: str, feature: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise PascalError(
+            f"{feature} needs the {extra!r} extra ({error}): pip install 'pytest-pascal[{extra}]'"
+        ) from None

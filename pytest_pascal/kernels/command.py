@@ -1,0 +1,86 @@
+"""Kernels that are already programs, or that the user's own build makes."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from pytest_pascal.errors import AbsentKernelError, BuildError
+from pytest_pascal.files import digest
+from pytest_pascal.kernels import native
+from pytest_pascal.kernels.cache import file_digest
+from pytest_pascal.kernels.mpi import find_mpi
+from pytest_pascal.kernels.process import run_build
+from pytest_pascal.kernels.program import Program, Relocation
+
+
+def _prepend(env: dict[str, str], name: str, folder: Path) -> None:
+    env[name] = os.pathsep.join(filter(None, (str(folder), env.get(name))))
+
+
+@dataclass(frozen=True)
+class Command:
+    argv: tuple[str, ...]
+    cwd: Path
+    build: tuple[str, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    launcher: str | None = None
+
+    def identity(self) -> str:
+        return shlex.join(self.argv)
+
+    def relocated(self, relocation: Relocation) -> Command:
+        env = {name: relocation.text(value) for name, value in self.env.items()}
+        # A script must import that commit's packages, not an editable install of this one's.
+        env.setdefault("PYTHONPATH", os.pathsep.join(relocation.import_path()))
+        return replace(
+            self,
+            argv=tuple(map(relocation.text, self.argv)),
+            cwd=relocation.path(self.cwd),
+            build=tuple(map(relocation.text, self.build)),
+            env=env,
+        )
+
+    def prepare(self, cache: Path, mpi: bool) -> Program:
+        if not self.argv:
+            raise BuildError("the command is empty: name a program")
+        if not self.cwd.is_dir():
+            raise AbsentKernelError(f"the folder {self.cwd} to run {self.argv[0]} in does not exist")
+        if self.build:
+            run_build(self.build, self.argv[0], self.cwd, self._build_environment())
+        path = self._find()
+        files = [file_digest(self.cwd / word) for word in self.argv[1:] if os.path.isfile(self.cwd / word)]
+        return Program(
+            name=self.identity(),
+            argv=(path, *self.argv[1:]),
+            cwd=self.cwd,
+            fingerprint=digest(file_digest(path), files),
+            origin=path,
+            env=self.env,
+            mpi=find_mpi(cache, path, launcher=self.launcher) if mpi else None,
+        )
+
+    def _build_environment(self) -> dict[str, str]:
+        """Lets `#include <pascalops.h>`, `-lmpascalops` and `find_package(Pascal)` work as they are."""
+        env = {**os.environ, **self.env, "Pascal_DIR": str(native.CMAKE)}
+        _prepend(env, "CPATH", native.INCLUDE)
+        _prepend(env, "LIBRARY_PATH", native.ROOT)
+        _prepend(env, "LD_RUN_PATH", native.ROOT)
+        return env
+
+    def _find(self) -> str:
+        name = self.argv[0]
+        beside = self.cwd / name
+        found = None if "/" in name else shutil.which(name, path=self.env.get("PATH"))
+        if not found and beside.is_file():
+            if not os.access(beside, os.X_OK):
+                raise BuildError(f"{beside} is not executable: chmod +x it, or name its interpreter")
+            found = str(beside)
+        if not found:
+            fix = "The build command did not make it." if self.build else "Build it first, or check its path."
+            raise AbsentKernelError(f"the program {name} was not found in {self.cwd} or on PATH. {fix}")
+        return os.path.abspath(found)

@@ -1,0 +1,124 @@
+"""Python callables, sent to a fresh interpreter (worker.py) for every run."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+import pickle
+import platform
+import sys
+import types
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from pytest_pascal.errors import AbsentKernelError, BuildError
+from pytest_pascal.files import digest, write_atomically
+from pytest_pascal.kernels.cache import file_digest
+from pytest_pascal.kernels.mpi import find_mpi
+from pytest_pascal.kernels.program import Program, Relocation
+from pytest_pascal.kernels.worker import Parcel
+
+
+def _pickled(value: object, what: str) -> bytes:
+    try:
+        return bytes(cloudpickle.dumps(value))
+    except Exception as error:
+        raise BuildError(
+            f"{what} cannot be sent to a fresh process: {error}. "
+            "Create files, locks, connections and the like inside the kernel, not around it."
+        ) from None
+
+
+def _innermost(function: Any) -> Any:
+    while isinstance(function, functools.partial):
+        function = function.func
+    return inspect.unwrap(function)
+
+
+@dataclass(frozen=True)
+class Function:
+    name: str
+    parcel: Parcel
+    folder: Path
+    local_files: tuple[str, ...]  # loaded modules that are not installed packages
+
+    @classmethod
+    def of(cls, function: Callable[..., object], folder: Path) -> Function:
+        inner = _innermost(function)
+        name = getattr(inner, "__qualname__", type(inner).__qualname__)
+        try:
+            inspect.signature(function).bind(1, None)
+        except TypeError as error:
+            raise BuildError(f"the kernel {name} is called as kernel(threads, input), but: {error}") from None
+        except ValueError:  # a builtin that does not tell its signature
+            pass
+        module = sys.modules.get(getattr(inner, "__module__", ""))
+        file = getattr(module, "__file__", None) or ""
+        parcel = Parcel(
+            pickled=_pickled(function, f"the kernel {name}"),
+            module=module.__name__ if module and file and module.__name__ != "__main__" else "",
+            file=file,
+            by_value=isinstance(inner, types.FunctionType) and "<" in name,
+            path=[os.path.abspath(entry) for entry in sys.path],
+        )
+        files = [getattr(loaded, "__dict__", {}).get("__file__") for loaded in list(sys.modules.values())]
+        installed = (sys.base_prefix + "/lib", sys.prefix + "/lib")
+        local = {path for path in files if isinstance(path, str) and not path.startswith(installed)}
+        return cls(name, parcel, folder, tuple(sorted(local)))
+
+    def identity(self) -> str:
+        return self.name
+
+    def relocated(self, relocation: Relocation) -> Function:
+        parcel = replace(
+            self.parcel,
+            file=relocation.text(os.path.realpath(self.parcel.file)) if self.parcel.file else "",
+            path=[
+                *relocation.import_path(),
+                *(relocation.text(os.path.realpath(p)) for p in self.parcel.path),
+            ],
+            written_in=self.parcel.file,
+            forbidden=str(relocation.source),
+        )
+        files = tuple(map(relocation.text, self.local_files))
+        return replace(self, parcel=parcel, folder=relocation.path(self.folder), local_files=files)
+
+    def prepare(self, cache: Path, mpi: bool) -> Program:
+        if self.parcel.file and not os.path.exists(self.parcel.file):
+            raise AbsentKernelError(f"the kernel's module {self.parcel.file} does not exist")
+        return Program(
+            name=self.name,
+            argv=(
+                sys.executable,
+                "-m",
+                "pytest_pascal.kernels.worker",
+                _keep(cache, pickle.dumps(self.parcel)),
+            ),
+            cwd=self.folder,
+            fingerprint=digest(
+                self.name, self.parcel.pickled, [file_digest(path) for path in self.local_files]
+            ),
+            origin=self.parcel.file,
+            toolchain=f"{platform.python_implementation()} {platform.python_version()}",
+            mpi=find_mpi(cache, sys.executable) if mpi else None,
+            python=True,
+            arguments=functools.partial(_arguments, cache),
+        )
+
+
+def _keep(cache: Path, data: bytes) -> str:
+    path = cache / "parcels" / digest(data)[:24]
+    if not path.is_file() or path.stat().st_size != len(data):
+        write_atomically(path, data)
+    return str(path)
+
+
+def _arguments(cache: Path, value: object, threads: int) -> list[str]:
+    if isinstance(value, str):
+        value = value.replace("__nt__", str(threads))
+    return [str(threads), _keep(cache, _pickled(value, f"the input {value!r}"))]

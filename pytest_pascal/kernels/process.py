@@ -1,0 +1,191 @@
+"""Child processes, each under the supervisor that leaves no descendant alive (native/supervise.c)."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import select
+import shlex
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pytest_pascal.errors import BuildError, PascalError, RunError
+from pytest_pascal.kernels import native
+
+KEPT_OUTPUT = 1 << 16
+POLL_SECONDS = 0.005
+BUILD_TIMEOUT = 3600.0
+
+
+@dataclass(frozen=True)
+class Launch:
+    argv: Sequence[str]
+    env: Mapping[str, str]
+    cwd: Path | None = None
+    cpus: Sequence[int] = ()
+    preload: str = ""
+    echo: bool = False  # pass the program's output on as it comes
+
+
+@dataclass
+class Exit:
+    start: int = 0  # monotonic nanoseconds
+    stop: int = 0
+    status: int = -signal.SIGKILL  # negative for a signal
+    start_error: str = ""
+    cpu: float = 0.0
+    peak_bytes: int = 0
+    timed_out: bool = False
+    stopped: bool = False  # ended on purpose
+    heads: list[bytes] = field(default_factory=lambda: [b"", b""])
+    tails: list[bytes] = field(default_factory=lambda: [b"", b""])
+
+    @property
+    def ok(self) -> bool:
+        return self.stopped or (self.status == 0 and not self.timed_out)
+
+    def keep(self, stream: int, data: bytes) -> None:
+        room = KEPT_OUTPUT - len(self.heads[stream])
+        self.heads[stream] += data[:room]
+        self.tails[stream] = (self.tails[stream] + data[room:])[-KEPT_OUTPUT:]
+
+    def text(self, stream: int) -> str:
+        return (self.heads[stream] + self.tails[stream]).decode(errors="replace")
+
+    def what_happened(self) -> str:
+        if self.start_error:
+            return f"could not be started ({self.start_error})"
+        if self.timed_out:
+            return "timed out"
+        if self.status >= 0:
+            return f"exited with status {self.status}"
+        with contextlib.suppress(ValueError):
+            return f"crashed with {signal.Signals(-self.status).name} ({signal.strsignal(-self.status)})"
+        return f"crashed with signal {-self.status}"
+
+    def output(self, lines: int = 30) -> str:
+        parts = []
+        for name, stream in (("stderr", 1), ("stdout", 0)):
+            text = [line[:500] for line in self.text(stream).strip().splitlines()]
+            if len(text) > 2 * lines:
+                text = [*text[:lines], "[...]", *text[-lines:]]
+            if text:
+                parts.append("\n".join([f"--- {name} ---", *text]))
+        return "\n".join(parts)
+
+
+class _Child:
+    def __init__(self, launch: Launch) -> None:
+        self.exit = Exit()
+        self.echo = launch.echo
+        self.channel, theirs = socket.socketpair()
+        pipes = [os.pipe(), os.pipe()]
+        self.streams = {read: stream for stream, (read, _) in enumerate(pipes)}
+        cpus = ",".join(map(str, launch.cpus))
+        try:
+            self.process = subprocess.Popen(
+                [native.SUPERVISOR, str(theirs.fileno()), cpus, launch.preload, *launch.argv],
+                env=launch.env,
+                cwd=launch.cwd,
+                stdin=subprocess.DEVNULL,
+                stdout=pipes[0][1],
+                stderr=pipes[1][1],
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+        except OSError as error:
+            self._close()
+            if not os.access(native.SUPERVISOR, os.X_OK):
+                raise PascalError(native.STALE) from None
+            raise RunError(f"cannot start {launch.argv[0]} in {launch.cwd}: {error.strerror}") from None
+        finally:
+            theirs.close()
+            for _, write in pipes:
+                os.close(write)
+
+    def read(self, descriptor: int) -> bool:
+        data = os.read(descriptor, KEPT_OUTPUT)
+        self.exit.keep(self.streams[descriptor], data)
+        if self.echo:
+            with contextlib.suppress(OSError):
+                os.write(1 + self.streams[descriptor], data)
+        return bool(data)
+
+    def end(self) -> None:
+        with contextlib.suppress(OSError):
+            self.channel.shutdown(socket.SHUT_WR)
+
+    def collect(self) -> None:
+        try:
+            report = self.channel.recv(512).split()
+            self.process.wait()
+            for descriptor in self.streams:
+                os.set_blocking(descriptor, False)
+                with contextlib.suppress(BlockingIOError):
+                    while self.read(descriptor):
+                        pass
+        finally:
+            self._close()
+        if report:
+            self.exit.start, self.exit.stop, status, errno, cpu, peak = map(int, report)
+            self.exit.status = os.waitstatus_to_exitcode(status)
+            self.exit.start_error = os.strerror(errno) if errno else ""
+            self.exit.cpu, self.exit.peak_bytes = cpu / 1e9, peak * 1024
+
+    def _close(self) -> None:
+        self.channel.close()
+        for descriptor in self.streams:
+            os.close(descriptor)
+
+
+def run_together(
+    launches: Sequence[Launch], timeout: float, finished: Callable[[], bool] | None = None
+) -> list[Exit]:
+    """Runs programs side by side. `finished` is polled, and ends them early when it is true."""
+    children: list[_Child] = []
+    try:
+        for launch in launches:
+            children.append(_Child(launch))
+        _attend(children, timeout, finished)
+    finally:
+        for child in children:
+            child.end()
+        for child in children:
+            child.collect()
+    return [child.exit for child in children]
+
+
+def _attend(children: list[_Child], timeout: float, finished: Callable[[], bool] | None) -> None:
+    deadline = time.monotonic() + timeout
+    running = {child.channel.fileno(): child for child in children}
+    readers = {descriptor: child for child in children for descriptor in child.streams}
+    poller = select.poll()
+    for descriptor in (*running, *readers):
+        poller.register(descriptor, select.POLLIN)
+    while running:
+        left = deadline - time.monotonic()
+        if left <= 0 or (finished and finished()):
+            for child in running.values():
+                child.exit.timed_out, child.exit.stopped = left <= 0, left > 0
+            return
+        for descriptor, _ in poller.poll(1000 * min(left, POLL_SECONDS if finished else 60)):
+            if running.pop(descriptor, None) or not readers[descriptor].read(descriptor):
+                poller.unregister(descriptor)
+
+
+def run_tool(argv: Sequence[str], cwd: Path | None = None, env: Mapping[str, str] | None = None) -> Exit:
+    return run_together([Launch(argv, os.environ if env is None else env, cwd)], BUILD_TIMEOUT)[0]
+
+
+def run_build(argv: Sequence[str], what: str, cwd: Path | None, env: Mapping[str, str] | None = None) -> Exit:
+    result = run_tool(argv, cwd, env)
+    if not result.ok:
+        raise BuildError(
+            f"cannot build {what}: {argv[0]} {result.what_happened()}\n$ {shlex.join(argv)}\n{result.output()}"
+        )
+    return result

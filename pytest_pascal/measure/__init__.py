@@ -1,0 +1,1 @@
+"""Running a program once on this machine, and reading what it recorded."""

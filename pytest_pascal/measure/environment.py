@@ -1,0 +1,131 @@
+"""The command line and environment of one run."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from pytest_pascal.analysis.steps import FEWEST_STEPS
+from pytest_pascal.kernels import native
+from pytest_pascal.kernels.mpi import OPEN_MPI, Mpi
+from pytest_pascal.kernels.program import Program
+from pytest_pascal.measure.machine import Machine, cycle_counter_is_safe
+from pytest_pascal.measure.request import Request
+from pytest_pascal.record import Cell, Sweep
+
+POOL_SIZES = (
+    *("PASCAL_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS"),
+    *("NUMBA_NUM_THREADS", "NUMEXPR_NUM_THREADS", "RAYON_NUM_THREADS", "PYTHON_CPU_COUNT"),
+)
+# Coverage tracers, bindings that escape the CPU mask, and the traces of an MPI job or step around us.
+DROPPED = (
+    *(
+        "PASCAL_",
+        "COV_CORE_",
+        "COVERAGE_PROCESS_",
+        "GOMP_CPU_AFFINITY",
+        "KMP_AFFINITY",
+        "PYTEST_CURRENT_TEST",
+    ),
+    *("PMI_", "PMIX_", "OMPI_COMM_WORLD_", "OMPI_MCA_ess", "OMPI_MCA_orte_", "MPI_LOCAL", "HYDI_"),
+    *("SLURM_CPU_BIND", "SLURM_CPUS_PER_TASK", "SLURM_TRES_PER_TASK", "SLURM_NTASKS", "SLURM_NPROCS"),
+)
+SLEEP_WHEN_IDLE = {"OMP_WAIT_POLICY": "passive", "KMP_BLOCKTIME": "0", "OPENBLAS_THREAD_TIMEOUT": "4"}
+
+
+def _joined(separator: str, *parts: str | None) -> str:
+    return separator.join(filter(None, parts))
+
+
+def base_environment(program: Program, sweep: Sweep) -> dict[str, str]:
+    env = {name: value for name, value in os.environ.items() if not name.startswith(DROPPED)}
+    env |= {"OMP_DYNAMIC": "false", "MKL_DYNAMIC": "false", **program.env}
+    folders = [str(native.ROOT), *([str(program.mpi.layer.parent)] if program.mpi else [])]
+    env["LD_LIBRARY_PATH"] = _joined(":", *folders, env.get("LD_LIBRARY_PATH"))
+    env["ASAN_OPTIONS"] = _joined(":", "verify_asan_link_order=0", env.get("ASAN_OPTIONS"))
+    env["PASCAL_SEED"] = str(sweep.seed)
+    env["PASCAL_FEWEST_STEPS"] = str(FEWEST_STEPS if sweep.estimator == "auto" else 1)
+    if cycle_counter_is_safe() and not (program.mpi and program.mpi.through_srun):
+        env["PASCAL_CYCLE_COUNTER"] = "1"
+    return env
+
+
+def run_environment(
+    base: dict[str, str], request: Request, cell: Cell, folder: str, sweep: Sweep
+) -> dict[str, str]:
+    plan = request.truncation
+    env = base | dict.fromkeys(POOL_SIZES, str(cell.threads))
+    env |= {
+        "PASCAL_TRACE": folder,
+        "PASCAL_RATE": str(round(plan.rate * 1e6)),
+        "PASCAL_ROUND": str(request.round),
+        "PASCAL_FEWEST_BLOCKS": str(request.fewest_blocks),
+        "PASCAL_LOOPS": ",".join(
+            f"{loop}:{plan.shifts.get(loop, -1)}:{round(plan.rates[loop] * 1e6) if loop in plan.rates else -1}"
+            for loop in plan.shifts | plan.rates
+        ),
+    }
+    if plan.own_count:
+        env["PASCAL_RATE_IS_DEFAULT"] = "1"
+    if sweep.instrument == "auto" or request.role == "structure":
+        env["PASCAL_RECORD_CALLS"] = "1"
+        env["PASCAL_ALIGN_CLOCKS"] = "1"
+    if request.role == "structure":
+        env |= {"PASCAL_STALLS": "1", **SLEEP_WHEN_IDLE}
+    return env
+
+
+def preload(program: Program, sweep: Sweep, env: dict[str, str]) -> str:
+    libraries = [native.HOOKS] if sweep.instrument != "none" else []
+    libraries += [program.mpi.layer] if program.mpi else []
+    # The loader splits this list at blanks too; a bare name is found through LD_LIBRARY_PATH.
+    names = [library.name if " " in str(library) else str(library) for library in libraries]
+    return _joined(":", *names, env.get("LD_PRELOAD"))
+
+
+def launcher(mpi: Mpi, cell: Cell, machine: Machine, env: dict[str, str]) -> Sequence[str]:
+    """Also sets, in `env`, what the launcher needs."""
+    if mpi.through_srun:
+        nodes = min(machine.nodes, cell.ranks, math.ceil(cell.ranks / max(machine.cores // cell.threads, 1)))
+        crowded = cell.workers > machine.usable * machine.nodes
+        protocol = (
+            []
+            if "SLURM_MPI_TYPE" in env
+            else [f"--mpi={'pmix' if mpi.implementation == OPEN_MPI else 'pmi2'}"]
+        )
+        placement = ["--overcommit", "--cpu-bind=none"] if crowded else ["--cpu-bind=cores"]
+        counts = [
+            f"--nodes={nodes}",
+            f"--ntasks={cell.ranks}",
+            f"--cpus-per-task={1 if crowded else cell.threads}",
+        ]
+        env["PASCAL_ALIGN_CLOCKS"] = "1"
+        return [
+            *mpi.launcher,
+            *protocol,
+            *counts,
+            *placement,
+            "--overlap",
+            "--kill-on-bad-exit=1",
+            "--export=ALL",
+        ]
+    if cell.workers <= machine.usable:
+        env["PASCAL_RANK_THREADS"] = str(cell.threads)
+    if mpi.implementation == OPEN_MPI:
+        # As variables, so that a launcher of the wrong kind still starts, and is then named as the cause.
+        env["OMPI_MCA_hwloc_base_binding_policy"] = env["PRTE_MCA_hwloc_default_binding_policy"] = "none"
+        env["OMPI_MCA_rmaps_base_oversubscribe"] = "1"
+        env["PRTE_MCA_rmaps_default_mapping_policy"] = ":oversubscribe"
+        env["OMPI_MCA_mpi_yield_when_idle"] = str(int(cell.workers > machine.usable))
+    if os.geteuid() == 0:
+        env["OMPI_ALLOW_RUN_AS_ROOT"] = env["OMPI_ALLOW_RUN_AS_ROOT_CONFIRM"] = "1"
+    return [*mpi.launcher, "-n", str(cell.ranks)]
+
+
+def ranks_are_done(folder: str) -> bool:
+    """Whether every rank in a pascal_paramount loop has run its count (native/paramount.c)."""
+    names = [Path(name) for name in os.listdir(folder)]
+    began, done = ({name.stem for name in names if name.suffix == suffix} for suffix in (".began", ".done"))
+    return bool(done) and began <= done

@@ -1,0 +1,176 @@
+"""Runs a program on this machine, or on the allocation that this process is in."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import shlex
+import shutil
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from pytest_pascal.analysis.digest import Digest
+from pytest_pascal.analysis.trace import Kind, Trace
+from pytest_pascal.errors import RunError
+from pytest_pascal.kernels.process import Exit, Launch, run_together
+from pytest_pascal.kernels.program import Program
+from pytest_pascal.kernels.worker import HOT_LINE_FILE
+from pytest_pascal.measure import census, environment, tracefile
+from pytest_pascal.measure.energy import Meter
+from pytest_pascal.measure.machine import Machine
+from pytest_pascal.measure.request import Answer, Request
+from pytest_pascal.measure.scratch import Scratch
+from pytest_pascal.measure.symbols import Symbols
+from pytest_pascal.record import PROGRAM, Cell, Run, Sweep
+
+UNATTACHED = (
+    "Automatic instrumentation could not attach (a static or set-uid binary?), so only marks and the "
+    "whole program are timed, and the thread count is not checked."
+)
+
+
+class LocalExecutor:
+    def __init__(
+        self,
+        program: Program,
+        sweep: Sweep,
+        inputs: Sequence[object],
+        machine: Machine,
+        cache: Path,
+        echo: bool = False,
+    ) -> None:
+        self.program, self.sweep, self.inputs, self.machine, self.echo = program, sweep, inputs, machine, echo
+        self._cache = cache
+        self._base = environment.base_environment(program, sweep)
+        self._symbols = Symbols()
+        self._meter = Meter()
+        self._through_srun = bool(program.mpi and program.mpi.through_srun)
+        self._scratch: Scratch | None = None
+
+    def close(self) -> None:
+        if self._scratch:
+            self._scratch.close()
+            self._scratch = None
+
+    def run(self, request: Request) -> Answer:
+        cell = request.copies_of or request.cell
+        if request.copies_of and self._through_srun:
+            raise RunError("copies of an MPI job cannot be placed through srun")
+        if not self._scratch:
+            ranks = max(other.ranks for other in self.sweep.cells)
+            self._scratch = Scratch.for_traces(ranks, self._cache if self._through_srun else None)
+        places = self._places(request, cell)
+        folders = [f"{self._scratch.path}/{copy}" for copy in range(len(places))]
+        try:
+            for folder in folders:
+                os.mkdir(folder)
+            launches = [self._launch(request, cell, *where) for where in zip(folders, places, strict=True)]
+            done = (lambda: all(map(environment.ranks_are_done, folders))) if self.program.mpi else None
+            if self.sweep.idle:
+                time.sleep(self.sweep.idle)
+            started = time.time()
+            self._meter.start()
+            try:
+                exits = run_together(launches, request.timeout, done)
+            finally:
+                energy = self._meter.stop()
+            answers = [self._read(request, cell, *run) for run in zip(launches, exits, folders, strict=True)]
+        finally:
+            for folder in folders:
+                _remove(folder)
+        judged = self.sweep.region or PROGRAM
+        slowest = max(answers, key=lambda answer: answer.run.times.get(judged, answer.run.times[PROGRAM]))
+        slowest.run.started, slowest.run.energy = started, energy
+        return slowest
+
+    def _places(self, request: Request, cell: Cell) -> list[Sequence[int]]:
+        """The CPUs of each copy."""
+        count = min(request.cell.workers, self.machine.usable)
+        if self._through_srun:
+            return [()]
+        if request.role == "structure" and not self.program.mpi:  # ranks poll, and would starve each other
+            count = 1
+        cpus = self.machine.pick(count, request.round)
+        if not request.copies_of:
+            return [cpus]
+        copies = range(max(request.cell.workers // cell.workers, 1))
+        if request.cell.workers > len(cpus):
+            return [cpus for _ in copies]
+        return [cpus[copy * cell.workers : (copy + 1) * cell.workers] for copy in copies]
+
+    def _launch(self, request: Request, cell: Cell, folder: str, cpus: Sequence[int]) -> Launch:
+        program = self.program
+        env = environment.run_environment(self._base, request, cell, folder, self.sweep)
+        argv = [word.replace("__nt__", str(cell.threads)) for word in program.argv]
+        argv += program.arguments(self.inputs[cell.input], cell.threads)
+        preload = environment.preload(program, self.sweep, env)
+        if request.watch_lines:
+            env["PASCAL_WATCH_LINES"] = "1"
+        if program.mpi:  # the launcher itself is not what we measure
+            own = [
+                "env",
+                f"LD_PRELOAD={preload}",
+                *(["sh", "-c", 'exec "$@"', "sh"] if "=" in argv[0] else []),
+            ]
+            argv, preload = [*environment.launcher(program.mpi, cell, self.machine, env), *own, *argv], ""
+        return Launch(argv, env, program.cwd, cpus, preload, self.echo and request.role == "timed")
+
+    def _read(self, request: Request, cell: Cell, launch: Launch, result: Exit, folder: str) -> Answer:
+        fail = functools.partial(self._error, cell)
+        if not result.ok:
+            after = f" after {request.timeout:g} s (the timeout setting)" if result.timed_out else ""
+            command = "" if self.program.python else f"\n$ {shlex.join(launch.argv)}"
+            raise fail(result.what_happened() + after, f"{command}\n{result.output()}".rstrip())
+        processes = tracefile.read_folder(folder)
+        headers = [process.header for process in processes]
+        if fault := next(filter(None, (process.fault() for process in processes)), None):
+            raise fail("misused a mark", f": {fault}")
+        crowded = cell.workers > self.machine.usable * self.machine.nodes
+        problem = census.wrong_ranks(headers, cell, self.program, crowded)
+        if problem := problem or census.wrong_threads(headers, cell, self.program, launch.env):
+            raise fail("has a set-up error", f": {problem}\n{result.output()}".rstrip())
+
+        wall = (result.stop - result.start) / 1e9
+        run = Run(request.cell, request.role, request.round, 0.0, wall, {PROGRAM: wall})
+        run.threads_seen, run.peak_bytes = census.threads_seen(headers), result.peak_bytes
+        answer = Answer(
+            run, asked_truncated=any(header.flags & tracefile.ASKED_TRUNCATED for header in headers)
+        )
+        if self.sweep.instrument == "auto" and not run.threads_seen:
+            answer.notes.append(UNATTACHED)
+        root = Path(self.sweep.root)
+        if self.sweep.gaps or any(header.chunks for header in headers):
+            trace = tracefile.assemble(processes, result.start, wall, self._symbols, self.program.cwd, root)
+            del processes
+            self._digest(trace, request, answer)
+        if request.watch_lines:
+            with contextlib.suppress(OSError):
+                run.hot_line = tracefile.relative_to(Path(Path(folder, HOT_LINE_FILE).read_text()), root)
+        return answer
+
+    def _digest(self, trace: Trace, request: Request, answer: Answer) -> None:
+        digest = Digest(trace, self.sweep.gaps)
+        digest.add_times(answer.run)
+        answer.regions = digest.regions
+        if request.role == "structure" and answer.run.threads_seen:
+            digest.add_structure(answer.run, self.sweep.region)
+        elif request.account and answer.run.threads_seen:
+            digest.add_account(answer.run, self.sweep.region)
+        regions = trace.of(Kind.REGION)
+        for event in regions[trace.unfinished[regions]][: 0 if trace.ended_early else 1]:
+            place = f"region {trace.id[event]}, started at {trace.location(event)},"
+            answer.warnings.append(f"{place} is never stopped, so it lasts until the program ends.")
+
+    def _error(self, cell: Cell, what: str, rest: str) -> RunError:
+        return RunError(f"{self.program.name} {what} at {self.sweep.describe(cell)}{rest}")
+
+
+def _remove(folder: str) -> None:
+    try:
+        for name in os.listdir(folder):
+            os.unlink(f"{folder}/{name}")
+        os.rmdir(folder)
+    except OSError:
+        shutil.rmtree(folder, ignore_errors=True)

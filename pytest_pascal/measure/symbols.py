@@ -1,0 +1,44 @@
+"""Source lines for code addresses, from debug information."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+LIBRARY_HEADERS = ("/usr/include/", "/usr/lib/", "/include/c++/", "/_native/include/")
+
+
+class Symbols:
+    def __init__(self) -> None:
+        self._known: dict[tuple[str, int], tuple[str, int]] = {}
+
+    def resolve(self, wanted: set[tuple[str, int]]) -> dict[tuple[str, int], tuple[str, int]]:
+        """File and line for each (object file, return address); the object and offset if unknown."""
+        missing = wanted - self._known.keys()
+        for path in {path for path, _ in missing}:
+            addresses = sorted(address for other, address in missing if other == path)
+            lines = _addr2line(path, addresses)
+            for address in addresses:
+                self._known[path, address] = lines.get(address) or (f"{Path(path).name}+{address:#x}", 0)
+        return self._known
+
+
+def _addr2line(path: str, addresses: list[int]) -> dict[int, tuple[str, int]]:
+    tool = shutil.which("addr2line") or shutil.which("llvm-addr2line")
+    if not tool or Path(path).name.startswith(("python", "libpython")):
+        return {}
+    questions = "\n".join(f"{max(address - 1, 0):#x}" for address in addresses).encode()
+    answer = subprocess.run([tool, "-a", "-i", "-e", path], input=questions, capture_output=True, check=False)
+    lines: dict[int, tuple[str, int]] = {}
+    address = 0
+    for text in os.fsdecode(answer.stdout).splitlines():
+        if re.fullmatch(r"0x[0-9a-f]+", text):
+            address = int(text, 16) + 1
+        elif (found := re.match(r"(.+):([1-9]\d*)", text)) and not any(
+            part in text for part in LIBRARY_HEADERS
+        ):
+            lines.setdefault(address, (found[1], int(found[2])))  # the innermost frame that is the user's
+    return lines

@@ -1,0 +1,43 @@
+"""Each cell as a row of pytest-benchmark. It has no public way to add outside timings, so this file
+alone touches its internals, and tests/test_pytest_benchmark.py holds the contract."""
+
+from __future__ import annotations
+
+from types import SimpleNamespace
+
+import pytest
+
+from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.analysis.stats import SHORTEST
+from pytest_pascal.record import Sweep
+
+
+def add_rows(config: pytest.Config, sweep: Sweep) -> None:
+    session = getattr(config, "_benchmarksession", None)
+    if session is None or config.getoption("benchmark_disable", False):
+        return
+    from pytest_benchmark.stats import Metadata
+
+    estimates = Estimates(sweep)
+    for cell in filter(estimates.seconds, estimates.cells):
+        tag, estimated = sweep.tag(cell), estimates.is_estimated(cell)
+        extra: dict[str, object] = {"estimated": estimated, "rate": sweep.rate}
+        if estimates.has_ratio(cell):
+            extra |= {
+                "efficiency": float(estimates.efficiency(cell)),
+                "speedup": float(estimates.speedup(cell)),
+            }
+        fixture = SimpleNamespace(
+            name=f"{sweep.name.rpartition('::')[2]}[{tag}]",
+            fullname=f"{sweep.name}[{tag}]",
+            group=sweep.name + " (estimated)" * estimated,
+            param=tag,
+            params={"threads": cell.threads, "ranks": cell.ranks, "input": sweep.inputs[cell.input]},
+            extra_info=extra,
+            cprofile_stats=None,
+            has_error=False,
+        )
+        row = Metadata(fixture, iterations=1, options={"timer": "pytest-pascal"})
+        for seconds in estimates.seconds(cell).values():
+            row.update(max(seconds, SHORTEST))
+        session.benchmarks.append(row)

@@ -1,0 +1,151 @@
+"""The end of a run: the comparison's counts, the record and the reports."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import pytest
+
+from pytest_pascal.engine.commits import BISECTING, Export
+from pytest_pascal.errors import FileError, PascalError
+from pytest_pascal.files import write_atomically
+from pytest_pascal.kernels.process import run_tool
+from pytest_pascal.plugin.options import LATEST
+from pytest_pascal.plugin.workspace import Workspace
+from pytest_pascal.record import Sweep
+from pytest_pascal.report.html import write_html
+from pytest_pascal.report.markdown import markdown
+from pytest_pascal.report.summary import Tally
+from pytest_pascal.report.terminal import Screen
+from pytest_pascal.store.records import label, new_record
+
+HISTORY_SHOWN = 50
+
+
+class Closing:
+    def __init__(self, config: pytest.Config, workspace: Workspace, sweeps: list[Sweep]) -> None:
+        self._config, self._workspace, self._options, self._sweeps = (
+            config,
+            workspace,
+            workspace.options,
+            sweeps,
+        )
+        self._comparison: list[str] = []
+        self._written: list[str] = []
+        self._problems: list[str] = []
+
+    def finish(self) -> bool:
+        """Whether all went well. One step's failure costs none of the others."""
+        options = self._options
+        steps: list[tuple[object, Callable[[], None]]] = [
+            (options.comparing and not options.cluster.dry_run, self._count),
+            (options.save, self._save),
+            (options.markdown, self._markdown),
+            (options.html, self._html),
+        ]
+        for step in (step for wanted, step in steps if wanted):
+            try:
+                step()
+            except PascalError as error:
+                self._problems.append(str(error))
+        return not self._problems
+
+    def text(self, colour: bool) -> str:
+        screen = Screen(colour)
+        for sweep in self._sweeps:
+            screen.sweep(sweep, explain=self._config.get_verbosity() > 1)
+        if any(sweep.runs for sweep in self._sweeps):
+            screen.line(f"PaScal JSON: {self._options.json}")
+        skipped = [f"warning: {why}" for why in dict.fromkeys(self._workspace.store.skipped)]
+        screen.lines([*self._written, *skipped, *self._comparison])
+        for problem in self._problems:
+            screen.line(f"error: {problem}", "bold red")
+        return screen.text()
+
+    def _count(self) -> None:
+        workspace, against = self._workspace, self._options.against
+        if against:
+            export = workspace.export(against)
+            tally = Tally.of(
+                export.label, self._sweeps, [] if BISECTING in os.environ else self._tests_at(export)
+            )
+        elif record := workspace.stored:
+            tally = Tally.of(
+                label(record), self._sweeps, [sweep.name for sweep in record.sweeps if sweep.runs]
+            )
+        else:
+            tally = Tally.of(
+                f"the store {workspace.store.folder}, which has no such record", self._sweeps, []
+            )
+        self._comparison = tally.lines()
+        if not tally.compared and not self._options.first_run:
+            raise PascalError(
+                "nothing was compared, so this gate proves nothing. If this is the first run, add --pascal-first-run."
+            )
+
+    def _tests_at(self, export: Export) -> list[str]:
+        """That commit's scalability tests, under the paths that this run was given."""
+        start = self._config.invocation_params.dir
+        paths = [
+            export.relocation.path((start / argument.partition("::")[0]).resolve())
+            for argument in self._config.args
+        ]
+        paths = [path for path in paths if path.exists() and path.is_relative_to(export.relocation.target)]
+        if not paths:
+            return []
+        options = [
+            "--collect-only",
+            "-q",
+            "--pascal-only",
+            "-o",
+            "addopts=",
+            "-p",
+            "no:cacheprovider",
+            f"--rootdir={export.root}",
+        ]
+        env = {
+            **os.environ,
+            "PYTEST_ADDOPTS": "",
+            "PYTHONPATH": os.pathsep.join([*export.relocation.import_path(), *sys.path]),
+        }
+        listing = run_tool([sys.executable, "-m", "pytest", *options, *map(str, paths)], export.root, env)
+        return [line for line in listing.text(0).partition("\n\n")[0].splitlines() if "::" in line]
+
+    def _save(self) -> None:
+        if not self._sweeps:
+            self._written.append("No record was saved, since nothing was measured.")
+            return
+        name = "" if self._options.save == LATEST else self._options.save or ""
+        self._written.append(
+            f"Record: {self._workspace.store.save(new_record(self._sweeps, name, self._workspace.root))}"
+        )
+
+    def _markdown(self) -> None:
+        assert self._options.markdown
+        text = markdown(self._sweeps, [*self._comparison, *self._problems])
+        write_atomically(self._options.markdown, text)
+        self._written.append(f"Markdown: {self._options.markdown}")
+        step_summary = os.environ.get("GITHUB_STEP_SUMMARY")
+        if step_summary and Path(step_summary).resolve() != self._options.markdown.resolve():
+            try:
+                with open(step_summary, "a", encoding="utf-8") as file:
+                    file.write(text + "\n")
+            except OSError as error:
+                raise FileError(
+                    f"cannot add to GitHub's step summary {step_summary}: {error.strerror}"
+                ) from None
+
+    def _html(self) -> None:
+        assert self._options.html
+        stored = (
+            self._workspace.store.history(HISTORY_SHOWN)
+            if self._options.save or self._options.compare
+            else []
+        )
+        if stored and not self._options.save:
+            stored.append(new_record(self._sweeps, "this run", self._workspace.root))
+        write_html(self._options.html, self._sweeps, stored, self._comparison)
+        self._written.append(f"HTML report: {self._options.html}")

@@ -1,0 +1,227 @@
+"""The `pascal` fixture."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import shlex
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.engine.commits import BISECTING
+from pytest_pascal.engine.conduct import conduct, error_verdict
+from pytest_pascal.engine.job import Job
+from pytest_pascal.engine.search import search
+from pytest_pascal.errors import BuildError, DryRun, SettingError
+from pytest_pascal.files import bounded_name
+from pytest_pascal.kernels.command import Command
+from pytest_pascal.kernels.compiled import Sources
+from pytest_pascal.kernels.function import Function
+from pytest_pascal.kernels.program import Kernel
+from pytest_pascal.plugin.outcomes import Missed, TestLog, marker_settings
+from pytest_pascal.plugin.workspace import Workspace
+from pytest_pascal.record import Sweep
+from pytest_pascal.report.progress import ProgressLine
+from pytest_pascal.report.summary import failure_text
+from pytest_pascal.result import Result
+from pytest_pascal.settings import resolve
+from pytest_pascal.store.pascal_writer import write_pascal
+
+StrPath = str | os.PathLike[str]
+Words = StrPath | Iterable[object]
+CONFIRMED_MISSES = 3
+
+
+def _words(value: Words, what: str) -> tuple[str, ...]:
+    try:
+        if isinstance(value, str):
+            return tuple(shlex.split(value))
+        return (os.fspath(value),) if isinstance(value, os.PathLike) else tuple(map(str, value))
+    except (ValueError, TypeError) as error:
+        raise SettingError(f"{what} must be a list of words or a string; got {value!r} ({error})") from None
+
+
+class Pascal:
+    def __init__(self, item: pytest.Item, workspace: Workspace, log: TestLog) -> None:
+        self._item, self._workspace, self._log = item, workspace, log
+        self._folder = item.path.parent
+        workspace.in_progress = log.sweeps
+
+    def build(
+        self,
+        *sources: StrPath,
+        flags: Words = (),
+        libs: Words = (),
+        compiler: StrPath | None = None,
+        openmp: bool = True,
+        mpi: bool = False,
+    ) -> Kernel:
+        """Compiles C, C++ or Fortran, optimised and with line information. Paths start at the test file."""
+        if not all(isinstance(source, (str, os.PathLike)) for source in sources):
+            raise SettingError(
+                "pascal.build takes each source as an argument of its own: pascal.build(*paths)"
+            )
+        paths = tuple(Path(os.path.normpath(self._folder / source)) for source in sources)
+        kernel = Sources(
+            paths,
+            self._folder,
+            _words(flags, "flags"),
+            _words(libs, "libs"),
+            os.fspath(compiler) if compiler else None,
+            openmp,
+            mpi,
+        )
+        if BISECTING in os.environ:
+            return kernel
+        try:
+            kernel.check()
+            if (
+                self._workspace.options.cluster.scheduler == "local"
+            ):  # else the node builds it, for its own CPU
+                kernel.prepare(self._workspace.cache, mpi=False)
+        except BuildError as error:
+            self._log.sweeps.append(
+                Sweep(self._name(), [], [], program=kernel.identity(), verdicts=[error_verdict(error)])
+            )
+            raise
+        return kernel
+
+    def command(
+        self,
+        argv: Words,
+        build: Words | None = None,
+        cwd: StrPath | None = None,
+        env: Mapping[str, object] | None = None,
+    ) -> Kernel:
+        """A program that exists, or that `build` makes. `build` is a list of words, or a line for the shell."""
+        steps = ("sh", "-c", build) if isinstance(build, str) else _words(build or (), "build")
+        variables = {name: str(value) for name, value in (env or {}).items()}
+        return Command(
+            _words(argv, "the command"), Path(os.path.normpath(self._folder / (cwd or "."))), steps, variables
+        )
+
+    def run(self, kernel: Kernel | Callable[[int, Any], object], **settings: object) -> Result:
+        """Measures the kernel, and fails the test if it misses a threshold."""
+        __tracebackhide__ = True
+        return self._judged(*self._measure(self._job(kernel, settings, "pascal.run()")))
+
+    def search(
+        self, kernel: Kernel | Callable[[int, Any], object], strategy: object, **settings: object
+    ) -> Result:
+        """Fails with the simplest input of a Hypothesis strategy that misses a threshold.
+        Otherwise gives the result of the least efficient input that was tried."""
+        __tracebackhide__ = True
+        job = replace(self._job(kernel, settings, "pascal.search()"), earlier=None)
+        with self._progress() as progress:
+            trials = search(job, strategy, self._workspace.runner, progress)
+        candidates = [trial for trial in trials if trial.missed][:CONFIRMED_MISSES] or trials[:1]
+        for trial in candidates:
+            del self._log.sweeps[len(self._log.sweeps) - (trial is not candidates[0]) :]
+            sweep, result = self._measure(replace(job, settings=replace(job.settings, inputs=(trial.value,))))
+            if sweep.outcome == "fail":
+                break
+        kind = "simplest that missed" if trial.missed else "least efficient"
+        sweep.note(f"The search tried {len(trials)} inputs, of which {trial.value!r} is the {kind}.")
+        return self._judged(sweep, result, f"\n{sweep.notes[-1]}")
+
+    def _name(self) -> str:
+        name = self._item.nodeid
+        if self._item.get_closest_marker("xdist_group"):
+            name = re.sub(r"@[^@\]]*$", "", name)  # --dist loadgroup adds the group
+        return f"{name}#{len(self._log.sweeps) + 1}" if self._log.sweeps else name
+
+    def _job(self, kernel: object, settings: dict[str, object], call: str) -> Job:
+        options = self._workspace.options
+        resolved = resolve(
+            (call, settings),
+            ("the flags", options.flags),
+            ("the pascal marker", marker_settings(self._item)),
+            ("the ini file", options.ini),
+        )
+        if not isinstance(kernel, Kernel):
+            if not callable(kernel):
+                raise SettingError(
+                    f"{call} takes what pascal.build or pascal.command gives, or a function; got {kernel!r}"
+                )
+            kernel = Function.of(kernel, self._folder)
+        return self._workspace.job(self._name(), kernel, resolved)
+
+    @contextlib.contextmanager
+    def _progress(self) -> Iterator[ProgressLine]:
+        plugins = self._item.config.pluginmanager
+        terminal, capture = plugins.get_plugin("terminalreporter"), plugins.get_plugin("capturemanager")
+        shown = terminal is not None and not hasattr(self._item.config, "workerinput")
+
+        def write(text: str) -> None:
+            if terminal and shown:
+                with capture.global_and_fixture_disabled() if capture else contextlib.nullcontext():
+                    terminal.write(text, flush=True)
+
+        live = bool(
+            terminal
+            and shown
+            and terminal.isatty
+            and not os.environ.get("CI")
+            and os.environ.get("TERM") != "dumb"
+        )
+        line = ProgressLine(
+            self._item.nodeid, write, live, terminal._tw.width_of_current_line if terminal else 0
+        )
+        try:
+            yield line
+        except DryRun as plan:
+            write(f"\n{plan}\n")
+            raise
+        finally:
+            line.close()
+
+    def _measure(self, job: Job) -> tuple[Sweep, Result]:
+        path = self._workspace.json_folder() / f"{bounded_name(job.name)}.json"
+
+        def keep(sweep: Sweep) -> None:
+            self._log.sweeps.append(sweep)
+            self._item.user_properties += _properties(sweep, len(self._log.sweeps))
+            if any(run.role == "timed" for run in sweep.runs):
+                write_pascal(sweep, path)
+            else:
+                path.unlink(missing_ok=True)  # an earlier run's must not pass for this one's
+
+        with self._progress() as progress:
+            study = self._workspace.runner(job, progress)
+            sweep = conduct(job, study, keep)
+
+        def probe(*arguments: Any) -> None:
+            study.probe(*arguments)
+            progress.close()
+
+        return sweep, Result(sweep, path, job.settings.inputs, probe)
+
+    def _judged(self, sweep: Sweep, result: Result, closing: str = "") -> Result:
+        __tracebackhide__ = True
+        if sweep.outcome == "fail":
+            raise Missed(failure_text(sweep) + closing)
+        return result
+
+
+def _properties(sweep: Sweep, number: int) -> list[tuple[str, object]]:
+    """Figures for JUnit XML."""
+    estimates, prefix = Estimates(sweep), "pascal" + f"#{number}" * (number > 1)
+    found: list[tuple[str, object]] = [(f"{prefix}.verdict", sweep.outcome)]
+    for cell in filter(estimates.has_ratio, estimates.cells):
+        figures = {
+            "time": estimates.time(cell),
+            "speedup": estimates.speedup(cell),
+            "efficiency": estimates.efficiency(cell),
+        }
+        if estimates.replays(cell) and (bound := estimates.structural_efficiency(cell)) is not None:
+            figures["structural_efficiency_upper_bound"] = bound
+        found += [
+            (f"{prefix}.{name}[{sweep.tag(cell)}]", float(f"{value:.6g}")) for name, value in figures.items()
+        ]
+    return found

@@ -1,0 +1,122 @@
+"""The plugin's entry point. Every pytest run loads it, so the engine is imported only where it is used."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Generator
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from pytest_pascal.errors import PascalError
+from pytest_pascal.plugin.exclusive import Turns
+from pytest_pascal.plugin.options import Options, add_options, read_options
+from pytest_pascal.plugin.outcomes import LOG, TestLog, as_outcome
+from pytest_pascal.plugin.reporting import Reporter
+
+if TYPE_CHECKING:
+    from pytest_pascal.plugin.fixture import Pascal
+    from pytest_pascal.plugin.workspace import Workspace
+
+# Taken before any conftest.py is imported: an OpenMP library may pin the process as it loads.
+STARTING_CPUS = frozenset(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else frozenset()
+OPTIONS = pytest.StashKey[Options]()
+WORKSPACE: pytest.StashKey[Workspace] = pytest.StashKey()
+TURNS = pytest.StashKey[Turns]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add_options(parser)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "pascal(**settings): a scalability test; see pytest-pascal's settings")
+    try:
+        config.stash[OPTIONS] = options = read_options(config)
+    except PascalError as error:
+        raise pytest.UsageError(str(error)) from None
+    if not hasattr(config, "workerinput"):
+        config.pluginmanager.register(
+            Reporter(config, options, lambda: _workspace(config)), "pascal-reporter"
+        )
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node: Any) -> None:
+    node.workerinput["pascal_cpus"] = sorted(STARTING_CPUS)
+    node.config.add_cleanup(Turns(node.workerinput["testrunuid"]).remove)
+
+
+def _workspace(config: pytest.Config) -> Workspace:
+    if WORKSPACE not in config.stash:
+        from pytest_pascal.plugin.workspace import Workspace
+
+        cpus = frozenset(getattr(config, "workerinput", {}).get("pascal_cpus", STARTING_CPUS))
+        config.stash[WORKSPACE] = workspace = Workspace(config.rootpath, config.stash[OPTIONS], cpus)
+        config.add_cleanup(workspace.close)
+    return config.stash[WORKSPACE]
+
+
+def _is_scalability_test(item: pytest.Item) -> bool:
+    return "pascal" in getattr(item, "fixturenames", ()) or item.get_closest_marker("pascal") is not None
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    options = config.stash[OPTIONS]
+    if options.skip or options.only:
+        config.hook.pytest_deselected(
+            items=[item for item in items if _is_scalability_test(item) != options.only]
+        )
+        items[:] = [item for item in items if _is_scalability_test(item) == options.only]
+    if hasattr(config, "workerinput") and any(map(_is_scalability_test, items)):
+        config.stash[TURNS] = Turns(config.workerinput["testrunuid"])
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)  # outside pytest-timeout, whose clock must not count the wait
+def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object]:
+    if TURNS not in item.config.stash:
+        return (yield)
+    with item.config.stash[TURNS].take(alone=_is_scalability_test(item)):
+        return (yield)
+
+
+@pytest.fixture
+def pascal(request: pytest.FixtureRequest) -> Pascal:
+    """Builds and measures parallel kernels: `build`, `command`, `run` and `search`."""
+    from pytest_pascal.plugin.fixture import Pascal
+
+    config = request.config
+    if hasattr(config, "workerinput") and not _is_scalability_test(request.node):
+        pytest.fail(
+            "under xdist, name the pascal fixture or marker on the test, so that other workers are held back",
+            pytrace=False,
+        )
+    request.node.stash[LOG] = log = TestLog()
+    return Pascal(request.node, _workspace(config), log)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_setup(item: pytest.Item) -> Generator[None, None, None]:
+    with as_outcome(item.config.stash[OPTIONS].strict):
+        return (yield)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    if LOG not in item.stash and not _is_scalability_test(item):
+        return (yield)
+    strict = item.config.stash[OPTIONS].strict
+    with as_outcome(strict):
+        yield
+        item.stash.get(LOG, TestLog()).conclude(item, strict)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if LOG in item.stash:
+        item.stash[LOG].attach(report)
+        if report.when == "teardown":
+            del item.stash[LOG]
+    return report

@@ -1,0 +1,122 @@
+"""Flags and ini keys. Imported by every pytest run: keep it light."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pytest_pascal.errors import SettingError
+from pytest_pascal.settings import CLUSTER_SPECS, SPECS, ClusterSettings, parse_setting, resolve_cluster
+
+LATEST = "\0latest"  # --pascal-compare or --pascal-save without a value
+VALUE_FLAGS = {
+    "json": ("DIR", "one PaScal JSON file for each sweep (default .pascal/json)"),
+    "store": ("DIR", "where records are kept (default .pascal/store)"),
+    "against": ("GIT_REF", "build that commit too, measure both, and fail on a regression"),
+    "html": ("FILE", "write a self-contained HTML report"),
+    "markdown": ("FILE", "write a Markdown summary, and add it to GitHub's step summary"),
+}
+SWITCHES = {
+    "skip": "leave out the scalability tests",
+    "only": "run only the scalability tests",
+    "strict": "make inconclusive tests fail",
+    "first-run": "let a comparison pass although there is nothing to compare with yet",
+    "dry-run": "print the cluster jobs and their core-hours, and submit nothing",
+    "resume": "keep the finished runs of interrupted cluster jobs, and measure only the rest",
+}
+
+
+def add_options(parser: pytest.Parser) -> None:
+    group = parser.getgroup("pascal", "parallel scalability (pytest-pascal)")
+    for name, spec in (SPECS | CLUSTER_SPECS).items():
+        about = f"{spec['about']}: {spec['expects']}"
+        parser.addini(f"pascal_{name}", about, default=None)
+        flag, about = f"--pascal-{name.replace('_', '-')}", about.replace("%", "%%")
+        if spec["expects"] == "true or false":
+            group.addoption(flag, nargs="?", const="true", metavar="BOOL", help=about)
+        elif spec["flag"]:
+            group.addoption(
+                flag, action="append" if name == "setup" else "store", metavar=name.upper(), help=about
+            )
+    for name, (metavar, about) in VALUE_FLAGS.items():
+        group.addoption(f"--pascal-{name}", metavar=metavar, help=about)
+    group.addoption("--pascal-save", nargs="?", const=LATEST, metavar="NAME", help="store this run's record")
+    about = "fail on a regression against a stored record (default: the latest)"
+    group.addoption("--pascal-compare", nargs="?", const=LATEST, metavar="NAME_OR_COMMIT", help=about)
+    for name, about in SWITCHES.items():
+        group.addoption(f"--pascal-{name}", action="store_true", help=about)
+
+
+def _ini(config: pytest.Config, key: str) -> object:
+    try:
+        return config.getini(key)
+    except TypeError:
+        # In pytest's native TOML a key has one declared type, but `1`, `[1, 2]` and "auto" all make sense.
+        raw: Any = getattr(config, "_inicfg", None) or config.inicfg
+        return getattr(raw[key], "value", raw[key])
+
+
+@dataclass(frozen=True)
+class Options:
+    flags: dict[str, object]
+    ini: dict[str, object]
+    cluster: ClusterSettings
+    json: Path
+    store: Path
+    html: Path | None
+    markdown: Path | None
+    against: str | None
+    save: str | None
+    compare: str | None
+    skip: bool
+    only: bool
+    strict: bool
+    first_run: bool
+
+    @property
+    def comparing(self) -> bool:
+        return bool(self.against or self.compare)
+
+    @property
+    def has_output(self) -> bool:
+        return bool(self.comparing or self.html or self.markdown or self.save)
+
+
+def read_options(config: pytest.Config) -> Options:
+    def flag(name: str) -> Any:
+        value = config.getoption(f"pascal_{name}", None)
+        if isinstance(value, str) and not value.strip():
+            raise SettingError(
+                f"--pascal-{name.replace('_', '-')} is empty. Give it a value, or leave it out. Is a variable unset?"
+            )
+        return value
+
+    def path(name: str) -> Path | None:
+        return config.invocation_params.dir / Path(flag(name)).expanduser() if flag(name) else None
+
+    names = [*SPECS, *CLUSTER_SPECS]
+    flags = {name: value for name in names if (value := flag(name)) is not None}
+    ini = {name: value for name in names if (value := _ini(config, f"pascal_{name}")) not in (None, "")}
+    for name in SPECS:
+        for values, source in ((flags, f"--pascal-{name}"), (ini, f"the ini key pascal_{name}")):
+            if name in values:
+                parse_setting(name, values[name], source)
+    for first, second in (("skip", "only"), ("against", "compare")):
+        if flag(first) and flag(second):
+            raise SettingError(f"--pascal-{first} and --pascal-{second} exclude each other: choose one")
+    cluster = {name: value for name, value in (ini | flags).items() if name in CLUSTER_SPECS}
+    return Options(
+        flags={name: value for name, value in flags.items() if name in SPECS},
+        ini={name: value for name, value in ini.items() if name in SPECS},
+        cluster=resolve_cluster(cluster, flag("dry_run"), flag("resume")),
+        json=path("json") or config.rootpath / ".pascal" / "json",
+        store=path("store") or config.rootpath / ".pascal" / "store",
+        html=path("html"),
+        markdown=path("markdown"),
+        **{
+            name: flag(name) for name in ("against", "save", "compare", "skip", "only", "strict", "first_run")
+        },
+    )

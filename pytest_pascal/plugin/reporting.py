@@ -1,0 +1,64 @@
+"""Gathers sweeps from the test reports, and hands them on when the run ends. Imported by every pytest
+run, so what it needs for that is imported only then."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from pytest_pascal.errors import PascalError
+from pytest_pascal.plugin.options import Options
+from pytest_pascal.plugin.outcomes import CARRIED
+
+if TYPE_CHECKING:
+    from pytest_pascal.plugin.closing import Closing
+    from pytest_pascal.plugin.workspace import Workspace
+    from pytest_pascal.record import Sweep
+
+
+class Reporter:
+    def __init__(self, config: pytest.Config, options: Options, workspace: Callable[[], Workspace]) -> None:
+        self._config, self._options, self._workspace = config, options, workspace
+        self._sweeps: list[Sweep] = []
+        self._closing: Closing | None = None
+        self._active = options.has_output and not (options.skip or config.getoption("collectonly"))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self) -> None:
+        if self._active:
+            try:
+                self._workspace().check()
+            except PascalError as error:
+                raise pytest.UsageError(str(error)) from None
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if carried := vars(report).pop(CARRIED, None):
+            from pytest_pascal.plugin import benchmark
+            from pytest_pascal.store.records import decode_sweeps
+
+            for sweep in decode_sweeps(carried):
+                self._sweeps.append(sweep)
+                benchmark.add_rows(self._config, sweep)
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if not self._sweeps and not self._active:
+            return
+        from pytest_pascal.plugin.closing import Closing
+
+        known = {sweep.name for sweep in self._sweeps}
+        self._sweeps += [
+            sweep for sweep in self._workspace().in_progress if sweep.name not in known
+        ]  # after Ctrl-C
+        self._closing = Closing(self._config, self._workspace(), self._sweeps)
+        if not self._closing.finish() and session.exitstatus in (
+            pytest.ExitCode.OK,
+            pytest.ExitCode.NO_TESTS_COLLECTED,
+        ):
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self._closing:
+            terminalreporter.write_sep("=", "scalability")
+            terminalreporter.write_line(self._closing.text(terminalreporter.hasmarkup))

@@ -1,0 +1,103 @@
+"""What the tests of one pytest process share: folders, and what they are compared with."""
+
+from __future__ import annotations
+
+import functools
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from pytest_pascal.cluster.runner import runner_for
+from pytest_pascal.engine.commits import BISECTING, Export
+from pytest_pascal.engine.folders import cache_folder, own_folder
+from pytest_pascal.engine.job import Earlier, Job
+from pytest_pascal.errors import AbsentKernelError, FileError
+from pytest_pascal.files import check_file, check_folder
+from pytest_pascal.kernels.program import Kernel
+from pytest_pascal.plugin.options import LATEST, Options
+from pytest_pascal.record import Record, Sweep
+from pytest_pascal.settings import THRESHOLDS, Settings
+from pytest_pascal.store.records import Store, label
+
+
+class Workspace:
+    def __init__(self, root: Path, options: Options, cpus: frozenset[int]) -> None:
+        self.root, self.options, self.cpus = root, options, cpus
+        self.store = Store(options.store, root)
+        self.runner = runner_for(options.cluster)
+        self.in_progress: list[Sweep] = []  # of a test that has not been reported yet
+        self._exports: dict[str, Export] = {}
+
+    def close(self) -> None:
+        for export in self._exports.values():
+            export.close()
+
+    @functools.cached_property
+    def cache(self) -> Path:
+        return cache_folder(self.root)
+
+    def check(self) -> None:
+        """Finds what would spoil the run at its end, before any time is spent."""
+        for path in filter(None, (self.options.html, self.options.markdown)):
+            check_file(path)
+        if self.options.save:
+            check_folder(self.options.store)
+        if self.options.against:
+            self.export(self.options.against)
+        wanted = self.options.compare
+        # An empty store is reported at the end instead, with the counts.
+        if wanted and not self.stored and not self.options.first_run and (known := self.store.history(10)):
+            why = self.store.nothing_for(wanted, known)
+            raise FileError(f"{why}. If this is the first run, add --pascal-first-run.")
+
+    def json_folder(self) -> Path:
+        if self.options.json.parent == self.root / ".pascal":
+            own_folder(self.root)
+        check_folder(self.options.json)
+        return self.options.json
+
+    def export(self, reference: str) -> Export:
+        if reference not in self._exports:
+            self._exports[reference] = Export(
+                self.root, reference, shared=self.options.cluster.scheduler != "local"
+            )
+        return self._exports[reference]
+
+    @functools.cached_property
+    def stored(self) -> Record | None:
+        return (
+            self.store.find(None if self.options.compare == LATEST else self.options.compare)
+            if self.options.compare
+            else None
+        )
+
+    def job(self, name: str, kernel: Kernel, settings: Settings) -> Job:
+        options = self.options
+        job = Job(name, kernel, settings, self.root, self.cache, self.cpus, self._earlier(name, kernel))
+        if commit := os.environ.get(
+            BISECTING
+        ):  # today's test, on that commit's kernel; only the comparison counts
+            export = self.export(commit)
+            settings = replace(settings, **dict.fromkeys(THRESHOLDS))  # type: ignore[arg-type]
+            return replace(
+                job,
+                kernel=kernel.relocated(export.relocation),
+                root=export.root,
+                cache=export.cache,
+                settings=settings,
+                explain=False,
+            )
+        return replace(job, replay=bool(options.save), explain=True if options.html or options.save else None)
+
+    def _earlier(self, name: str, kernel: Kernel) -> Earlier | None:
+        if self.options.against:
+            export = self.export(self.options.against)
+            try:
+                return Earlier(export.label, kernel.relocated(export.relocation), export.root, export.cache)
+            except AbsentKernelError:
+                return None
+        sweeps = self.stored.sweeps if self.stored else []
+        sweep = next((sweep for sweep in sweeps if sweep.name == name and sweep.runs), None)
+        return (
+            Earlier(label(self.stored), sweep=replace(sweep, earlier=None)) if self.stored and sweep else None
+        )

@@ -1,0 +1,314 @@
+"""Charts as plain data, which page/charts.js draws and exports."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from pytest_pascal.analysis import diagrams
+from pytest_pascal.analysis.estimates import Estimates, Keys
+from pytest_pascal.analysis.history import TIME, Series
+from pytest_pascal.analysis.stats import Figure
+from pytest_pascal.diagnosis.diagnose import Diagnosis
+from pytest_pascal.record import Cell, Loop
+from pytest_pascal.report.summary import duration
+from pytest_pascal.store.records import label
+
+Chart = dict[str, Any]
+TITLES = {
+    "time": "Time",
+    "efficiency": "Efficiency",
+    "scalability": "Scalability",
+    "strong": "Strong scalability",
+    "weak": "Weak scalability",
+}
+SCALES = {"time": "time", "efficiency": "share"}
+
+
+def _short(value: float | None) -> float | None:
+    return None if value is None else float(f"{value:.5g}")
+
+
+def _inputs(estimates: Estimates) -> list[str]:
+    return [text or "(none)" for text in estimates.sweep.inputs]
+
+
+def _unit(estimates: Estimates) -> str:
+    return (
+        "cores"
+        if not estimates.sweep.mpi
+        else "ranks"
+        if all(cell.threads == 1 for cell in estimates.cells)
+        else "ranks x threads"
+    )
+
+
+def heat(
+    estimates: Estimates, title: str, reading: str, scale: str, values: Sequence[Sequence[float | None]]
+) -> Chart:
+    """`scale`: time, share (0 to 1), change (either side of 0) or error."""
+    sweep = estimates.sweep
+    rows = [
+        diagrams.count_label(estimates, *count) if sweep.counted else "all"
+        for count in diagrams.counts(estimates)
+    ]
+    return {
+        "kind": "heat", "title": title, "reading": reading, "scale": scale,
+        "rows": rows, "rowName": _unit(estimates), "columns": _inputs(estimates),
+        "values": [[_short(value) for value in row] for row in values],
+        "ranges": [[[_short(v.low), _short(v.high)] if isinstance(v, Figure) and v.low < v.high else None for v in row] for row in values],
+        "marks": [["~" * estimates.is_estimated(cell) + "*" * (cell.workers in sweep.unjudged or cell.workers in sweep.crowded) for cell in row] for row in diagrams.grid(estimates)],
+    }  # fmt: skip
+
+
+def heat_of(
+    estimates: Estimates, title: str, reading: str, scale: str, figure: Callable[[Cell], Figure | None]
+) -> Chart:
+    values = [
+        [figure(cell) if estimates.has_ratio(cell) else None for cell in row]
+        for row in diagrams.grid(estimates)
+    ]
+    return heat(estimates, title, reading, scale, values)
+
+
+def region_maps(estimates: Estimates, keys: Keys) -> list[Chart]:
+    matrices = diagrams.diagrams(estimates, keys, intervals=True)
+    names = [*(diagrams.DIAGRAMS if estimates.sweep.counted else ()), "time"]
+    return [
+        heat(estimates, TITLES[name], diagrams.HOW_TO_READ[name], SCALES.get(name, "change"), matrices[name])
+        for name in names
+    ]
+
+
+def efficiency_map(estimates: Estimates, title: str) -> Chart:
+    return heat_of(estimates, title, diagrams.HOW_TO_READ["efficiency"], "share", estimates.efficiency)
+
+
+def _series(name: str, x: Sequence[object], y: Sequence[float], style: str = "line", **more: object) -> Chart:
+    series: Chart = {"name": name, "x": list(x), "y": [_short(value) for value in y], "style": style, **more}
+    figures = [value for value in y if isinstance(value, Figure)]
+    if figures and len(figures) == len(y):
+        series |= {
+            "low": [_short(value.low) for value in figures],
+            "high": [_short(value.high) for value in figures],
+        }
+    return series
+
+
+def speedups(estimates: Estimates) -> Chart | None:
+    sweep, series = estimates.sweep, []
+    cells = [cell for cell in estimates.cells if estimates.has_ratio(cell)]
+    if len({cell.workers for cell in cells}) < 2:
+        return None
+    replayed = sorted({run.cell for run in sweep.runs if run.structure}, key=lambda cell: cell.workers)
+    gated = {verdict.cell for verdict in sweep.verdicts}
+    curves = {"weak scaling": cells} if sweep.scaling == "weak" else {
+        f"input {name}": [cell for cell in cells if cell.input == index] for index, name in enumerate(_inputs(estimates))
+    }  # fmt: skip
+    for colour, (name, own) in enumerate((name, own) for name, own in curves.items() if own):
+        series.append(
+            _series(
+                name, [cell.workers for cell in own], [estimates.speedup(cell) for cell in own], colour=colour
+            )
+        )
+        mine = [cell for cell in replayed if cell in own or (cell in gated and cell.input == own[0].input)]
+        bounds = {
+            cell.workers: bound * estimates.growth(cell)
+            for cell in mine
+            if (bound := estimates.structural_efficiency(cell))
+        }
+        if bounds:
+            series.append(
+                _series(
+                    f"{name}: structural upper bound",
+                    list(bounds),
+                    list(bounds.values()),
+                    "bound",
+                    colour=colour,
+                )
+            )
+    counts, fewest = (
+        sorted({count for each in series for count in each["x"]}),
+        min(cell.workers for cell in cells),
+    )
+    series.append(_series("ideal", counts, [count / fewest for count in counts], "guide"))
+    if sweep.limits:
+        series.append(
+            _series(
+                "threshold",
+                list(sweep.limits),
+                [lowest * count / fewest for count, lowest in sweep.limits.items()],
+                "limit",
+            )
+        )
+    reading = "The nearer a curve stays to the ideal line, the better. Bars are 95% intervals."
+    return {
+        "kind": "lines",
+        "title": "Speedup",
+        "reading": reading,
+        "x": _unit(estimates),
+        "y": "speedup",
+        "series": series,
+        "counts": True,
+    }
+
+
+def iteration_costs(estimates: Estimates) -> list[Chart]:
+    """At the baseline of the last input that was verified, or else of the last."""
+    bases = [cell for cell in estimates.cells if estimates.is_baseline(cell)]
+    cell = max(bases, key=lambda cell: (bool(estimates.runs(cell, "full")), cell.input), default=None)
+    charts = []
+    for loop in estimates.runs(cell)[0].loops if cell else []:
+        assert cell
+        kinds: dict[str, list[Loop]] = {
+            "full run": estimates.loops(cell, loop.id, "full")[:1],
+            "sampled" if loop.truncated else "measured": [loop],
+        }
+        series = [
+            _series(
+                name,
+                own.index,
+                [cost * 1e3 for cost in own.cost],
+                "dots" if own is loop else "guide",
+                colour=0,
+            )
+            for name, loops in kinds.items()
+            for own in loops
+        ]
+        reading = f"At {estimates.sweep.describe(cell)}. The dots are the iterations that ran ({loop.ran} of {loop.length}); neighbours are averaged where there are many."
+        title = f"Cost of each iteration: loop {loop.id} at {loop.location}"
+        charts.append(
+            {
+                "kind": "lines",
+                "title": title,
+                "reading": reading,
+                "x": "iteration",
+                "y": "milliseconds",
+                "series": series,
+                "xMost": loop.length,
+            }
+        )
+    return charts
+
+
+def verification(estimates: Estimates, suffix: str = "", full: Estimates | None = None) -> list[Chart]:
+    """`full`: a sweep at rate 1 to measure the error against, where this one has no full runs."""
+
+    def error(cell: Cell) -> Figure | None:
+        if estimates.runs(cell, "full") or not full or not full.seconds(cell):
+            return estimates.error(cell)
+        return Figure(abs(estimates.time(cell) / full.time(cell) - 1))
+
+    charts = [
+        heat_of(
+            estimates,
+            f"Estimation error{suffix}",
+            "How far the estimated time is from the full runs'.",
+            "error",
+            error,
+        )
+    ]
+    if not estimates.sweep.foreign:
+        charts.append(
+            heat_of(
+                estimates,
+                f"Time saved{suffix}",
+                "The share of a full run that was not spent.",
+                "share",
+                estimates.saving,
+            )
+        )
+    return [*charts, efficiency_map(estimates, f"Estimated efficiency{suffix}")]
+
+
+def full_efficiency(estimates: Estimates) -> Chart:
+    def of_full_runs(cell: Cell) -> Figure | None:
+        both = estimates.runs(cell, "full") and estimates.runs(estimates.baseline(cell), "full")
+        return estimates.efficiency(cell, role="full") if both else None
+
+    return heat_of(
+        estimates,
+        "Efficiency of the full runs",
+        "The estimated efficiency beside it should match.",
+        "share",
+        of_full_runs,
+    )
+
+
+def diagnosis_charts(diagnosis: Diagnosis) -> list[Chart]:
+    account = diagnosis.account
+    if not account:
+        return []
+    shares = [_short(busy / account.seconds) for busy in account.busy]
+    reading = "The share of the time that each one worked and did not wait."
+    charts: list[Chart] = [
+        {
+            "kind": "bars",
+            "title": "Efficiency of each thread or rank",
+            "reading": reading,
+            "labels": account.lanes,
+            "values": shares,
+            "most": 1,
+        }
+    ]
+    if diagnosis.losses:
+        reading = "The parts add up to 1 - efficiency. Synchronisation includes communication."
+        charts.append(
+            {
+                "kind": "bars",
+                "title": "Lost efficiency",
+                "reading": reading,
+                "labels": list(diagnosis.losses),
+                "values": [round(value, 4) for value in diagnosis.losses.values()],
+            }
+        )
+    if timeline := account.timeline:
+        worst = ", ".join(
+            f"{duration(start)} to {duration(stop)}" for start, stop, lost in account.worst if lost > 0.015
+        )
+        reading = "One run; drag to zoom, double-click to return. Blank is idle." + (
+            f" Most is lost from {worst}." if worst else ""
+        )
+        reading += " Only the first part is shown." * (max(timeline.stop, default=0) < 0.95 * account.seconds)
+        charts.append(
+            {
+                "kind": "timeline",
+                "title": "Timeline",
+                "reading": reading,
+                "lanes": account.lanes,
+                "wide": True,
+                **vars(timeline),
+            }
+        )
+    return charts
+
+
+def history(series: Series) -> Chart:
+    names = [f"{position + 1}. {label(record)}" for position, record in enumerate(series.records)]
+    changes = [change.position for change in series.changes]
+    lines = [_series(series.metric, names, series.values, colour=0)]
+    lines += (
+        [
+            _series(
+                "change point",
+                [names[at] for at in changes],
+                [float(series.values[at]) for at in changes],
+                "change",
+            )
+        ]
+        if changes
+        else []
+    )
+    reading = f"At {series.where}. " + (
+        "Diamonds mark the first record after a lasting change."
+        if changes
+        else "No lasting change was found."
+    )
+    return {
+        "kind": "lines",
+        "title": f"History of {series.metric}",
+        "reading": reading,
+        "x": "record",
+        "y": "seconds" if series.metric == TIME else "efficiency",
+        "series": lines,
+    }

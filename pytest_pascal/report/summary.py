@@ -1,0 +1,205 @@
+"""What every report says of a sweep, as plain text: its table, remarks and findings."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from statistics import median
+
+from pytest_pascal.analysis import diagrams
+from pytest_pascal.analysis.comparison import CHECK, differences, matching_cells
+from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.diagnosis.diagnose import Diagnosis, diagnose
+from pytest_pascal.record import MARKED, PROGRAM, SEVERITY, Cell, Sweep, Verdict, worst
+
+SHOWN_FINDINGS = 3
+
+
+def printable(text: str) -> str:
+    """Names come from files and tests, and must not steer a terminal."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], text)
+
+
+def duration(seconds: float) -> str:
+    for unit, scale in (("s", 1), ("ms", 1e3)):
+        if seconds * scale >= 0.9995:
+            return f"{seconds * scale:.3g} {unit}" if seconds < 999 else f"{seconds:.0f} s"
+    return f"{seconds * 1e6:.3g} us"
+
+
+def worst_first(sweeps: list[Sweep]) -> list[Sweep]:
+    return sorted(sweeps, key=lambda sweep: SEVERITY.index(sweep.outcome))
+
+
+def scope(sweep: Sweep) -> str:
+    region = sweep.judged_region
+    return {MARKED: "first mark to last", PROGRAM: "whole program"}.get(region, f"region {region}")
+
+
+def heading(estimates: Estimates) -> str:
+    sweep = estimates.sweep
+    truncated = any(map(estimates.is_estimated, estimates.cells))
+    own_count = any(plan.own_count for plan in sweep.truncations.values()) and any(
+        run.ended_early for run in sweep.runs
+    )
+    rate = "pascal_paramount's own count" if own_count else f"rate {sweep.rate}"
+    parts = [sweep.program, *([rate] if truncated else []), scope(sweep)]
+    parts += ["median estimator"] * (truncated and sweep.estimator == "median") + ["weak scaling"] * (
+        sweep.scaling == "weak"
+    )
+    return ", ".join(filter(None, parts))
+
+
+def _row(estimates: Estimates, cell: Cell) -> dict[str, str]:
+    sweep = estimates.sweep
+    row = {
+        "input": sweep.inputs[cell.input],
+        "ranks" if sweep.mpi else "threads": diagrams.count_label(estimates, cell.ranks, cell.threads),
+    }
+    estimated = estimates.is_estimated(cell)
+    if estimates.seconds(cell):
+        row["time"] = "~" * estimated + duration(estimates.time(cell))
+    if estimates.has_ratio(cell):
+        efficiency = estimates.efficiency(cell)
+        row |= {"speedup": f"{estimates.speedup(cell):.2f}", "efficiency": f"{efficiency:.2f}"}
+        row["95% interval"] = (
+            "" if estimates.is_baseline(cell) else f"{efficiency.low:.2f}-{efficiency.high:.2f}"
+        )
+    if estimates.replays(cell):
+        row["upper bound"] = f"{estimates.structural_efficiency(cell):.2f}"
+    if estimated and (error := estimates.error(cell)) is not None:
+        row["error"] = f"{error:.1%}"
+    if estimated:
+        row["saved"] = f"{estimates.saving(cell):.0%}"
+    if joules := [run.energy for run in estimates.runs(cell) if run.energy is not None]:
+        row["energy"] = f"{median(joules):.3g} J"
+    row["runs"] = str(len(estimates.runs(cell)) or "")
+    outcomes = [verdict.outcome for verdict in sweep.verdicts if verdict.cell == cell]
+    unmeasured = (
+        "left out" if cell in sweep.left_out else "not judged" if cell.workers in sweep.unjudged else ""
+    )
+    row["verdict"] = worst(outcomes) if outcomes else unmeasured
+    return row
+
+
+def cell_table(estimates: Estimates) -> tuple[list[str], list[list[str]]]:
+    sweep = estimates.sweep
+    cells = {*estimates.cells, *sweep.left_out, *(verdict.cell for verdict in sweep.verdicts if verdict.cell)}
+    rows = [
+        _row(estimates, cell) for cell in sorted(cells, key=lambda cell: (cell.input, cell.workers, cell))
+    ]
+    order = (
+        "input",
+        "ranks",
+        "threads",
+        "time",
+        "speedup",
+        "efficiency",
+        "95% interval",
+        "upper bound",
+        "error",
+        "saved",
+        "energy",
+        "runs",
+        "verdict",
+    )
+    columns = [column for column in order if any(row.get(column) for row in rows)]
+    return columns, [[row.get(column, "") for column in columns] for row in rows]
+
+
+def comparison_table(old: Sweep, new: Sweep) -> tuple[list[str], list[list[str]]]:
+    sides, rows = (Estimates(old), Estimates(new)), []
+    for pair in matching_cells(old, new):
+        before, after = (_row(estimates, cell) for estimates, cell in zip(sides, pair, strict=True))
+        row: dict[str, str] = {name: after[name] for name in ("input", "ranks", "threads") if name in after}
+        for name in ("time", "efficiency", "upper bound"):
+            row |= {f"{name} before": before.get(name, ""), f"{name} now": after.get(name, "")}
+        rows.append(row | {"verdict": after["verdict"]})
+    columns = [column for column in (rows[0] if rows else ()) if any(row[column] for row in rows)]
+    return columns, [[row[column] for column in columns] for row in rows]
+
+
+def remarks(estimates: Estimates) -> list[str]:
+    sweep, lines = estimates.sweep, []
+    if any(map(estimates.is_estimated, estimates.cells)):
+        spent, full = estimates.spent(), estimates.full_cost()
+        outcome = f"{1 - spent / full:.0%} saved" if spent < full else "none saved, with the checking runs"
+        lines.append(
+            f"~ estimated. All runs took {duration(spent)}; the repetitions in full would take {duration(full)}: {outcome}."
+        )
+    return [*lines, *sweep.notes, *(differences(sweep.earlier, sweep) if sweep.earlier else [])]
+
+
+def finding_lines(diagnosis: Diagnosis) -> list[str]:
+    lines = []
+    for finding in diagnosis.findings[:SHOWN_FINDINGS]:
+        lines.append(f"{finding.rule} costs {finding.loss:.2f}: {finding.text}")
+        if (text := diagnosis.sources.text(finding.location)) is not None:
+            lines.append(f"    {finding.location}: {text[:160]}")
+        lines.append(f"    {finding.advice}")
+    return [*lines, *diagnosis.remarks]
+
+
+def loss_lines(diagnosis: Diagnosis) -> list[str]:
+    def listed(values: dict[str, float]) -> str:
+        return ", ".join(f"{name} {round(value, 2) + 0:.2f}" for name, value in values.items())
+
+    lines = (
+        [f"Lost efficiency: {listed(diagnosis.losses)}", f"POP metrics: {listed(diagnosis.pop)}"]
+        if diagnosis.losses
+        else []
+    )
+    return [*lines, *map(str, diagnosis.laws)]
+
+
+def deciding(sweep: Sweep) -> list[Verdict]:
+    return [verdict for verdict in sweep.verdicts if verdict.outcome == sweep.outcome]
+
+
+def failure_text(sweep: Sweep) -> str:
+    """The first line is measured value against limit; the evidence and the causes follow."""
+    failed = deciding(sweep)
+    lines = [
+        line
+        for verdict in failed
+        for line in (verdict.message, *(f"  {detail}" for detail in verdict.details))
+    ]
+    if any(verdict.check != "max_error" for verdict in failed):
+        found = finding_lines(diagnose(Estimates(sweep)))
+        lines += ["", *found] if found else []
+    return "\n".join(map(printable, [*lines, *(f"warning: {warning}" for warning in sweep.warnings)]))
+
+
+@dataclass
+class Tally:
+    """Of one comparison between two sets of tests."""
+
+    reference: str
+    compared: list[str] = field(default_factory=list)
+    new: list[str] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, reference: str, sweeps: list[Sweep], earlier_names: list[str]) -> Tally:
+        compared = [
+            sweep.name for sweep in sweeps if any(v.check == CHECK and v.cell for v in sweep.verdicts)
+        ]
+        tried = [
+            sweep.name for sweep in sweeps if sweep.reference or sweep.outcome in ("error", "inconclusive")
+        ]
+        new = [
+            sweep.name
+            for sweep in sweeps
+            if sweep.name not in compared and not (sweep.name in tried and sweep.name in earlier_names)
+        ]
+        return cls(
+            reference, compared, new, [name for name in earlier_names if name not in (*compared, *new)]
+        )
+
+    def lines(self) -> list[str]:
+        counts = f"Against {self.reference}: {len(self.compared)} compared, {len(self.new)} new, {len(self.missing)} missing"
+        return [
+            counts,
+            *(f"  new: {name}" for name in self.new),
+            *(f"  missing: {name}" for name in self.missing),
+        ]

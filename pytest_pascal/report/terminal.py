@@ -1,0 +1,203 @@
+"""Tables and heat maps for a terminal. Everything passes through rich's Text, so names stay text."""
+
+from __future__ import annotations
+
+import io
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from pytest_pascal.analysis import diagrams
+from pytest_pascal.analysis.comparison import CHECK, differences
+from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.analysis.history import TIME, Series
+from pytest_pascal.diagnosis.diagnose import diagnose
+from pytest_pascal.record import PROGRAM, Sweep, Verdict
+from pytest_pascal.report import summary
+from pytest_pascal.report.summary import printable
+from pytest_pascal.store.records import label
+
+STYLES = {"pass": "green", "fail": "bold red", "error": "bold red", "inconclusive": "yellow"}
+LONGEST_INPUT = 40
+WIDE = 10_000  # a table is never squeezed: the terminal wraps or scrolls it
+
+
+class Screen:
+    def __init__(self, colour: bool) -> None:
+        self._file = io.StringIO()
+        self._console = Console(
+            file=self._file,
+            width=WIDE,
+            force_terminal=colour,
+            color_system="256" if colour else None,
+            highlight=False,
+        )
+
+    def text(self) -> str:
+        return "\n".join(line.rstrip() for line in self._file.getvalue().splitlines())
+
+    def line(self, text: str = "", style: str = "") -> None:
+        self._console.print(Text(printable(text), style), soft_wrap=True)
+
+    def lines(self, texts: list[str], indent: str = "") -> None:
+        for text in texts:
+            self.line(indent + text)
+
+    def table(self, columns: list[str], rows: list[list[Text]]) -> None:
+        table = Table(box=None, padding=(0, 1), header_style="bold")
+        for column in columns:
+            table.add_column(
+                Text(_short(column)), justify="left" if column in ("input", "verdict") else "right"
+            )
+        for row in rows:
+            table.add_row(*row)
+        self._console.print(table)
+
+    def sweep(self, sweep: Sweep, explain: bool = False, table: bool = True) -> None:
+        estimates = Estimates(sweep)
+        judged = f": {sweep.outcome}" if sweep.verdicts else ""
+        self._console.print(
+            Text.assemble((printable(sweep.name), "bold"), (judged, STYLES[sweep.outcome])), soft_wrap=True
+        )
+        self.line(f" {summary.heading(estimates)}", "dim")
+        columns, rows = summary.cell_table(estimates)
+        if rows and table:
+            self.table(columns, [[Text(_short(text), STYLES.get(text, "")) for text in row] for row in rows])
+        self.lines(summary.remarks(estimates), " ")
+        for warning in sweep.warnings:
+            self.line(f" warning: {warning}", "yellow")
+        self._verdicts([v for v in sweep.verdicts if v.outcome != "pass" or v.check == CHECK], explain)
+        if explain:
+            diagnosis = diagnose(estimates)
+            lines = [*summary.loss_lines(diagnosis), *summary.finding_lines(diagnosis)]
+            if diagnosis.cell and lines:
+                self.lines([f"At {sweep.describe(diagnosis.cell)}:", *(f" {line}" for line in lines)], " ")
+        self.line()
+
+    def _verdicts(self, verdicts: list[Verdict], details: bool) -> None:
+        for verdict in verdicts:
+            self.line(f" {verdict.outcome}: {verdict.message}", STYLES[verdict.outcome])
+            self.lines(verdict.details if details else [], "   ")
+
+    def comparison(self, old: Sweep, new: Sweep) -> None:
+        self.line(f"{new.name}: {new.outcome}", "bold")
+        columns, rows = summary.comparison_table(old, new)
+        if rows:
+            self.table(columns, [[Text(_short(text), STYLES.get(text, "")) for text in row] for row in rows])
+        self.lines([*dict.fromkeys([*old.warnings, *new.warnings]), *differences(old, new)], " ")
+        self._verdicts([verdict for verdict in new.verdicts if verdict.outcome != "pass"], details=True)
+        self.line()
+
+    def facts(self, sweep: Sweep) -> None:
+        for finding in diagnose(Estimates(sweep)).findings:
+            self.lines([f"{finding.rule} rests on:", *finding.explain(1).splitlines(), ""], " ")
+
+    def regions(self, sweep: Sweep) -> None:
+        """Each region at the most threads and the last input."""
+        estimates = Estimates(sweep)
+        cell = max(estimates.cells, key=lambda cell: (cell.input, cell.workers), default=None)
+        rows = []
+        for key, dotted in estimates.ids.items():
+            if cell and estimates.seconds(cell, (key,)):
+                efficiency = (
+                    f"{estimates.efficiency(cell, (key,)):.2f}" if estimates.has_ratio(cell, (key,)) else ""
+                )
+                rows.append(
+                    [
+                        dotted,
+                        sweep.regions[key].place,
+                        summary.duration(estimates.time(cell, (key,))),
+                        efficiency,
+                    ]
+                )
+        if cell and rows:
+            self.line(f" Regions at {sweep.describe(cell)}:")
+            self.table(
+                ["region", "place", "time", "efficiency"],
+                [[Text(printable(text)) for text in row] for row in rows],
+            )
+            self.line()
+
+    def heat_maps(self, sweep: Sweep) -> None:
+        estimates = Estimates(sweep)
+        counts = [
+            diagrams.count_label(estimates, *count) if sweep.counted else "-"
+            for count in diagrams.counts(estimates)
+        ]
+        for dotted, keys in diagrams.region_keys(estimates).items() if counts else []:
+            matrices = diagrams.diagrams(estimates, keys)
+            title = "Program" if dotted == PROGRAM else f"Region {dotted} {sweep.regions[keys[0]].place}"
+            for name in ("time", *(diagrams.DIAGRAMS if sweep.counted else ())):
+                self.line(f"{title}: {name}", "bold")
+                self.lines([diagrams.HOW_TO_READ[name]] if dotted == PROGRAM else [], " ")
+                rows = [
+                    [Text(count), *(_heat(name, value) for value in row)]
+                    for count, row in zip(counts, matrices[name], strict=True)
+                ]
+                self.table(["ranks" if sweep.mpi else "cores", *(text or "-" for text in sweep.inputs)], rows)
+                self.line()
+
+    def history(self, every: list[Series]) -> None:
+        for test in dict.fromkeys(series.test for series in every):
+            own = [series for series in every if series.test == test]
+            self.line(f"{test} at {own[0].where}", "bold")
+            records = list(
+                {
+                    id(record): record
+                    for series in sorted(own, key=lambda s: -len(s.records))
+                    for record in series.records
+                }.values()
+            )
+            shown = [
+                {
+                    id(record): _value(series, value)
+                    for record, value in zip(series.records, series.values, strict=True)
+                }
+                for series in own
+            ]
+            rows = [
+                [label(record), *(values.get(id(record), "") for values in shown), record.subject]
+                for record in records
+            ]
+            self.table(
+                ["record", *(series.metric for series in own), "subject"],
+                [[Text(_short(text)) for text in row] for row in rows],
+            )
+            for series in own:
+                for change in series.changes:
+                    moved = f"{_value(series, change.before)} to {_value(series, change.after)}"
+                    self.line(
+                        f" change point at {label(series.records[change.position])}: {series.metric} went from {moved}",
+                        "yellow",
+                    )
+            self.lines([] if any(series.changes for series in own) else ["no lasting change found"], " ")
+            self.line()
+
+
+def _value(series: Series, value: float) -> str:
+    return summary.duration(value) if series.metric == TIME else f"{value:.3f}"
+
+
+def _short(text: str) -> str:
+    text = printable(text)
+    return (
+        text
+        if len(text) <= LONGEST_INPUT
+        else f"{text[: LONGEST_INPUT // 2 - 2]}...{text[-LONGEST_INPUT // 2 + 1 :]}"
+    )
+
+
+def _heat(name: str, value: float | None) -> Text:
+    """Blue for good and orange for bad, which colour-blind readers can tell apart."""
+    if value is None:
+        return Text("-")
+    if name == "time":
+        return Text(summary.duration(value))
+    goodness = max(-1.0, min(1.0, 2 * value - 1 if name == "efficiency" else 2 * value))
+    full = (67, 147, 195) if goodness > 0 else (230, 130, 40)
+    red, green, blue = (round(247 + (channel - 247) * abs(goodness)) for channel in full)
+    return Text(
+        f"{value:.2f}" if name == "efficiency" else f"{round(value, 2) + 0:+.2f}",
+        f"black on rgb({red},{green},{blue})",
+    )

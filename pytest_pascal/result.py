@@ -1,0 +1,206 @@
+"""What `pascal.run` and `load` give."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import median
+
+from pytest_pascal.analysis import stats
+from pytest_pascal.analysis.estimates import Estimates, Keys
+from pytest_pascal.analysis.stats import Figure
+from pytest_pascal.analysis.verdicts import FEWEST_PROBES, why_no_replay
+from pytest_pascal.diagnosis import probes
+from pytest_pascal.diagnosis.diagnose import Diagnosis, diagnose
+from pytest_pascal.diagnosis.facts import Finding
+from pytest_pascal.errors import FileError, NotMeasuredError, TooFewCoresError
+from pytest_pascal.record import PROGRAM, Cell, Sweep
+from pytest_pascal.settings import MAX_THREADS, input_label, suggestion
+from pytest_pascal.store.reading import read_any
+
+Region = int | str | None
+
+
+class Result:
+    """Figures of one sweep. Each is a float with `.low` and `.high`, its 95% interval.
+
+    `input` is the value as it was given, and defaults to the last. `region` is an id or "program", and
+    defaults to what thresholds judge. `ranks` is for MPI.
+    """
+
+    def __init__(
+        self, sweep: Sweep, path: Path, inputs: Sequence[object] = (), probe: probes.Probe | None = None
+    ) -> None:
+        self.path = path
+        self._sweep, self._inputs, self._probe = sweep, inputs, probe
+        self._cached = Estimates(sweep), len(sweep.runs)
+        self._diagnosis: Diagnosis | None = None
+
+    def __repr__(self) -> str:
+        return f"<Result of {self._sweep.name}>"
+
+    def time(
+        self, threads: int = 1, input: object = None, region: Region = None, ranks: int | None = None
+    ) -> Figure:
+        """Seconds that a full run takes, measured or estimated."""
+        return self._estimates.time(*self._measured(threads, input, region, ranks))
+
+    def speedup(
+        self, threads: int = 1, input: object = None, region: Region = None, ranks: int | None = None
+    ) -> Figure:
+        """T(1) / T(p). Under weak scaling, that times p."""
+        return self._estimates.speedup(*self._comparable(threads, input, region, ranks))
+
+    def efficiency(
+        self, threads: int = 1, input: object = None, region: Region = None, ranks: int | None = None
+    ) -> Figure:
+        """The speedup divided by p."""
+        return self._estimates.efficiency(*self._comparable(threads, input, region, ranks))
+
+    def error(
+        self, threads: int = 1, input: object = None, region: Region = None, ranks: int | None = None
+    ) -> Figure:
+        """abs(estimate - full) / full."""
+        cell, keys = self._measured(threads, input, region, ranks)
+        if (error := self._estimates.error(cell, keys)) is None:
+            raise NotMeasuredError(f'no full run was made at {self._sweep.describe(cell)}: set verify="all"')
+        return error
+
+    def saving(
+        self, threads: int = 1, input: object = None, region: Region = None, ranks: int | None = None
+    ) -> Figure:
+        """The share of a full run's time that was not spent."""
+        return self._estimates.saving(
+            *self._measured(threads, input, PROGRAM if region is None else region, ranks)
+        )
+
+    def structural_efficiency(
+        self, threads: int = 1, input: object = None, region: Region = None, ranks: int | None = None
+    ) -> Figure:
+        """An upper bound on efficiency, also for counts that this machine lacks. May make further runs."""
+        cell = self._cell(threads, input, ranks)
+        if not 1 <= cell.workers <= MAX_THREADS:
+            raise NotMeasuredError(f"a replay has 1 to {MAX_THREADS} threads, not {cell.workers}")
+        keys = self._keys(region, cell)
+        if self._probe and not self._estimates.is_baseline(cell):
+            self._probe(cell, ("structure",), FEWEST_PROBES)
+        if (bound := self._estimates.structural_efficiency(cell, keys)) is None:
+            why = why_no_replay(self._estimates, cell)
+            raise NotMeasuredError(f"no structural efficiency at {self._sweep.describe(cell)}: {why}")
+        return bound
+
+    def energy(self, threads: int = 1, input: object = None, ranks: int | None = None) -> Figure:
+        """Joules that the machine used during one run, as far as it ran."""
+        cell, _ = self._measured(threads, input, PROGRAM, ranks)
+        joules = [run.energy for run in self._estimates.runs(cell) if run.energy is not None]
+        if not joules:
+            raise NotMeasuredError("energy is not available: RAPL's powercap files could not be read")
+        return stats.around(median(joules), stats.margin(stats.logs(joules)))
+
+    @property
+    def findings(self) -> list[Finding]:
+        """Causes of lost efficiency, largest first. May make further runs."""
+        return self._diagnosed.findings
+
+    @property
+    def recommended_workers(self) -> int | None:
+        """For a master-worker program: the fewest workers within 5% of the best time."""
+        return self._diagnosed.recommended_workers
+
+    @property
+    def losses(self) -> dict[str, float]:
+        """1 - efficiency, split into serial, imbalance, synchronisation, overhead and inflation."""
+        return self._diagnosed.losses
+
+    @property
+    def warnings(self) -> list[str]:
+        """Reasons to distrust these figures."""
+        return list(self._sweep.warnings)
+
+    @property
+    def _estimates(self) -> Estimates:
+        if self._cached[1] != len(self._sweep.runs):
+            self._cached = Estimates(self._sweep), len(self._sweep.runs)
+        return self._cached[0]
+
+    @property
+    def _diagnosed(self) -> Diagnosis:
+        if self._diagnosis is None:
+            if self._probe:
+                probes.gather(self._sweep, self._probe)
+            self._diagnosis = diagnose(self._estimates)
+        return self._diagnosis
+
+    def _input(self, value: object) -> int:
+        for index, given in enumerate(self._inputs):
+            if given is value:
+                return index
+        labels, label = [text.strip() for text in self._sweep.inputs], input_label(value).strip()
+        if label in labels:
+            return labels.index(label)
+        for index, given in enumerate(self._inputs):
+            if isinstance(given, (int, float)) and isinstance(value, (int, float)) and given == value:
+                return index
+        raise NotMeasuredError(
+            f"input {value!r} was not measured. The inputs are: {', '.join(labels) or '(none)'}."
+        )
+
+    def _cell(self, threads: int, value: object, ranks: int | None) -> Cell:
+        sweep = self._sweep
+        every = [*sweep.cells, *sweep.left_out]
+        if ranks is None and sweep.mpi:
+            only_ranks = all(cell.threads == 1 for cell in every)
+            counted = only_ranks and (threads > 1 or any(cell.ranks == 1 for cell in every))
+            ranks, threads = (threads, 1) if counted else (max(cell.ranks for cell in every), threads)
+        counts = (ranks or 1, threads)
+        paired = [
+            cell.input for cell in every if (cell.ranks, cell.threads) == counts and sweep.scaling == "weak"
+        ]
+        return Cell(
+            self._input(value) if value is not None else paired[0] if paired else len(sweep.inputs) - 1,
+            *counts,
+        )
+
+    def _keys(self, region: Region, cell: Cell) -> Keys:
+        keys = self._estimates.judged if region is None else self._sweep.keys(str(region))
+        if not keys:
+            raise NotMeasuredError(self._sweep.no_such_region(str(region), cell))
+        return keys
+
+    def _measured(self, threads: int, value: object, region: Region, ranks: int | None) -> tuple[Cell, Keys]:
+        sweep, cell = self._sweep, self._cell(threads, value, ranks)
+        if cell in sweep.left_out:
+            raise TooFewCoresError(f"{sweep.describe(cell)} was not measured: {sweep.why_left_out}")
+        if not self._estimates.runs(cell):
+            cells = [other for other in self._estimates.cells if other.input == cell.input]
+            counts = ", ".join(
+                f"{other.ranks}x{other.threads}" if sweep.mpi else str(other.threads) for other in cells
+            )
+            raise NotMeasuredError(
+                f"{sweep.describe(cell)} was not measured. The counts there are: {counts or 'none'}."
+            )
+        keys = self._keys(region, cell)
+        if not self._estimates.seconds(cell, keys):
+            raise NotMeasuredError(sweep.no_such_region(str(region), cell))
+        return cell, keys
+
+    def _comparable(
+        self, threads: int, value: object, region: Region, ranks: int | None
+    ) -> tuple[Cell, Keys]:
+        cell, keys = self._measured(threads, value, region, ranks)
+        if not self._estimates.has_ratio(cell, keys):
+            raise NotMeasuredError(f"there is no baseline to compare {self._sweep.describe(cell)} with")
+        return cell, keys
+
+
+def load(path: str | os.PathLike[str], test: str | None = None) -> Result:
+    """Reads PaScal JSON or a stored record. `test` picks one of a record's tests, by part of its id."""
+    sweeps = read_any(Path(path)).sweeps
+    chosen = [sweep for sweep in sweeps if sweep.name == test] or [
+        sweep for sweep in sweeps if (test or "") in sweep.name
+    ]
+    if len(chosen) != 1:
+        hint = suggestion(test or "", [sweep.name for sweep in sweeps])
+        raise FileError(f"{path} holds {len(chosen)} matching tests: name one with test=. {hint}")
+    return Result(chosen[0], Path(path))

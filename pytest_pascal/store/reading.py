@@ -1,0 +1,147 @@
+"""The one place where result files are opened: PaScal JSON and records alike."""
+
+from __future__ import annotations
+
+import gc
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from pytest_pascal.errors import FileError
+from pytest_pascal.record import PROGRAM, RECORD_FORMAT, RECORD_VERSION, Record, Run, Sweep
+from pytest_pascal.store.pascal_reader import read_pascal
+
+MAX_BYTES = 512 << 20
+MAX_NESTING = 64
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    merged = dict(pairs)
+    if len(merged) < len(pairs):
+        twice = next((key for key, value in pairs if merged[key] != value), None)
+        if twice is not None:
+            raise ValueError(f"{twice!r:.60} appears twice with different values; renumber or remove one")
+    return merged
+
+
+def _parse(data: bytes) -> Any:
+    if not data.strip(b" \t\r\n\0\xef\xbb\xbf\xff\xfe"):
+        raise ValueError("it is empty")
+    encoding = json.detect_encoding(data)
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError:
+        if encoding != "utf-8" or b"\0" in data or not data.lstrip().startswith(b"{"):
+            raise ValueError("it is not JSON text") from None
+        text = data.decode("cp1252", errors="replace")  # saved by an editor on Windows
+    collecting = gc.isenabled()
+    gc.disable()  # millions of small lists would each be scanned again and again
+    try:
+        return json.loads(text, object_pairs_hook=_unique)
+    except json.JSONDecodeError as error:
+        cut = error.pos >= len(text.rstrip()) - 1 or error.msg.startswith("Unterminated")
+        what = "it is cut off" if cut and text.lstrip()[0] in "{[" else "it is not valid JSON"
+        raise ValueError(f"{what} ({error.msg}: line {error.lineno}, column {error.colno})") from None
+    except RecursionError:
+        raise ValueError(f"it nests far deeper than the limit of {MAX_NESTING} levels") from None
+    finally:
+        if collecting:
+            gc.enable()
+
+
+def _plain(value: Any, depth: int = 0) -> Any:
+    """Checks the nesting and the numbers, and mends text that could not be printed."""
+    if depth > MAX_NESTING:
+        raise ValueError(f"it nests deeper than the limit of {MAX_NESTING} levels")
+    if isinstance(value, str):
+        return value.encode(errors="replace").decode()
+    if isinstance(value, dict):
+        return {_plain(key): _plain(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_plain(item, depth + 1) for item in value]
+    if isinstance(value, (int, float)) and not abs(value) < 1e18:
+        raise ValueError(f"it holds the number {value!s:.30}")
+    return value
+
+
+def _check_run(run: Run) -> bool:
+    account = run.account
+    timeline = account and account.timeline
+    return all((
+        run.role in ("structure", "control") or PROGRAM in run.times,
+        all(math.isfinite(seconds) and seconds >= 0 for seconds in (*run.times.values(), run.wall)),
+        not run.observed or run.observed.keys() == run.times.keys(),
+        all(0 < value <= ceiling + 1e-9 for value, ceiling in run.structure.values()),
+        all(
+            len(loop.index) == len(loop.cost) > 0 and min(loop.length, loop.ran, loop.declared + 1) > 0
+            and min(*loop.cost, loop.variance) >= 0 and loop.index == sorted(set(loop.index))
+            for loop in run.loops
+        ),
+        not account or (account.seconds > 0 and len(account.lanes) == len(account.busy) == len(account.alone)),
+        not timeline or (
+            len({len(column) for column in (timeline.lane, timeline.start, timeline.stop, timeline.label)}) == 1
+            and all(0 <= label < len(timeline.labels) for label in timeline.label)
+        ),
+    ))  # fmt: skip
+
+
+def _check_sweep(sweep: Sweep) -> None:
+    cells = {
+        *sweep.cells,
+        *sweep.left_out,
+        *(run.cell for run in sweep.runs),
+        *(v.cell for v in sweep.verdicts if v.cell),
+    }
+    fitting = all(0 <= cell.input < len(sweep.inputs) and min(cell.ranks, cell.threads) > 0 for cell in cells)
+    if not fitting or not all(_check_run(run) for run in sweep.runs):
+        raise ValueError(f"it is damaged: the runs of {sweep.name!r:.80} contradict themselves")
+    if sweep.earlier:
+        _check_sweep(sweep.earlier)
+
+
+def _record(document: dict[str, Any]) -> Record:
+    version = document.get("version")
+    if type(version) is int and version > RECORD_VERSION:
+        raise ValueError(
+            f"it is a record of version {version}, from a newer pytest-pascal; this one reads up to version "
+            f"{RECORD_VERSION}. Upgrade pytest-pascal"
+        )
+    if version != RECORD_VERSION or "sweeps" not in document:
+        raise ValueError("it is damaged: its version or its sweeps are missing")
+    try:
+        record = msgspec.convert(_plain(document), Record, str_keys=True)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"it is damaged: {error}") from None
+    for sweep in record.sweeps:
+        _check_sweep(sweep)
+    return record
+
+
+def read_any(path: Path) -> Record:
+    """PaScal JSON reads as a record of one sweep."""
+    try:
+        with path.open("rb") as file:
+            if path.stat().st_size > MAX_BYTES or len(data := file.read(MAX_BYTES + 1)) > MAX_BYTES:
+                raise ValueError(f"it is larger than the limit of {MAX_BYTES >> 20} MB")
+        document = _parse(data)
+        del data
+        if (
+            isinstance(document, list)
+            and document
+            and isinstance(document[0], dict)
+            and "executions" in document[0]
+        ):
+            raise ValueError("it is in the PaScal Viewer's list format of 2019, which is not supported")
+        if not isinstance(document, dict):
+            raise ValueError('it is not PaScal JSON, which is an object with "config" and "data"')
+        if document.get("format") == RECORD_FORMAT:
+            return _record(document)
+        sweep = read_pascal(document | {"config": _plain(document.get("config"))}, _plain(path.name))
+        return Record(name=sweep.name, sweeps=[sweep])
+    except OSError as error:
+        raise FileError(f"cannot read {path}: {error.strerror}") from None
+    except ValueError as error:
+        raise FileError(_plain(f"cannot read {path}: {error}.")) from None

@@ -1,0 +1,112 @@
+"""The store: one record file for each saved run, never changed once written."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+
+from pytest_pascal.errors import FileError
+from pytest_pascal.files import bounded_name, write_atomically
+from pytest_pascal.record import Record, Sweep
+from pytest_pascal.store.git import GitError, Repository
+from pytest_pascal.store.reading import read_any
+
+
+def encode(value: object) -> bytes:
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeEncodeError:  # a file name that is not UTF-8
+        text = json.dumps(msgspec.to_builtins(value, str_keys=True), ensure_ascii=False)
+        return text.encode(errors="replace")
+
+
+def new_record(sweeps: list[Sweep], name: str, folder: Path) -> Record:
+    record = Record(created=time.time(), name=name, sweeps=sweeps)
+    with contextlib.suppress(GitError):
+        repository = Repository.around(folder)
+        head = repository.commit("HEAD")
+        record.commit, record.commit_time, record.subject = head.hash, head.time, head.subject
+        record.dirty = repository.is_dirty()
+    return record
+
+
+def label(record: Record) -> str:
+    commit = record.commit[:10] + "+" * record.dirty
+    if record.name and commit:
+        return f"{record.name} ({commit})"
+    return record.name or commit or time.strftime("%Y-%m-%d %H:%M", time.localtime(record.created))
+
+
+@dataclass
+class Store:
+    folder: Path
+    project: Path  # where git is asked what a reference means
+    skipped: list[str] = field(default_factory=list)  # why files were passed over
+
+    def save(self, record: Record) -> Path:
+        stamp = time.strftime("%Y%m%dT%H%M%S", time.gmtime(record.created)) + f"{record.created % 1:.6f}"[1:]
+        parts = [stamp, record.commit[:12], record.name and bounded_name(record.name), os.urandom(3).hex()]
+        path = self.folder / ("_".join(filter(None, parts)) + ".json")
+        write_atomically(path, encode(record) + b"\n")
+        return path
+
+    def _paths(self) -> list[Path]:
+        return sorted(self.folder.glob("*.json"), reverse=True)
+
+    def find(self, reference: str | None) -> Record | None:
+        """The newest record with this name, or else of this commit; the newest of all for None."""
+        if reference is None:
+            return next(map(read_any, self._paths()), None)
+        commit = reference.lower() if len(reference) >= 7 else "?"
+        with contextlib.suppress(GitError):
+            commit = Repository.around(self.project).commit(reference).hash
+        of_commit: list[Record] = []
+        for path in self._paths():
+            try:
+                record = read_any(path)
+            except FileError as error:
+                if bounded_name(reference) in path.name or (f"_{commit[:12]}" in path.name and not of_commit):
+                    raise
+                self.skipped.append(str(error))
+                continue
+            if record.name == reference:
+                return record
+            if record.commit.startswith(commit) and (
+                not of_commit or (of_commit[0].dirty and not record.dirty)
+            ):
+                of_commit = [record]
+        return next(iter(of_commit), None)
+
+    def nothing_for(self, reference: str, known: list[Record]) -> str:
+        listed = f"The latest are: {', '.join(dict.fromkeys(map(label, known)))}" if known else "It is empty"
+        return f"the store {self.folder} has no record named {reference!r} or of that commit. {listed}"
+
+    def history(self, most: int | None = None) -> list[Record]:
+        """Oldest commit first."""
+        records = []
+        for path in self._paths()[:most]:
+            try:
+                records.append(read_any(path))
+            except FileError as error:
+                self.skipped.append(str(error))
+        return in_history_order(records, self.project)
+
+
+def in_history_order(records: list[Record], project: Path) -> list[Record]:
+    positions: dict[str, int] = {}
+    if len({record.commit for record in records}) > 1:
+        with contextlib.suppress(GitError):
+            positions = Repository.around(project).positions()
+    if all(record.commit in positions for record in records):
+        return sorted(records, key=lambda record: (positions[record.commit], record.created))
+    return sorted(records, key=lambda record: (record.commit_time or record.created, record.created))
+
+
+def decode_sweeps(text: str | bytes) -> list[Sweep]:
+    return msgspec.json.decode(text, type=list[Sweep])

@@ -1,0 +1,78 @@
+"""Builds the C runtime into pytest_pascal/_native. Everything else is in pyproject.toml."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from setuptools import Extension, setup
+from setuptools.command.bdist_wheel import bdist_wheel
+from setuptools.command.build_ext import build_ext
+from setuptools.errors import CompileError
+
+NATIVE = Path("native")
+MARKS = ["trace", "clock", "sites", "plan", "marks", "loops", "paramount", "fortran"]
+HOOKS = ["hooks", "gomp", "ompt", "pthreads"]
+# What users compile against, and the MPI layer, which is built with their own compiler wrapper.
+SHIPPED = {
+    "include": ["pascalops.h", "pascalops.f90"],
+    "mpi": ["mpi.c", "caller.h", "runtime.h", "trace.h", "pascalops.h"],
+    "cmake": ["PascalConfig.cmake"],
+}
+FLAGS = ["-std=c11", "-O2", "-Wall", "-Wextra", "-fPIC", "-fvisibility=hidden", "-pthread"]
+
+
+def run(tool: str, default: str, *arguments: object) -> None:
+    command = [*shlex.split(os.environ.get(tool) or default), *map(str, arguments)]
+    try:
+        subprocess.run(command, check=True)
+    except FileNotFoundError:
+        raise CompileError(f"pytest-pascal needs {command[0]!r}: install it, or set {tool}") from None
+
+
+def compile_c(*arguments: object) -> None:
+    run("CC", "cc", *FLAGS, *shlex.split(os.environ.get("CFLAGS", "")), *arguments)
+
+
+class BuildRuntime(build_ext):
+    """Plain libraries that C programs link, so Python's own compiler flags and names stay out."""
+
+    def run(self) -> None:
+        in_place = self.inplace or self.editable_mode
+        target = Path("." if in_place else self.build_lib, "pytest_pascal", "_native")
+        shutil.rmtree(target, ignore_errors=True)
+        for folder, names in SHIPPED.items():
+            (target / folder).mkdir(parents=True)
+            for name in names:
+                shutil.copyfile(NATIVE / name, target / folder / name)
+        with tempfile.TemporaryDirectory() as scratch:
+            objects = [Path(scratch, f"{name}.o") for name in MARKS]
+            for name, output in zip(MARKS, objects, strict=True):
+                compile_c("-c", NATIVE / f"{name}.c", "-o", output)
+            compile_c("-shared", *objects, "-Wl,-soname,libmpascalops.so", "-o", target / "libmpascalops.so")
+            run("AR", "ar", "rcs", target / "libmpascalops.a", *objects)
+        hooks = [NATIVE / f"{name}.c" for name in HOOKS]
+        link = [f"-L{target}", "-lmpascalops", "-ldl", "-Wl,-rpath,$ORIGIN"]
+        compile_c("-shared", *hooks, *link, "-o", target / "libpascal_hooks.so")
+        compile_c(NATIVE / "supervise.c", "-o", target / "pascal-supervise")
+
+    def get_outputs(self) -> list[str]:
+        return []
+
+    def get_output_mapping(self) -> dict[str, str]:
+        return {}
+
+
+class AnyPythonWheel(bdist_wheel):
+    """The runtime does not use Python's C API, so one wheel serves every Python on a platform."""
+
+    def get_tag(self) -> tuple[str, str, str]:
+        return "py3", "none", super().get_tag()[2]
+
+
+setup(
+    ext_modules=[Extension("pytest_pascal._native", sorted(map(str, NATIVE.iterdir())))],
+    cmdclass={"build_ext": BuildRuntime, "bdist_wheel": AnyPythonWheel},
+)
