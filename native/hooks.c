@@ -58,7 +58,7 @@ void member_begin(struct member *member, struct team *team, unsigned size, unsig
     pascal_member = member;
     struct thread *self = pascal_thread();
     if (!self) return;
-    if (!number) pascal_raise(&pascal_trace->header.largest_team, size);
+    pascal_raise(&pascal_trace->header.largest_team, size);
     if (!number && team->span.event) team->span.event->b = size;
     member->outer_team = self->team;
     member->outer_salt = self->salt;

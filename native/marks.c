@@ -17,7 +17,8 @@ struct frame *pascal_push(struct thread *self, struct probe *probe, int line, co
     frame->weight = 1;
     frame->span.probe = probe;
     frame->span.start = pascal_now(self);
-    frame->span.event = pascal_log(self, probe, frame->span.start);
+    bool enough = probe->kind == REGION && probe->opened >= LOGGED_ENTRIES;
+    frame->span.event = enough ? NULL : pascal_log(self, probe, frame->span.start);
     return frame;
 }
 

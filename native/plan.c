@@ -85,19 +85,23 @@ static long scale(long value, long times, long over, long round_up) {
     return (long)(__extension__((__int128)value * times + round_up) / over);
 }
 
+static struct pick picked_block(struct loop_plan plan, long block, long total, long stands_for) {
+    long start = block << plan.shift, size = 1l << plan.shift;
+    return (struct pick){start, total - start < size ? total : start + size, (float)stands_for};
+}
+
 /* One block at random from each stratum of the range: a fixed stride would lock onto periodic
  * costs. Each round moves every pick on by one, so that 1/rate rounds see the whole loop. */
 struct pick pascal_pick(struct loop_plan plan, long i, long total, uint64_t salt) {
     long blocks = ((total - 1) >> plan.shift) + 1, block = i >> plan.shift;
     long strata = share(plan.rate, blocks, fewest_blocks);
+    if (strata == blocks) return picked_block(plan, block, total, 1);
     for (long stratum = scale(block, strata, blocks, 0); stratum < strata; stratum++) {
         long first = scale(stratum, blocks, strata, strata - 1);
         long size = scale(stratum + 1, blocks, strata, strata - 1) - first;
         uint64_t random = mix(mix(seed + salt * 0x9E3779B97F4A7C15ull) + (uint64_t)stratum) >> 16;
         long picked = first + (long)((random + round_number) % (uint64_t)size);
-        if (picked < block) continue;
-        long end = picked + 1 == blocks ? total : (picked + 1) << plan.shift;
-        return (struct pick){picked << plan.shift, end, (float)size};
+        if (picked >= block) return picked_block(plan, picked, total, size);
     }
     return (struct pick){total, total, 0};
 }

@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <poll.h>
 #include <pthread.h>
+#include <sched.h>
 #include <semaphore.h>
 #include <stdlib.h>
 #include <sys/wait.h>
@@ -35,6 +36,7 @@ struct launch {
     const void *code;
     uintptr_t token;
     bool muted;
+    atomic_bool placed;
     struct span life;
 };
 
@@ -47,6 +49,7 @@ static void end_thread(void *argument) {
 
 static void *run_thread(void *argument) {
     struct launch *launch = argument;
+    while (!launch->placed) sched_yield();
     struct thread *self = pascal_thread();
     void *result;
     if (self) self->muted = launch->muted;
@@ -56,6 +59,26 @@ static void *run_thread(void *argument) {
     result = launch->function(launch->argument);
     pthread_cleanup_pop(1);
     return result;
+}
+
+static THREAD_LOCAL unsigned started_since_join;
+
+/* Linux may leave a new thread behind a busy one for several time slices, which would swamp a short
+ * run. So new threads are dealt out over the CPUs, their creator's last, and then set free again. */
+static void place(pthread_t thread) {
+    cpu_set_t allowed, chosen;
+    int saved = errno, cpu = sched_getcpu();
+    if (cpu >= 0 && pthread_getaffinity_np(thread, sizeof allowed, &allowed) == 0 && CPU_COUNT(&allowed) > 1) {
+        for (unsigned steps = 1 + started_since_join++ % (unsigned)CPU_COUNT(&allowed); steps;) {
+            cpu = (cpu + 1) % CPU_SETSIZE;
+            if (CPU_ISSET(cpu, &allowed)) steps--;
+        }
+        CPU_ZERO(&chosen);
+        CPU_SET(cpu, &chosen);
+        pthread_setaffinity_np(thread, sizeof chosen, &chosen);
+        pthread_setaffinity_np(thread, sizeof allowed, &allowed);
+    }
+    errno = saved;
 }
 
 EXPORT int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*function)(void *),
@@ -73,11 +96,17 @@ EXPORT int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, v
         signal_event(launch->code, (void *)launch->token);
     }
     int error = NEXT(pthread_create)(thread, attributes, run_thread, launch);
-    if (error) free(launch);
-    return error;
+    if (error) {
+        free(launch);
+        return error;
+    }
+    place(*thread);
+    launch->placed = true;
+    return 0;
 }
 
 EXPORT int pthread_join(pthread_t thread, void **result) {
+    started_since_join = 0;
     struct span span = wait_begin(JOIN, CALLER, (void *)thread);
     int error = NEXT(pthread_join)(thread, result);
     hook_end(&span);

@@ -20,6 +20,7 @@ enum {
     NAME_BYTES = 1 << 18,
     CHUNK_EVENTS = 409, /* fills 16 KiB */
     MAX_CHUNKS = 3200,
+    LOGGED_ENTRIES = 1 << 14, /* of one region on one thread; later ones count in its totals alone */
     DETAIL_CHUNKS = 2800, /* the rest is kept for marked loops, which estimates depend on */
 };
 

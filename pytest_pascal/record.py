@@ -68,6 +68,7 @@ class Loop:
     cost: list[float]  # seconds for one iteration there
     truncated: bool = False
     variance: float = 0.0  # of the loop's projected time, relative, from sampling alone
+    shares: list[float] = field(default_factory=list)  # projected seconds of each thread's fixed share
     median_ratio: float = 1.0  # the published estimate over the flat projection
     overlap: dict[str, float] = field(default_factory=dict)  # projected seconds inside each region
 

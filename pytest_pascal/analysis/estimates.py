@@ -64,8 +64,10 @@ class Estimates:
         if self.sweep.estimator == "median":
             return loop.median_ratio
         costs = np.array(loop.cost)
-        if loop.kind == "sample" or not costs.sum():
+        if not costs.sum():
             return 1.0
+        if loop.kind == "sample":
+            return self._evening(cell, loop)
         if loop.kind == "paramount":
             seen = loop.ran / loop.length
             return seen + (1 - seen) * steps.steady_mean(costs, loop.lanes) / float(costs.mean())
@@ -73,6 +75,21 @@ class Estimates:
             float(costs.mean()) * steps.points_in_loop(loop)
         )
         return 1.0 if math.isnan(projected) else projected
+
+    def _evening(self, cell: Cell, loop: Loop) -> float:
+        """Takes out the imbalance between threads that is the sample's own, by pooling the rounds."""
+        if len(loop.shares) < 2:
+            return 1.0
+        alike = [
+            other
+            for other in self.loops(cell, loop.id)
+            if len(other.shares) == len(loop.shares) and other is not loop
+        ]
+        if not alike:
+            return 1.0
+        variance = fmean(other.variance for other in (loop, *alike)) * len(loop.shares)
+        shares = stats.steadied(np.array([other.shares for other in (loop, *alike)]), variance)
+        return float(shares[0].max()) / max(loop.shares)
 
     def _projected(self, run: Run, keys: Keys) -> float:
         seconds = sum(run.times.get(key, 0.0) for key in keys)

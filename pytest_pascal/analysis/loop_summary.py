@@ -25,20 +25,21 @@ def _binned(index: Ints, cost: Floats, count: Ints, most: int) -> tuple[list[int
 
 
 def _sampling_variance(loop: MarkedLoop, debt: Debt, entries: int) -> float:
-    """Neighbouring strata cost about the same, so their differences show the spread within one."""
     stood_for = debt.cost * loop.weight
-    both = ~loop.is_last[:-1]
-    if not both.any() or not stood_for.sum():
-        return 0.0
-    squares = (np.diff(stood_for) ** 2 * (1 - 1 / loop.weight[:-1]))[both]
-    variance = squares.mean() / 2 * len(stood_for) / stood_for.sum() ** 2
+    variance = loop.squared_errors(stood_for).sum() / max(stood_for.sum(), 1e-15) ** 2
     same_picks = len(np.unique(loop.index)) * entries < 1.5 * len(loop.index)
     return float(variance * (entries if same_picks else 1))
 
 
+def _shares(loop: MarkedLoop, debt: Debt) -> list[float]:
+    if loop.kind != Kind.SAMPLE or loop.seat is None or loop.lanes == 1:
+        return []
+    return [float(f"{share:.5g}") for share in group_sum(loop.seat, debt.cost + debt.owed) if share > 0]
+
+
 def summarise(loop: MarkedLoop, debt: Debt) -> Loop:
     trace = loop.trace
-    entries = len(Spans.covering(*loop.reach(trace.start, trace.stop)).start)
+    entries = len(loop.entries.start)
     totals, frequency = np.unique(loop.declared[loop.way], return_counts=True)
     declared = int(totals[frequency.argmax()])
     typical = loop.declared[loop.way] == declared
@@ -78,6 +79,7 @@ def summarise(loop: MarkedLoop, debt: Debt) -> Loop:
         cost=cost,
         truncated=loop.truncated,
         variance=variance,
+        shares=_shares(loop, debt),
         median_ratio=_median_ratio(each, ran, length) if loop.truncated else 1.0,
     )
 

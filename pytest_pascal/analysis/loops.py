@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pytest_pascal.analysis.spans import Spans
+from pytest_pascal.analysis.stats import steadied
 from pytest_pascal.analysis.trace import LOOPS, PASS_DYNAMIC, Bools, Floats, Ints, Kind, Trace, group_sum
 
 LONGEST_CHUNK = 4096
@@ -44,7 +45,13 @@ class MarkedLoop:
         self.sites = [site for site in trace.sites if site.id == self.id and site.kind == self.kind]
         self.lanes = len(np.unique(self.lane))
         self.overflowed = sum(site.count for site in self.sites) > len(self.events) + self.lanes
-        self.self_scheduled = self.kind == Kind.SAMPLE and self._is_self_scheduled()
+        self.entries = Spans.covering(*self.reach(trace.start, trace.stop))
+        self.entry = self.entries.holding(trace.start[self.events])
+        self.seat = self._seats() if self.kind == Kind.SAMPLE else self.lane
+
+    @property
+    def self_scheduled(self) -> bool:
+        return self.seat is None
 
     @property
     def truncated(self) -> bool:
@@ -73,7 +80,8 @@ class MarkedLoop:
             stood_for = group_sum(self.way, weight * self.count, len(self.passes))
             orderly = np.bincount(self.way, minlength=len(self.passes)) > 1
             correction = np.where(orderly, (self.ran + self.skipped) / np.maximum(stood_for, 1), 1.0)
-            weight = np.maximum(weight * correction[self.way], 1)
+            weight = weight * correction[self.way]
+            weight = np.maximum(weight * (self._evened(weight * cost) if self.lanes > 1 else 1), 1)
         # A block's time includes the loop's own overhead, which skipped iterations have paid already.
         between = (self.count > 1) & ~self.is_last & (self.weight > 1)
         overhead = gap[between] / ((self.weight[between] - 1) * self.count[between])
@@ -133,24 +141,48 @@ class MarkedLoop:
             owed[own] = each_lane * cost[own] / np.maximum(lane_cost[self.lane[own]], 1e-15)
         return Debt(cost, np.minimum(begin + cost, end + gap), owed)
 
-    def _is_self_scheduled(self) -> bool:
-        """Whether threads take work as they come free, or own shares that follow from the index."""
+    def _seats(self) -> Ints | None:
+        """Which fixed share of the loop each iteration's thread owns, numbered alike in every run.
+        None where threads take work as they come free."""
         if (self.trace.c[self.passes] & PASS_DYNAMIC).any():
-            return True
-        if self.lanes == 1:
-            return False
-        entries = Spans.covering(*self.reach(self.trace.start, self.trace.stop))
-        entry = entries.holding(self.trace.start[self.events])
-        chosen = entry == np.bincount(entry).argmax()
+            return None
+        chosen = self.entry == np.bincount(self.entry).argmax()
         order = np.argsort(self.index[chosen], kind="stable")
         index, lane = self.index[chosen][order], self.lane[chosen][order]
-        lanes, switches = len(np.unique(lane)), np.diff(lane) != 0
-        if switches.sum() < lanes or (np.diff(index) == 0).any():  # one range each, or ranges of their own
-            return False
-        window = slice(0, max(256, 4 * lanes))
-        chunks = np.arange(1, min(LONGEST_CHUNK, int(index[-1]) // lanes + 1) + 1)[:, None]
-        round_robin = np.diff(index[window] // chunks % lanes) != 0
-        return not (round_robin == (np.diff(lane[window]) != 0)).all(axis=1).any()
+        owners, firsts = np.unique(lane, return_index=True)
+        seats = np.arange(len(self.trace.lanes))
+        if np.count_nonzero(np.diff(lane)) < len(owners):  # one range each
+            seats[owners] = np.argsort(np.argsort(firsts))
+        elif not (np.diff(index) == 0).any():  # else each thread numbers a range of its own
+            window = slice(0, max(256, 4 * len(owners)))
+            chunks = np.arange(1, min(LONGEST_CHUNK, int(index[-1]) // len(owners) + 1) + 1)
+            switches = np.diff(index[window] // chunks[:, None] % len(owners)) != 0
+            fitting = chunks[(switches == (np.diff(lane[window]) != 0)).all(axis=1)]
+            if not len(fitting):
+                return None
+            seats[owners] = index[firsts] // fitting[0] % len(owners)
+        return seats[self.lane]
+
+    def squared_errors(self, stood_for: Floats) -> Floats:
+        """Each iteration's part in the sampling variance of their sum. Neighbouring strata cost about
+        the same, so their differences show the spread within one."""
+        differences = np.where(self.is_last, 0, np.roll(stood_for, -1) - stood_for)
+        return differences**2 / 2 * (1 - 1 / self.weight)
+
+    def _evened(self, stood_for: Floats) -> Floats:
+        """Factors that take the sample's own unevenness out of each entry of a loop entered many times."""
+        shares = np.zeros((len(self.entries.start), self.lanes))
+        column = np.unique(self.lane, return_inverse=True)[1]
+        np.add.at(shares, (self.entry, column), stood_for)
+        whole = shares.all(axis=1)  # entries in which every thread had a sample
+        factors = np.ones_like(shares)
+        if whole.sum() > 1:
+            mean = shares.mean(axis=1)
+            variance = (
+                group_sum(self.entry, self.squared_errors(stood_for))[whole] / mean[whole] ** 2 / self.lanes
+            )
+            factors[whole] = steadied(shares[whole], float(variance.mean())) / shares[whole]
+        return factors[self.entry, column]
 
 
 def find_loops(trace: Trace) -> list[MarkedLoop]:

@@ -15,15 +15,15 @@ from pytest_pascal.record import MARKED, PROGRAM, Region
 class Extent:
     spans: Spans
     region: Region | None = None
-    unlogged: float = 0.0  # seconds that it covered after the log filled up
+    unlogged: float = 0.0  # seconds that it covered after its last logged entry
     last: float = 0.0
 
     def seconds(self, warp: Warp) -> float:
         covered = warp.spans(self.spans).seconds
-        rest = Spans.between(float(self.spans.stop[-1]), self.last)
-        if self.unlogged <= 0 or rest.seconds <= 0:
+        if self.unlogged <= 0:
             return covered
-        return covered + min(self.unlogged / rest.seconds, 1) * warp.spans(rest).seconds
+        rest = Spans.between(min(float(self.spans.stop[-1]), self.last - self.unlogged), self.last)
+        return covered + self.unlogged / rest.seconds * warp.spans(rest).seconds
 
 
 def _key(site: Site, prefix: tuple[int, ...] = ()) -> str:
@@ -91,9 +91,13 @@ def _named(trace: Trace, events: Ints) -> dict[str, Extent]:
         extent = Extent(
             Spans.covering(trace.start[own], trace.stop[own]), Region(site.file, site.line, stop_line)
         )
-        if trace.cut is not None:
-            extent.unlogged = max(trace.sites[number].seconds - logged[number] for number in numbers)
+        if sum(trace.sites[number].count for number in numbers) > len(own):
             extent.last = max(trace.sites[number].last for number in numbers)
+            # The entries that were not logged are taken to overlap as those that were.
+            overlap = extent.spans.seconds / max(logged[numbers].sum(), 1e-15)
+            extent.unlogged = overlap * sum(
+                trace.sites[number].seconds - logged[number] for number in numbers
+            )
         extents[key] = extent
     return extents
 

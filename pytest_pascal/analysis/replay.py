@@ -238,4 +238,4 @@ def slack(trace: Trace, activity: Activity, stalled: Floats, work: Floats) -> Fl
     waited = group_sum(activity.stretch, stalled * plain).max(initial=0)
     own = np.maximum(group_sum(activity.stretch, (activity.until - activity.time - stalled) * plain), 1e-15)
     doubtful: Floats = np.minimum(min(TIME_SLICE, waited) / own, 1)[activity.stretch]
-    return work * plain * doubtful
+    return np.where(plain, work * doubtful, 0)

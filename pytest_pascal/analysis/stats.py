@@ -9,6 +9,8 @@ from statistics import median
 import numpy as np
 from scipy.special import stdtrit
 
+from pytest_pascal.analysis.trace import Floats
+
 CONFIDENCE = 0.95
 LONE_RUN_SPREAD = 0.08  # what one run is assumed to be off by, as shared machines go
 SMALLEST_SPREAD = 0.003
@@ -85,3 +87,16 @@ def robust_deviation(values: Sequence[float]) -> float:
     middle = median(values)
     kept = sorted(values, key=lambda value: abs(value - middle))[: len(values) - len(values) // 4]
     return deviation(kept) * (1.5 if len(kept) < len(values) else 1)
+
+
+def steadied(shares: Floats, variance: float) -> Floats:
+    """The largest of several sampled shares is too large on average. Given a row of shares for each
+    trial, and the relative variance that sampling gives one share, this keeps the unevenness that
+    recurs, and of the rest only what sampling does not explain."""
+    trials, size = shares.shape
+    mean = shares.mean(axis=1, keepdims=True)
+    pattern = (shares / mean).mean(axis=0)
+    rest = shares / mean - pattern
+    seen = float((rest**2).sum()) / ((trials - 1) * (size - 1))
+    kept = math.sqrt(max(0.0, 1 - variance / seen)) if seen else 0.0
+    return np.asarray(mean * (pattern + kept * rest))

@@ -30,7 +30,6 @@ FEWEST_ROUNDS = 3
 USUAL_ROUNDS = 5  # at a rate of 0.2, these sample every iteration once
 MOST_EXTRA_ROUNDS = 40
 FULL_ROUNDS = 3
-REVISED_ROUNDS = (2, 3, 5)
 STORED_REPLAYS = 5
 FIRST_PROBE_ROUND = MAX_REPETITIONS  # clear of the timed rounds' numbers
 
@@ -157,18 +156,16 @@ class LocalStudy:
                     raise
                 self._give_up_comparing(error)
 
-    def _fill(self, rounds: int) -> None:
+    def _fill(self, rounds: int, more_follow: bool = False) -> None:
         """Brings every cell to this many timed runs. Verification's full runs go between them."""
         number = self._rounds
         while number < rounds:
             orders = [(side, order) for side in self._sides for order in side.missing(number)]
             self._carry_out(orders, shuffled=number > 0)  # the first round goes from small to large
             number += 1
-            if (
-                orders
-                and (number in REVISED_ROUNDS or number == rounds == 1)
-                and sum(side.revise() for side in self._sides)
-            ):
+            last_look = number == USUAL_ROUNDS or (number == rounds and not more_follow)
+            looks = orders and number <= USUAL_ROUNDS and (number > 1 or last_look)
+            if looks and sum(side.revise(last_look) for side in self._sides):
                 number = 0
             elif number <= FULL_ROUNDS:
                 self._verify(number - 1)
@@ -189,18 +186,10 @@ class LocalStudy:
             self._fill(int(self.settings.repetitions))
             return
         begun = self._clock()
-        self._fill(
-            max(
-                FEWEST_ROUNDS,
-                *(len(runs) for (_, role), runs in self._sides[0].made.items() if role == "timed"),
-                0,
-            )
-        )
-        if (
-            len(self._sides) == 1
-            and (self._clock() - begun) * USUAL_ROUNDS / FEWEST_ROUNDS < self.settings.budget / 2
-        ):
-            self._fill(USUAL_ROUNDS)
+        resumed = [len(runs) for (_, role), runs in self._sides[0].made.items() if role == "timed"]
+        self._fill(max([FEWEST_ROUNDS - 1, *resumed]), more_follow=True)
+        cheap = (self._clock() - begun) / self._rounds * USUAL_ROUNDS < self.settings.budget / 2
+        self._fill(USUAL_ROUNDS if cheap and len(self._sides) == 1 else FEWEST_ROUNDS)
 
     def _next_probe_round(self) -> int:
         return max(FIRST_PROBE_ROUND - 1, *(side.latest_round for side in self._sides)) + 1

@@ -20,6 +20,7 @@ from pytest_pascal.settings import Settings
 
 ACCOUNTED_ROUNDS = 7
 SAMPLES_FOR_A_REPLAYED_THREAD = 32
+SHARE_ERROR = 0.012
 SLOW = 0.06  # over the cell's median, beyond what its sample explains
 POOLED: tuple[Role, ...] = ("timed", "full")
 PROBES: tuple[Role, ...] = ("structure", "control")
@@ -114,7 +115,12 @@ class Sweeper:
         known = next(iter(self.made[self._firsts.get(cell.input, cell), "timed"].values()), None)
         loops = known.loops if known else []
         whole = {loop.id: 1.0 for loop in loops if loop.kind == "paramount"}
-        blocks = SAMPLES_FOR_A_REPLAYED_THREAD * cell.workers
+        # The largest of many sampled shares looks like imbalance, unless each share is known well.
+        needed = [
+            loop.ran * loop.variance * loop.entries / SHARE_ERROR**2 / 2 ** plan.shifts.get(loop.id, 0)
+            for loop in loops
+        ]
+        blocks = round(min(max([SAMPLES_FOR_A_REPLAYED_THREAD, *needed]) * cell.workers, 1e5))
         shifts = {
             loop.id: min(plan.shifts[loop.id], max(0, int(math.log2(max(loop.declared, 1) / blocks))))
             for loop in loops
@@ -194,12 +200,15 @@ class Sweeper:
         self._keep(stale)
         return True
 
-    def revise(self) -> bool:
+    def revise(self, last_look: bool) -> bool:
         """Whether some input has to start again, with a longer prefix."""
         estimates = Estimates(self.sweep)
         inputs = sorted({cell.input for cell in estimates.cells if estimates.is_estimated(cell)})
         return (
-            sum(self._adopt(index, tuning.after_round(estimates, index, self.settings)) for index in inputs)
+            sum(
+                self._adopt(index, tuning.after_round(estimates, index, self.settings, last_look))
+                for index in inputs
+            )
             > 0
         )
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from pytest_pascal.analysis import steps
+from pytest_pascal.analysis import stats, steps
 from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.record import PROGRAM, Cell, Loop, Run, Sweep, Truncation
 from pytest_pascal.settings import Settings
 
 DEFAULT_ERROR = 0.03
 RATES = (0.02, 0.03, 0.05, 0.07, 0.1, 0.15, 0.2, 0.3, 0.5, 1.0)
-FEWEST_PREFIX_RATE = 0.05  # a shorter prefix could miss a period or a trend without a sign of it
+FEWEST_PREFIX_RATE = 0.1  # a shorter prefix could miss a period or a trend without a sign of it
 SHORTEST_SAMPLE = 0.01  # seconds a thread; below this, starting threads drowns the loop
 TINY_ITERATION = 10e-6
 BLOCK_SECONDS = 60e-6
@@ -78,7 +78,9 @@ def after_first_run(
     return replace(plan, shifts=plan.shifts | shifts, rates=plan.rates | rates)
 
 
-def _further(estimates: Estimates, cell: Cell, loop: Loop, settings: Settings) -> float | None:
+def _further(
+    estimates: Estimates, cell: Cell, loop: Loop, settings: Settings, last_look: bool
+) -> float | None:
     """The rate that the loop needs, where the present one does not support a projection."""
     sweep, run = estimates.sweep, estimates.runs(cell)[0]
     share = estimates.share_of(run, loop, (PROGRAM,))
@@ -96,18 +98,24 @@ def _further(estimates: Estimates, cell: Cell, loop: Loop, settings: Settings) -
     if loop.kind != "step" or sweep.estimator != "auto":
         return None
     doubt = estimates.step_model(cell, loop.id).doubt * estimates.share_of(run, loop, estimates.judged)
-    if doubt <= min(STEP_DOUBT, (settings.max_error or 1) / 2):
+    # Running further cannot make an estimate better than the runs themselves, and two say little of those.
+    seconds = list(estimates.seconds(cell).values())
+    allowed = max(
+        min(STEP_DOUBT, (settings.max_error or 1) / 2),
+        min(stats.deviation(stats.logs(seconds)) / 2, 2 * STEP_DOUBT),
+    )
+    if doubt <= allowed * (1 if last_look else 2):
         return None
-    rate = round(1.6 * loop.ran / loop.declared, 3)
+    rate = round(1.75 * loop.ran / loop.declared, 3)
     return rate if rate < 0.75 else 1.0
 
 
-def after_round(estimates: Estimates, index: int, settings: Settings) -> Truncation:
+def after_round(estimates: Estimates, index: int, settings: Settings, last_look: bool) -> Truncation:
     plan = estimates.sweep.truncations[index]
     rates = dict(plan.rates)
     for cell in estimates.cells:
         for loop in estimates.runs(cell)[0].loops if cell.input == index else []:
-            if loop.truncated and (rate := _further(estimates, cell, loop, settings)):
+            if loop.truncated and (rate := _further(estimates, cell, loop, settings, last_look)):
                 rates[loop.id] = max(rate, rates.get(loop.id, 0))
     return replace(plan, rates=rates)
 

@@ -24,7 +24,7 @@ class Missed(pytest.fail.Exception, AssertionError):  # type: ignore[misc, name-
     __module__ = "builtins"
 
     def __init__(self, message: str) -> None:
-        super().__init__(message, pytrace=False)
+        pytest.fail.Exception.__init__(self, message, pytrace=False)
 
 
 Missed.__name__ = Missed.__qualname__ = "Failed"

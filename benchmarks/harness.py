@@ -1,0 +1,53 @@
+"""What the benchmarks share."""
+
+from __future__ import annotations
+
+import atexit
+import shutil
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from pytest_pascal.engine.conduct import conduct
+from pytest_pascal.engine.job import Earlier, Job, Silence
+from pytest_pascal.engine.study import LocalStudy
+from pytest_pascal.kernels.compiled import Sources
+from pytest_pascal.kernels.program import Kernel
+from pytest_pascal.record import Sweep
+from pytest_pascal.settings import resolve
+
+KERNELS = Path(__file__).resolve().parent / "kernels"
+EXAMPLES = KERNELS.parent.parent / "example_project"
+WORK = Path(tempfile.mkdtemp(prefix="pascal-benchmark-"))
+atexit.register(shutil.rmtree, WORK, ignore_errors=True)
+
+
+def sources(name: str | Path, *flags: str, mpi: bool = False, compiler: str | None = None) -> Sources:
+    return Sources((KERNELS / name,), KERNELS, (f"-I{KERNELS}", *flags), mpi=mpi, compiler=compiler)
+
+
+def built(kernel: Sources) -> str:
+    return kernel.prepare(WORK, mpi=False).argv[0]
+
+
+def job(kernel: Kernel, against: Kernel | None = None, explain: bool = False, **settings: object) -> Job:
+    earlier = Earlier("before", against, KERNELS) if against else None
+    resolved = resolve(("the benchmark", {"threads": [1, 2], **settings}))
+    return Job("benchmark", kernel, resolved, KERNELS, WORK, earlier=earlier, explain=explain)
+
+
+def measure(
+    kernel: Kernel, against: Kernel | None = None, explain: bool = False, **settings: object
+) -> Sweep:
+    planned = job(kernel, against, explain, **settings)
+    return conduct(planned, LocalStudy(planned, Silence()), lambda sweep: None)
+
+
+def row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def header(columns: Sequence[str]) -> None:
+    print()
+    row(*columns)
+    print("|" + "---|" * len(columns))
