@@ -145,7 +145,7 @@ class Run:
     account: Account | None = None
     structure: dict[str, tuple[float, float]] = field(default_factory=dict)  # value and ceiling
     shares: dict[str, list[float]] = field(default_factory=dict)  # construct: work by thread number
-    hot_line: str = ""  # where a Python kernel's threads were most often found
+    python_lines: dict[str, str] = field(default_factory=dict)  # see kernels/watcher.py
     serial: int = 0
 
     @property

@@ -1,7 +1,8 @@
-/* What marks and hooks add to a program: load WHAT FILE. Appends its own timings to FILE. */
+/* What marks and hooks add to a program: load WHAT FILE [COUNT]. Appends its own timings to FILE. */
 #include <omp.h>
 #include <pascalops.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "burn.h"
@@ -41,7 +42,7 @@ int main(int argc, char **argv) {
             fprintf(out, "%.9f\n", (omp_get_wtime() - begun) / 100);
         }
     } else if (!strcmp(argv[1], "entries")) {
-        for (int i = 0; i < 1000000; i++) {
+        for (int i = 0; i < (argc > 3 ? atoi(argv[3]) : 1000000); i++) {
 #pragma omp parallel
             burn(1);
         }

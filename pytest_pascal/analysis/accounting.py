@@ -98,13 +98,26 @@ class _Ledger:
         waiting = self.count(self.own_wait)
         charged = np.minimum(self.idle, waiting)
         rest = self.idle - charged
-        losses = self._waits(self.within(charged / np.maximum(waiting, 1)) * self.own_wait, partners)
-        losses += self._work(self.within(rest / np.maximum(self.working, 1)) * self.busy)
+        waits = self.within(charged / np.maximum(waiting, 1)) * self.own_wait
+        work = self.within(rest / np.maximum(self.working, 1)) * self.busy
+        self._move_to_locks(work, waits, self.within(rest > 0) * self.busy)
+        losses = self._waits(waits, partners) + self._work(work)
         meeting = ~self.busy & ~self.own_wait
         nobody = rest * (self.working == 0)
         unexplained = self.within(nobody / np.maximum(self.count(meeting), 1)) * meeting
         losses += self._by_site(OVERHEAD, unexplained, np.flatnonzero(unexplained))
         return sorted((loss for loss in losses if loss.share >= SMALLEST_SHARE), key=lambda loss: -loss.share)
+
+    def _move_to_locks(self, work: Floats, waits: Floats, waited_for: Floats) -> None:
+        """A thread that finishes late because it queued for a lock had no more work than the others."""
+        queued = self.length * among(self.kind, (Kind.LOCK_WAIT, Kind.GIL_WAIT))
+        if not queued.any():
+            return
+        stretch = self.activity.stretch[self.pieces.row]
+        delay = group_sum(stretch, queued)
+        moved = work * np.minimum(delay / np.maximum(group_sum(stretch, waited_for), 1e-15), 1)[stretch]
+        work -= moved
+        waits += queued * (group_sum(stretch, moved) / np.maximum(delay, 1e-15))[stretch]
 
     def _grouped(self, key: Ints, charge: Floats, chosen: Ints) -> list[tuple[float, Ints]]:
         """Each large enough group's share, and its pieces with the most typical first."""
@@ -153,7 +166,11 @@ class _Ledger:
             # Requests that complete in one call all start with it, and the call waits for the last.
             calls = self.trace.of(*MPI_CALLS)
             call = np.cumsum(np.diff(self.trace.start[calls], prepend=-1) != 0) - 1
-            latest = calls[group_argmax(call, partners.ready[calls])][call]
+            # A send may have been over long before its receiver looked, so a receive wins a near tie.
+            late_by = (partners.ready - self.trace.start)[calls]
+            latest = calls[
+                group_argmax(call, late_by * np.where(self.trace.kind[calls] == Kind.RECEIVE, 1, 0.7))
+            ][call]
             self.inner[message] = latest[np.searchsorted(calls, self.inner[message])]
             self.kind[message] = self.trace.kind[self.inner[message]]
             begin, end = (

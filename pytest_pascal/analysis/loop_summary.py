@@ -7,7 +7,6 @@ import math
 import numpy as np
 
 from pytest_pascal.analysis.loops import Debt, MarkedLoop
-from pytest_pascal.analysis.spans import Spans
 from pytest_pascal.analysis.trace import Floats, Ints, Kind, group_sum, ordinals
 from pytest_pascal.record import Loop, LoopKind
 

@@ -136,7 +136,10 @@ class MarkedLoop:
             lanes = len(np.unique(self.trace.lane[self.passes[arrivals == number]]))
             if end[own].max() - begin[own].min() < LATE_ARRIVAL:
                 lanes = max(lanes, int((self.trace.c[self.passes] & ~PASS_DYNAMIC).max()))
-            each_lane = max(left * mean - (cost[own & held_up] - mean).sum(), 0) / lanes
+            # Iterations that the runtime held up are charged at the usual cost, and not at their own.
+            held = own & held_up
+            lost = end[held].max() - begin[held].min() if held.any() else 0.0
+            each_lane = max((left + held.sum()) * mean / lanes - lost, 0)
             lane_cost = group_sum(self.lane[own], cost[own])
             owed[own] = each_lane * cost[own] / np.maximum(lane_cost[self.lane[own]], 1e-15)
         return Debt(cost, np.minimum(begin + cost, end + gap), owed)

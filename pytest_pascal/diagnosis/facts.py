@@ -95,6 +95,11 @@ class Case:
     def idle(self, *causes: str) -> list[Idle]:
         return [fact for fact in self.known(Idle) if fact.loss.cause in causes]
 
+    def python_line(self, *who: str) -> str:
+        """The line of the first of these that was seen."""
+        lines = next((run.python_lines for run in self.estimates.sweep.runs if run.python_lines), {})
+        return next((lines[each] for each in who if each in lines), "")
+
     def name(self, worker: int) -> str:
         return self.account.lanes[worker] if 0 <= worker < len(self.account.lanes) else "a thread"
 

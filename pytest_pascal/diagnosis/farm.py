@@ -38,6 +38,13 @@ def _master_costs(account: Account, master: int) -> tuple[float, float]:
     return account.busy[lane], sum(route.count * route.transfer for route in account.messages)
 
 
+def _slowest_worker(account: Account, master: int) -> float:
+    return max(
+        (busy for lane, busy in zip(account.lanes, account.busy, strict=True) if lane != f"rank {master}"),
+        default=0.0,
+    )
+
+
 def fit_farm(estimates: Estimates, cell: Cell, master: int) -> Farm | None:
     same_input = [
         other for other in estimates.cells if (other.input, other.threads) == (cell.input, cell.threads)
@@ -56,9 +63,9 @@ def fit_farm(estimates: Estimates, cell: Cell, master: int) -> Farm | None:
     own = {count: _master_costs(each, master)[0] for count, each in accounts.items()}
     growth = max(float(np.polyfit(list(own), list(own.values()), 1)[0]), 0.0) if len(own) > 1 else 0.0
     messages = min(_master_costs(each, master)[1] / count for count, each in accounts.items())
-    lane = account.lanes.index(f"rank {master}")
-    others = [busy for number, busy in enumerate(account.busy) if number != lane]
-    work, fixed, each = max(others) * workers, max(own[workers] - growth * workers, 0.0), growth + messages
+    # Where ranks share cores, the least crowded run shows the work best.
+    work = min(_slowest_worker(each, master) * count for count, each in accounts.items())
+    fixed, each = max(own[workers] - growth * workers, 0.0), growth + messages
     # The share that does not overlap is the one that explains the measured time.
     whole = fixed + each * workers
     alone = (account.seconds - (work + whole) / workers) / max(whole * (1 - 1 / workers), 1e-12)

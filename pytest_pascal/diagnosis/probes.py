@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from pytest_pascal.analysis.accounting import GIL, IMBALANCE
+from pytest_pascal.analysis.accounting import IMBALANCE
 from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.diagnosis.diagnose import focus
 from pytest_pascal.diagnosis.facts import SMALLEST_FINDING
@@ -14,7 +14,7 @@ from pytest_pascal.diagnosis.thread_rules import CLEAR_INFLATION
 from pytest_pascal.record import Cell, Role, Sweep
 
 Probe = Callable[[Cell, tuple[Role, ...], int], None]
-HOT_LINE: tuple[Role, ...] = ("pilot",)
+PYTHON_LINES: tuple[Role, ...] = ("pilot",)
 PROFILE_THREADS = 32
 
 
@@ -31,10 +31,8 @@ def gather(sweep: Sweep, probe: Probe) -> None:
         or (cell.workers in sweep.crowded and estimates.efficiency(cell) < 0.9)
     ):
         probe(cell, ("control", "witness"), 4)
-    if any(loss.cause == GIL and loss.share > 0.1 for loss in account.losses) and not any(
-        run.hot_line for run in sweep.runs
-    ):
-        probe(cell, HOT_LINE, 1)
+    if sweep.python and account.losses and not any(run.python_lines for run in sweep.runs):
+        probe(cell, PYTHON_LINES, 1)
     estimates = Estimates(sweep)
     replayed = pooled_account(estimates, cell, "structure")
     uneven = replayed and any(

@@ -34,7 +34,9 @@ def keep_sources(sweep: Sweep, root: Path) -> None:
     places = {
         place for account in accounts for loss in account.losses for place in (loss.location, loss.other)
     }
-    places |= {account.place for account in accounts} | {run.hot_line for run in sweep.runs}
+    places |= {account.place for account in accounts} | {
+        place for run in sweep.runs for place in run.python_lines.values()
+    }
     for file in {file for file, line in map(split, places) if line} - sweep.sources.keys():
         with contextlib.suppress(OSError):
             if (root / file).is_file() and (root / file).stat().st_size <= LARGEST_SOURCE:

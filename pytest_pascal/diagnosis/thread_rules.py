@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,6 +11,7 @@ from pytest_pascal.analysis.accounting import FINE_GRAIN, GIL, IMBALANCE, LOCK, 
 from pytest_pascal.diagnosis.facts import Bound, Case, Copies, Fact, Finding, Idle, Inflated, by_place, rule
 from pytest_pascal.diagnosis.schedules import best_schedule
 from pytest_pascal.diagnosis.source import split
+from pytest_pascal.kernels.watcher import MAIN_WAITING, MAIN_WORKING, THREADS
 from pytest_pascal.record import Loss
 
 ONE_THREAD = r"omp\s+(single|master|masked)"
@@ -17,7 +19,7 @@ WORK_SHARING = r"omp\s+(parallel\s+)?(for|do|sections|taskloop)\b"
 REGION = r"omp\s+parallel"
 CLEAR_INFLATION = 0.08
 BANDWIDTH_SLOWDOWN = 1.15
-OFTEN = 1000
+OFTEN = 100
 
 
 def _construct(case: Case, location: str) -> tuple[int, int]:
@@ -56,7 +58,7 @@ def _serial_line(case: Case, loss: Loss) -> str:
     within = (start, int(stop)) if marked and marked is source and stop.isdecimal() else None
     if source and not source.file.endswith(".py") and (line := source.between(after, before, within)):
         return source.place(line)
-    return mark or loss.other or loss.location
+    return case.python_line(MAIN_WORKING) or mark or loss.other or loss.location
 
 
 @rule("one-thread-in-a-region")
@@ -134,6 +136,15 @@ def _balance_advice(case: Case, location: str, share: float) -> str:
     return f"It uses {now}. In a replay {best} does best, at {efficiency:.2f} for this loop: {gain}."
 
 
+def _uneven_line(case: Case, loss: Loss) -> str:
+    return (
+        _inside(case, loss, WORK_SHARING)
+        or loss.location
+        or loss.other
+        or case.python_line(THREADS, MAIN_WAITING)
+    )
+
+
 @rule("load-imbalance")
 def load_imbalance(case: Case) -> Iterator[Fact]:
     """One slow CPU also makes threads finish apart, so only what the replay confirms is the code's."""
@@ -145,9 +156,7 @@ def load_imbalance(case: Case) -> Iterator[Fact]:
             bound.lost.get(IMBALANCE, 0) + max(bound.lost.get(SERIAL, 0) - serial, 0) if bound else measured
         )
         scale = min(1.0, confirmed / measured) if measured else 0
-        for location, share, own in by_place(
-            facts, lambda loss: _inside(case, loss, WORK_SHARING) or loss.location or loss.other
-        ):
+        for location, share, own in by_place(facts, functools.partial(_uneven_line, case)):
             yield Finding(
                 f"threads get unequal work at {location}, and {case.name(own[0].loss.worker)} finishes last",
                 "load-imbalance",
@@ -192,7 +201,11 @@ def lock_contention(case: Case) -> Iterator[Fact]:
 @rule("fine-grain")
 def fine_grain(case: Case) -> Iterator[Fact]:
     def place(loss: Loss) -> str:
-        return _inside(case, replace(loss, other=""), WORK_SHARING) or loss.location
+        return (
+            _inside(case, replace(loss, other=""), WORK_SHARING)
+            or loss.location
+            or case.python_line(MAIN_WAITING)
+        )
 
     for location, share, facts in by_place(case.idle(OVERHEAD), place):
         top = facts[0].loss
@@ -214,13 +227,13 @@ def gil(case: Case) -> Iterator[Fact]:
     share = sum(fact.loss.share for fact in facts)
     if share > 0.1:
         inflated = [fact for fact in case.known(Inflated) if fact.share > 0]
-        hot_lines = [run.hot_line for run in case.estimates.sweep.runs if run.hot_line]
+        line = case.python_line(THREADS, MAIN_WORKING)
         share += sum(fact.share for fact in inflated)
         yield Finding(
-            f"threads take turns at the GIL to run Python code{f' at {hot_lines[-1]}' if hot_lines else ''}",
+            f"threads take turns at the GIL to run Python code{f' at {line}' if line else ''}",
             "gil",
             share,
-            hot_lines[-1] if hot_lines else "",
+            line,
             f"Use a process pool, free-threaded Python, or code that releases the GIL (NumPy, Numba's nogil): up to {share:.2f} more efficiency.",
             absorbs=True,
             because=(*facts, *inflated),

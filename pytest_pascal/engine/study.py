@@ -271,8 +271,8 @@ class LocalStudy:
 
     def _probe(self, cell: Cell, roles: tuple[Role, ...], times: int) -> None:
         side = self._sides[0]
-        if roles == probes.HOT_LINE:
-            side.find_hot_line(cell)
+        if roles == probes.PYTHON_LINES:
+            side.find_python_lines(cell)
         elif "structure" not in roles or side.sweep.instrument != "none":
             for _ in range(times - len(side.made[cell, roles[0]])):
                 orders = [(side, Order(cell, role, self._next_probe_round())) for role in roles]

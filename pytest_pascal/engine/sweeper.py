@@ -238,7 +238,7 @@ class Sweeper:
         self._add(fresh)
         self._keep([run])
 
-    def find_hot_line(self, cell: Cell) -> None:
+    def find_python_lines(self, cell: Cell) -> None:
         run = self._execute(Order(cell, "witness", 0), watch_lines=True).run
         run.role, run.account = "pilot", None
         self._add(run)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import dis
 import functools
@@ -11,8 +10,6 @@ import importlib.util
 import os
 import pickle
 import sys
-import threading
-import traceback
 import types
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -22,9 +19,7 @@ from typing import Any
 import threadpoolctl
 
 from pytest_pascal.kernels.native import WARMING_UP, runtime
-
-HOT_LINE_FILE = "hot-line"
-LOOK_SECONDS = 0.004
+from pytest_pascal.kernels.watcher import WATCH_LINES, watching
 
 
 @dataclass(frozen=True)
@@ -111,21 +106,6 @@ def _check_pools(threads: int) -> None:
             sys.exit(f"the thread pool of {library} has {size} threads and cannot be set to {threads}")
 
 
-def _watch(done: threading.Event) -> None:
-    """Notes the user's line on which other threads are most often found."""
-    counts: collections.Counter[str] = collections.Counter()
-    installed = (sys.base_prefix + "/lib", sys.prefix + "/lib", str(Path(__file__).parent.parent), "<")
-    ignored = (threading.get_ident(), threading.main_thread().ident)
-    while not done.wait(LOOK_SECONDS):
-        for thread, top in sys._current_frames().items():
-            frames = () if thread in ignored else traceback.walk_stack(top)
-            places = (f"{frame.f_code.co_filename}:{line}" for frame, line in frames)
-            counts[next((place for place in places if not place.startswith(installed)), "")] += 1
-    del counts[""]
-    if counts:
-        Path(os.environ["PASCAL_TRACE"], HOT_LINE_FILE).write_text(counts.most_common(1)[0][0])
-
-
 def main(parcel_file: str, threads_text: str, input_file: str) -> None:
     parcel: Parcel = pickle.loads(Path(parcel_file).read_bytes())
     threads = int(threads_text)
@@ -145,17 +125,11 @@ def main(parcel_file: str, threads_text: str, input_file: str) -> None:
         kernel(threads, pickle.loads(Path(input_file).read_bytes()))
         del os.environ[WARMING_UP]
 
-    done = threading.Event()
-    watcher = threading.Thread(target=_watch, args=(done,), daemon=True)
-    if "PASCAL_WATCH_LINES" in os.environ:
-        watcher.start()
     native = runtime()
-    native.begin_program()
-    kernel(threads, value)
-    native.end_program()
-    done.set()
-    if watcher.is_alive():
-        watcher.join()
+    with watching() if WATCH_LINES in os.environ else contextlib.nullcontext():
+        native.begin_program()
+        kernel(threads, value)
+        native.end_program()
     if parcel.forbidden:
         _check_origins(parcel.forbidden)
 

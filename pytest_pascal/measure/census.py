@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from pytest_pascal.kernels.program import Program
-from pytest_pascal.measure.tracefile import ENDED_EARLY, HOOKED, Header
+from pytest_pascal.measure.tracefile import HOOKED, Header
 from pytest_pascal.record import Cell
 
 HOW_TO_PASS = "Take the count from OMP_NUM_THREADS, or put __nt__ in the input."

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import json
 import os
 import shlex
 import shutil
@@ -16,7 +17,7 @@ from pytest_pascal.analysis.trace import Kind, Trace
 from pytest_pascal.errors import RunError
 from pytest_pascal.kernels.process import Exit, Launch, run_together
 from pytest_pascal.kernels.program import Program
-from pytest_pascal.kernels.worker import HOT_LINE_FILE
+from pytest_pascal.kernels.watcher import LINES_FILE, WATCH_LINES
 from pytest_pascal.measure import census, environment, tracefile
 from pytest_pascal.measure.energy import Meter
 from pytest_pascal.measure.machine import Machine
@@ -107,7 +108,7 @@ class LocalExecutor:
         argv += program.arguments(self.inputs[cell.input], cell.threads)
         preload = environment.preload(program, self.sweep, env)
         if request.watch_lines:
-            env["PASCAL_WATCH_LINES"] = "1"
+            env[WATCH_LINES] = "1"
         if program.mpi:  # the launcher itself is not what we measure
             own = [
                 "env",
@@ -146,8 +147,11 @@ class LocalExecutor:
             del processes
             self._digest(trace, request, answer)
         if request.watch_lines:
-            with contextlib.suppress(OSError):
-                run.hot_line = tracefile.relative_to(Path(Path(folder, HOT_LINE_FILE).read_text()), root)
+            with contextlib.suppress(OSError, ValueError):
+                lines = json.loads(Path(folder, LINES_FILE).read_text())
+                run.python_lines = {
+                    who: tracefile.relative_to(Path(place), root) for who, place in lines.items()
+                }
         return answer
 
     def _digest(self, trace: Trace, request: Request, answer: Answer) -> None:

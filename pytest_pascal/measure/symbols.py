@@ -8,31 +8,43 @@ import shutil
 import subprocess
 from pathlib import Path
 
+INTERPRETER = ("python", "libpython", "select.cpython", "_multiprocessing.")  # its lines tell a user nothing
 LIBRARY_HEADERS = ("/usr/include/", "/usr/lib/", "/include/c++/", "/_native/include/")
+
+
+Frames = list[
+    tuple[str, int]
+]  # file and line: of inlined code, and then of each call that it was inlined into
+Places = dict[tuple[str, int], Frames]
 
 
 class Symbols:
     def __init__(self) -> None:
-        self._known: dict[tuple[str, int], tuple[str, int]] = {}
+        self._known: Places = {}
 
-    def resolve(self, wanted: set[tuple[str, int]]) -> dict[tuple[str, int], tuple[str, int]]:
+    def resolve(self, wanted: set[tuple[str, int]]) -> Places:
         """File and line for each (object file, return address); the object and offset if unknown."""
         missing = wanted - self._known.keys()
         for path in {path for path, _ in missing}:
             addresses = sorted(address for other, address in missing if other == path)
             lines = _addr2line(path, addresses)
             for address in addresses:
-                self._known[path, address] = lines.get(address) or (f"{Path(path).name}+{address:#x}", 0)
+                self._known[path, address] = lines.get(address) or [(_bare(path, address), 0)]
         return self._known
 
 
-def _addr2line(path: str, addresses: list[int]) -> dict[int, tuple[str, int]]:
+def _bare(path: str, address: int) -> str:
+    name = Path(path).name
+    return "" if name.startswith(INTERPRETER) else f"{name}+{address:#x}"
+
+
+def _addr2line(path: str, addresses: list[int]) -> dict[int, Frames]:
     tool = shutil.which("addr2line") or shutil.which("llvm-addr2line")
-    if not tool or Path(path).name.startswith(("python", "libpython")):
+    if not tool or Path(path).name.startswith(INTERPRETER):
         return {}
     questions = "\n".join(f"{max(address - 1, 0):#x}" for address in addresses).encode()
     answer = subprocess.run([tool, "-a", "-i", "-e", path], input=questions, capture_output=True, check=False)
-    lines: dict[int, tuple[str, int]] = {}
+    lines: dict[int, Frames] = {}
     address = 0
     for text in os.fsdecode(answer.stdout).splitlines():
         if re.fullmatch(r"0x[0-9a-f]+", text):
@@ -40,5 +52,5 @@ def _addr2line(path: str, addresses: list[int]) -> dict[int, tuple[str, int]]:
         elif (found := re.match(r"(.+):([1-9]\d*)", text)) and not any(
             part in text for part in LIBRARY_HEADERS
         ):
-            lines.setdefault(address, (found[1], int(found[2])))  # the innermost frame that is the user's
+            lines.setdefault(address, []).append((found[1], int(found[2])))
     return lines

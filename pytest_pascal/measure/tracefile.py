@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from pytest_pascal.analysis.trace import Floats, Kind, Lane, Site, Trace
 from pytest_pascal.errors import PascalError, RunError
 from pytest_pascal.kernels import native
-from pytest_pascal.measure.symbols import Symbols
+from pytest_pascal.measure.symbols import Places, Symbols
 
 MAGIC = 0x4543415254534150
 MAX_LANES, MAX_SITES, MAX_DEPTH, MAX_CHUNKS, CHUNK_EVENTS, NAME_BYTES = 1024, 2048, 64, 3200, 409, 1 << 18
@@ -179,9 +179,7 @@ def read_folder(folder: str | Path) -> list[Process]:
 class _Assembly:
     """Gathers processes into one trace."""
 
-    def __init__(
-        self, origin: int, wall: float, places: dict[tuple[str, int], tuple[str, int]], cwd: Path, root: Path
-    ):
+    def __init__(self, origin: int, wall: float, places: Places, cwd: Path, root: Path):
         self.origin, self.wall, self.places, self.cwd, self.root = origin, wall, places, cwd, root
         self.sites: list[Site] = []
         self.lanes: list[Lane] = []
@@ -242,7 +240,9 @@ class _Assembly:
 
     def _place(self, process: Process, row: SiteRow) -> tuple[str, int]:
         name = process.name(row.name)
-        file, line = (name, row.line) if row.line else self.places.get((name, row.address), ("", 0))
+        frames = [(name, row.line)] if row.line else self.places.get((name, row.address), [("", 0)])
+        # An implicit barrier has no line of its own, and takes that of whatever was inlined before it.
+        file, line = frames[-1 if row.kind == Kind.BARRIER else 0]
         if line and file not in self._files:
             self._files[file] = (
                 relative_to(self.cwd / file, self.root) if (self.cwd / file).exists() else file

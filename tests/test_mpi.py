@@ -1,0 +1,178 @@
+"""Both MPIs, for real."""
+
+import os
+import shutil
+
+import pytest
+
+from pytest_pascal.errors import RunError
+from pytest_pascal.kernels.command import Command
+from tests.conftest import ROOT, line_of, need
+
+
+def mpi_program(body):
+    return f"""#include <mpi.h>
+    int main(int argc, char **argv) {{
+        int rank, ranks; double data[100] = {{0}};
+        MPI_Init(&argc, &argv); MPI_Comm_rank(MPI_COMM_WORLD, &rank); MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+        {body}
+        MPI_Finalize();
+    }}"""
+
+
+@pytest.fixture(params=["openmpi", "mpich"])
+def implementation(request, monkeypatch):
+    need(f"mpicc.{request.param}")
+    monkeypatch.setenv("MPICC", f"mpicc.{request.param}")
+    return request.param
+
+
+@pytest.fixture
+def ranks(implementation, measure, kernel):
+    def run(body, **settings):
+        return measure(
+            kernel(mpi_program(body), mpi=True),
+            **{"threads": [1], "ranks": [1, 2], "repetitions": 1, **settings},
+        )
+
+    return run
+
+
+def test_ranks_by_threads_without_the_launchers_time(ranks):
+    body = """
+        #pragma omp parallel for
+        for (int i = 0; i < 8 / ranks; i++) nap(25);
+    """
+    result = ranks(body, threads=[1, 2])
+    assert result.time(1, ranks=1) == pytest.approx(0.21, abs=0.05)
+    assert result.speedup(2, ranks=2) > 2.5
+
+
+def test_messages_have_peer_size_and_call_site_through_any_communicator(ranks):
+    body = """
+        MPI_Comm backwards; MPI_Request requests[2];
+        MPI_Comm_split(MPI_COMM_WORLD, 0, -rank, &backwards);
+        if (rank == 0) { nap(100); MPI_Send(data, 10, MPI_DOUBLE, 0, 5, backwards); }
+        if (rank == 1) MPI_Recv(data, 100, MPI_DOUBLE, MPI_ANY_SOURCE, MPI_ANY_TAG, backwards, MPI_STATUS_IGNORE);
+        if (rank == 0) MPI_Irecv(data, 100, MPI_DOUBLE, 1, 6, MPI_COMM_WORLD, requests);
+        if (rank == 1) { nap(60); MPI_Isend(data, 3, MPI_DOUBLE, 0, 6, MPI_COMM_WORLD, requests); }
+        MPI_Waitall(1, requests, MPI_STATUSES_IGNORE);
+        if (rank == 1) nap(40);
+        MPI_Allreduce(MPI_IN_PLACE, data, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
+    """
+    account = ranks(body, ranks=[2]).sweep.runs[0].account
+
+    def at(text):
+        return f"kernel.c:{line_of(mpi_program(body), text) + 1}"
+
+    assert [(m.sender, m.receiver, m.bytes, m.location) for m in account.messages] == [
+        (0, 1, 80, at("MPI_Send")),
+        (1, 0, 24, at("MPI_Isend")),
+    ]
+    assert [(loss.cause, loss.location, loss.worker, loss.peer) for loss in account.losses[:3]] == [
+        ("late-sender", at("MPI_Recv"), 1, 0),
+        ("late-sender", at("MPI_Waitall"), 0, 1),
+        ("collective", at("MPI_Allreduce"), 0, 1),
+    ]
+
+
+@pytest.mark.parametrize(
+    "mark",
+    [
+        "if (!pascal_step(1, i, 100)) continue",
+        "if (!pascal_sample(1, i, 100)) continue",
+        "pascal_paramount(1, 20, 100)",
+    ],
+)
+def test_truncation_across_ranks_does_not_deadlock(ranks, mark):
+    body = f"""
+        for (int i = 0; i < 100; i++) {{
+            {mark};
+            nap(12.0 / ranks);
+            MPI_Allreduce(MPI_IN_PLACE, data, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
+            pascal_stop(1);
+        }}
+    """
+    result = ranks(body, ranks=[2], timeout=60, estimator="median")
+    assert result.time(ranks=2) == pytest.approx(0.65, rel=0.35)
+    assert result.saving(ranks=2) > 0.5
+
+
+@pytest.mark.parametrize("module", ["mpi", "mpi_f08"])
+def test_fortran_calls_are_recorded_at_their_own_line(implementation, measure, kernel, module):
+    need("gfortran")
+    code = f"""
+    program late
+      use {module}
+      integer :: rank, status, number = 1
+      call MPI_Init(status)
+      call MPI_Comm_rank(MPI_COMM_WORLD, rank, status)
+      if (rank == 0) call execute_command_line("sleep 0.1")
+      if (rank == 0) call MPI_Send(number, 1, MPI_INTEGER, 1, 0, MPI_COMM_WORLD, status)
+      if (rank == 1) call MPI_Recv(number, 1, MPI_INTEGER, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE, status)
+      call MPI_Finalize(status)
+    end program
+    """
+    account = (
+        measure(kernel(code, "late.f90", mpi=True), threads=[1], ranks=[2], repetitions=1)
+        .sweep.runs[0]
+        .account
+    )
+    assert (account.losses[0].cause, account.losses[0].location) == (
+        "late-sender",
+        f"late.f90:{line_of(code, 'MPI_Recv')}",
+    )
+
+
+def test_a_finished_program_gets_its_own_launcher(implementation, measure, kernel, tmp_path, monkeypatch):
+    argv = kernel(mpi_program(""), mpi=True).prepare(tmp_path, mpi=True).argv
+    monkeypatch.delenv("MPICC")
+    assert measure(Command(argv, tmp_path), threads=[1], ranks=[2], repetitions=1).sweep.mpi.endswith(
+        implementation
+    )
+
+
+def test_the_other_launcher_is_named_as_the_cause(ranks, implementation, monkeypatch):
+    other = "mpiexec.mpich" if implementation == "openmpi" else "mpiexec.openmpi"
+    need(other)
+    monkeypatch.setenv("MPIEXEC", other)
+    with pytest.raises(RunError, match=r"world size of 1, not 2|exited with status"):
+        ranks("", ranks=[2])
+
+
+def test_a_time_out_leaves_no_rank(ranks, tmp_path):
+    body = (
+        f'FILE *file = fopen("{tmp_path}/pids", "a"); fprintf(file, "%d ", getpid()); fclose(file); pause();'
+    )
+    with pytest.raises(RunError, match="timed out"):
+        ranks(body, ranks=[2], timeout=4)
+    pids = (tmp_path / "pids").read_text().split()
+    assert len(pids) == 2
+    assert not any(os.path.exists(f"/proc/{pid}") for pid in pids)
+
+
+def test_clocks_that_differ_are_aligned(measure, kernel, tmp_path, monkeypatch):
+    """Rank 1 runs in a time namespace whose clock is 1000 s ahead."""
+    need("mpicc", "unshare")
+    if os.system("unshare --time --monotonic 1 true"):
+        pytest.skip("no time namespaces here")
+    body = "if (rank == 1) nap(100); MPI_Barrier(MPI_COMM_WORLD);"
+    program = kernel(mpi_program(body), mpi=True).prepare(tmp_path, mpi=True).argv[0]
+    script = f'[ "$OMPI_COMM_WORLD_RANK$PMI_RANK" = 1 ] && exec unshare --time --fork --monotonic 1000 {program}; exec {program}'
+    result = measure(
+        Command((shutil.which("sh"), "-c", script), tmp_path), threads=[1], ranks=[2], repetitions=1
+    )
+    assert result.time(ranks=2) == pytest.approx(0.11, abs=0.05)
+    loss = result.sweep.runs[0].account.losses[0]
+    assert (loss.cause, loss.worker, loss.share) == ("collective", 0, pytest.approx(0.5, abs=0.1))
+
+
+def test_the_fire_simulator_is_a_master_with_workers(measure, kernel):
+    need("mpicc")
+    fire = kernel((ROOT / "example_project/kernels/fire.c").read_text(), mpi=True)
+    result = measure(
+        fire, threads=[1], ranks=[3, 6], inputs=["1000 30 sleep"], repetitions=1, estimator="median"
+    )
+    assert result.findings[0].rule == "master-worker"
+    assert "rank 2 depends on rank 0" in result.findings[0].explain()
+    assert 2 <= result.recommended_workers <= 6

@@ -1,0 +1,153 @@
+import sys
+import textwrap
+
+import pytest
+
+import pytest_pascal
+
+IMPORTS = """
+import os, sys, time, threading, pytest, pytest_pascal
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+"""
+
+
+@pytest.fixture
+def passes(project):
+    def run(code, *arguments):
+        project.write("test_it.py", IMPORTS + textwrap.dedent(code))
+        result = project.run(*arguments)
+        assert result.parseoutcomes().keys() - {"warnings", "warning"} == {"passed"}, result.stdout.str()
+
+    return run
+
+
+def test_outside_a_measured_run_the_marks_run_everything():
+    with pytest_pascal.region(1):
+        assert list(pytest_pascal.sample(2, "abc")) == list(pytest_pascal.steps(3, "abc")) == list("abc")
+    assert not pytest_pascal.truncated()
+    with pytest.raises(TypeError, match="needs a sequence"):
+        pytest_pascal.sample(1, iter("abc"))
+
+
+def test_closures_marks_and_untimed_imports(passes, project):
+    project.write("slow_import.py", "import time; time.sleep(0.4)")
+    passes("""
+        def test_it(pascal):
+            pause = 0.004
+            def kernel(threads, n):
+                import slow_import
+                def work(own):
+                    for _ in pytest_pascal.sample(2, own):
+                        time.sleep(pause)
+                with pytest_pascal.region(1), ThreadPoolExecutor(threads) as pool:
+                    list(pool.map(work, [range(t, n, threads) for t in range(threads)]))
+            result = pascal.run(kernel, inputs=[200], repetitions=1)
+            assert result.time(2, region="program") == pytest.approx(0.42, rel=0.3)
+            assert result.time(2, region="1.2") == pytest.approx(0.42, rel=0.3)
+            assert result.saving(1) > 0.6
+    """)
+
+
+@pytest.mark.parametrize("mode", ["prepend", "importlib"])
+def test_process_pools_and_steps(passes, mode):
+    passes(
+        """
+        def work(seconds):
+            with pytest_pascal.region(2):
+                time.sleep(seconds)
+
+        def kernel(threads, _):
+            with ProcessPoolExecutor(threads) as pool:
+                for _ in pytest_pascal.steps(1, range(60)):
+                    list(pool.map(work, [0.02 / threads] * threads))
+
+        def test_it(pascal):
+            result = pascal.run(kernel, repetitions=1, estimator="median")
+            assert result.time(1) == pytest.approx(1.3, rel=0.3)
+            assert result.efficiency(2, region=2) > 0.6
+        """,
+        f"--import-mode={mode}",
+    )
+
+
+def test_a_sample_that_only_hands_work_out_runs_in_full(passes):
+    passes("""
+        def kernel(threads, _):
+            with ThreadPoolExecutor(threads) as pool:
+                list(pool.map(time.sleep, pytest_pascal.sample(1, [0.005] * 100)))
+
+        def test_it(pascal):
+            assert pascal.run(kernel, repetitions=1).time(2) == pytest.approx(0.26, rel=0.3)
+    """)
+
+
+def test_every_pool_has_the_size_asked_for_whatever_the_parent_did(passes, monkeypatch):
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "7")
+    passes("""
+        import numpy, threadpoolctl
+
+        def kernel(threads, value):
+            assert {pool["num_threads"] for pool in threadpoolctl.threadpool_info()} == {threads}
+            assert value.dtype == numpy.int32 and sys.gettrace() is None
+            numpy.ones((value, value)) @ numpy.ones((value, value))
+
+        def test_it(pascal):
+            assert pascal.run(kernel, inputs=numpy.array([64], numpy.int32), repetitions=1).time(2, 64) > 0
+    """)
+
+
+def test_numba_is_compiled_before_it_is_timed(project):
+    pytest.importorskip("numba")
+    project.write("test_it.py", """
+        import numba
+
+        @numba.njit(parallel=True)
+        def total(n):
+            result = 0.0
+            for i in numba.prange(n):
+                result += i ** 0.5
+            return result
+
+        def kernel(threads, n):
+            assert numba.get_num_threads() == threads
+            total(n)
+
+        def test_it(pascal):
+            assert pascal.run(kernel, inputs=[1000], repetitions=1).time(2) < 0.1
+    """)  # fmt: skip
+    project.spawn().assert_outcomes(passed=1)
+
+
+@pytest.mark.skipif(not getattr(sys, "_is_gil_enabled", lambda: True)(), reason="there is no GIL")
+def test_the_gil_is_found_with_its_line(passes):
+    passes("""
+        def count(_):
+            return sum(n * n for n in range(100_000))
+
+        def kernel(threads, _):
+            with ThreadPoolExecutor(threads) as pool:
+                list(pool.map(count, range(40)))
+
+        def test_it(pascal):
+            top = pascal.run(kernel, repetitions=1).findings[0]
+            assert (top.rule, top.location) == ("gil", f"test_it.py:{count.__code__.co_firstlineno + 1}")
+    """)
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        (
+            "lock = threading.Lock(); pascal.run(lambda threads, _: lock)",
+            "*cannot be sent to a fresh process*lock*",
+        ),
+        ("pascal.run(lambda threads: None)", "*is called as kernel(threads, input)*"),
+        ("pascal.run(lambda threads, _: 1 / 0)", "*ZeroDivisionError*"),
+        ("pascal.run(lambda threads, _: None)", "*used 1 thread, not the 2 asked for*"),
+    ],
+)
+def test_what_cannot_run_gets_a_message(project, body, message):
+    project.write("test_it.py", f"{IMPORTS}\ndef test_it(pascal):\n    {body}\n")
+    result = project.run()
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines([message])

@@ -1,0 +1,171 @@
+"""Verdicts and plans, on scripted timings."""
+
+from collections import Counter
+
+import pytest
+
+from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.errors import SettingError
+from pytest_pascal.report.summary import failure_text
+from tests.scripted import ScriptedKernel, machine, scripted_sweep
+
+
+def roles(sweep):
+    return Counter(run.role for run in sweep.runs)
+
+
+def test_a_clear_pass_costs_no_further_runs():
+    sweep = scripted_sweep(ScriptedKernel(noise=0.01), min_efficiency=0.7)
+    assert (sweep.outcome, roles(sweep)) == ("pass", {"timed": 10})
+
+
+def test_structure_fails_a_test_and_the_first_line_says_it_all():
+    sweep = scripted_sweep(ScriptedKernel(serial=0.5), min_efficiency=0.75, inputs=[512])
+    assert (
+        failure_text(sweep).splitlines()[0]
+        == "efficiency 0.67 is below min_efficiency 0.75 at 2 threads, input 512"
+    )
+
+
+def test_a_miss_that_copies_do_not_share_fails():
+    sweep = scripted_sweep(ScriptedKernel(sharing=1.6, noise=0.02), min_efficiency=0.75)
+    assert sweep.outcome == "fail"
+    assert roles(sweep)["control"] >= 3
+
+
+def test_a_miss_that_the_machine_explains_is_inconclusive_and_times_stay_measured():
+    sweep = scripted_sweep(ScriptedKernel(crowding=1.8), min_efficiency=0.75, budget=20)
+    assert sweep.outcome == "inconclusive"
+    assert "the machine is the limit" in sweep.verdicts[0].message
+    assert Estimates(sweep).efficiency(sweep.cells[1]) == pytest.approx(1 / 1.8)
+    assert sum(run.wall for run in sweep.runs) < 45
+
+
+def test_noise_never_fails_a_healthy_kernel_nor_passes_a_bad_one():
+    def outcomes(**kernel):
+        return Counter(
+            scripted_sweep(ScriptedKernel(noise=0.3, seed=seed, **kernel), min_efficiency=0.75).outcome
+            for seed in range(40)
+        )
+
+    healthy, bad = outcomes(), outcomes(serial=0.6)
+    assert healthy["fail"] == 0
+    assert healthy["pass"] >= 36
+    assert bad["pass"] == 0
+    assert bad["fail"] >= 36
+
+
+def test_a_disturbed_run_is_replaced_and_counted():
+    sweep = scripted_sweep(ScriptedKernel(slow_runs=(4,)), repetitions=5)
+    assert roles(sweep) == {"timed": 10, "disturbed": 1}
+    assert "1 disturbed run was replaced by fresh runs." in sweep.notes
+
+
+def test_a_run_that_is_slow_again_is_kept():
+    sweep = scripted_sweep(ScriptedKernel(slow_runs=(2, 5)), repetitions=5, threads=[1])
+    assert roles(sweep) == {"timed": 5, "pilot": 1}
+
+
+def test_counts_are_interleaved():
+    sweep = scripted_sweep(ScriptedKernel(), on=machine(4), repetitions=8)
+    rounds = [tuple(run.cell.threads for run in sweep.runs[at : at + 3]) for at in range(0, 24, 3)]
+    assert {tuple(sorted(each)) for each in rounds} == {(1, 2, 4)}
+    assert len(set(rounds)) > 1
+
+
+@pytest.mark.parametrize(("cores", "counts"), [(1, [1]), (6, [1, 2, 4, 6]), (8, [1, 2, 4, 8])])
+def test_default_counts(cores, counts):
+    assert [cell.threads for cell in scripted_sweep(ScriptedKernel(), on=machine(cores)).cells] == counts
+
+
+@pytest.mark.parametrize(
+    ("settings", "outcome"),
+    [
+        ({"threads": [1, 2, 8], "min_efficiency": 0.7}, "pass"),
+        ({"threads": [1, 2, 8], "min_efficiency": {8: 0.7}}, "inconclusive"),
+        ({"threads": [1, 2, 8], "min_speedup": 5}, "inconclusive"),
+        ({"threads": [1, 2], "min_speedup": 5}, "fail"),
+        ({"threads": [8]}, "inconclusive"),
+        ({"threads": [1], "min_efficiency": 0.7}, "inconclusive"),
+        ({"threads": [1, 8], "min_efficiency": 0.7, "oversubscribe": True}, "pass"),
+        ({"min_structural_efficiency": {64: 0.5}}, "pass"),
+        ({"min_structural_efficiency": {64: 0.7}}, "fail"),
+        ({"min_structural_efficiency": {64: 0.5}, "instrument": "none"}, "inconclusive"),
+    ],
+)
+def test_counts_that_two_cores_lack(settings, outcome):
+    assert scripted_sweep(ScriptedKernel(serial=0.01), **settings).outcome == outcome
+
+
+def test_a_quota_leaves_counts_out_visibly():
+    sweep = scripted_sweep(ScriptedKernel(), on=machine(4, quota=1.5), threads=[1, 2], min_efficiency=0.7)
+    assert sweep.outcome == "inconclusive"
+    assert "quota allows 1.5 CPUs" in sweep.notes[0]
+
+
+def test_smt_counts_are_labelled_and_kept_out_of_default_gates():
+    smt = machine(4, alike=2, physical=2)
+    sweep = scripted_sweep(ScriptedKernel(serial=0.2), on=smt, threads=[1, 2, 4], min_efficiency=0.75)
+    assert (sweep.outcome, sweep.unjudged) == ("pass", {4: "shares physical cores (SMT)"})
+    assert scripted_sweep(ScriptedKernel(serial=0.2), on=smt, min_efficiency={4: 0.75}).outcome == "fail"
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"threads": [1, 2], "min_efficiency": {3: 0.5}}, "not among the counts"),
+        ({"scaling": "weak", "inputs": [1, 2, 3]}, "3 inputs and 2 counts"),
+    ],
+)
+def test_plans_that_make_no_sense(settings, message):
+    with pytest.raises(SettingError, match=message):
+        scripted_sweep(ScriptedKernel(), **settings)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "outcome"),
+    [
+        ({}, {}, "pass"),
+        ({}, {"serial": 0.055}, "fail"),
+        ({}, {"serial": 0.01}, "pass"),
+        ({}, {"sharing": 1.25}, "fail"),
+        ({}, {"seconds": 1.3}, "fail"),
+        ({}, {"alone": 0.7}, "pass"),  # efficiency fell, because one thread got faster
+        ({}, {"alone": 1.8, "sharing": 1.3}, "fail"),  # efficiency rose, because one thread got slower
+        ({"serial": 0.1}, {"seconds": 0.5, "serial": 0.2}, "pass"),  # the parallel part got faster
+    ],
+)
+def test_against_another_commit(old, new, outcome):
+    sweep = scripted_sweep(
+        ScriptedKernel(noise=0.02, **new), against=ScriptedKernel(noise=0.02, seed=1, **old)
+    )
+    assert sweep.outcome == outcome
+
+
+def test_against_on_a_noisy_machine():
+    def outcomes(**new):
+        pairs = [
+            (ScriptedKernel(noise=0.2, seed=seed, **new), ScriptedKernel(noise=0.2, seed=seed + 100))
+            for seed in range(40)
+        ]
+        return Counter(scripted_sweep(now, against=before).outcome for now, before in pairs)
+
+    assert outcomes()["fail"] == 0
+    assert outcomes(serial=0.055)["fail"] >= 36
+
+
+def test_a_stored_record_compares_across_host_names_but_times_not_across_cpus():
+    stored = scripted_sweep(ScriptedKernel(), replay=True)
+    elsewhere, other_cpu = machine(hostname="other"), machine(cpu="Another CPU")
+    assert scripted_sweep(ScriptedKernel(seconds=4), on=elsewhere, stored=stored).outcome == "fail"
+    slower = scripted_sweep(ScriptedKernel(seconds=4), on=other_cpu, stored=stored)
+    assert slower.outcome == "pass"
+    assert "not comparable" in slower.verdicts[0].details[-1]
+    assert scripted_sweep(ScriptedKernel(serial=0.1), on=other_cpu, stored=stored).outcome == "fail"
+
+
+def test_stored_times_raise_no_alarm_for_a_slow_day():
+    stored = scripted_sweep(ScriptedKernel(), replay=True)
+    assert scripted_sweep(ScriptedKernel(seconds=1.2), stored=stored).outcome == "pass"
+    assert scripted_sweep(ScriptedKernel(crowding=1.7), stored=stored).outcome == "inconclusive"
+    assert scripted_sweep(ScriptedKernel(sharing=1.7), stored=stored).outcome == "fail"
