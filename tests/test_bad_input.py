@@ -1,6 +1,7 @@
 """One clear message, no traceback of ours, and finished results kept."""
 
 import os
+import re
 
 import pytest
 
@@ -10,7 +11,7 @@ RUN = "pascal.run(pascal.build('kernel.c'){})"
 def assert_explained(result, message):
     text = result.stdout.str() + result.stderr.str()
     assert message in text
-    assert "pytest_pascal/" not in text
+    assert not re.search(r"pytest_pascal/\S+\.py", text)
     assert "is below" not in text
 
 

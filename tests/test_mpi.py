@@ -127,9 +127,8 @@ def test_fortran_calls_are_recorded_at_their_own_line(implementation, measure, k
 def test_a_finished_program_gets_its_own_launcher(implementation, measure, kernel, tmp_path, monkeypatch):
     argv = kernel(mpi_program(""), mpi=True).prepare(tmp_path, mpi=True).argv
     monkeypatch.delenv("MPICC")
-    assert measure(Command(argv, tmp_path), threads=[1], ranks=[2], repetitions=1).sweep.mpi.endswith(
-        implementation
-    )
+    launcher = measure(Command(argv, tmp_path), threads=[1], ranks=[2], repetitions=1).sweep.mpi
+    assert os.path.samefile(launcher, shutil.which(f"mpiexec.{implementation}"))
 
 
 def test_the_other_launcher_is_named_as_the_cause(ranks, implementation, monkeypatch):

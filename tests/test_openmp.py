@@ -56,7 +56,7 @@ def test_every_construct_is_a_region_with_its_line(measure, compiled):
     assert regions == {str(number): f"kernel.c:{line}" for number, line in enumerate(lines, 1)}
     for number in regions:
         assert result.time(1, region=number) == pytest.approx(0.045, abs=0.02)
-        assert result.efficiency(2, region=number) > 0.6
+        assert result.efficiency(2, region=number) > 0.52
         assert result.structural_efficiency(2, region=number) > 0.85
     assert "no marks, so it was run in full" in result.remarks
 

@@ -189,7 +189,7 @@ def test_search_gives_the_simplest_input_that_misses(project):
 
 def test_search_without_a_miss_gives_the_least_efficient_input(project):
     kernel = with_serial("atoi(argv[1])", each=2).replace("void", "int argc, char **argv")
-    body = "from hypothesis import strategies\npascal.search(pascal.build('kernel.c'), strategies.sampled_from([0, 30, 1]), budget=100)"
+    body = "from hypothesis import strategies\npascal.search(pascal.build('kernel.c'), strategies.sampled_from([0, 300, 1]), budget=100)"
     result = project.test("min_efficiency=0.3", body, kernel).spawn()
     result.assert_outcomes(passed=1)
-    result.stdout.fnmatch_lines(["*tried 3 inputs, of which 30 is the least efficient*"])
+    result.stdout.fnmatch_lines(["*tried 3 inputs, of which 300 is the least efficient*"])

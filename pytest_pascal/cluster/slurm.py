@@ -132,6 +132,7 @@ class Slurm:
                 duration=datetime.timedelta(minutes=settings.time_limit),
                 queue_name=settings.partition,
                 account=settings.account,
+                custom_attributes={"slurm.job-name": name},  # PSI/J drops the name given above
             ),
         )
 

@@ -32,7 +32,7 @@ def _guided(count: int, threads: int) -> list[int]:
 def best_schedule(profile: list[float], iterations: int, threads: int) -> tuple[str, float]:
     """The clause that does best and its efficiency. `profile`: the cost of equal parts of the range."""
     count = min(iterations, MOST_ITERATIONS)
-    costs = np.array(profile)[np.arange(count) * len(profile) // count]
+    costs = np.array(profile, np.float64)[np.arange(count) * len(profile) // count]
     costs *= sum(profile) / max(costs.sum(), 1e-15)
     chunk = max(1, round(CHUNK_SECONDS * iterations / max(sum(profile), 1e-15)))
     chunk = min(1 << (chunk.bit_length() - 1), max(1, iterations // (16 * threads)))

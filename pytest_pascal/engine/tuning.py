@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from statistics import median
 
 from pytest_pascal.analysis import stats, steps
 from pytest_pascal.analysis.estimates import Estimates
@@ -17,6 +18,7 @@ SHORTEST_SAMPLE = 0.01  # seconds a thread; below this, starting threads drowns 
 TINY_ITERATION = 10e-6
 BLOCK_SECONDS = 60e-6
 DEFAULT_BLOCKS = 1 << 15  # as native/plan.c
+HANDING_OVER = 300e-6
 STEP_DOUBT = 0.025
 ASSUMED_ROUNDS = 3
 
@@ -78,21 +80,23 @@ def after_first_run(
     return replace(plan, shifts=plan.shifts | shifts, rates=plan.rates | rates)
 
 
+def _hands_work_out(estimates: Estimates, run: Run, loop: Loop) -> bool:
+    """As in `pool.map(work, sample(...))`, where what is skipped would never be added back."""
+    alone = loop.kind == "sample" and loop.lanes == 1 and run.cell.threads > 1
+    slight = median(loop.cost) < HANDING_OVER and estimates.share_of(run, loop, (PROGRAM,)) < 0.25
+    return alone and slight and run.times[PROGRAM] > 0.02
+
+
 def _further(
     estimates: Estimates, cell: Cell, loop: Loop, settings: Settings, last_look: bool
 ) -> float | None:
     """The rate that the loop needs, where the present one does not support a projection."""
     sweep, run = estimates.sweep, estimates.runs(cell)[0]
-    share = estimates.share_of(run, loop, (PROGRAM,))
-    if (
-        loop.kind == "sample"
-        and loop.lanes == 1
-        and cell.threads > 1
-        and share < 0.25
-        and run.times[PROGRAM] > 0.02
-    ):
-        sweep.note(
-            f"Loop {loop.id} at {loop.location} ran in full: its iterations hold little of the work, which they may hand to other threads."
+    if _hands_work_out(estimates, run, loop):
+        sweep.region = sweep.region or PROGRAM
+        sweep.warn(
+            f"the iterations of loop {loop.id} at {loop.location} seem only to hand their work to other threads, "
+            "so the whole program was timed, in full. Mark the loop where the work is done."
         )
         return 1.0
     if loop.kind != "step" or sweep.estimator != "auto":

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import inspect
+import io
+import marshal
 import os
 import pickle
 import platform
@@ -24,9 +26,18 @@ from pytest_pascal.kernels.program import Program, Relocation
 from pytest_pascal.kernels.worker import Parcel
 
 
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: object) -> object:
+        """cloudpickle may drop a closure's file name, which its marks, findings and counterpart need."""
+        if isinstance(value, types.CodeType):
+            return marshal.loads, (marshal.dumps(value, 2),)  # the last version whose bytes repeat
+        return super().reducer_override(value)
+
+
 def _pickled(value: object, what: str) -> bytes:
     try:
-        return bytes(cloudpickle.dumps(value))
+        _Pickler(file := io.BytesIO()).dump(value)
+        return file.getvalue()
     except Exception as error:
         raise BuildError(
             f"{what} cannot be sent to a fresh process: {error}. "

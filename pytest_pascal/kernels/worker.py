@@ -77,6 +77,9 @@ def _as_committed(kernel: Any, parcel: Parcel) -> Any:
             f"the closure {kernel.__qualname__} has no counterpart at that commit: make it a module's function"
         )
     closure = tuple(cells[name] for name in code.co_freevars)
+    for cell in closure:  # helpers defined beside it have a past too
+        helper, cell.cell_contents = cell.cell_contents, None  # emptied first, as one may call itself
+        cell.cell_contents = _as_committed(helper, parcel)
     return types.FunctionType(code, vars(sys.modules[parcel.module]), None, kernel.__defaults__, closure)
 
 

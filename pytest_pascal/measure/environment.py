@@ -117,6 +117,7 @@ def launcher(mpi: Mpi, cell: Cell, machine: Machine, env: dict[str, str]) -> Seq
         # As variables, so that a launcher of the wrong kind still starts, and is then named as the cause.
         env["OMPI_MCA_hwloc_base_binding_policy"] = env["PRTE_MCA_hwloc_default_binding_policy"] = "none"
         env["OMPI_MCA_rmaps_base_oversubscribe"] = "1"
+        env["OMPI_MCA_odls_base_sigkill_timeout"] = "0"  # else ranks that are told to end run on for seconds
         env["PRTE_MCA_rmaps_default_mapping_policy"] = ":oversubscribe"
         env["OMPI_MCA_mpi_yield_when_idle"] = str(int(cell.workers > machine.usable))
     if os.geteuid() == 0:

@@ -45,7 +45,7 @@ class LocalExecutor:
         self.program, self.sweep, self.inputs, self.machine, self.echo = program, sweep, inputs, machine, echo
         self._cache = cache
         self._base = environment.base_environment(program, sweep)
-        self._symbols = Symbols()
+        self._symbols = Symbols(program.cwd)
         self._meter = Meter()
         self._through_srun = bool(program.mpi and program.mpi.through_srun)
         self._scratch: Scratch | None = None

@@ -19,7 +19,8 @@ Places = dict[tuple[str, int], Frames]
 
 
 class Symbols:
-    def __init__(self) -> None:
+    def __init__(self, cwd: Path) -> None:
+        self._cwd = cwd  # a library may have been opened by a relative path
         self._known: Places = {}
 
     def resolve(self, wanted: set[tuple[str, int]]) -> Places:
@@ -27,7 +28,7 @@ class Symbols:
         missing = wanted - self._known.keys()
         for path in {path for path, _ in missing}:
             addresses = sorted(address for other, address in missing if other == path)
-            lines = _addr2line(path, addresses)
+            lines = _addr2line(str(self._cwd / path), addresses)
             for address in addresses:
                 self._known[path, address] = lines.get(address) or [(_bare(path, address), 0)]
         return self._known

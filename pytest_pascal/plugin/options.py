@@ -53,7 +53,7 @@ def add_options(parser: pytest.Parser) -> None:
 def _ini(config: pytest.Config, key: str) -> object:
     try:
         return config.getini(key)
-    except TypeError:
+    except (TypeError, pytest.UsageError):
         # In pytest's native TOML a key has one declared type, but `1`, `[1, 2]` and "auto" all make sense.
         raw: Any = getattr(config, "_inicfg", None) or config.inicfg
         return getattr(raw[key], "value", raw[key])

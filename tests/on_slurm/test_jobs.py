@@ -1,0 +1,201 @@
+"""Needs the cluster of tests/slurm-local.sh around it: test_slurm.py provides that."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from pytest_pascal.cluster import study
+from tests.conftest import EVEN, ROOT, with_serial
+
+SLURM = "--pascal-scheduler=slurm"
+COUNTED = EVEN.replace(
+    "int n =", 'FILE *log = fopen("runs", "a"); fputs("x", log); fclose(log); nap(100); int n ='
+)
+
+
+def slurm(*command):
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 90
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def runs_made(project):
+    path = project.path / "runs"
+    return path.stat().st_size if path.exists() else 0
+
+
+@pytest.fixture(autouse=True)
+def empty_queue():
+    yield
+    wait_until(lambda: not slurm("squeue", "--noheader"))
+    subprocess.run(
+        ["scontrol", "update", "nodename=first,second", "state=resume"], capture_output=True, check=False
+    )
+
+
+def test_the_example_project_with_ranks_on_two_nodes(project):
+    shutil.copytree(
+        ROOT / "example_project",
+        project.path,
+        dirs_exist_ok=True,
+        ignore=shutil.ignore_patterns(".pascal", "build"),
+    )
+    chosen = ["-k", "test_string or test_matmul or test_numpy", "--pascal-repetitions=1", "--pascal-budget=0"]
+    result = project.run(
+        SLURM, *chosen, "--pascal-html=out.html", "--pascal-markdown=out.md", "--pascal-save"
+    )
+    assert "error:" not in result.stdout.str()
+    result.stdout.fnmatch_lines(["*jobs: 0 queued, 0 running, 1 done*"])
+    documents = {document["config"]["pkg"]: document for document in project.documents()}
+    assert set(documents["string.f90"]["data"]) == {"1;0;1", "2;0;1", "4;0;1"}
+    assert documents["string.f90"]["config"]["mpi_runtimer"] == "srun"
+    assert set(documents["matmul.c"]["data"]) == {"1;0;1", "2;0;1", "1;1;1", "2;1;1"}
+    assert set(documents["analyse"]["data"]) == {"1;0;1", "2;0;1"}
+    assert "test_string" in (project.path / "out.html").read_text()
+    assert "first,second" in slurm("squeue", "--states=all", "--noheader", "--format=%N")
+
+
+@pytest.mark.parametrize("implementation", ["openmpi", "mpich"])
+def test_ranks_get_their_cpus_on_each_node(project, monkeypatch, implementation):
+    monkeypatch.setenv("MPICC", f"mpicc.{implementation}")
+    kernel = """#include <mpi.h>
+    int main(int argc, char **argv) {
+        MPI_Init(&argc, &argv);
+        FILE *log = fopen("nodes", "a");
+        #pragma omp parallel
+        fprintf(log, "%s/%d/%s ", getenv("SLURMD_NODENAME"), omp_get_num_procs(), getenv("FROM_SETUP"));
+        fclose(log);
+        MPI_Finalize();
+    }"""
+    project.test(
+        "ranks=[2], repetitions=1, oversubscribe=False",
+        "pascal.run(pascal.build('kernel.c', mpi=True))",
+        kernel,
+    )
+    project.run(
+        SLURM, "--pascal-setup=export FROM_SETUP='a;b'", "--pascal-partition=test", "--pascal-time-limit=5"
+    ).assert_outcomes(passed=1)
+    assert {"first/2/a;b", "second/2/a;b"} <= set((project.path / "nodes").read_text().split())
+
+
+def test_against_and_later_questions_work_inside_jobs(project):
+    project.test(
+        kernel=with_serial(0),
+        body="assert pascal.run(pascal.build('kernel.c')).structural_efficiency(4) > 0.8",
+    ).commit()
+    project.run(SLURM).assert_outcomes(passed=1)
+    project.write("kernel.c", with_serial(60))
+    result = project.run(SLURM, "--pascal-against=HEAD")
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(["structural efficiency fell*", "*1 compared, 0 new, 0 missing"])
+
+
+def test_a_cancelled_job_resumes_with_nothing_lost_and_nothing_stale(project):
+    project.test("repetitions=10", kernel=COUNTED)
+    with project.start(SLURM) as first:
+        wait_until(lambda: runs_made(project) >= 8)
+        slurm("scancel", *slurm("squeue", "--noheader", "--format=%i").split())
+        text = first.communicate()[0]
+    assert "CANCELLED" in text
+    assert "--pascal-resume" in text
+    before, kept = runs_made(project), project.documents()[0]["data"]
+    assert len(kept) >= 7
+    project.run(SLURM, "--pascal-resume").assert_outcomes(passed=1)
+    data = project.documents()[0]["data"]
+    assert len(data) == 20
+    assert runs_made(project) - before < 20 - 3
+    assert (
+        len({run["start_time"] for run in kept.values()} & {run["start_time"] for run in data.values()}) >= 4
+    )
+
+    project.write("kernel.c", COUNTED.replace("nap(100)", "nap(1)"))
+    before = runs_made(project)
+    project.run(SLURM, "--pascal-resume").stdout.fnmatch_lines(["*not resumed: the kernel*has changed*"])
+    assert runs_made(project) - before >= 20
+
+
+def test_ctrl_c_cancels_our_jobs_and_a_lost_connection_does_not(project):
+    project.test("repetitions=15", kernel=COUNTED)
+    with project.start(SLURM) as interrupted:
+        wait_until(lambda: runs_made(project) >= 2)
+        interrupted.send_signal(signal.SIGINT)
+        interrupted.communicate()
+    wait_until(lambda: not slurm("squeue", "--noheader"))
+    assert runs_made(project) < 25
+    (project.path / "runs").unlink()
+    with project.start(SLURM) as lost:
+        wait_until(lambda: runs_made(project) >= 2)
+        lost.kill()
+    project.run(SLURM, "--pascal-resume").assert_outcomes(passed=1)
+    assert len(project.documents()[0]["data"]) == 30
+    assert 30 <= runs_made(project) < 45
+
+
+def test_an_existing_allocation_is_used(project):
+    project.test("repetitions=1, inputs=[10, 20]")
+    jobs = slurm("squeue", "--states=all", "--noheader").count("\n")
+    slurm("salloc", "--nodes=1", "--cpus-per-task=2", sys.executable, "-m", "pytest", SLURM)
+    assert len(project.documents()[0]["data"]) == 4
+    assert slurm("squeue", "--states=all", "--noheader").count("\n") <= jobs + 1
+
+
+def test_the_command_line_and_its_dry_run(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    command = [
+        "run",
+        "sleep",
+        "-c",
+        "1",
+        "-i",
+        "0.01,0.02",
+        "-r",
+        "2",
+        "-o",
+        "out.json",
+        "--scheduler",
+        "slurm",
+    ]
+    assert "2 job(s), 2.00 core-hours requested" in cli(*command, "--dry-run")[1]
+    assert not Path("out.json").exists()
+    assert cli(*command)[0] == 0
+    assert len(json.loads(Path("out.json").read_text())["data"]) == 4
+
+
+@pytest.mark.parametrize(
+    ("flag", "words"),
+    [
+        ("--pascal-partition=nowhere", "invalid partition specified: nowhere"),
+        ("--pascal-nodes=9", "PartitionNodeLimit|Node count specification invalid|PartitionConfig"),
+        ("--pascal-setup=no-such-module", "no-such-module: command not found"),
+    ],
+)
+def test_refusals_come_in_slurms_own_words(project, monkeypatch, flag, words):
+    monkeypatch.setattr(study, "STUCK_SECONDS", 1)
+    result = project.test("ranks=[1]").run(SLURM, flag)
+    result.assert_outcomes(failed=1)
+    result.stdout.re_match_lines([f".*({words})"])
+
+
+def test_dead_nodes(project, monkeypatch):
+    monkeypatch.setattr(study, "STUCK_SECONDS", 1)
+    slurm("scontrol", "update", "nodename=first,second", "state=down", "reason=test")
+    project.test().run(SLURM).stdout.re_match_lines([".*(cannot start.*DOWN|refused.*not available)"])
+
+
+def test_a_folder_that_the_node_cannot_see(cli, monkeypatch):
+    slurm("scontrol", "update", "nodename=first", "state=drain", "reason=test")
+    monkeypatch.chdir(os.environ["SLURM_TEST_HIDDEN"])
+    status, text = cli("run", "true", "-c", "1", "--scheduler", "slurm")
+    assert (status, "the node cannot see that folder" in text) == (2, True)

@@ -1,0 +1,77 @@
+"""Cluster studies, on a scripted scheduler. tests/on_slurm has the real one."""
+
+import pytest
+
+from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.cluster import parts
+from pytest_pascal.cluster.scheduler import Resources
+from pytest_pascal.cluster.study import ClusterStudy
+from pytest_pascal.engine.job import Silence
+from pytest_pascal.settings import ClusterSettings
+from tests.scripted import InstantCluster, ScriptedKernel, scripted_job
+
+
+@pytest.fixture
+def run(tmp_path):
+    def carry_out(kernel, resume=False, **settings):
+        job = scripted_job(kernel, cache=tmp_path / "cache", repetitions=3, **settings)
+        study = ClusterStudy(
+            job, Silence(), ClusterSettings(scheduler="slurm", resume=resume), InstantCluster
+        )
+        study.run()
+        return study.sweeps[0]
+
+    return carry_out
+
+
+def test_counts_are_the_nodes_and_inputs_merge_in_order(run):
+    sweep = run(ScriptedKernel(serial=0.01), inputs=["a", "b"], min_efficiency={128: 0.5})
+    assert [cell.threads for cell in sweep.cells] == [1, 2, 4, 8, 16, 32, 64, 128] * 2
+    assert [verdict.message[-20:] for verdict in sweep.verdicts] == [
+        "128 threads, input a",
+        "128 threads, input b",
+    ]
+    assert (sweep.outcome, " -i a,b " in sweep.command) == ("fail", True)
+    assert Estimates(sweep).efficiency(sweep.cells[-1]) == pytest.approx(1 / 2.27)
+
+
+def test_a_journal_cut_off_mid_line_resumes(run, tmp_path):
+    run(ScriptedKernel(), threads=[2])
+    (journal,) = tmp_path.glob("jobs/*/0/journal.jsonl")
+    journal.write_bytes(journal.read_bytes()[:-30])
+    sweep = run(ScriptedKernel(), resume=True, threads=[2])
+    assert (len(sweep.runs), sweep.notes) == (6, ["Resumed: 5 runs were kept from an earlier job."])
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"resume": False}, {"resume": True, "rate": 0.5}, {"resume": True, "kernel": ScriptedKernel(seconds=2)}],
+)
+def test_nothing_stale_is_resumed(run, change):
+    run(ScriptedKernel(), threads=[2])
+    assert not any(
+        "Resumed" in note for note in run(**{"kernel": ScriptedKernel(), "threads": [2], **change}).notes
+    )
+
+
+@pytest.mark.parametrize(
+    ("settings", "cluster", "asked"),
+    [
+        ({"threads": [8]}, {}, (1, 64)),
+        ({"threads": [8]}, {"exclusive": False}, (1, 8)),
+        ({"threads": [500]}, {"exclusive": False}, (1, 64)),
+        ({"ranks": [1, 5], "threads": [24]}, {}, (3, 64)),
+        ({"ranks": [1, 500]}, {"nodes": 2}, (2, 64)),
+    ],
+)
+def test_what_a_job_asks_for(settings, cluster, asked):
+    assert parts.resources(
+        scripted_job(ScriptedKernel(), **settings), ClusterSettings(**cluster), 64
+    ) == Resources(*asked)
+
+
+def test_without_slurm(project, monkeypatch):
+    monkeypatch.setenv("PATH", "/nowhere")
+    result = project.test().run("--pascal-scheduler=slurm")
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(["*Slurm cannot be used (sbatch*"])

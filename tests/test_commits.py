@@ -1,0 +1,200 @@
+"""Comparing commits, in real repositories."""
+
+import json
+import shutil
+import subprocess
+
+import pytest
+
+from pytest_pascal.analysis.history import change_points
+from pytest_pascal.record import Record
+from pytest_pascal.store.records import Store
+from tests.conftest import ROOT, need, with_serial
+from tests.scripted import ScriptedKernel, scripted_sweep
+
+HEALTHY, SPOILT = with_serial(0), with_serial(50)
+RELAXED = "--pascal-tolerance=0.1"
+
+
+def snapshot(project):
+    files = [path for path in project.path.rglob("*") if ".git" in path.parts or path.suffix == ".c"]
+    return {path: path.read_bytes() for path in files if path.is_file() and ".pascal" not in path.parts}
+
+
+def test_against_passes_a_comment_fails_a_serial_section_and_leaves_the_checkout_alone(project):
+    project.test(kernel=HEALTHY).commit()
+    project.write("kernel.c", HEALTHY + "/* a comment */")
+    result = project.run("--pascal-against=main", RELAXED)
+    result.assert_outcomes(passed=1)
+    result.stdout.fnmatch_lines(["Against main (*): 1 compared, 0 new, 0 missing"])
+    project.write("kernel.c", SPOILT)
+    before = snapshot(project)
+    result = project.run("--pascal-against=HEAD", RELAXED, "--pascal-html=out.html")
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(
+        [
+            "structural efficiency fell from *",
+            "  changed: region 1 (kernel.c:3)*",
+            "  changed: serial-section at kernel.c:4 *",
+        ]
+    )
+    assert snapshot(project) == before
+
+
+def test_against_runs_that_commits_build_command(project):
+    body = "pascal.run(pascal.command('./kernel', build='cc -g -fopenmp kernel.c -o kernel -lmpascalops'))"
+    project.test(body=body, kernel=HEALTHY).commit()
+    project.write("kernel.c", with_serial(0, each=10))
+    project.run("--pascal-against=HEAD", RELAXED).stdout.fnmatch_lines(["parallel time rose by *"])
+
+
+POOL = """
+import time
+from concurrent.futures import ThreadPoolExecutor
+def work(threads, serial):
+    time.sleep(serial)
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(time.sleep, [0.1 / threads] * threads))
+"""
+
+
+@pytest.mark.parametrize("changed", ["src/package/__init__.py", "test_it.py"])
+def test_against_runs_that_commits_python_under_an_editable_install(project, monkeypatch, changed):
+    monkeypatch.syspath_prepend(project.path / "src")
+    project.write("src/package/__init__.py", POOL + "SERIAL = 0.0\n")
+    project.write(
+        "test_it.py",
+        "import package\ndef test_it(pascal):\n    pascal.run(lambda threads, _: package.work(threads, package.SERIAL + 0.0))\n",
+    )
+    project.commit()
+    project.write(changed, (project.path / changed).read_text().replace(" 0.0", " 0.1"))
+    project.run("--pascal-against=HEAD", RELAXED).stdout.re_match_lines(
+        ["structural efficiency fell|parallel time rose"]
+    )
+
+
+def test_against_in_a_detached_worktree_with_a_submodule(project, tmp_path, monkeypatch):
+    project.write("work.h", "#define SERIAL 0")
+    project.commit()
+    project.git("clone", "-q", ".", str(tmp_path / "library"))
+    project.git("rm", "-q", "work.h")
+    project.git("submodule", "add", str(tmp_path / "library"), "library")
+    project.test(kernel='#include "library/work.h"' + with_serial("SERIAL")).commit()
+    project.git("worktree", "add", "--detach", str(tmp_path / "tree"))
+    project.git("-C", str(tmp_path / "tree"), "submodule", "update", "--init")
+    (tmp_path / "tree/library/work.h").write_text("#define SERIAL 50")
+    monkeypatch.chdir(tmp_path / "tree")
+    project.run("--pascal-against=main", RELAXED).stdout.fnmatch_lines(["structural efficiency fell*"])
+
+
+def test_an_unknown_commit_says_what_to_fetch(project, tmp_path, monkeypatch):
+    project.test().commit()
+    project.commit()
+    project.run("--pascal-against=nope").stderr.fnmatch_lines(["*no commit 'nope'*git fetch origin nope*"])
+    project.git("clone", "-q", "--depth=1", f"file://{project.path}", str(tmp_path / "shallow"))
+    monkeypatch.chdir(tmp_path / "shallow")
+    project.run("--pascal-against=HEAD~1").stderr.fnmatch_lines(["*shallow: git fetch --unshallow*"])
+
+
+def test_a_gate_that_compared_nothing_fails_unless_it_is_the_first_run(project):
+    project.write("test_old.py", "def test_old(pascal): pass")
+    project.commit()
+    (project.path / "test_old.py").unlink()
+    project.test("repetitions=1")
+    for option, counts in (
+        ("--pascal-against=HEAD", "0 compared, 1 new, 1 missing"),
+        ("--pascal-compare", "0 compared, 1 new, 0 missing"),
+    ):
+        result = project.run(option)
+        assert result.ret == 1
+        result.stdout.fnmatch_lines([f"*{counts}", "error: nothing was compared*--pascal-first-run*"])
+        assert project.run(option, "--pascal-first-run").ret == 0
+    assert project.run("--pascal-against=HEAD", "-k", "nothing").ret == 1
+
+
+def test_a_commit_that_does_not_build_is_no_pass(project):
+    project.test(kernel="not C").commit()
+    result = project.test("repetitions=1").run("--pascal-against=HEAD")
+    assert result.ret == 1
+    result.stdout.fnmatch_lines(["*inconclusive: at HEAD*cannot build kernel.c*"])
+
+
+def test_save_compare_and_the_commands_on_records(project, cli):
+    first = project.test(kernel=HEALTHY).commit()
+    project.run("--pascal-save=base").assert_outcomes(passed=1)
+    (path,) = project.path.glob(".pascal/store/*")
+    record = json.loads(path.read_text())
+    assert (record["version"], record["commit"], record["dirty"]) == (1, first, False)
+    assert all(
+        (
+            record["sweeps"][0]["hardware"]["cpu"],
+            record["sweeps"][0]["toolchain"],
+            record["sweeps"][0]["runs"],
+        )
+    )
+    project.test(kernel=SPOILT).commit()
+    for reference in ("=base", "=HEAD~1"):
+        project.run(f"--pascal-compare{reference}", RELAXED, "--pascal-save=spoilt").assert_outcomes(failed=1)
+    project.run("--pascal-compare=typo").stderr.fnmatch_lines(["*no record named 'typo'*base*"])
+    assert cli("compare", "base", "spoilt")[0] == 1
+    assert cli("compare", "spoilt", first[:8])[0] == 0
+    assert "serial-section costs" in cli("show", sorted(path.parent.iterdir())[-1])[1]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda text: text[: len(text) // 2], "it is cut off"),
+        (lambda text: text.replace('"version":1', '"version":2'), "from a newer pytest-pascal"),
+        (lambda text: text.replace('"role":"timed"', '"role":7'), "it is damaged"),
+    ],
+)
+def test_a_bad_record_is_named_and_kept(project, spoil, message):
+    path = Store(project.path / ".pascal/store", project.path).save(
+        Record(created=1.0, sweeps=[scripted_sweep(ScriptedKernel())])
+    )
+    path.write_text(text := spoil(path.read_text()))
+    project.test().run("--pascal-compare", "--pascal-save").stderr.fnmatch_lines([f"*{path.name}*{message}*"])
+    assert path.read_text() == text
+
+
+def test_the_first_record_format_still_opens(cli):
+    status, text = cli("show", ROOT / "tests/records/version-1.json")
+    assert status == 0
+    assert "serial-section costs" in text
+
+
+def test_history_names_the_record_after_a_change(cli, tmp_path):
+    for number in range(12):
+        sweep = scripted_sweep(
+            ScriptedKernel(serial=0.2 * (number >= 7), noise=0.02, seed=number), replay=True
+        )
+        Store(tmp_path, tmp_path).save(Record(created=number + 1.0, name=f"build-{number}", sweeps=[sweep]))
+    (tmp_path / "broken.json").write_text("{")
+    status, text = cli("history", "--store", tmp_path)
+    assert status == 0
+    assert {line.split()[3] for line in text.splitlines() if "change point" in line} == {"build-7:"}
+    assert "broken.json: it is cut off" in text
+
+
+def test_change_points_show_slow_drift_and_ignore_noise():
+    wobble = [0.004 * (number * 7 % 5 - 2) for number in range(40)]
+    assert change_points([0.9 + each for each in wobble], 0.03) == []
+    drift = change_points([0.9 - 0.003 * number + each for number, each in enumerate(wobble)], 0.03)
+    assert drift[0].before - drift[-1].after > 0.07
+
+
+def test_bisect_steps_over_a_commit_that_does_not_build(project, cli):
+    kernels = [HEALTHY, HEALTHY + "//", "not C", HEALTHY + "///", SPOILT, SPOILT + "//"]
+    commits = [project.test(kernel=kernel).commit() for kernel in kernels]
+    status, text = cli("bisect", commits[0], "HEAD", RELAXED, "-p", "no:benchmark")
+    assert (status, text.splitlines()[-1]) == (0, commits[4])
+    assert f"{commits[2][:10]} skipped" in text
+    assert (project.git("rev-parse", "HEAD"), project.git("status", "--porcelain")) == (commits[-1], "")
+
+
+def test_the_example_workflow_passes_actionlint():
+    need("actionlint")
+    subprocess.run(
+        [shutil.which("actionlint"), ROOT / "example_project/.github/workflows/scalability.yml"], check=True
+    )

@@ -1,0 +1,195 @@
+"""Each rule on scripted facts, the source reader, and whole diagnoses of kernels that sleep."""
+
+import time
+
+import pytest
+
+from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.diagnosis import message_rules, models
+from pytest_pascal.diagnosis.diagnose import diagnose
+from pytest_pascal.diagnosis.facts import RULES, Bound, Case, Copies, Idle, Inflated, Sent, derive
+from pytest_pascal.diagnosis.farm import Farm
+from pytest_pascal.diagnosis.schedules import best_schedule
+from pytest_pascal.diagnosis.source import Source, Sources
+from pytest_pascal.record import Account, Loss
+from tests.conftest import line_of, with_serial
+from tests.scripted import ScriptedKernel, machine, scripted_sweep
+
+SOURCE = """
+static void tally(double *totals) {
+    #pragma omp parallel
+    {
+        int me = omp_get_thread_num();
+        #pragma omp for schedule(static, 500)
+        for (int i = 0; i < n; i++) {
+            totals[me] += f(i); // "{"
+            #pragma omp critical
+            note(i);
+        }
+    }
+}
+static void save(void) { for (int i = 0; i < n; i++) put(i); }
+int main(void) {
+    for (int step = 0; step < 9; step++) {
+        tally(totals);
+        printf("%d", step);
+        save();
+    }
+    #pragma omp parallel
+    #pragma omp master
+    alone();
+}
+"""
+
+
+def at(text):
+    return f"k.c:{line_of(SOURCE, text)}"
+
+
+REGION = at("omp parallel")
+
+
+def idle(cause, location="", other="", share=0.3, **more):
+    return Idle(f"{cause} at {location} (some)", Loss(cause, share, location, other, **more))
+
+
+def case_of(*facts, peak_bytes=0):
+    sweep = scripted_sweep(ScriptedKernel(), repetitions=1)
+    sweep.hardware.cache_bytes, sweep.runs[1].peak_bytes = 100, peak_bytes
+    account = Account(1.0, ["rank 0", "rank 1"], [1.0, 0.4], [], alone=[0.6, 0.0], place=REGION)
+    return Case(Estimates(sweep), sweep.cells[1], account, Sources({"k.c": SOURCE}), dict.fromkeys(facts))
+
+
+@pytest.mark.parametrize(
+    ("rule", "facts", "location", "words"),
+    [
+        ("serial-section", [idle("serial", REGION, REGION)], at("save();"), "Run it in parallel"),
+        ("load-imbalance", [idle("imbalance", REGION, REGION)], at("omp for"), "schedule(static, 500)"),
+        ("lock-contention", [idle("lock", at("note(i)"), grain=1.0)], at("omp critical"), "reduction"),
+        ("fine-grain", [idle("overhead", REGION)], at("omp for"), "larger chunks"),
+        ("gil", [idle("gil")], "", "process pool"),
+        (
+            "work-inflation",
+            [Inflated("", 0.3), Copies("", 1.0, True, 0.3)],
+            at("totals[me]"),
+            "false sharing",
+        ),
+        (
+            "late-sender",
+            [idle("late-sender", "a.c:1", "a.c:9", peer=0)],
+            "a.c:1",
+            "Have rank 0 reach a.c:9 sooner",
+        ),
+        ("late-receiver", [idle("late-receiver", "a.c:2", peer=1)], "a.c:2", "MPI_Isend"),
+        ("wait-at-collective", [idle("collective", "a.c:3", peer=1)], "a.c:3", "rank 1 has most"),
+    ],
+)
+def test_each_rule_alone(rule, facts, location, words):
+    (finding,) = RULES[rule](case_of(*facts))
+    assert (finding.rule, finding.location, finding.loss, finding.because) == (
+        rule,
+        location,
+        0.3,
+        tuple(facts),
+    )
+    assert words in str(finding)
+    assert not list(RULES[rule](case_of()))
+
+
+def test_copies_that_slow_down_mean_bandwidth_only_if_steady_and_beyond_the_cache():
+    def texts(steady, peak_bytes):
+        case = case_of(Inflated("", 0.3), Copies("", 1.5, steady, 0.0), peak_bytes=peak_bytes)
+        return [finding.text for finding in RULES["work-inflation"](case)]
+
+    assert "memory bandwidth" in texts(True, 1000)[0]
+    assert texts(False, 1000) == texts(True, 10) == []
+
+
+@pytest.mark.parametrize(
+    ("rule", "cause"), [("load-imbalance", "imbalance"), ("wait-at-collective", "collective")]
+)
+def test_waits_that_the_replay_does_not_confirm_are_the_machines(rule, cause):
+    (finding,) = RULES[rule](case_of(idle(cause, REGION), Bound("", {cause: 0.01})))
+    assert finding.loss == pytest.approx(0.01)
+
+
+def test_facts_follow_from_facts():
+    place = f"k.c:{line_of(SOURCE, 'omp master') - 1}"
+    case = case_of(
+        idle("imbalance", place, place),
+        idle("late-sender", "a.c:1", worker=1, peer=0),
+        Sent("a message", 0, 1),
+    )
+    derive(case)
+    assert [fact.loss.location for fact in case.idle("serial")] == [at("omp master")]
+    (depends,) = case.known(message_rules.DependsOn)
+    assert depends.explain() == "rank 1 depends on rank 0\n  late-sender at a.c:1 (some)\n  a message"
+
+
+def test_the_fewest_workers_within_five_per_cent_of_the_best():
+    farm = Farm(work=100, master=1, each=1, alone=1)  # best at 10 workers, with 21
+    assert (farm.seconds(10), farm.recommended) == (21, 8)
+    assert Farm(work=100, master=5, each=0, alone=0).recommended == 20  # the master is then always busy
+
+
+@pytest.mark.parametrize(
+    ("profile", "iterations", "clause"),
+    [(range(1, 33), 1000, "schedule(dynamic)"), ([1e-4] * 32, 10**7, "schedule(guided)")],
+)
+def test_the_replay_picks_a_schedule(profile, iterations, clause):
+    best, efficiency = best_schedule(list(profile), iterations, 8)
+    assert (best in (clause, "schedule(dynamic, 131072)"), efficiency > 0.95) == (True, True)
+
+
+def test_fortran_is_read_too():
+    code = "program p\n!$omp parallel do\ndo i = 1, n\n  a(i) = 1\nend do\n! do\nprint *, 1\ndo i = 1, n\n  s = s + a(i)\nend do\nend program"
+    assert Source("p.f90", code).between(2, 0, None) == 8
+
+
+def test_a_large_source_file_is_read_quickly():
+    code = "".join(f"void f{n}(void) {{\n  for (;;) g({n});\n}}\n" for n in range(3000)) + SOURCE
+    begun = time.process_time()
+    assert Source("k.c", code).between(9003, 9003, None) == 9000 + line_of(SOURCE, "save();")
+    assert time.process_time() - begun < 20
+
+
+def test_scaling_laws_are_fitted_only_with_enough_counts():
+    def laws(cores):
+        return models.fit_laws(Estimates(scripted_sweep(ScriptedKernel(serial=0.05), on=machine(cores))), 0)
+
+    assert (len(laws(4)), len(laws(8))) == (0, 1)
+    amdahl, universal = laws(64)
+    assert (amdahl.parameters["serial fraction"], amdahl.error) == pytest.approx((0.05, 0), abs=1e-3)
+    assert universal.parameters == pytest.approx({"contention": 0.05, "coherence": 0}, abs=1e-3)
+
+
+def test_the_losses_and_the_pop_metrics_add_up(measure):
+    result = measure(with_serial(40, each="i < 10 ? 8 : 4"))
+    assert [finding.rule for finding in result.findings] in (
+        ["serial-section", "load-imbalance"],
+        ["load-imbalance", "serial-section"],
+    )
+    assert sum(result.losses.values()) == pytest.approx(1 - result.efficiency(2))
+    assert (result.losses["serial"], result.losses["imbalance"]) == pytest.approx((1 / 6, 1 / 6), abs=0.06)
+    balance, communication, scaling = diagnose(result.estimates).pop.values()
+    assert balance * communication * scaling == pytest.approx(result.efficiency(2))
+    assert result.recommended_workers is None
+
+
+def test_an_uneven_loop_without_marks_gets_a_replayed_schedule(measure):
+    (finding,) = measure(
+        with_serial(0, each="i").replace("20", "64").replace("nap(i)", "nap(i / 10.0)")
+    ).findings
+    assert "In a replay schedule(dynamic) does best" in finding.advice
+
+
+def test_a_healthy_kernel_has_no_finding(measure):
+    assert measure(with_serial(0, each=20)).findings == []
+
+
+def test_a_missing_source_leaves_what_the_trace_says(measure):
+    result = measure(with_serial(80))
+    result.sweep.sources.clear()
+    diagnosis = diagnose(result.estimates)
+    assert (diagnosis.findings[0].rule, diagnosis.findings[0].location) == ("serial-section", "kernel.c:3")
+    assert "kernel.c is missing" in diagnosis.remarks[0]

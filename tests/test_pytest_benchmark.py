@@ -1,0 +1,22 @@
+"""The contract with pytest-benchmark's internals."""
+
+import json
+
+
+def test_cells_are_rows_in_its_table_json_and_comparisons(project):
+    project.test("inputs=[60]")
+    result = project.spawn("--benchmark-json=out.json", "--benchmark-save=first")
+    result.stdout.fnmatch_lines(["test_scales[[]threads=2,input=60[]] *"])
+    rows = {row["name"]: row for row in json.loads((project.path / "out.json").read_text())["benchmarks"]}
+    row = rows["test_scales[threads=2,input=60]"]
+    assert (len(rows), row["stats"]["rounds"], row["extra_info"]["estimated"]) == (2, 3, True)
+    assert 0.5 < row["extra_info"]["efficiency"] < 1.5
+    project.write(
+        "kernel.c", (project.path / "kernel.c").read_text().replace("nap(4)", "nap(16)").partition("\n")[2]
+    )
+    result = project.spawn("--benchmark-compare", "--benchmark-compare-fail=median:50%")
+    assert result.ret != 0
+    assert (
+        "threads=2,input=60] (0001_first) - Field 'median' has failed"
+        in result.stdout.str() + result.stderr.str()
+    )
