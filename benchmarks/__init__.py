@@ -1,1 +1,2 @@
-"""Measures pytest-pascal against its targets: `python -m benchmarks [NAME...]`. Run nothing else meanwhile."""
+"""Measures pytest-pascal against its targets: `python -m benchmarks [NAME...]`. Run nothing else
+meanwhile."""

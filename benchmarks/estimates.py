@@ -8,6 +8,7 @@ from statistics import fmean, median
 from benchmarks.harness import header, measure, row, sources
 from pytest_pascal.analysis.estimates import Estimates
 
+SCALE = 1.4  # makes every full run last a second or more
 SHAPES = (
     *(
         "ramp_static",
@@ -24,7 +25,7 @@ SHAPES = (
 def _one_shape(shape: str, effort: float, found: dict[str, list[float]]) -> None:
     def sweep(*flags: str, **settings: object) -> Estimates:
         return Estimates(
-            measure(sources("shapes.c", *flags), inputs=[f"{shape} {effort} __nt__"], **settings)
+            measure(sources("shapes.c", *flags), inputs=[f"{shape} {SCALE * effort} __nt__"], **settings)
         )
 
     cut = sweep(rate=0.2, verify="all", repetitions=5)

@@ -82,7 +82,8 @@ def _time_to_verdict(effort: float) -> None:
     estimates = Estimates(sweep)
     full = estimates.time(estimates.cells[0])
     print(
-        f"\ntime to a verdict, for a full run of {full:.1f} s: median {median(seconds):.1f} s, longest {max(seconds):.1f} s"
+        f"\ntime to a verdict, for a full run of {full:.1f} s: median {median(seconds):.1f} s, "
+        f"longest {max(seconds):.1f} s"
     )
 
 

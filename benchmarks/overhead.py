@@ -106,7 +106,8 @@ def _each_run() -> None:
         theirs.append((time.perf_counter() - begun) / runs)
     row(
         "each run of an empty program, against hyperfine",
-        f"{median(ours) * 1e3:.2f} ms against {median(theirs) * 1e3:.2f} ms: {median(ours) / median(theirs):.1f} times",
+        f"{median(ours) * 1e3:.2f} ms against {median(theirs) * 1e3:.2f} ms: "
+        f"{median(ours) / median(theirs):.1f} times",
     )
 
 

@@ -80,7 +80,10 @@ def _analyzer_file(scale: float) -> str:
     written = time.monotonic() - begun
     with open_page(WORK / "large.html") as page:
         opened = page.evaluate("performance.now()") / 1000
-    return f"{path.stat().st_size / 1e6:.0f} MB: written in {written:.1f} s, charts drawn {opened:.1f} s after opening"
+    return (
+        f"{path.stat().st_size / 1e6:.0f} MB: written in {written:.1f} s, "
+        f"charts drawn {opened:.1f} s after opening"
+    )
 
 
 def _plan(scale: float) -> str:

@@ -6,7 +6,7 @@ pytestmark = pytest.mark.skipif(not shutil.which("mpicc"), reason="needs MPI")
 
 
 @pytest.mark.skipif(not shutil.which("gfortran"), reason="needs gfortran")
-@pytest.mark.pascal(ranks=[1, 2, 4], repetitions=3, min_efficiency={2: 0.6})
+@pytest.mark.pascal(ranks=[1, 2, 4], min_efficiency={2: 0.6})
 def test_string(pascal):
     """Four ranks are left out on a small machine, and span nodes on a cluster of them."""
     pascal.run(pascal.build("kernels/string.f90", mpi=True, openmp=False))

@@ -197,14 +197,20 @@ WAITS(GOMP_loop_end, BARRIER_BEGIN())
 WAITS(GOMP_sections_end, BARRIER_BEGIN())
 WAITS(GOMP_taskwait, WAIT_BEGIN(TASK_WAIT, NULL))
 WAITS(GOMP_taskgroup_end, WAIT_BEGIN(TASK_WAIT, NULL))
-WAITS(GOMP_ordered_start, WAIT_BEGIN(LOCK_WAIT, NULL))
 CANCELLABLE_BARRIER(GOMP_barrier_cancel)
 CANCELLABLE_BARRIER(GOMP_loop_end_cancel)
 CANCELLABLE_BARRIER(GOMP_sections_end_cancel)
 
+EXPORT void *GOMP_single_copy_start(void) {
+    struct span span = WAIT_BEGIN(TASK_WAIT, NULL);
+    void *copied = REAL(GOMP_single_copy_start)();
+    hook_end(&span);
+    return copied;
+}
+
 /* Critical sections and locks */
 
-static const char unnamed_critical, atomic_section;
+static const char unnamed_critical, atomic_section, ordered_section;
 
 #define CRITICAL(start, end, parameters, arguments, object)                 \
     EXPORT void start parameters {                                          \
@@ -219,6 +225,7 @@ static const char unnamed_critical, atomic_section;
 CRITICAL(GOMP_critical_start, GOMP_critical_end, (void), (), &unnamed_critical)
 CRITICAL(GOMP_critical_name_start, GOMP_critical_name_end, (void **name), (name), name)
 CRITICAL(GOMP_atomic_start, GOMP_atomic_end, (void), (), &atomic_section)
+CRITICAL(GOMP_ordered_start, GOMP_ordered_end, (void), (), &ordered_section)
 
 #define LOCK(kind, suffix)                                                  \
     EXPORT void omp_set_##kind##suffix(void *lock) {                        \
@@ -252,7 +259,7 @@ static __attribute__((noinline)) void run_task(unsigned slot, void *data) {
     if (self) self->self_scheduled = true;
     struct span span = hook_begin(TASK, (__extension__(const char *) function) + 1, NULL);
     function(data);
-    if (self && !_pascal_gate.open) pascal_settle(self, true);
+    if (self && !_pascal_gate.open) pascal_settle(self, false);
     hook_end(&span);
     if (self) self->self_scheduled = outer;
 }

@@ -1,6 +1,8 @@
 #include "hooks.h"
 
+#include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum {
     MAX_HELD = 8,
@@ -19,6 +21,9 @@ __attribute__((constructor)) static void attach_hooks(void) {
     pascal_attach();
     if (!pascal_trace) return;
     pascal_trace->header.flags |= HOOKED;
+    static const char *const shells[] = {"sh", "bash", "dash", "zsh", "ksh", "env", "time", "timeout"};
+    for (size_t i = 0; i < sizeof shells / sizeof *shells; i++)
+        if (!strcmp(program_invocation_short_name, shells[i])) pascal_trace->header.flags |= SHELL;
     pascal_records_calls = getenv("PASCAL_RECORD_CALLS") != NULL;
 }
 
@@ -31,10 +36,16 @@ void hook_end(struct span *span) {
     if (span->probe && pascal_self) pascal_end(pascal_self, span);
 }
 
-/* No marked loop runs on across a barrier or the edge of a region. */
+static bool inside(const struct thread *self, enum kind kind) {
+    for (unsigned depth = 0; depth < self->depth; depth++)
+        if (self->frames[depth].span.probe->kind == (uint32_t)kind) return true;
+    return false;
+}
+
+/* A sampled loop does not run on across a barrier or the edge of a region, unless they are in its body. */
 static void leave_loops(struct thread *self) {
-    pascal_settle(self, !pascal_member || pascal_member->work.probe);
-    self->epoch++;
+    if (!_pascal_gate.open) pascal_settle(self, false);
+    if (!inside(self, SAMPLE)) self->epoch++;
 }
 
 void team_fork(struct team *team, const void *code) {
@@ -66,8 +77,7 @@ void member_begin(struct member *member, struct team *team, unsigned size, unsig
     self->team = size;
     self->salt = team->salt;
     self->self_scheduled = false;
-    if (!_pascal_gate.open) pascal_settle(self, false);
-    if (!team->level) self->epoch++;
+    if (!team->level) leave_loops(self);
     if (!team->serial || self->muted) return;
     member->work = pascal_begin(self, TEAM_WORK, team->code, team->serial, size);
     if (member->work.event) member->work.event->c = number << 8 | (team->level & 0xFF);
@@ -126,13 +136,8 @@ void chunk_answer(bool got_one, int64_t first) {
 
 struct span barrier_begin(const void *code, const void *object) {
     struct thread *self = pascal_self;
-    bool inside_iteration = false;
-    for (unsigned depth = 0; self && depth < self->depth; depth++) {
-        enum kind kind = self->frames[depth].span.probe->kind;
-        inside_iteration |= kind == SAMPLE;
-        if (kind == PARAMOUNT && !pascal_lockstep) pascal_lockstep = true;
-    }
-    if (self && (!inside_iteration || (_pascal_gate.run && !_pascal_gate.open))) leave_loops(self);
+    if (self) leave_loops(self);
+    if (self && !pascal_lockstep && inside(self, PARAMOUNT)) pascal_lockstep = true;
     return hook_begin(BARRIER, code, object);
 }
 

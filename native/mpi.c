@@ -82,7 +82,7 @@ static struct call enter(const void *caller) {
 
 static void open_span(struct call *call, enum kind kind) {
     if (!call->self) return;
-    if (kind == COLLECTIVE && _pascal_gate.run && !_pascal_gate.open) pascal_settle(call->self, true);
+    if (kind == COLLECTIVE && _pascal_gate.run && !_pascal_gate.open) pascal_settle(call->self, false);
     call->span = pascal_begin(call->self, kind, call->code, -1, 0);
     call->self->muted++;
 }
@@ -324,7 +324,7 @@ struct completion {
 static MPI_Status *before_completion(struct completion *state, const void *caller, int count,
                                      const MPI_Request *requests, MPI_Status *statuses, bool ignored) {
     state->call = enter(caller);
-    if (!state->call.self || count < 0) return state->call.self = NULL, statuses;
+    if (!state->call.self || count <= 0) return state->call.self = NULL, statuses;
     size_t size = (size_t)count;
     state->requests = count <= FEW ? state->few_requests : malloc(size * sizeof *requests);
     state->allocated = ignored && count > FEW ? malloc(size * sizeof *statuses) : NULL;

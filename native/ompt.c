@@ -110,7 +110,7 @@ static void task_create(ompt_data *parent, const void *frame, ompt_data *task, i
 static void task_schedule(ompt_data *prior, int status, ompt_data *next) {
     if (status == TASK_EARLY_FULFILL || status == TASK_LATE_FULFILL) return;
     if (status == TASK_COMPLETE || status == TASK_CANCEL || status == TASK_DETACH) {
-        if (pascal_self && !_pascal_gate.open) pascal_settle(pascal_self, true);
+        if (pascal_self && !_pascal_gate.open) pascal_settle(pascal_self, false);
         if (on_top(prior)) pop();
     } else if (next && (next->value & EXPLICIT)) {
         if (pascal_self) pascal_self->self_scheduled = true;

@@ -27,7 +27,7 @@ static struct loop {
 /* Ranks may be on other nodes, where a mapped file is not seen to change. */
 static void tell_supervisor(const char *what) {
     char path[4096];
-    if (pascal_trace->header.world <= 1) return;
+    if (pascal_trace->header.rank < 0) return;
     snprintf(path, sizeof path, "%s/%d.%s", getenv("PASCAL_TRACE"), pascal_trace->header.rank, what);
     int file = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
     if (file >= 0) close(file);
@@ -58,7 +58,7 @@ static long take_ticket(struct loop *loop, bool *delayed) {
     uint64_t waiting_since = 0;
     for (;;) {
         unsigned long long state = atomic_load(&loop->state);
-        bool may_run = pascal_trace->header.world > 1 || !past_limit(loop, state);
+        bool may_run = pascal_trace->header.rank >= 0 || !past_limit(loop, state);
         if (!may_run && !(state & CLOSED)) {
             if (!waiting_since) waiting_since = pascal_nanoseconds();
             uint64_t patience = FIRST_PATIENCE_NS + atomic_load(&loop->patience);
@@ -108,7 +108,7 @@ void _pascal_paramount(long id, long paramount, long total, int line, const char
 void pascal_paramount_stopped(long id) {
     struct loop *loop = find_loop(id);
     unsigned long long state = atomic_fetch_sub(&loop->state, 1) - 1;
-    bool others_finished = !(state & IN_FLIGHT) || pascal_trace->header.world > 1;
+    bool others_finished = !(state & IN_FLIGHT) || pascal_trace->header.rank >= 0;
     if ((state & CLOSED) || !others_finished || !past_limit(loop, state)) return;
     if (!atomic_compare_exchange_strong(&loop->state, &state, state | CLOSED)) return;
     pascal_end_early();

@@ -4,12 +4,16 @@
 #include "hooks.h"
 
 #include <errno.h>
+#include <linux/futex.h>
 #include <poll.h>
 #include <pthread.h>
 #include <sched.h>
 #include <semaphore.h>
+#include <stdarg.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
+#include <threads.h>
 #include <unistd.h>
 
 /* Whose call this is. An OpenMP runtime's own calls are part of what its hooks record. */
@@ -42,7 +46,6 @@ struct launch {
 
 static void end_thread(void *argument) {
     struct launch *launch = argument;
-    if (pascal_self) pascal_settle(pascal_self, true);
     hook_end(&launch->life);
     free(launch);
 }
@@ -111,6 +114,41 @@ EXPORT int pthread_join(pthread_t thread, void **result) {
     int error = NEXT(pthread_join)(thread, result);
     hook_end(&span);
     return error;
+}
+
+/* glibc's C11 threads do not pass through the functions above. */
+
+struct c11_start {
+    thrd_start_t function;
+    void *argument;
+};
+
+static void *run_c11_thread(void *argument) {
+    struct c11_start start = *(struct c11_start *)argument;
+    free(argument);
+    return (void *)(intptr_t)start.function(start.argument);
+}
+
+EXPORT int thrd_create(thrd_t *thread, thrd_start_t function, void *argument) {
+    struct c11_start *start = malloc(sizeof *start);
+    if (!start) return thrd_nomem;
+    *start = (struct c11_start){function, argument};
+    if (pthread_create(thread, NULL, run_c11_thread, start) == 0) return thrd_success;
+    free(start);
+    return thrd_error;
+}
+
+EXPORT int thrd_join(thrd_t thread, int *result) {
+    void *returned;
+    if (pthread_join(thread, &returned) != 0) return thrd_error;
+    if (result) *result = (int)(intptr_t)returned;
+    return thrd_success;
+}
+
+/* Forked workers leave this way, past the destructor that notes the time. */
+EXPORT void _exit(int status) {
+    pascal_record_exit();
+    for (;;) syscall(SYS_exit_group, status);
 }
 
 EXPORT int pthread_barrier_wait(pthread_barrier_t *barrier) {
@@ -202,10 +240,27 @@ EXPORT int sem_post(sem_t *semaphore) {
     return NEXT(sem_post)(semaphore);
 }
 
+/* C++20's barriers, latches and futures wait on a futex themselves. */
+EXPORT long syscall(long number, ...) {
+    long arguments[6];
+    va_list list;
+    va_start(list, number);
+    for (int i = 0; i < 6; i++) arguments[i] = va_arg(list, long);
+    va_end(list);
+    int operation = number == SYS_futex ? (int)arguments[1] & FUTEX_CMD_MASK : -1;
+    struct span span = {0};
+    if (operation == FUTEX_WAIT || operation == FUTEX_WAIT_BITSET) span = wait_begin(WAIT, CALLER, (void *)arguments[0]);
+    else if (operation == FUTEX_WAKE && calling(CALLER) != OPENMP_RUNTIME) signal_event(CALLER, (void *)arguments[0]);
+    long result = NEXT(syscall)(number, arguments[0], arguments[1], arguments[2], arguments[3], arguments[4], arguments[5]);
+    hook_end(&span);
+    return result;
+}
+
 static bool in_python;
 
 __attribute__((constructor)) static void look_for_python(void) {
     in_python = dlsym(RTLD_DEFAULT, "Py_GetVersion") != NULL;
+    syscall(SYS_getpid); /* finds the real one now, which _exit could not do safely after a fork */
 }
 
 /* A Python process pool waits on pipes and children, which must not count as work. */

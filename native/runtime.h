@@ -87,6 +87,7 @@ struct probe *pascal_new_probe(struct thread *self, struct probe **slot, enum ki
 enum owner pascal_owner(const void *address);
 void pascal_fault(enum fault fault, long id, int line, const char *file);
 void pascal_settle(struct thread *self, bool prompt);
+void pascal_record_exit(void);
 void pascal_program_begin(void);
 void pascal_program_end(void);
 

@@ -106,7 +106,7 @@ struct event *pascal_next_chunk(struct thread *self, bool essential, uint64_t no
  * so that mapping is replaced by private memory rather than removed. */
 static void restart_in_child(void) {
     if (!pascal_trace) return;
-    unsigned hooked = pascal_trace->header.flags & HOOKED;
+    unsigned hooked = pascal_trace->header.flags & (HOOKED | SHELL);
     mmap(pascal_trace, sizeof(struct trace), PROT_READ | PROT_WRITE,
          MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE, -1, 0);
     struct thread *parent = pascal_self;
@@ -121,7 +121,10 @@ static void restart_in_child(void) {
     for (unsigned depth = 0; parent && depth < parent->depth; depth++) {
         const struct probe *open = parent->frames[depth].span.probe;
         struct probe *probe = pascal_mark(self, REGION, open->id, (int)open->line, open->place);
-        if (probe) pascal_push(self, probe, 0, NULL);
+        if (!probe) continue;
+        probe->opened = LOGGED_ENTRIES; /* their time is the parent's to record */
+        pascal_push(self, probe, 0, NULL);
+        probe->opened = 0;
     }
 }
 
@@ -136,20 +139,21 @@ __attribute__((constructor)) void pascal_attach(void) {
     pthread_atfork(NULL, NULL, restart_in_child);
 }
 
-static void record_exit(void) {
-    struct thread *self = pascal_thread();
+void pascal_record_exit(void) {
+    /* A child of vfork shares its parent's memory. */
+    struct thread *self = pascal_trace && pascal_trace->header.pid == (uint32_t)getpid() ? pascal_thread() : NULL;
     if (!self) return;
     self->next_upkeep = 0;
     pascal_trace->header.died = pascal_now(self);
 }
 
-__attribute__((destructor)) static void detach(void) { record_exit(); }
+__attribute__((destructor)) static void detach(void) { pascal_record_exit(); }
 
 /* Other threads would keep running through exit handlers, so these are left out. */
 void pascal_end_early(void) {
     pascal_trace->header.flags |= ENDED_EARLY;
-    record_exit();
-    if (pascal_trace->header.world > 1) return; /* the supervisor ends all ranks together */
+    pascal_record_exit();
+    if (pascal_trace->header.rank >= 0) return; /* the supervisor ends all ranks together */
     fflush(NULL);
     _exit(0);
 }

@@ -65,7 +65,7 @@ enum fault {
     NEGATIVE_ID,
 };
 
-enum flag { ENDED_EARLY = 1, HOOKED = 2, ASKED_TRUNCATED = 4 };
+enum flag { ENDED_EARLY = 1, HOOKED = 2, ASKED_TRUNCATED = 4, SHELL = 8 };
 
 struct event {
     uint64_t start, stop; /* ticks; stop is 0 until the event ends */

@@ -106,7 +106,7 @@ class Result:
     @property
     def recommended_workers(self) -> int | None:
         """For a master-worker program: the fewest workers within 5% of the best time."""
-        return self._diagnosed.recommended_workers
+        return diagnose(self._estimates).recommended_workers
 
     @property
     def losses(self) -> dict[str, float]:

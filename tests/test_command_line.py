@@ -37,7 +37,8 @@ def program(cli, tmp_path, monkeypatch):
     "line",
     [
         "./old -c 1,2 -i '-n 5,-n 10' -r 2 -t man -o out.json",
-        "--cors 1:2 --ipts '-n 5, -n 10' --rpts 2 --inst MAN --outp out.json --verb INFO --idtm 0.01 --dout ./old",
+        "--cors 1:2 --ipts '-n 5, -n 10' --rpts 2 --inst MAN --outp out.json --verb INFO "
+        "--idtm 0.01 --dout ./old",
         "-c 1, 2 -i '-n 5,-n 10' -r 2 -t man -o out.json -a 1 --ragt acc --rple sysfs -v ./old",
     ],
 )

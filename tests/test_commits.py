@@ -33,7 +33,7 @@ def test_against_passes_a_comment_fails_a_serial_section_and_leaves_the_checkout
     result.assert_outcomes(failed=1)
     result.stdout.fnmatch_lines(
         [
-            "structural efficiency fell from *",
+            "* at 2 threads, input (none), against HEAD (*)",
             "  changed: region 1 (kernel.c:3)*",
             "  changed: serial-section at kernel.c:4 *",
         ]
@@ -64,7 +64,8 @@ def test_against_runs_that_commits_python_under_an_editable_install(project, mon
     project.write("src/package/__init__.py", POOL + "SERIAL = 0.0\n")
     project.write(
         "test_it.py",
-        "import package\ndef test_it(pascal):\n    pascal.run(lambda threads, _: package.work(threads, package.SERIAL + 0.0))\n",
+        "import package\ndef test_it(pascal):\n    pascal.run(lambda threads, _: "
+        "package.work(threads, package.SERIAL + 0.0))\n",
     )
     project.commit()
     project.write(changed, (project.path / changed).read_text().replace(" 0.0", " 0.1"))
@@ -84,7 +85,7 @@ def test_against_in_a_detached_worktree_with_a_submodule(project, tmp_path, monk
     project.git("-C", str(tmp_path / "tree"), "submodule", "update", "--init")
     (tmp_path / "tree/library/work.h").write_text("#define SERIAL 50")
     monkeypatch.chdir(tmp_path / "tree")
-    project.run("--pascal-against=main", RELAXED).stdout.fnmatch_lines(["structural efficiency fell*"])
+    project.run("--pascal-against=main", RELAXED).stdout.fnmatch_lines(["  changed: serial-section*"])
 
 
 def test_an_unknown_commit_says_what_to_fetch(project, tmp_path, monkeypatch):
@@ -185,7 +186,7 @@ def test_change_points_show_slow_drift_and_ignore_noise():
 
 
 def test_bisect_steps_over_a_commit_that_does_not_build(project, cli):
-    kernels = [HEALTHY, HEALTHY + "//", "not C", HEALTHY + "///", SPOILT, SPOILT + "//"]
+    kernels = [HEALTHY, "not C", "still not C", HEALTHY + "//", SPOILT]
     commits = [project.test(kernel=kernel).commit() for kernel in kernels]
     status, text = cli("bisect", commits[0], "HEAD", RELAXED, "-p", "no:benchmark")
     assert (status, text.splitlines()[-1]) == (0, commits[4])
@@ -198,3 +199,25 @@ def test_the_example_workflow_passes_actionlint():
     subprocess.run(
         [shutil.which("actionlint"), ROOT / "example_project/.github/workflows/scalability.yml"], check=True
     )
+
+
+def test_a_saved_regression_does_not_become_the_baseline(project):
+    project.test(kernel=HEALTHY).run("--pascal-save")
+    for _ in range(2):
+        project.test(kernel=SPOILT).run("--pascal-compare", "--pascal-save", RELAXED).assert_outcomes(
+            failed=1
+        )
+
+
+def test_a_program_outside_the_repository_is_not_compared_with_itself(project):
+    project.test("threads=[1], repetitions=1", "pascal.run(pascal.command('true'))").commit()
+    result = project.run("--pascal-against=HEAD")
+    result.stdout.fnmatch_lines(["*outside the repository*", "*0 compared*"])
+    assert result.ret == 1
+
+
+def test_a_source_split_off_since_does_not_turn_the_gate_off(project):
+    project.test(kernel=HEALTHY).commit()
+    project.write("more.c", "int more;")
+    project.test(body="pascal.run(pascal.build('kernel.c', 'more.c'))", kernel=SPOILT)
+    project.run("--pascal-against=HEAD", RELAXED).assert_outcomes(failed=1)

@@ -132,17 +132,17 @@ def test_the_fewest_workers_within_five_per_cent_of_the_best():
     assert Farm(work=100, master=5, each=0, alone=0).recommended == 20  # the master is then always busy
 
 
-@pytest.mark.parametrize(
-    ("profile", "iterations", "clause"),
-    [(range(1, 33), 1000, "schedule(dynamic)"), ([1e-4] * 32, 10**7, "schedule(guided)")],
-)
-def test_the_replay_picks_a_schedule(profile, iterations, clause):
-    best, efficiency = best_schedule(list(profile), iterations, 8)
-    assert (best in (clause, "schedule(dynamic, 131072)"), efficiency > 0.95) == (True, True)
+def test_the_replay_picks_a_schedule():
+    clause, efficiency = best_schedule(list(range(1, 33)), 1000, 8)
+    assert (clause, efficiency > 0.95) == ("schedule(dynamic)", True)
+    assert best_schedule([1e-4 * part for part in range(32)], 10**7, 8)[0] == "schedule(dynamic, 8192)"
 
 
 def test_fortran_is_read_too():
-    code = "program p\n!$omp parallel do\ndo i = 1, n\n  a(i) = 1\nend do\n! do\nprint *, 1\ndo i = 1, n\n  s = s + a(i)\nend do\nend program"
+    code = (
+        "program p\n!$omp parallel do\ndo i = 1, n\n  a(i) = 1\nend do\n! do\nprint *, "
+        "1\ndo i = 1, n\n  s = s + a(i)\nend do\nend program"
+    )
     assert Source("p.f90", code).between(2, 0, None) == 8
 
 
@@ -177,9 +177,7 @@ def test_the_losses_and_the_pop_metrics_add_up(measure):
 
 
 def test_an_uneven_loop_without_marks_gets_a_replayed_schedule(measure):
-    (finding,) = measure(
-        with_serial(0, each="i").replace("20", "64").replace("nap(i)", "nap(i / 10.0)")
-    ).findings
+    finding = measure(with_serial(0, each="i / 5.0").replace("20", "64")).findings[0]
     assert "In a replay schedule(dynamic) does best" in finding.advice
 
 

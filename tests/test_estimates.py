@@ -22,7 +22,8 @@ def program(*parts):
 
 def stepping(work, n=200, total=None):
     return program(
-        f"for (int i = 0; i < {n}; i++) {{ if (!pascal_step(1, i, {total or n})) continue; {work}; pascal_stop(1); }}"
+        f"for (int i = 0; i < {n}; i++) "
+        f"{{ if (!pascal_step(1, i, {total or n})) continue; {work}; pascal_stop(1); }}"
     )
 
 
@@ -159,3 +160,19 @@ def test_weak_scaling_pairs_inputs_with_counts(measure):
     assert result.efficiency(2) > 0.8
     assert result.efficiency(4, 160) == pytest.approx(0.5, abs=0.12)
     assert result.speedup(4) == pytest.approx(4 * result.efficiency(4))
+
+
+def test_two_step_marks_in_one_time_loop_are_each_counted_once(measure):
+    parts = [f"if (pascal_step({id}, t, 100)) {{ nap({id * 2}); pascal_stop({id}); }}" for id in (1, 2)]
+    result = measure(program("for (int t = 0; t < 100; t++) {", *parts, "}"), threads=[1], estimator="median")
+    assert (result.time(1), result.time(1, region=1)) == pytest.approx((0.62, 0.21), rel=0.25)
+
+
+def test_a_serial_sample_with_a_parallel_body_knows_its_sampling_error(measure):
+    body = (
+        'if (!pascal_sample(1, i, 100)) continue;\n_Pragma("omp parallel")\nnap(i * 7 % 5);\npascal_stop(1);'
+    )
+    loop = (
+        measure(program("for (int i = 0; i < 100; i++) {", body, "}"), repetitions=1).sweep.runs[-1].loops[0]
+    )
+    assert (loop.entries, loop.ran, loop.variance > 0.002) == (1, 20, True)

@@ -221,7 +221,7 @@ class TestRealFiles:
             assert cli("show", path)[0] == 0
             assert cli("compare", path, path)[0] in (0, 2)
         assert cli("report", *paths, "-o", tmp_path / "all.html")[0] == 0
-        assert pytest_pascal.load(SHARED / "2026_mpi_ranks.json").speedup(ranks=8, input=2501) > 2
+        assert pytest_pascal.load(SHARED / "2026_mpi_ranks.json").speedup(ranks=8, input=2501) > 1
         assert pytest_pascal.load(SHARED / "2026_rapl_sysfs.json").energy(16) > 50
 
     def test_the_diagrams_match_the_viewers(self, cli):

@@ -65,7 +65,7 @@ def test_every_view_draws(report):
             "Efficiency now",
         ):
             drawn(page, title)
-        assert "~0." in drawn(page, "Efficiency").text_content()
+        assert "†" in drawn(page, "Efficiency").text_content()
         legend = drawn(page, "Speedup").text_content()
         assert all(name in legend for name in ("ideal", "threshold", "structural upper bound"))
         assert "nap(60)" in page.locator("article:visible mark").first.inner_text()

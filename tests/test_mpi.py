@@ -56,7 +56,7 @@ def test_messages_have_peer_size_and_call_site_through_any_communicator(ranks):
         if (rank == 1) MPI_Recv(data, 100, MPI_DOUBLE, MPI_ANY_SOURCE, MPI_ANY_TAG, backwards, MPI_STATUS_IGNORE);
         if (rank == 0) MPI_Irecv(data, 100, MPI_DOUBLE, 1, 6, MPI_COMM_WORLD, requests);
         if (rank == 1) { nap(60); MPI_Isend(data, 3, MPI_DOUBLE, 0, 6, MPI_COMM_WORLD, requests); }
-        MPI_Waitall(1, requests, MPI_STATUSES_IGNORE);
+        MPI_Waitall(0, NULL, NULL); MPI_Waitall(1, requests, MPI_STATUSES_IGNORE);
         if (rank == 1) nap(40);
         MPI_Allreduce(MPI_IN_PLACE, data, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
     """
@@ -93,7 +93,7 @@ def test_truncation_across_ranks_does_not_deadlock(ranks, mark):
             pascal_stop(1);
         }}
     """
-    result = ranks(body, ranks=[2], timeout=60, estimator="median")
+    result = ranks(body, timeout=60, estimator="median")
     assert result.time(ranks=2) == pytest.approx(0.65, rel=0.35)
     assert result.saving(ranks=2) > 0.5
 
@@ -157,7 +157,10 @@ def test_clocks_that_differ_are_aligned(measure, kernel, tmp_path, monkeypatch):
         pytest.skip("no time namespaces here")
     body = "if (rank == 1) nap(100); MPI_Barrier(MPI_COMM_WORLD);"
     program = kernel(mpi_program(body), mpi=True).prepare(tmp_path, mpi=True).argv[0]
-    script = f'[ "$OMPI_COMM_WORLD_RANK$PMI_RANK" = 1 ] && exec unshare --time --fork --monotonic 1000 {program}; exec {program}'
+    script = (
+        '[ "$OMPI_COMM_WORLD_RANK$PMI_RANK" = 1 ] && exec unshare --time --fork --monotonic 1000 '
+        f"{program}; exec {program}"
+    )
     result = measure(
         Command((shutil.which("sh"), "-c", script), tmp_path), threads=[1], ranks=[2], repetitions=1
     )

@@ -114,7 +114,10 @@ def test_nested_regions_and_marks_work_together(measure, compiled):
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
 def test_a_region_in_a_privately_opened_library(measure, kernel, tmp_path, compiler):
     need(compiler)
-    library = "void work(void) {\n#pragma omp parallel for schedule(dynamic)\nfor (int i = 0; i < 8; i++) {\n#pragma omp critical\nnap(1);\n}}"
+    library = (
+        "void work(void) {\n#pragma omp parallel for schedule(dynamic)\nfor (int i = 0; i < 8; "
+        "i++) {\n#pragma omp critical\nnap(1);\n}}"
+    )
     source = write_source(tmp_path / "library.c", library)
     subprocess.run(
         [
@@ -131,7 +134,10 @@ def test_a_region_in_a_privately_opened_library(measure, kernel, tmp_path, compi
         ],
         check=True,
     )
-    host = '#include <dlfcn.h>\nint main(void) { ((void (*)(void))dlsym(dlopen("./lib.so", RTLD_NOW | RTLD_LOCAL), "work"))(); }'
+    host = (
+        '#include <dlfcn.h>\nint main(void) { ((void (*)(void))dlsym(dlopen("./lib.so", '
+        'RTLD_NOW | RTLD_LOCAL), "work"))(); }'
+    )
     regions = measure(kernel(host, openmp=False, libs=("dl",))).sweep.regions
     assert [region.place for region in regions.values()] == ["library.c:3"]
 
@@ -244,3 +250,16 @@ def test_threads_that_compute_on_one_cpu_are_replayed_as_if_each_had_its_own(
     }}
     """
     assert lowest < measure(code, repetitions=1, threads=[1]).structural_efficiency(8) <= highest
+
+
+def test_an_ordered_section_is_serial_in_the_replay(measure, compiled):
+    code = """
+    int main(void) {
+        #pragma omp parallel for ordered schedule(static, 1)
+        for (int i = 0; i < 16; i++) {
+            #pragma omp ordered
+            nap(5);
+        }
+    }
+    """
+    assert measure(compiled(code), threads=[1], repetitions=1).structural_efficiency(4) < 0.35

@@ -51,7 +51,7 @@ def test_a_run_without_scalability_tests_is_left_alone(pytester):
 
 
 def test_a_pass_shows_a_table_and_writes_pascal_json(project):
-    result = project.test("inputs=[60, '120'], min_efficiency=0.5").run(
+    result = project.test("inputs=iter([60, '120']), min_efficiency=0.5").run(
         "--pascal-rate=20%", "--junitxml=junit.xml"
     )
     result.assert_outcomes(passed=1)
@@ -115,7 +115,8 @@ def test_native_toml_takes_lists_and_numbers(project):
     (project.path / "pytest.ini").unlink()
     project.write(
         "pyproject.toml",
-        "[tool.pytest]\npascal_threads = [1, 3]\npascal_repetitions = 1\npascal_oversubscribe = true\npascal_rate = 0.5",
+        "[tool.pytest]\npascal_threads = [1, 3]\npascal_repetitions = 1\npascal_oversubscribe "
+        "= true\npascal_rate = 0.5",
     )
     project.test().run().assert_outcomes(passed=1)
     assert set(project.documents()[0]["data"]) == {"1;0;1", "3;0;1"}
@@ -142,7 +143,8 @@ def test_hostile_test_ids_stay_text_and_get_files_of_their_own(project):
     project.write("kernel.c", EVEN)
     project.write(
         "test_it.py",
-        f"import pytest\n@pytest.mark.parametrize('_', {ids})\ndef test_it(pascal, _):\n    pascal.run(pascal.build('kernel.c'), repetitions=1, inputs=[9])",
+        f"import pytest\n@pytest.mark.parametrize('_', {ids})\ndef test_it(pascal, "
+        "_):\n    pascal.run(pascal.build('kernel.c'), repetitions=1, inputs=[9])",
     )
     result = project.run("--pascal-markdown=out.md", "--pascal-json=json")
     result.assert_outcomes(passed=5)
@@ -180,7 +182,10 @@ def test_progress_is_drawn_in_place_on_a_terminal(project):
 
 def test_search_gives_the_simplest_input_that_misses(project):
     kernel = with_serial("atoi(argv[1]) >= 10 ? 40 : 0", each=1).replace("void", "int argc, char **argv")
-    body = "from hypothesis import strategies\npascal.search(pascal.build('kernel.c'), strategies.integers(0, 30), budget=100)"
+    body = (
+        "from hypothesis import strategies\npascal.search(pascal.build('kernel.c'), "
+        "strategies.integers(0, 30), budget=100)"
+    )
     result = project.test("min_efficiency=0.7", body, kernel).spawn()
     result.assert_outcomes(failed=1)
     result.stdout.fnmatch_lines(["efficiency * is below min_efficiency 0.7 at 2 threads, input 10"])
@@ -189,7 +194,10 @@ def test_search_gives_the_simplest_input_that_misses(project):
 
 def test_search_without_a_miss_gives_the_least_efficient_input(project):
     kernel = with_serial("atoi(argv[1])", each=2).replace("void", "int argc, char **argv")
-    body = "from hypothesis import strategies\npascal.search(pascal.build('kernel.c'), strategies.sampled_from([0, 300, 1]), budget=100)"
+    body = (
+        "from hypothesis import strategies\npascal.search(pascal.build('kernel.c'), "
+        "strategies.sampled_from([0, 300, 1]), budget=100)"
+    )
     result = project.test("min_efficiency=0.3", body, kernel).spawn()
     result.assert_outcomes(passed=1)
     result.stdout.fnmatch_lines(["*tried 3 inputs, of which 300 is the least efficient*"])

@@ -1,6 +1,7 @@
 import pytest
 
 from pytest_pascal.errors import RunError
+from pytest_pascal.kernels.command import Command
 from tests.conftest import line_of
 
 POOL = """
@@ -54,7 +55,8 @@ def threaded(work, count="THREADS", rounds=1):
 
 def test_barriers_make_each_phase_as_long_as_its_slowest_thread(measure, kernel):
     code = threaded(
-        "for (int phase = 0; phase < 4; phase++) { nap(phase % THREADS == me ? 40 : 10); pthread_barrier_wait(&barrier); }"
+        "for (int phase = 0; phase < 4; phase++) { nap(phase % THREADS == me ? 40 : 10); "
+        "pthread_barrier_wait(&barrier); }"
     )
     assert measure(kernel(code, openmp=False), repetitions=1).structural_efficiency(4) == pytest.approx(
         70 / 160, abs=0.06
@@ -98,4 +100,45 @@ def test_marks_in_forked_children_are_recorded(measure, kernel):
         pascal_stop(1);
     }
     """
-    assert measure(kernel(code, openmp=False)).time(2, region="1.2") == pytest.approx(0.045, abs=0.02)
+    result = measure(kernel(code.replace("pascal_stop(1);", "pascal_stop(1); nap(200);"), openmp=False))
+    assert (result.time(2), result.time(2, region="1.2")) == pytest.approx((0.06, 0.06), abs=0.03)
+    assert result.warnings == []
+
+
+def test_c11_threads(measure, kernel):
+    code = """
+    #include <threads.h>
+    static int work(void *number) { nap(80.0 / THREADS); return (int)(long)number; }
+    int main(void) {
+        thrd_t threads[2];
+        int result = 0;
+        for (long t = 0; t < THREADS; t++) thrd_create(&threads[t], work, (void *)-7);
+        for (long t = 0; t < THREADS; t++) thrd_join(threads[t], &result);
+        return result != -7;
+    }
+    """
+    assert measure(kernel(code, openmp=False)).efficiency(2) > 0.7
+
+
+def test_waiting_for_a_future_is_not_work(measure, kernel):
+    code = """
+    #include <future>
+    #include <thread>
+    int main() {
+        std::promise<void> ready;
+        std::thread other([&] { nap(100); ready.set_value(); });
+        ready.get_future().wait();
+        nap(100);
+        other.join();
+    }
+    """
+    assert (
+        measure(kernel(code, "k.cpp", openmp=False), threads=[1], repetitions=1).structural_efficiency(2)
+        < 0.6
+    )
+
+
+def test_a_wrapper_script_is_not_counted_as_a_thread(measure, kernel, tmp_path):
+    (program,) = kernel("int main(void) {}", openmp=False).prepare(tmp_path, mpi=False).argv
+    with pytest.raises(RunError, match="used 1 thread"):
+        measure(Command(("sh", "-c", f"mkdir -p out; {program}; true"), tmp_path))

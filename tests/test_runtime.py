@@ -97,7 +97,10 @@ def test_more_threads_than_iterations(logged, mark, iterations):
 
 @pytest.mark.parametrize("mark", MARKS.values(), ids=MARKS)
 def test_a_loop_shorter_than_it_declared_ends_and_is_named(measure, mark):
-    code = f"int main(void) {{ int n = 1000; for (int i = 0; i < 5; i++) {{ {mark}; nap(1); pascal_stop(1); }} }}"
+    code = (
+        "int main(void) "
+        f"{{ int n = 1000; for (int i = 0; i < 5; i++) {{ {mark}; nap(1); pascal_stop(1); }} }}"
+    )
     result = measure(code, threads=[1], rate=0.5, timeout=20)
     assert "declares total_it = 1000" in result.remarks
     assert result.time(1) < 0.1

@@ -86,6 +86,8 @@ def test_default_counts(cores, counts):
         ({"threads": [1, 2, 8], "min_speedup": 5}, "inconclusive"),
         ({"threads": [1, 2], "min_speedup": 5}, "fail"),
         ({"threads": [8]}, "inconclusive"),
+        ({"min_speedup": 3}, "inconclusive"),
+        ({"ranks": [4, 8], "min_structural_efficiency": 0.5}, "inconclusive"),
         ({"threads": [1], "min_efficiency": 0.7}, "inconclusive"),
         ({"threads": [1, 8], "min_efficiency": 0.7, "oversubscribe": True}, "pass"),
         ({"min_structural_efficiency": {64: 0.5}}, "pass"),

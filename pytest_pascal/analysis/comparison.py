@@ -151,7 +151,10 @@ class Comparison:
     def judge(self) -> Judgement:
         if self._lost_structure() and self.loss is not None:
             before, after = (median(side.replays()) for side in (self.old, self.new))
-            message = f"structural efficiency fell from {before:.2f} to {after:.2f}, more than tolerance {self.tolerance:g},"
+            message = (
+                f"structural efficiency fell from {before:.2f} to {after:.2f}, "
+                f"more than tolerance {self.tolerance:g},"
+            )
             return Judgement(self._verdict("fail", message))
         if self._slower():
             message = (
@@ -164,20 +167,25 @@ class Comparison:
         loss = structural_loss(self.old, self.new, stats.CONFIDENCE)
         faster = self.timeable and plain.high < 1 and self.best < 1 - self.tolerance
         unknowable = not replays or not self.can_measure or (not self.interleaved and not self.old.replays())
-        structure_holds = faster or (loss.high <= self.tolerance if loss is not None else unknowable)
-        halfway = (1 + self.margin) / 2
-        quiet_runs_hold = (
-            len(self.after) >= FEWEST_PROBES and self.best <= halfway and plain.low <= self.margin
+        # A few replays can agree by chance, so the nearer the limit, the more of them a pass takes.
+        enough = len(self.new.replays()) >= (
+            FEWEST_PROBES if loss is None or loss < self.tolerance / 3 else 2 * FEWEST_PROBES
         )
+        held = loss is not None and loss.high <= self.tolerance and (enough or not self.can_measure)
+        structure_holds = faster or held or (loss is None and unknowable)
+        halfway = (1 + self.margin) / 2
+        agree = plain <= halfway or (len(self.after) >= 3 * FEWEST_PROBES and plain.low <= 1)
+        quiet_runs_hold = len(self.after) >= FEWEST_PROBES and self.best <= halfway and agree
         time_holds = not self.timeable or plain.high <= self.margin or quiet_runs_hold
         if not self.interleaved and not time_holds:
             time_holds = (
                 plain < 1 + STORED_DRIFT and self.now.low >= self.was - TIME_TOLERANCES * self.tolerance
             )
         if loss is None and not self.timeable and unknowable:
-            return Judgement(
-                self._verdict("inconclusive", "nothing is comparable across CPU models without a replay")
+            message = (
+                f"nothing is comparable with {self.reference}: the CPU model differs, and there is no replay"
             )
+            return Judgement(Verdict(CHECK, "inconclusive", message))
         if structure_holds and time_holds:
             gained = faster and plain.high < 1 / self.margin
             return Judgement(

@@ -14,7 +14,9 @@ DIAGRAMS = ("efficiency", "scalability", "strong", "weak")
 HOW_TO_READ = {
     "time": "Seconds for a full run, the median of the repetitions.",
     "efficiency": "Speedup over cores: 1 uses every core fully, and 0.5 wastes half of them.",
-    "scalability": "Efficiency gained over the first input at the same count: positive means larger inputs help.",
+    "scalability": (
+        "Efficiency gained over the first input at the same count: positive means larger inputs help."
+    ),
     "strong": "Efficiency gained over the fewest cores on the same input: near 0 is good, negative is lost.",
     "weak": "Efficiency gained as cores and input grow together, along the diagonal: 0 or more keeps pace.",
 }

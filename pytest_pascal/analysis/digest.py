@@ -97,6 +97,10 @@ class Digest:
             running = running * np.exp(np.cumsum(np.where(activity.opens, 1, -1) * growth[activity.event]))
             if loop.self_scheduled:
                 chunks = trace.of(Kind.CHUNK, Kind.TASK)
+                during = loop.entries.accumulate(trace.stop[chunks]) > loop.entries.accumulate(
+                    trace.start[chunks]
+                )
+                chunks = chunks[during]
                 parts[chunks if len(chunks) else loop.events] = self._parts(chunks, loop.events, loop.weight)
         warp = self._uniform_warp([loop.id for loop, _ in shared])
         partners = find_partners(trace)

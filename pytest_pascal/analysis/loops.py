@@ -63,12 +63,19 @@ class MarkedLoop:
         """When each pass that ran anything began and ended."""
         return start[self.events[np.roll(self.is_last, 1)]], stop[self.events[self.is_last]]
 
-    def debt(self, start: Floats, stop: Floats) -> Debt:
-        """`start` and `stop` are of all events, with inner loops already projected."""
+    def debt(self, start: Floats, stop: Floats, beside: list[MarkedLoop]) -> Debt:
+        """`start` and `stop` are of all events, with inner loops already projected. `beside`: loops that
+        are neither inside nor around this one, and may share its body."""
         begin, end = start[self.events], stop[self.events]
         gap = np.where(self.is_last, 0.0, np.maximum(np.roll(begin, -1) - end, 0))
         if self.kind == Kind.SAMPLE:
             return self._sample_debt(begin, end, gap)
+        if beside:  # their iterations owe for themselves, and what else lies between is shared with them
+            others, apart = np.concatenate([loop.events for loop in beside]), 2 * (stop.max() - start.min())
+            shift, own = self.trace.lane[others] * apart, end + self.lane * apart
+            cover = Spans.covering(start[others] + shift, stop[others] + shift)
+            theirs = cover.accumulate(own + gap) - cover.accumulate(own)
+            gap = np.where(theirs > 1e-9, np.maximum(gap - theirs, 0) / (1 + len(beside)), gap)
         if self.kind == Kind.STEP:
             return self._step_debt(begin, end, gap, stop[self.passes])
         return self._paramount_debt(begin, end, gap)
@@ -169,8 +176,9 @@ class MarkedLoop:
     def squared_errors(self, stood_for: Floats) -> Floats:
         """Each iteration's part in the sampling variance of their sum. Neighbouring strata cost about
         the same, so their differences show the spread within one."""
-        differences = np.where(self.is_last, 0, np.roll(stood_for, -1) - stood_for)
-        return differences**2 / 2 * (1 - 1 / self.weight)
+        onward = ~self.is_last | ((np.diff(self.lane, append=-1) == 0) & (np.diff(self.index, append=-1) > 0))
+        differences = np.where(onward, np.roll(stood_for, -1) - stood_for, 0)
+        return np.asarray(differences**2 / 2 * (1 - 1 / self.weight))
 
     def _evened(self, stood_for: Floats) -> Floats:
         """Factors that take the sample's own unevenness out of each entry of a loop entered many times."""

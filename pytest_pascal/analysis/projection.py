@@ -24,7 +24,9 @@ def project(trace: Trace) -> Projection:
     for level in _inner_first(find_loops(trace)):
         if projection.warp.stages:
             start, stop = projection.warp(trace.start), projection.warp(trace.stop)
-        debts = [(loop, loop.debt(start, stop)) for loop in level]
+        debts = [
+            (loop, loop.debt(start, stop, [other for other in level if other is not loop])) for loop in level
+        ]
         projection.loops += debts
         owing = [(loop, debt) for loop, debt in debts if debt.owed.any()]
         if owing:

@@ -60,7 +60,7 @@ def find_extents(trace: Trace, gaps: bool = False) -> dict[str, Extent]:
     events = trace.of(*MARKS, Kind.PARALLEL)
     events = events[
         (trace.start[events] >= trace.begin) | (trace.kind[events] != Kind.PARALLEL)
-    ]  # not imports'
+    ]  # not an import's
     if len(events):
         extents |= _named(trace, events)
     marks = trace.of(*MARKS)
@@ -79,8 +79,8 @@ def _named(trace: Trace, events: Ints) -> dict[str, Extent]:
     name_of_site[list(keys)] = [numbering[key] for key in keys.values()]
     name = name_of_site[trace.site[events]]
     order = np.argsort(name, kind="stable")
-    length = (trace.stop - trace.start)[events] * ~trace.unfinished[events]
-    logged = group_sum(trace.site[events], length, len(trace.sites))
+    logged = group_sum(trace.site, (trace.stop - trace.start) * ~trace.unfinished, len(trace.sites))
+    entries = np.bincount(trace.site, minlength=len(trace.sites))
     extents = {}
     for key, own in zip(
         names, np.split(events[order], np.flatnonzero(np.diff(name[order])) + 1), strict=True
@@ -91,13 +91,14 @@ def _named(trace: Trace, events: Ints) -> dict[str, Extent]:
         extent = Extent(
             Spans.covering(trace.start[own], trace.stop[own]), Region(site.file, site.line, stop_line)
         )
-        if sum(trace.sites[number].count for number in numbers) > len(own):
+        if sum(trace.sites[number].count for number in numbers) > entries[numbers].sum():
             extent.last = max(trace.sites[number].last for number in numbers)
             # The entries that were not logged are taken to overlap as those that were.
             overlap = extent.spans.seconds / max(logged[numbers].sum(), 1e-15)
-            extent.unlogged = overlap * sum(
-                trace.sites[number].seconds - logged[number] for number in numbers
-            )
+            rests = [trace.sites[number].seconds - logged[number] for number in numbers]
+            room = extent.last - float(extent.spans.start[0]) - extent.spans.seconds
+            longest = max(trace.sites[number].seconds for number in numbers) - extent.spans.seconds
+            extent.unlogged = min(max(overlap * sum(rests), longest), room)
         extents[key] = extent
     return extents
 

@@ -17,8 +17,9 @@ from pytest_pascal.record import Loop
 FEWEST_STEPS = 12  # shows a step that comes every tenth time
 TREND_POINTS = 40
 HEAVY = 0.3  # above its neighbours
+SURE = 0.01
 STRAY = 2.0  # times its usual cost
-WIGGLE = 0.004  # differences between steps below this mean nothing
+WIGGLE = 0.007  # differences between steps below this mean nothing
 SLOPE_POINTS = 10
 CLEAR_WARM_UP = 0.1
 FADINGS = (0.7, 1.0, 1.5, 2.2, 3.3, 5.0, 7.5)  # points in which a warm-up falls to a third
@@ -35,7 +36,7 @@ SHAPES: dict[str, tuple[Shape, float]] = {  # with the price of choosing it, in 
     "shrinking cubically": (lambda x: [(1 - x) ** 3], 1),
     "shrinking to a floor": (lambda x: [np.ones_like(x), (1 - x) ** 2], 4),
     "growing quadratically": (lambda x: [np.ones_like(x), x**2], 4),
-    "curved": (lambda x: [np.ones_like(x), x, x**2], 6),
+    "curved": (lambda x: [np.ones_like(x), x, x**2], 9),
 }
 
 
@@ -174,7 +175,7 @@ def _slope(runs: Floats) -> tuple[float, float]:
     levels = np.log([np.quantile(runs[:, part], 0.25, axis=1) for part in parts]).T
     slopes = levels @ x / (x @ x)
     misfit = levels - levels.mean(axis=1, keepdims=True) - np.outer(slopes, x)
-    within = np.maximum((misfit**2).sum(axis=1) / (len(x) - 2), WIGGLE**2 / 4) / (x @ x)
+    within = np.maximum((misfit**2).sum(axis=1) / (len(x) - 2), WIGGLE**2 / 12) / (x @ x)
     weights = 1 / (within + np.median(within))  # a run that changed speed midway says little
     slope = float(np.average(slopes, weights=weights))
     between = float(np.average((slopes - slope) ** 2, weights=weights)) * len(runs) / max(len(runs) - 1, 1)
@@ -191,18 +192,26 @@ def _chance_of_trend(runs: Floats, length: float) -> float:
     return TRENDING * evidence / (TRENDING * evidence + 1 - TRENDING)
 
 
-def _profile(runs: Floats) -> Floats:
-    """What recurs from run to run is the program's cost. Noise only adds, so the lower values tell it."""
+def _profile(runs: Floats, rank: float = 0.25) -> Floats:
+    """What recurs from run to run is the program's cost. Noise mostly adds, so the lower values tell it."""
     level = runs / np.quantile(runs / runs.min(axis=0), 0.25, axis=1, keepdims=True)
-    return np.asarray(np.sort(level, axis=0)[(len(runs) - 1) // 4])
+    return np.asarray(np.sort(level, axis=0)[int((len(runs) - 1) * rank)])
 
 
 def fit_steps(runs: Floats, length: float) -> StepModel:
     """`runs`: a row of step costs for each run. `length`: the whole loop, in the same steps."""
     runs = np.maximum(runs, 1e-12)
-    profile, seen = _profile(runs), runs.shape[1]
-    if length <= seen:
+    if length <= runs.shape[1]:
         return StepModel(0, 0.0, 0.0)
+    model = _fit_profile(runs, _profile(runs), length)
+    if model.doubt < SURE or len(runs) < 3:
+        return model
+    # A machine can also speed up for a while, which the lower values would take for the program.
+    return min(model, _fit_profile(runs, _profile(runs, 0.5), length), key=lambda each: each.doubt)
+
+
+def _fit_profile(runs: Floats, profile: Floats, length: float) -> StepModel:
+    seen = len(profile)
     heavy = _heavy_steps(profile, length)
     starts = np.unique(np.linspace(0, seen, min(seen, TREND_POINTS), endpoint=False).astype(int))
     widths = np.diff(starts, append=seen)
@@ -213,7 +222,10 @@ def fit_steps(runs: Floats, length: float) -> StepModel:
     flat, flat_mean, flat_variance = _average([fit for fit in fits if fit.trend == "flat"], len(smooth))
     shaped, mean, variance = _average(fits, len(smooth))
     settled = starts[flat.warm_up] if shaped.trend == "flat" else 0
-    chance = _chance_of_trend(np.maximum(runs - heavy.seen, runs / 10)[:, settled:], length)
+    steady = np.maximum(runs - heavy.seen, runs / 10)[:, settled:]
+    chance = _chance_of_trend(steady, length)
+    if chance > 0.5:  # a simple shape may fit a noisy slope by luck, so it is no surer than that slope
+        variance = max(variance, (_slope(steady)[1] * length / steady.shape[1] * mean / 3) ** 2)
     variance = chance * variance + (1 - chance) * (flat_variance + chance * (mean - flat_mean) ** 2)
     # The likelier case alone gives the figure: a blend would be right for neither.
     best, mean = (shaped, mean) if chance > 0.5 else (flat, flat_mean)

@@ -54,7 +54,10 @@ def judge_scaling(estimates: Estimates, check: Check, confidence: float) -> Judg
     controlled = estimates.controlled_efficiency(cell, confidence)
     quiet = estimates.quiet_efficiency(cell)
     relation = "is below" if measured < limit else "meets"
-    headline = f"{what} {measured * scale:.2f} {relation} {check.name} {check.limit:g} at {estimates.sweep.describe(cell)}"
+    headline = (
+        f"{what} {measured * scale:.2f} {relation} {check.name} {check.limit:g} at "
+        f"{estimates.sweep.describe(cell)}"
+    )
     details = [f"measured: {measured.scaled(scale).shown()}, from {len(estimates.runs(cell))} runs"]
     if bound is not None:
         details.append(f"structural, an upper bound: {bound.scaled(scale).shown()}")
@@ -84,7 +87,10 @@ def judge_scaling(estimates: Estimates, check: Check, confidence: float) -> Judg
     if measured >= limit:
         why = "but too narrowly for the noise"
     elif controlled is not None and controlled >= limit:
-        why = "but independent copies slow down as much, so the machine is the limit (noise, or memory bandwidth)"
+        why = (
+            "but independent copies slow down as much, so the machine is the limit (noise, "
+            "or memory bandwidth)"
+        )
     else:
         why = "but not by more than the noise"
     verdict = Verdict(check.name, "inconclusive", f"{headline}, {why}", cell, details)
@@ -109,7 +115,10 @@ def judge_structure(estimates: Estimates, check: Check, confidence: float) -> Ju
         message = f"no structural efficiency at {where}: {why_no_replay(estimates, cell)}"
         return Judgement(Verdict(check.name, "inconclusive", message, cell), wants)
     relation = "is below" if bound < check.limit else "meets"
-    headline = f"structural efficiency {bound:.2f} (an upper bound) {relation} {check.name} {check.limit:g} at {where}"
+    headline = (
+        f"structural efficiency {bound:.2f} (an upper bound) {relation} {check.name} "
+        f"{check.limit:g} at {where}"
+    )
     details = [f"replayed: {bound.shown()}, from {len(estimates.replays(cell))} runs"]
     if len(estimates.replays(cell)) > 1 and (bound.low >= check.limit or strict.high < check.limit):
         return Judgement(
@@ -132,7 +141,8 @@ def judge_error(estimates: Estimates, check: Check, confidence: float) -> Judgem
     full = list(estimates.seconds(cell, role="full").values())
     inside = verification.inside_errors(estimates, cell)
     details = [
-        f"estimated {estimates.time(cell).shown(4)} s, full runs {estimates.time(cell, role='full').shown(4)} s",
+        f"estimated {estimates.time(cell).shown(4)} s, "
+        f"full runs {estimates.time(cell, role='full').shown(4)} s",
         f"the method's error inside the full runs: {abs(median(inside)):.1%}",
     ]
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from pytest_pascal.analysis.comparison import CHECK
 from pytest_pascal.cli.shared import AddParser
 from pytest_pascal.engine.commits import BISECTING
+from pytest_pascal.engine.conduct import ABSENT
 from pytest_pascal.errors import PascalError
 from pytest_pascal.kernels.process import Launch, run_together
 from pytest_pascal.report.summary import printable
@@ -45,14 +46,16 @@ def _try(commit: str, good: str, pytest_arguments: list[str]) -> Finding:
             ]
             command = [sys.executable, "-m", "pytest", *pytest_arguments, *own, "-p", "no:cacheprovider"]
             result = run_together([Launch(command, {**os.environ, BISECTING: commit})], LONGEST_STEP)[0]
-            record = Store(Path(folder), Path.cwd()).find(None)
+            record = next(iter(Store(Path(folder), Path.cwd()).history()), None)
         if not record and result.status != 1:
             raise PascalError(f"pytest measured nothing, and {result.what_happened()}\n{result.output()}")
         verdicts = [verdict for sweep in (record.sweeps if record else []) for verdict in sweep.verdicts]
         compared = [verdict for verdict in verdicts if verdict.check == CHECK]
         if failed := [verdict for verdict in compared if verdict.outcome == "fail"]:
             return BAD, failed[0].message
-        broken = [verdict.message for verdict in verdicts if verdict.outcome == "error"]
+        broken = [
+            verdict.message for verdict in verdicts if verdict.outcome == "error" and verdict.check != ABSENT
+        ]
         if broken or not compared:
             return SKIP, broken[0] if broken else "no test could be compared"
         if not (doubts := [verdict.message for verdict in compared if verdict.outcome != "pass"]):
@@ -90,14 +93,14 @@ def bisect(arguments: argparse.Namespace) -> int:
         print(printable(f"{commit[:10]} {found}: {repository.commit(commit).subject} ({why})"), flush=True)
         return found
 
-    if test(bad) != BAD:
-        raise PascalError(
-            f"{arguments.bad} shows no regression against {arguments.good}, so there is nothing to find"
-        )
+    if (found := test(bad)) != BAD:
+        what = "shows no regression" if found == GOOD else "could not be judged"
+        raise PascalError(f"{arguments.bad} {what} against {arguments.good}, so there is nothing to find")
     *unknown, culprit = first_bad(repository, good, bad, test)
     if unknown:
         print(
-            f"These could not be judged, and one of them may be the first instead: {' '.join(c[:10] for c in unknown)}"
+            "These could not be judged, and one of them may be the first instead: "
+            f"{' '.join(c[:10] for c in unknown)}"
         )
     print(printable(f"First bad commit: {repository.commit(culprit).subject}"), culprit, sep="\n")
     return 0

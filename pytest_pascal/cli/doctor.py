@@ -38,7 +38,10 @@ def _compiler(language: toolchain.Language) -> str:
 def _mpi() -> str:
     wrapper = mpi.find_wrapper(toolchain.C)
     implementation = mpi.wrapper_implementation(wrapper)
-    return f"{implementation} ({wrapper[0]}, launched by {mpi.find_launcher(implementation, wrapper[0], None)[0]})"
+    return (
+        f"{implementation} ({wrapper[0]}, launched by "
+        f"{mpi.find_launcher(implementation, wrapper[0], None)[0]})"
+    )
 
 
 def _noise(machine: Machine) -> str:

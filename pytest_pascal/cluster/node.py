@@ -1,4 +1,5 @@
-"""What runs inside a batch job: the same engine as anywhere else. Files in one folder are all it talks through."""
+"""What runs inside a batch job: the same engine as anywhere else. Files in one folder are all it talks
+through."""
 
 from __future__ import annotations
 

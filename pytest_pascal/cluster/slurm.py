@@ -7,6 +7,7 @@ import datetime
 import os
 import re
 import shutil
+import time
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -18,15 +19,15 @@ from pytest_pascal.kernels.process import run_tool
 from pytest_pascal.settings import ClusterSettings
 
 POLL_SECONDS = 2
-HOPELESS = re.compile(
-    r"DOWN|DRAINED|NodeDown|Partition(Down|Inactive|NodeLimit|TimeLimit|Config)|Invalid|BadConstraints|held"
-)
+HOPELESS = re.compile(r"Partition(Down|Inactive|NodeLimit|TimeLimit|Config)|Invalid|BadConstraints|held")
+NODES_DOWN = re.compile(r"DOWN|NodeDown|ReqNodeNotAvail")  # also said of nodes that are merely taken
 
 
 def _ask(*command: str) -> str:
     if not shutil.which(command[0]):
         raise SchedulerError(
-            f"{command[0]} was not found, so Slurm cannot be used (sbatch, squeue and sinfo must be on PATH). Is this a login node?"
+            f"{command[0]} was not found, so Slurm cannot be used (sbatch, "
+            "squeue and sinfo must be on PATH). Is this a login node?"
         )
     answer = run_tool(command)
     if not answer.ok:
@@ -46,6 +47,8 @@ def _executor(psij: Any, folder: Path, words: dict[str, str]) -> Any:
             return ["squeue", "--me", "--noheader", "--states=all", "--format=%i|%t|%T (%r)"]
 
         def parse_status_output(self, exit_code: int, out: str) -> dict[str, Any]:
+            if exit_code:  # PSI/J tries again; a job missing from the answer would count as ended
+                raise RuntimeError(out)
             rows = [line.split("|", 2) for line in out.splitlines() if line.count("|") > 1]
             words.update({job_id: text for job_id, _, text in rows})
             return {
@@ -70,6 +73,8 @@ class Slurm:
         self._words: dict[str, str] = {}
         self._jobs: dict[str, Any] = {}
         self._executor: Any = None
+        self._nodes: dict[str, int] = {}
+        self._live = (-1, 0)
 
     def node_cpus(self) -> int:
         """Those of the partition's smallest node."""
@@ -89,7 +94,8 @@ class Slurm:
             refusal = run_tool(["sbatch", "--test-only", *asked, "--wrap=true"]).text(1).strip()
             known = ", ".join(dict.fromkeys(name.rstrip("*") for name, _ in partitions))
             raise SchedulerError(
-                f"Slurm has no partition {self._settings.partition or 'by default'}; choose one of: {known}\n{refusal}"
+                f"Slurm has no partition {self._settings.partition or 'by default'}; "
+                f"choose one of: {known}\n{refusal}"
             )
         return min(sizes)
 
@@ -144,7 +150,7 @@ class Slurm:
             self._connected().submit(job)
         except self._psij.SubmitException as error:
             raise SchedulerError(f"Slurm refused the job: {str(error).strip()}") from None
-        self._jobs[str(job.native_id)] = job
+        self._jobs[str(job.native_id)], self._nodes[str(job.native_id)] = job, resources.nodes
         return str(job.native_id)
 
     def find(self, name: str, job_id: str) -> bool:
@@ -165,7 +171,21 @@ class Slurm:
             return Status("ended", words)
         if status.state == states.ACTIVE and not words.startswith(("PENDING", "REQUEUE")):
             return Status("running", words)
-        return Status("stuck" if HOPELESS.search(words) else "queued", words)
+        dead = NODES_DOWN.search(words) and self._live_nodes(int(time.monotonic()) // 10) < self._nodes.get(
+            job_id, 1
+        )
+        return Status("stuck" if dead or HOPELESS.search(words) else "queued", words)
+
+    def _live_nodes(self, period: int) -> int:
+        """Asked once in each period."""
+        if self._live[0] != period:
+            partition = [f"--partition={self._settings.partition}"] if self._settings.partition else []
+            lines = _ask("sinfo", "--noheader", "--Node", "--format=%N %t", *partition).splitlines()
+            self._live = (
+                period,
+                len({line for line in lines if not re.search(r" (down|drain|drng|fail|inval)|\*$", line)}),
+            )
+        return self._live[1]
 
     def cancel(self, job_id: str) -> None:
         with contextlib.suppress(self._psij.SubmitException):

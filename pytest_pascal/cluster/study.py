@@ -20,9 +20,11 @@ from pytest_pascal.cluster.scheduler import Scheduler, SchedulerError, Status
 from pytest_pascal.engine.job import Job, Progress
 from pytest_pascal.errors import DryRun
 from pytest_pascal.files import bounded_name, digest, write_atomically
+from pytest_pascal.kernels.command import Command
 from pytest_pascal.kernels.toolchain import stamp
 from pytest_pascal.record import Cell, Role, Sweep
 from pytest_pascal.settings import ClusterSettings, input_label
+from pytest_pascal.store.git import GitError, Repository
 
 POLL_SECONDS = 0.2
 STUCK_SECONDS = 15.0
@@ -51,9 +53,15 @@ def _key(job: Job, cluster: ClusterSettings) -> str:
     files = sorted(
         stamp(folder / word) for folder in folders for word in words if os.path.isfile(folder / word)
     )
-    kernel = job.kernel.identity(), getattr(job.kernel, "env", None)
+    kernel: tuple[object, ...] = job.kernel.identity(), getattr(job.kernel, "env", None)
+    with contextlib.suppress(GitError):  # a script or a library can change under a program that does not
+        kernel += (Repository.around(job.root).state(),) if isinstance(job.kernel, Command) else ()
+    measured = [
+        getattr(job.settings, name)
+        for name in ("threads", "ranks", "inputs", "rate", "estimator", "instrument", "scaling", "region")
+    ]
     return digest(
-        job.settings,
+        measured,
         kernel,
         files,
         job.earlier and job.earlier.reference,
@@ -104,7 +112,8 @@ class ClusterStudy:
             own = asked.nodes * asked.cpus * self._cluster.time_limit / 60
             inputs = ", ".join(input_label(value) or "(none)" for value in part.job.settings.inputs)
             lines.append(
-                f"  job {part.name}: input {inputs}; {asked.nodes} node(s) x {asked.cpus} CPUs for {self._cluster.time_limit:g} min: {own:.2f} core-hours"
+                f"  job {part.name}: input {inputs}; {asked.nodes} node(s) x {asked.cpus} CPUs "
+                f"for {self._cluster.time_limit:g} min: {own:.2f} core-hours"
             )
             hours += own
         return "\n".join([f"{self.job.name}: {len(lines)} job(s), {hours:.2f} core-hours requested", *lines])
@@ -116,6 +125,13 @@ class ClusterStudy:
             part.job_id, part.left_over = job_id, True
             if not resumable:
                 self._scheduler.cancel(job_id)
+        if self._cluster.resume and not resumable and folder.journal.exists():
+            folder.journal.replace(
+                aside := folder.path.with_name(f"{folder.path.name}.{time.time_ns()}.jsonl")
+            )
+            self._progress.update(
+                f"not resumed, since settings or files have changed; the runs are in {aside}", news=True
+            )
         part.fresh_key = None if resumable else key
 
     def _submit(self, part: Part) -> None:
@@ -171,7 +187,10 @@ class ClusterStudy:
             self._merge()
 
     def _status(self, pending: list[Part], counts: Counter[str]) -> str:
-        text = f"jobs: {counts['waiting'] + counts['queued']} queued, {counts['running']} running, {counts['done']} done"
+        text = (
+            f"jobs: {counts['waiting'] + counts['queued']} queued, {counts['running']} running, "
+            f"{counts['done']} done"
+        )
         with contextlib.suppress(OSError, StopIteration):
             text += "; " + next(part for part in pending if part.state == "running").folder.status.read_text()
         return text

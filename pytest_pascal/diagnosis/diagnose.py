@@ -81,7 +81,8 @@ def diagnose(estimates: Estimates, cell: Cell | None = None) -> Diagnosis:
     if account is None:
         if not sweep.foreign:
             diagnosis.remarks.append(
-                'No waits were recorded, so nothing is diagnosed. That takes instrument="auto" and a dynamic binary.'
+                "No waits were recorded, so nothing is diagnosed. "
+                'That takes instrument="auto" and a dynamic binary.'
             )
         return diagnosis
     case = _examine(estimates, cell, account, diagnosis.sources)
@@ -102,7 +103,8 @@ def diagnose(estimates: Estimates, cell: Cell | None = None) -> Diagnosis:
                 sweep.why_left_out if cell.workers in sweep.crowded else "noise"
             )
             diagnosis.remarks.append(
-                f"{unexplained:.2f} of the loss is the machine's ({why}), not the code's: independent copies slow down too."
+                f"{unexplained:.2f} of the loss is the machine's ({why}), not the code's: "
+                "independent copies slow down too."
             )
     diagnosis.remarks += _missing(estimates, cell, diagnosis)
     return diagnosis
@@ -117,6 +119,7 @@ def _missing(estimates: Estimates, cell: Cell, diagnosis: Diagnosis) -> list[str
             remarks.append(f"{file} has no line information: build with -g.")
         elif file and file not in estimates.sweep.sources:
             remarks.append(
-                f"The source file {file} is missing, so its line is the trace's own and the advice is general."
+                f"The source file {file} is missing, so its line is the trace's own and the "
+                "advice is general."
             )
     return list(dict.fromkeys(remarks))

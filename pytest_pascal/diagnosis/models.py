@@ -33,7 +33,8 @@ def split_losses(estimates: Estimates, cell: Cell, account: Account) -> dict[str
 
 
 def pop_metrics(estimates: Estimates, cell: Cell, account: Account) -> dict[str, float]:
-    """As the POP Centre of Excellence defines them. Their product is the efficiency, where the baseline never waits."""
+    """As the POP Centre of Excellence defines them. Their product is the efficiency, where the baseline
+    never waits."""
     useful = busy_share(estimates, cell)
     longest = max(max(account.busy, default=0) / account.seconds, useful, 1e-12)
     return {
@@ -52,7 +53,7 @@ class Law:
     error: float  # root mean square, relative to the measured speedups
 
     def __str__(self) -> str:
-        values = ", ".join(f"{name} {value:.3g}" for name, value in self.parameters.items())
+        values = ", ".join(f"{name} {round(value, 7):.3g}" for name, value in self.parameters.items())
         return f"{self.name}: {values} (fit error {self.error:.1%})"
 
 

@@ -45,8 +45,9 @@ def pooled_account(estimates: Estimates, cell: Cell, role: Role = "timed") -> Ac
     losses = [
         replace(examples[key], share=median(values)) for key, values in shares.items() if median(values) > 0
     ]
-    timeline = next((account.timeline for account in accounts if account.timeline), None)
-    return replace(typical, losses=sorted(losses, key=lambda loss: -loss.share), timeline=timeline)
+    shown = next((account for account in accounts if account.timeline), typical)
+    losses.sort(key=lambda loss: -loss.share)
+    return replace(typical, losses=losses, timeline=shown.timeline, worst=shown.worst)
 
 
 def busy_share(estimates: Estimates, cell: Cell) -> float:

@@ -87,7 +87,8 @@ def serial_section(case: Case) -> Iterator[Fact]:
             "serial-section",
             share,
             location,
-            f"Run it in parallel, overlap it with the parallel work, or move it out: up to {share:.2f} more efficiency.",
+            "Run it in parallel, overlap it with the parallel work, or move it out: "
+            f"up to {share:.2f} more efficiency.",
             absorbs=any(fact.because for fact in facts),
             because=facts,
         )
@@ -192,7 +193,8 @@ def lock_contention(case: Case) -> Iterator[Fact]:
             "lock-contention",
             total,
             location,
-            f"Do less while holding it, or give each thread its own result and merge once, as a reduction does: up to {total:.2f} more efficiency.",
+            "Do less while holding it, or give each thread its own result and merge once, "
+            f"as a reduction does: up to {total:.2f} more efficiency.",
             absorbs=True,
             because=because,
         )
@@ -211,11 +213,13 @@ def fine_grain(case: Case) -> Iterator[Fact]:
         top = facts[0].loss
         total, because = _with_inflation(case, share, facts, top.count > OFTEN and top.grain < FINE_GRAIN)
         yield Finding(
-            f"the pieces of work at {location} are too small for what it costs to hand them out ({top.count} times)",
+            f"the pieces of work at {location} are too small for what it costs to hand them out "
+            f"({top.count} times)",
             "fine-grain",
             total,
             location,
-            f"Use larger chunks, or start the threads once outside the enclosing loop: up to {total:.2f} more efficiency.",
+            "Use larger chunks, or start the threads once outside the enclosing loop: "
+            f"up to {total:.2f} more efficiency.",
             absorbs=True,
             because=because,
         )
@@ -234,7 +238,8 @@ def gil(case: Case) -> Iterator[Fact]:
             "gil",
             share,
             line,
-            f"Use a process pool, free-threaded Python, or code that releases the GIL (NumPy, Numba's nogil): up to {share:.2f} more efficiency.",
+            "Use a process pool, free-threaded Python, or code that releases the GIL (NumPy, "
+            f"Numba's nogil): up to {share:.2f} more efficiency.",
             absorbs=True,
             because=(*facts, *inflated),
         )
@@ -283,7 +288,10 @@ def work_inflation(case: Case) -> Iterator[Fact]:
             if copies.sharing_costs > CLEAR_INFLATION and copies.sharing_costs > inflated.share / 2:
                 location, same = _shared_write(case)
                 cause = "threads contend for one variable" if same else "false sharing is likely"
-                advice = "Give each thread its own variable, or pad per-thread data to 64 bytes, and merge at the end"
+                advice = (
+                    "Give each thread its own variable, or pad per-thread data to 64 bytes, "
+                    "and merge at the end"
+                )
                 if location == case.account.place:
                     cause, advice = (
                         "false sharing, or work that each worker repeats",

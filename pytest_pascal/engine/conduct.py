@@ -6,13 +6,17 @@ from collections.abc import Callable
 
 from pytest_pascal.engine.job import Job, Study
 from pytest_pascal.engine.remarks import add_remarks
-from pytest_pascal.errors import DryRun, PascalError
+from pytest_pascal.errors import AbsentKernelError, DryRun, PascalError
 from pytest_pascal.record import Sweep, Verdict
+
+ABSENT = "absent"  # the check of an error that says there is no such kernel
 
 
 def error_verdict(error: PascalError) -> Verdict:
     headline, *details = str(error).splitlines() or [type(error).__name__]
-    return Verdict("run", "error", headline, None, details)
+    return Verdict(
+        ABSENT if isinstance(error, AbsentKernelError) else "run", "error", headline, None, details
+    )
 
 
 def conduct(job: Job, study: Study, keep: Callable[[Sweep], None]) -> Sweep:

@@ -20,6 +20,7 @@ class Earlier:
     root: Path | None = None
     cache: Path | None = None
     sweep: Sweep | None = None
+    absent: str = ""  # why there is neither
 
 
 @dataclass(frozen=True)

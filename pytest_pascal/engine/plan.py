@@ -76,7 +76,9 @@ def command_line(job: Job, program: str, cells: list[Cell], mpi: bool) -> str:
 def plan_sweep(job: Job, program: Program, machine: Machine) -> Sweep:
     settings = job.settings
     nodes = machine.nodes if program.mpi and program.mpi.through_srun else 1
-    wanted = grid(settings, machine.cores * nodes, bool(program.mpi))
+    # Two commits can be compared even on the two halves of one core.
+    cores = max(machine.cores, min(machine.usable, 2)) if job.earlier or job.replay else machine.cores
+    wanted = grid(settings, cores * nodes, bool(program.mpi))
     for value in settings.inputs:  # a bad input is found before any time is spent
         program.arguments(value, 1)
     fitting = [
@@ -134,10 +136,13 @@ def _too_few_cores(sweep: Sweep, name: str, what: str) -> Verdict:
     return Verdict(name, "inconclusive", f"too few cores to judge {what}: {why}")
 
 
-def _scaling_checks(sweep: Sweep, name: str, limit: Threshold) -> tuple[list[Check], list[Verdict]]:
-    fewest = _fewest(sweep)
+def _scaling_checks(
+    sweep: Sweep, name: str, limit: Threshold, by_default: bool
+) -> tuple[list[Check], list[Verdict]]:
+    """`by_default`: the machine chose the counts."""
+    fewest, every = _fewest(sweep), [*sweep.cells, *sweep.left_out]
     if isinstance(limit, dict):
-        asked = {cell.workers for cell in [*sweep.cells, *sweep.left_out]}
+        asked = {cell.workers for cell in every}
         if unknown := sorted(limit.keys() - asked):
             raise SettingError(
                 f"{name} names {unknown[0]} threads, which is not among the counts {sorted(asked)}"
@@ -146,13 +151,11 @@ def _scaling_checks(sweep: Sweep, name: str, limit: Threshold) -> tuple[list[Che
         checks = [Check(name, cell, limit[cell.workers]) for cell in sweep.cells if cell.workers in limit]
         return checks, [_too_few_cores(sweep, name, f"{name} at {count} threads") for count in lacking]
     cells = [cell for cell in sweep.cells if cell.workers > fewest and cell.workers not in sweep.unjudged]
-    if name == "min_speedup" and any(
-        cell.workers / fewest >= limit for cell in [*sweep.cells, *sweep.left_out]
-    ):
-        cells = [cell for cell in cells if cell.workers / fewest >= limit]  # smaller counts cannot reach it
+    if name == "min_speedup" and (by_default or any(cell.workers / fewest > limit for cell in every)):
+        cells = [cell for cell in cells if cell.workers / fewest > limit]  # smaller counts cannot reach it
     if cells:
         return [Check(name, cell, limit) for cell in cells], []
-    if sweep.left_out or sweep.unjudged or sweep.hardware.cores == 1:
+    if sweep.left_out or sweep.unjudged or by_default:
         return [], [_too_few_cores(sweep, name, name)]
     return [], [Verdict(name, "inconclusive", f"{name} needs a second count to compare with")]
 
@@ -195,7 +198,7 @@ def plan_checks(sweep: Sweep, settings: Settings) -> tuple[list[Check], list[Ver
     verdicts: list[Verdict] = []
     for name, limit in (("min_efficiency", settings.min_efficiency), ("min_speedup", settings.min_speedup)):
         if limit is not None:
-            found, unjudged = _scaling_checks(sweep, name, limit)
+            found, unjudged = _scaling_checks(sweep, name, limit, not (settings.threads or settings.ranks))
             checks, verdicts = checks + found, verdicts + unjudged
     for check in checks:
         lowest = check.limit * (_fewest(sweep) / check.cell.workers if check.name == "min_speedup" else 1)
@@ -205,6 +208,6 @@ def plan_checks(sweep: Sweep, settings: Settings) -> tuple[list[Check], list[Ver
     if settings.max_error is not None:
         checks += [Check("max_error", cell, settings.max_error) for cell in verified_cells(sweep, settings)]
     single = len({cell.workers for cell in sweep.cells}) < 2
-    if single and sweep.left_out and not checks and not verdicts:
+    if sweep.left_out and not verdicts and (not sweep.cells or (single and not checks)):
         verdicts.append(_too_few_cores(sweep, "threads", "scaling"))
     return checks, verdicts

@@ -28,10 +28,11 @@ class RegressionJudge:
         pairs = [
             (Side(before, was), Side(new, now))
             for was, now in matching_cells(old, new.sweep)
-            if before.has_ratio(was) and new.has_ratio(now) and now.workers not in new.sweep.unjudged
+            if before.has_ratio(was) and new.has_ratio(now)
         ]
         if not pairs:
             message = f"no parallel count and input was measured both now and at {self.reference}"
+            message += f" ({new.sweep.why_left_out})" if len(new.sweep.cells) == len(new.sweep.inputs) else ""
             return [Judgement(Verdict(CHECK, "inconclusive", message))]
         confidence = confidence_to_fail(len(pairs))
         comparisons = [

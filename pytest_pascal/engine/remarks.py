@@ -27,7 +27,8 @@ def doubt_about(estimates: Estimates, cell: Cell) -> str | None:
             )
         if estimates.has_ratio(cell) and estimates.efficiency(cell).low > INCREDIBLE_EFFICIENCY:
             return (
-                f"{name} is estimated to scale better than perfectly. Either threads start at iterations of other "
+                f"{name} is estimated to scale better than perfectly. "
+                "Either threads start at iterations of other "
                 "costs (use pascal_sample), or total_it does not count the iterations of all threads."
             )
     return None
@@ -54,7 +55,8 @@ def add_remarks(sweep: Sweep, settings: Settings) -> None:
         sweep.note("pascal_paramount ended the program early: the rest of the program was not measured.")
     if any(run.cut for run in runs):
         sweep.note(
-            "The event log filled up. Later events count in totals only, and findings rest on the part before."
+            "The event log filled up. Later events count in totals only, "
+            "and findings rest on the part before."
         )
     if replaced := sum(run.role == "disturbed" for run in sweep.runs):
         sweep.note(f"{replaced} disturbed run{'s were' if replaced > 1 else ' was'} replaced by fresh runs.")

@@ -69,7 +69,9 @@ class LocalStudy:
         self._regression = earlier and RegressionJudge(
             self.settings.tolerance, earlier.reference, bool(earlier.kernel)
         )
-        if earlier and earlier.kernel and earlier.root:
+        if earlier and earlier.absent:
+            self._give_up_comparing(AbsentKernelError(earlier.absent))
+        elif earlier and earlier.kernel and earlier.root:
             try:
                 self._add_side(
                     replace(job, kernel=earlier.kernel, root=earlier.root, cache=earlier.cache or job.cache)
@@ -164,7 +166,7 @@ class LocalStudy:
             self._carry_out(orders, shuffled=number > 0)  # the first round goes from small to large
             number += 1
             last_look = number == USUAL_ROUNDS or (number == rounds and not more_follow)
-            looks = orders and number <= USUAL_ROUNDS and (number > 1 or last_look)
+            looks = orders and number <= USUAL_ROUNDS and (number >= FEWEST_ROUNDS or last_look)
             if looks and sum(side.revise(last_look) for side in self._sides):
                 number = 0
             elif number <= FULL_ROUNDS:

@@ -177,7 +177,8 @@ class Sweeper:
         fixed = base and base.cell.threads < run.cell.threads and 1 < base.threads_seen == run.threads_seen
         if fixed and run.cell.workers == self._widest and not sweep.python:
             raise RunError(
-                f"{sweep.program} has a set-up error at {sweep.describe(run.cell)}: it used {run.threads_seen} "
+                f"{sweep.program} has a set-up error at {sweep.describe(run.cell)}: "
+                f"it used {run.threads_seen} "
                 f"threads, just as it did when asked for one. {HOW_TO_PASS}"
             )
 

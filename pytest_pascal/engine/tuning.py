@@ -52,11 +52,10 @@ def _automatic_rate(loop: Loop, rate: float, workers: int, settings: Settings) -
     needed = rate * SHORTEST_SAMPLE * workers / max(loop.seconds, 1e-9)
     if loop.kind == "sample":
         rounds = ASSUMED_ROUNDS if settings.repetitions == "auto" else int(settings.repetitions)
-        allowed = ((settings.max_error or DEFAULT_ERROR) / 2) ** 2 * rounds
-        # The variance of a sample falls as (1 - rate) / rate.
-        needed = max(
-            needed, 1 / (1 + allowed * (1 - rate) / (max(loop.variance, 1e-12) * rate)) if rate < 1 else 1
-        )
+        allowed = ((settings.max_error or DEFAULT_ERROR) / 2) ** 2
+        # Rounds pick different iterations, and their variance falls as (1 - seen) / seen.
+        seen = 1 / (1 + allowed * (1 - rate) / (max(loop.variance, 1e-12) * rate))
+        needed = max(needed, seen / rounds if rate < 1 else 1)
     else:
         needed = max(needed, FEWEST_PREFIX_RATE)
     return next((step for step in RATES if step >= needed * 0.9), 1.0) if needed > 1.1 * rate else 0.0
@@ -95,7 +94,8 @@ def _further(
     if _hands_work_out(estimates, run, loop):
         sweep.region = sweep.region or PROGRAM
         sweep.warn(
-            f"the iterations of loop {loop.id} at {loop.location} seem only to hand their work to other threads, "
+            f"the iterations of loop {loop.id} at {loop.location} seem only to hand their work "
+            "to other threads, "
             "so the whole program was timed, in full. Mark the loop where the work is done."
         )
         return 1.0
@@ -136,7 +136,8 @@ def explain(estimates: Estimates, settings: Settings) -> None:
             name, rate = f"loop {loop.id} at {loop.location}", rate_of(plan, loop)
             if settings.rate == "auto":
                 sweep.note(
-                    f"Rate auto chose {max(rate, round(loop.ran / max(loop.length, 1), 2)):g} for {name}{which}."
+                    f"Rate auto chose {max(rate, round(loop.ran / max(loop.length, 1), 2)):g} "
+                    f"for {name}{which}."
                 )
             if loop.kind != "step" or sweep.estimator != "auto":
                 continue
@@ -144,7 +145,8 @@ def explain(estimates: Estimates, settings: Settings) -> None:
                 sweep.note(f"Cannot extrapolate {name}{which} from its first steps, so it ran in full.")
             elif loop.id in plan.rates and settings.rate != "auto":
                 sweep.note(
-                    f"Ran further: {name}{which} needed {loop.ran} of {loop.length} steps to support a projection."
+                    f"Ran further: {name}{which} needed {loop.ran} of {loop.length} steps to "
+                    "support a projection."
                 )
             if loop.truncated:
                 model = estimates.step_model(cell, loop.id)

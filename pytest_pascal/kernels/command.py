@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 import shutil
 from collections.abc import Mapping
@@ -16,6 +17,10 @@ from pytest_pascal.kernels.cache import file_digest
 from pytest_pascal.kernels.mpi import find_mpi
 from pytest_pascal.kernels.process import run_build
 from pytest_pascal.kernels.program import Program, Relocation
+
+INTERPRETER = re.compile(
+    r"(python|pypy)[\d.t]*|(ba|da|z)?sh|env|make|julia|Rscript"
+)  # runs what its folder holds
 
 
 def _prepend(env: dict[str, str], name: str, folder: Path) -> None:
@@ -34,6 +39,16 @@ class Command:
         return shlex.join(self.argv)
 
     def relocated(self, relocation: Relocation) -> Command:
+        program = (
+            self.cwd / self.argv[0]
+            if "/" in self.argv[0]
+            else Path(shutil.which(self.argv[0]) or self.cwd / self.argv[0])
+        )
+        files = [program, *(self.cwd / word for word in self.argv[1:] if os.path.isfile(self.cwd / word))]
+        if not INTERPRETER.fullmatch(program.name) and all(relocation.path(file) == file for file in files):
+            raise AbsentKernelError(
+                f"{program} is outside the repository, so both commits would run the same one"
+            )
         env = {name: relocation.text(value) for name, value in self.env.items()}
         # A script must import that commit's packages, not an editable install of this one's.
         env.setdefault("PYTHONPATH", os.pathsep.join(relocation.import_path()))

@@ -39,9 +39,10 @@ class Sources:
     def relocated(self, relocation: Relocation) -> Sources:
         if all(relocation.path(source) == source for source in self.sources):
             raise AbsentKernelError(f"{self.sources[0]} is outside the repository")
+        moved = tuple(map(relocation.path, self.sources))
         return replace(
             self,
-            sources=tuple(map(relocation.path, self.sources)),
+            sources=tuple(filter(Path.exists, moved)) or moved,  # a file may have been split off since
             folder=relocation.path(self.folder),
             flags=tuple(map(relocation.text, self.flags)),
         )

@@ -186,6 +186,7 @@ def run_build(argv: Sequence[str], what: str, cwd: Path | None, env: Mapping[str
     result = run_tool(argv, cwd, env)
     if not result.ok:
         raise BuildError(
-            f"cannot build {what}: {argv[0]} {result.what_happened()}\n$ {shlex.join(argv)}\n{result.output()}"
+            f"cannot build {what}: {argv[0]} {result.what_happened()}\n$ {shlex.join(argv)}\n"
+            f"{result.output()}"
         )
     return result

@@ -74,7 +74,8 @@ def _as_committed(kernel: Any, parcel: Parcel) -> Any:
     code = theirs[lines.index(kernel.__code__.co_firstlineno)] if same_shape else None
     if code is None or not set(code.co_freevars) <= set(cells):
         sys.exit(
-            f"the closure {kernel.__qualname__} has no counterpart at that commit: make it a module's function"
+            f"the closure {kernel.__qualname__} has no counterpart at that commit: "
+            "make it a module's function"
         )
     closure = tuple(cells[name] for name in code.co_freevars)
     for cell in closure:  # helpers defined beside it have a past too
@@ -96,10 +97,13 @@ def _import_ahead(kernel: Any) -> None:
     """Imports written inside the kernel are not its work either."""
     code = getattr(getattr(kernel, "func", kernel), "__code__", None)
     for block in [code, *(inner for _, inner in _nested(code))] if code else []:
+        module = ""
         for instruction in dis.get_instructions(block):
-            if instruction.opname == "IMPORT_NAME" and instruction.argval:
+            module = instruction.argval if instruction.opname == "IMPORT_NAME" else module
+            names = {"IMPORT_NAME": module, "IMPORT_FROM": f"{module}.{instruction.argval}"}
+            if module and instruction.opname in names:
                 with contextlib.suppress(ImportError):
-                    importlib.import_module(instruction.argval)
+                    importlib.import_module(names[instruction.opname])
 
 
 def _check_pools(threads: int) -> None:

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping
 
 from pytest_pascal.kernels.program import Program
-from pytest_pascal.measure.tracefile import HOOKED, Header
+from pytest_pascal.measure.tracefile import HOOKED, SHELL, Header
 from pytest_pascal.record import Cell
 
 HOW_TO_PASS = "Take the count from OMP_NUM_THREADS, or put __nt__ in the input."
 
 
 def threads_seen(headers: list[Header]) -> int:
-    """In one rank, or in all processes of a program without ranks. 0 where that is unknown."""
-    hooked = [header for header in headers if header.flags & HOOKED]
-    counts = [max(header.largest_team, 1) + header.started_threads for header in hooked]
-    in_ranks = [count for count, header in zip(counts, hooked, strict=True) if header.rank >= 0]
-    return max(in_ranks) if in_ranks else sum(counts)
+    """In one rank, or in all processes that were alive at once. 0 where that is unknown."""
+    hooked = [header for header in headers if header.flags & HOOKED and not header.flags & SHELL]
+    counts = [(header, max(header.largest_team, 1) + header.started_threads) for header in hooked]
+    if in_ranks := [count for header, count in counts if header.rank >= 0]:
+        return max(in_ranks)
+    changes = [(header.born_ticks, count) for header, count in counts]
+    changes += [(header.died, -count) for header, count in counts if header.died]
+    return max(itertools.accumulate(change for _, change in sorted(changes)), default=0)
 
 
 def wrong_ranks(headers: list[Header], cell: Cell, program: Program, crowded: bool) -> str | None:
@@ -30,12 +34,16 @@ def wrong_ranks(headers: list[Header], cell: Cell, program: Program, crowded: bo
         (cell.ranks, n) for n in range(cell.ranks)
     ]:
         return (
-            f"{launcher} started {len(ranks)} processes with a world size of {ranks[0].world}, not {cell.ranks}. "
+            f"{launcher} started {len(ranks)} processes with a world size of {ranks[0].world}, "
+            f"not {cell.ranks}. "
             f"The program uses {implementation}: set MPIEXEC to that MPI's launcher."
         )
     fewest = min(header.cpus for header in ranks)
     if not crowded and fewest < cell.threads:
-        return f"{launcher} bound a rank to {fewest} CPUs, too few for {cell.threads} threads. Turn its binding off."
+        return (
+            f"{launcher} bound a rank to {fewest} CPUs, too few for {cell.threads} threads. "
+            "Turn its binding off."
+        )
     return None
 
 

@@ -48,7 +48,8 @@ class Machine:
         return "shares physical cores (SMT)" if count > self.physical else "mixes fast and slow cores"
 
     def pick(self, count: int, turn: int) -> tuple[int, ...]:
-        """CPUs for one run. Turns rotate over equal cores, so that a slow one is not always the same run's."""
+        """CPUs for one run. Turns rotate over equal cores, so that a slow one is not always the same
+        run's."""
         if count >= self.alike:
             return self.cpus[:count]
         return tuple(self.cpus[(turn * count + offset) % self.alike] for offset in range(count))

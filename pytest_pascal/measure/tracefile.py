@@ -18,7 +18,7 @@ from pytest_pascal.measure.symbols import Places, Symbols
 
 MAGIC = 0x4543415254534150
 MAX_LANES, MAX_SITES, MAX_DEPTH, MAX_CHUNKS, CHUNK_EVENTS, NAME_BYTES = 1024, 2048, 64, 3200, 409, 1 << 18
-ENDED_EARLY, HOOKED, ASKED_TRUNCATED = 1, 2, 4
+ENDED_EARLY, HOOKED, ASKED_TRUNCATED, SHELL = 1, 2, 4, 8
 
 HEADER = struct.Struct("=4Q2q2I2i10I")
 LANE = struct.Struct("=2I3Q32x")
@@ -34,8 +34,8 @@ CHUNKS_AT = -(-(SITES_AT + MAX_LANES * MAX_SITES * SITE.size) // CHUNK.itemsize)
 LARGEST_BYTES = MAX_CHUNKS * CHUNK.itemsize
 
 FAULTS = {
-    1: "pascal_stop({id}){at} has no start before it on the same thread. Add pascal_start({id}), or check the id.",
-    2: "an iteration of loop {id} was still open when the next began{at}. Call pascal_stop({id}) on every path "
+    1: ("pascal_stop({id}){at} has no start before it on the same thread. Add pascal_start({id}), " "or check the id."),
+    2: ("an iteration of loop {id} was still open when the next began{at}. " "Call pascal_stop({id}) on every path ")
     "out of an iteration, and give other regions other ids.",
     3: f"regions nest more than {MAX_DEPTH} deep{{at}}. Is a pascal_stop missing?",
     4: f"a thread passed more than {MAX_SITES} different marks and call sites{{at}}. Use fewer region ids.",

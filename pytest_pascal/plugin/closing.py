@@ -41,12 +41,12 @@ class Closing:
         """Whether all went well. One step's failure costs none of the others."""
         options = self._options
         steps: list[tuple[object, Callable[[], None]]] = [
-            (options.comparing and not options.cluster.dry_run, self._count),
+            (options.comparing, self._count),
             (options.save, self._save),
             (options.markdown, self._markdown),
             (options.html, self._html),
         ]
-        for step in (step for wanted, step in steps if wanted):
+        for step in (step for wanted, step in steps if wanted and not options.cluster.dry_run):
             try:
                 step()
             except PascalError as error:
@@ -83,7 +83,8 @@ class Closing:
         self._comparison = tally.lines()
         if not tally.compared and not self._options.first_run:
             raise PascalError(
-                "nothing was compared, so this gate proves nothing. If this is the first run, add --pascal-first-run."
+                "nothing was compared, so this gate proves nothing. If this is the first run, "
+                "add --pascal-first-run."
             )
 
     def _tests_at(self, export: Export) -> list[str]:

@@ -99,7 +99,8 @@ class Pascal:
         cwd: StrPath | None = None,
         env: Mapping[str, object] | None = None,
     ) -> Kernel:
-        """A program that exists, or that `build` makes. `build` is a list of words, or a line for the shell."""
+        """A program that exists, or that `build` makes. `build` is a list of words, or a line for the
+        shell."""
         steps = ("sh", "-c", build) if isinstance(build, str) else _words(build or (), "build")
         variables = {name: str(value) for name, value in (env or {}).items()}
         return Command(
@@ -189,7 +190,7 @@ class Pascal:
             self._item.user_properties += _properties(sweep, len(self._log.sweeps))
             if any(run.role == "timed" for run in sweep.runs):
                 write_pascal(sweep, path)
-            else:
+            elif not self._workspace.options.cluster.dry_run:
                 path.unlink(missing_ok=True)  # an earlier run's must not pass for this one's
 
         with self._progress() as progress:

@@ -90,7 +90,8 @@ def read_options(config: pytest.Config) -> Options:
         value = config.getoption(f"pascal_{name}", None)
         if isinstance(value, str) and not value.strip():
             raise SettingError(
-                f"--pascal-{name.replace('_', '-')} is empty. Give it a value, or leave it out. Is a variable unset?"
+                f"--pascal-{name.replace('_', '-')} is empty. Give it a value, or leave it out. "
+                "Is a variable unset?"
             )
         return value
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NoReturn
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, NoReturn
 import pytest
 
 from pytest_pascal.errors import DryRun, PascalError, TooFewCoresError
-from pytest_pascal.settings import THRESHOLDS, resolve
+from pytest_pascal.settings import MAX_INPUTS, THRESHOLDS, resolve
 
 if TYPE_CHECKING:
     from pytest_pascal.record import Sweep
@@ -60,6 +61,9 @@ def marker_settings(item: pytest.Item) -> dict[str, object]:
             raise PascalError(
                 f"the pascal marker takes keywords only, such as threads=[1, 2]; got {marker.args[0]!r}"
             )
+        for name, value in marker.kwargs.items():
+            if isinstance(value, Iterator):  # a generator would be used up by the first reading
+                marker.kwargs[name] = list(itertools.islice(value, MAX_INPUTS + 1))  # type: ignore[index]
         values |= marker.kwargs
     return values
 
@@ -73,8 +77,8 @@ class TestLog:
 
     def conclude(self, item: pytest.Item, strict: bool) -> None:
         """Doubt is raised only now, so that it hides no failure later in the test."""
-        settings = resolve(("the pascal marker", marker_settings(item)))
-        if not self.sweeps and any(getattr(settings, name) is not None for name in THRESHOLDS):
+        unused = None if self.sweeps else resolve(("the pascal marker", marker_settings(item)))
+        if unused and any(getattr(unused, name) is not None for name in THRESHOLDS):
             raise PascalError(
                 "the pascal marker sets a threshold, but the test measured nothing: call pascal.run(kernel)"
             )

@@ -94,8 +94,8 @@ class Workspace:
             export = self.export(self.options.against)
             try:
                 return Earlier(export.label, kernel.relocated(export.relocation), export.root, export.cache)
-            except AbsentKernelError:
-                return None
+            except AbsentKernelError as error:
+                return Earlier(export.label, absent=str(error))
         sweeps = self.stored.sweeps if self.stored else []
         sweep = next((sweep for sweep in sweeps if sweep.name == name and sweep.runs), None)
         return (

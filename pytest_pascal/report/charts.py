@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from pytest_pascal.analysis import diagrams
+from pytest_pascal.analysis.accounting import TIMELINE_SPANS
 from pytest_pascal.analysis.estimates import Estimates, Keys
 from pytest_pascal.analysis.history import TIME, Series
 from pytest_pascal.analysis.stats import Figure
@@ -44,7 +45,12 @@ def _unit(estimates: Estimates) -> str:
 
 
 def heat(
-    estimates: Estimates, title: str, reading: str, scale: str, values: Sequence[Sequence[float | None]]
+    estimates: Estimates,
+    title: str,
+    reading: str,
+    scale: str,
+    values: Sequence[Sequence[float | None]],
+    estimated: bool = True,
 ) -> Chart:
     """`scale`: time, share (0 to 1), change (either side of 0) or error."""
     sweep = estimates.sweep
@@ -53,22 +59,45 @@ def heat(
         for count in diagrams.counts(estimates)
     ]
     return {
-        "kind": "heat", "title": title, "reading": reading, "scale": scale,
-        "rows": rows, "rowName": _unit(estimates), "columns": _inputs(estimates),
+        "kind": "heat",
+        "title": title,
+        "reading": reading,
+        "scale": scale,
+        "rows": rows,
+        "rowName": _unit(estimates),
+        "columns": _inputs(estimates),
         "values": [[_short(value) for value in row] for row in values],
-        "ranges": [[[_short(v.low), _short(v.high)] if isinstance(v, Figure) and v.low < v.high else None for v in row] for row in values],
-        "marks": [["~" * estimates.is_estimated(cell) + "*" * (cell.workers in sweep.unjudged or cell.workers in sweep.crowded) for cell in row] for row in diagrams.grid(estimates)],
-    }  # fmt: skip
+        "ranges": [
+            [
+                [_short(v.low), _short(v.high)] if isinstance(v, Figure) and v.low < v.high else None
+                for v in row
+            ]
+            for row in values
+        ],
+        "marks": [
+            [
+                "†" * (estimated and estimates.is_estimated(cell))
+                + "*" * (cell.workers in sweep.unjudged or cell.workers in sweep.crowded)
+                for cell in row
+            ]
+            for row in diagrams.grid(estimates)
+        ],
+    }
 
 
 def heat_of(
-    estimates: Estimates, title: str, reading: str, scale: str, figure: Callable[[Cell], Figure | None]
+    estimates: Estimates,
+    title: str,
+    reading: str,
+    scale: str,
+    figure: Callable[[Cell], Figure | None],
+    estimated: bool = True,
 ) -> Chart:
     values = [
         [figure(cell) if estimates.has_ratio(cell) else None for cell in row]
         for row in diagrams.grid(estimates)
     ]
-    return heat(estimates, title, reading, scale, values)
+    return heat(estimates, title, reading, scale, values, estimated)
 
 
 def region_maps(estimates: Estimates, keys: Keys) -> list[Chart]:
@@ -95,6 +124,12 @@ def _series(name: str, x: Sequence[object], y: Sequence[float], style: str = "li
     return series
 
 
+def _speedup(estimates: Estimates, cell: Cell) -> Figure:
+    """Without a bar where there are no repetitions to tell one from."""
+    speedup = estimates.speedup(cell)
+    return speedup if len(estimates.runs(cell)) > 1 else Figure(speedup)
+
+
 def speedups(estimates: Estimates) -> Chart | None:
     sweep, series = estimates.sweep, []
     cells = [cell for cell in estimates.cells if estimates.has_ratio(cell)]
@@ -102,13 +137,21 @@ def speedups(estimates: Estimates) -> Chart | None:
         return None
     replayed = sorted({run.cell for run in sweep.runs if run.structure}, key=lambda cell: cell.workers)
     gated = {verdict.cell for verdict in sweep.verdicts}
-    curves = {"weak scaling": cells} if sweep.scaling == "weak" else {
-        f"input {name}": [cell for cell in cells if cell.input == index] for index, name in enumerate(_inputs(estimates))
-    }  # fmt: skip
+    curves = (
+        {"weak scaling": cells}
+        if sweep.scaling == "weak"
+        else {
+            f"input {name}": [cell for cell in cells if cell.input == index]
+            for index, name in enumerate(_inputs(estimates))
+        }
+    )
     for colour, (name, own) in enumerate((name, own) for name, own in curves.items() if own):
         series.append(
             _series(
-                name, [cell.workers for cell in own], [estimates.speedup(cell) for cell in own], colour=colour
+                name,
+                [cell.workers for cell in own],
+                [_speedup(estimates, cell) for cell in own],
+                colour=colour,
             )
         )
         mine = [cell for cell in replayed if cell in own or (cell in gated and cell.input == own[0].input)]
@@ -175,7 +218,10 @@ def iteration_costs(estimates: Estimates) -> list[Chart]:
             for name, loops in kinds.items()
             for own in loops
         ]
-        reading = f"At {estimates.sweep.describe(cell)}. The dots are the iterations that ran ({loop.ran} of {loop.length}); neighbours are averaged where there are many."
+        reading = (
+            f"At {estimates.sweep.describe(cell)}. The dots are the iterations that ran ({loop.ran} "
+            f"of {loop.length}); neighbours are averaged where there are many."
+        )
         title = f"Cost of each iteration: loop {loop.id} at {loop.location}"
         charts.append(
             {
@@ -186,6 +232,7 @@ def iteration_costs(estimates: Estimates) -> list[Chart]:
                 "y": "milliseconds",
                 "series": series,
                 "xMost": loop.length,
+                "wide": True,
             }
         )
     return charts
@@ -206,6 +253,7 @@ def verification(estimates: Estimates, suffix: str = "", full: Estimates | None 
             "How far the estimated time is from the full runs'.",
             "error",
             error,
+            estimated=False,
         )
     ]
     if not estimates.sweep.foreign:
@@ -216,6 +264,7 @@ def verification(estimates: Estimates, suffix: str = "", full: Estimates | None 
                 "The share of a full run that was not spent.",
                 "share",
                 estimates.saving,
+                estimated=False,
             )
         )
     return [*charts, efficiency_map(estimates, f"Estimated efficiency{suffix}")]
@@ -232,6 +281,7 @@ def full_efficiency(estimates: Estimates) -> Chart:
         "The estimated efficiency beside it should match.",
         "share",
         of_full_runs,
+        estimated=False,
     )
 
 
@@ -269,7 +319,7 @@ def diagnosis_charts(diagnosis: Diagnosis) -> list[Chart]:
         reading = "One run; drag to zoom, double-click to return. Blank is idle." + (
             f" Most is lost from {worst}." if worst else ""
         )
-        reading += " Only the first part is shown." * (max(timeline.stop, default=0) < 0.95 * account.seconds)
+        reading += " Only the first part is shown." * (len(timeline.stop) == TIMELINE_SPANS)
         charts.append(
             {
                 "kind": "timeline",

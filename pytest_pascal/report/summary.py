@@ -125,7 +125,8 @@ def remarks(estimates: Estimates) -> list[str]:
         spent, full = estimates.spent(), estimates.full_cost()
         outcome = f"{1 - spent / full:.0%} saved" if spent < full else "none saved, with the checking runs"
         lines.append(
-            f"~ estimated. All runs took {duration(spent)}; the repetitions in full would take {duration(full)}: {outcome}."
+            f"~ estimated. All runs took {duration(spent)}; "
+            f"the repetitions in full would take {duration(full)}: {outcome}."
         )
     return [*lines, *sweep.notes, *(differences(sweep.earlier, sweep) if sweep.earlier else [])]
 
@@ -197,7 +198,10 @@ class Tally:
         )
 
     def lines(self) -> list[str]:
-        counts = f"Against {self.reference}: {len(self.compared)} compared, {len(self.new)} new, {len(self.missing)} missing"
+        counts = (
+            f"Against {self.reference}: {len(self.compared)} compared, {len(self.new)} new, "
+            f"{len(self.missing)} missing"
+        )
         return [
             counts,
             *(f"  new: {name}" for name in self.new),

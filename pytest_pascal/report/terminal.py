@@ -168,7 +168,8 @@ class Screen:
                 for change in series.changes:
                     moved = f"{_value(series, change.before)} to {_value(series, change.after)}"
                     self.line(
-                        f" change point at {label(series.records[change.position])}: {series.metric} went from {moved}",
+                        f" change point at {label(series.records[change.position])}: "
+                        f"{series.metric} went from {moved}",
                         "yellow",
                     )
             self.lines([] if any(series.changes for series in own) else ["no lasting change found"], " ")

@@ -62,7 +62,10 @@ class Repository:
             branch = reference.removeprefix("origin/")
             fix = f"Check its spelling, or fetch it: git fetch origin {branch}"
             if shallow:
-                fix = f"This clone is shallow: git fetch --unshallow, or git fetch origin {branch} (on GitHub Actions, set fetch-depth: 0)"
+                fix = (
+                    "This clone is shallow: git fetch --unshallow, "
+                    f"or git fetch origin {branch} (on GitHub Actions, set fetch-depth: 0)"
+                )
             raise GitError(f"git knows no commit {reference!r} here. {fix}") from None
         time, _, subject = _git(
             self.root, "show", "-s", "--no-show-signature", "--format=%ct %s", found
@@ -71,6 +74,10 @@ class Repository:
 
     def is_dirty(self) -> bool:
         return bool(_git(self.root, "status", "--porcelain", "--untracked-files=no"))
+
+    def state(self) -> str:
+        """The commit and every change to its files."""
+        return _git(self.root, "rev-parse", "HEAD") + _git(self.root, "diff", "--no-ext-diff", "HEAD")
 
     def positions(self) -> dict[str, int]:
         """Each commit's place in history, oldest first: commit times tie, and lie after a rebase."""

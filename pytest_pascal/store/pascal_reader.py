@@ -89,17 +89,22 @@ class _Reader:
         run = Run(cell, "timed", repetition, start, seconds, {PROGRAM: seconds})
         if isinstance(entry.get(ENERGY), (int, float)):
             run.energy = _number(entry[ENERGY], f"the energy of run {key}")
-        marked = []
+        marked: dict[str, Spans] = {}
         for name, rows in _expect(entry.get("regions") or {}, dict, f"regions of run {key}").items():
             if _expect(rows, list, f"region {name} of run {key}"):
                 name = f"region {name}" if name in (PROGRAM, MARKED) else name.replace("@", " at ")
                 spans = self._region(name, rows, f"a row of region {name} in run {key}")
                 run.times[name] = spans.seconds
-                marked += [spans] if self.sweep.regions[name].stop_line else []
+                marked |= {name: spans} if self.sweep.regions[name].stop_line else {}
         if marked:
-            run.times[MARKED] = float(
-                max(spans.stop[-1] for spans in marked) - min(spans.start[0] for spans in marked)
+            reach = max(spans.stop[-1] for spans in marked.values()) - min(
+                spans.start[0] for spans in marked.values()
             )
+            # Our one row for each region hides that two of them took turns.
+            outermost = sum(
+                run.times[name] for name in marked if "." not in name
+            ) * self.sweep.command.startswith(OURS)
+            run.times[MARKED] = max(float(reach), min(outermost, seconds))
         return run
 
     def _region(self, name: str, rows: list[Any], what: str) -> Spans:
@@ -229,6 +234,7 @@ def _remark(sweep: Sweep, declares_regions: bool) -> None:
     suspects = Counter(run.cell for run in sweep.runs if run.wall < max(FAILED_RUN, longest[run.cell] / 100))
     if suspects:
         sweep.warn(
-            f"{suspects.total()} of {len(sweep.runs)} runs ended within milliseconds, or 100 times sooner than their "
+            f"{suspects.total()} of {len(sweep.runs)} runs ended within milliseconds, "
+            "or 100 times sooner than their "
             f"repetitions, and may have failed (the first at {sweep.describe(min(suspects))})."
         )

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import msgspec
 
+from pytest_pascal.analysis.comparison import CHECK
 from pytest_pascal.errors import FileError
 from pytest_pascal.files import bounded_name, write_atomically
 from pytest_pascal.record import Record, Sweep
@@ -34,6 +35,14 @@ def new_record(sweeps: list[Sweep], name: str, folder: Path) -> Record:
         record.commit, record.commit_time, record.subject = head.hash, head.time, head.subject
         record.dirty = repository.is_dirty()
     return record
+
+
+def _is_sound(record: Record) -> bool:
+    """A regression must not become the baseline just by being run again, nor a run that broke off."""
+    verdicts = [verdict for sweep in record.sweeps for verdict in sweep.verdicts]
+    return not any(
+        each.outcome == "error" or (each.check, each.outcome) == (CHECK, "fail") for each in verdicts
+    )
 
 
 def label(record: Record) -> str:
@@ -60,9 +69,9 @@ class Store:
         return sorted(self.folder.glob("*.json"), reverse=True)
 
     def find(self, reference: str | None) -> Record | None:
-        """The newest record with this name, or else of this commit; the newest of all for None."""
+        """The newest record with this name, or else of this commit; for None, the newest sound one."""
         if reference is None:
-            return next(map(read_any, self._paths()), None)
+            return next(filter(_is_sound, map(read_any, self._paths())), None)
         commit = reference.lower() if len(reference) >= 7 else "?"
         with contextlib.suppress(GitError):
             commit = Repository.around(self.project).commit(reference).hash

@@ -99,7 +99,7 @@ def test_against_and_later_questions_work_inside_jobs(project):
     project.write("kernel.c", with_serial(60))
     result = project.run(SLURM, "--pascal-against=HEAD")
     result.assert_outcomes(failed=1)
-    result.stdout.fnmatch_lines(["structural efficiency fell*", "*1 compared, 0 new, 0 missing"])
+    result.stdout.fnmatch_lines(["  changed: serial-section*", "*1 compared, 0 new, 0 missing"])
 
 
 def test_a_cancelled_job_resumes_with_nothing_lost_and_nothing_stale(project):

@@ -34,11 +34,11 @@ function heat(chart) {
     return [
       `${chart.rowName} ${chart.rows[r]}, input ${plain(clipped(chart.columns[c], 80))}`,
       `<b>${show(value)}</b>${range ? ` (95%: ${show(range[0])} to ${show(range[1])})` : ""}`,
-      ...(mark.includes("~") ? ["estimated"] : []),
+      ...(mark.includes("†") ? ["estimated"] : []),
       ...(mark.includes("*") ? ["beyond the machine's physical cores"] : []),
     ].join("<br>");
   };
-  const label = (value, r, c) => (chart.marks[r][c].includes("~") ? "~" : "") + show(value) + (chart.marks[r][c].includes("*") ? "*" : "");
+  const label = (value, r, c) => show(value) + chart.marks[r][c];
   const axis = (labels, title) => ({
     tickvals: positions(labels), ticktext: labels.map((text) => plain(clipped(text))), title: { text: title, standoff: 6 },
     automargin: true, showgrid: false, zeroline: false, fixedrange: true,

@@ -56,7 +56,7 @@ function figure(chart) {
   plot.draw = () => (drawn ??= Plotly.newPlot(plot, data, { ...structuredClone(LAYOUT), ...layout }, CONFIG));
   inView.observe(plot);
   const marks = (chart.marks ?? []).flat().join("");
-  const key = (marks.includes("~") ? " ~ is estimated." : "") + (marks.includes("*") ? " * is beyond the physical cores, and not judged by default." : "");
+  const key = (marks.includes("†") ? " †\u00a0estimated." : "") + (marks.includes("*") ? " *\u00a0beyond the physical cores." : "");
   return element(
     "figure",
     { className: chart.wide || narrowest > 470 ? "wide" : "" },

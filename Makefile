@@ -1,0 +1,34 @@
+# Each target sets up what it needs in .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+SOURCES := pyproject.toml setup.py $(wildcard native/*)
+
+.PHONY: example test lint benchmarks
+
+example: .venv/plain
+	$(BIN)/pytest example_project --pascal-rate=0.2
+
+test: .venv/test
+	$(BIN)/pytest
+
+lint: .venv/test
+	$(BIN)/pip install --quiet --editable '.[lint]'
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmarks: .venv/test
+	$(BIN)/python -m benchmarks
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --upgrade pip
+
+.venv/plain: $(SOURCES) | $(BIN)/python
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/test: $(SOURCES) | $(BIN)/python
+	$(BIN)/pip install --quiet --editable '.[test]'
+	touch $@ .venv/plain
