@@ -53,7 +53,7 @@ def test_messages_have_peer_size_and_call_site_through_any_communicator(ranks):
         MPI_Comm backwards; MPI_Request requests[2];
         MPI_Comm_split(MPI_COMM_WORLD, 0, -rank, &backwards);
         if (rank == 0) { nap(100); MPI_Send(data, 10, MPI_DOUBLE, 0, 5, backwards); }
-        if (rank == 1) MPI_Recv(data, 100, MPI_DOUBLE, MPI_ANY_SOURCE, MPI_ANY_TAG, backwards, MPI_STATUS_IGNORE);
+        if (rank) MPI_Recv(data, 99, MPI_DOUBLE, MPI_ANY_SOURCE, MPI_ANY_TAG, backwards, MPI_STATUS_IGNORE);
         if (rank == 0) MPI_Irecv(data, 100, MPI_DOUBLE, 1, 6, MPI_COMM_WORLD, requests);
         if (rank == 1) { nap(60); MPI_Isend(data, 3, MPI_DOUBLE, 0, 6, MPI_COMM_WORLD, requests); }
         MPI_Waitall(0, NULL, NULL); MPI_Waitall(1, requests, MPI_STATUSES_IGNORE);

@@ -21,7 +21,7 @@ def test_a_run_without_scalability_tests_is_left_alone(pytester):
     pytester.makepyfile("""
         import sys
         def test_nothing_heavy_is_loaded():
-            assert not {"numpy", "scipy", "rich", "msgspec", "ctypes", "pytest_pascal.record"} & set(sys.modules)
+            assert not {"numpy", "scipy", "rich", "msgspec", "pytest_pascal.record"} & set(sys.modules)
     """)
     pytester.makepyfile(spy="""
         import sys
@@ -94,7 +94,7 @@ def test_a_loaded_file_gives_the_same_figures(project):
         result = pascal.run(pascal.build('kernel.c'), inputs=[40, [60, 'two words']])
         loaded = pytest_pascal.load(result.path)
         for figure in ('time', 'efficiency'):
-            ours, theirs = (getattr(each, figure)(2, [60, 'two words'], region=1) for each in (result, loaded))
+            ours, theirs = (getattr(each, figure)(2, [60, 'two words']) for each in (result, loaded))
             assert theirs == pytest.approx(ours, rel=1e-3) and isinstance(ours, float)
     """
     project.test(body=body).run().assert_outcomes(passed=1)

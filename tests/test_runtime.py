@@ -144,7 +144,9 @@ def test_regions_nest_repeat_recurse_and_take_variable_ids(measure):
     int main(void) {
         pascal_start(0)
         for (int id = 101; id < 103; id++)
-            for (int again = 0; again < 3; again++) { pascal_start(id); nap(10 * (id - 100)); pascal_stop(id); }
+            for (int again = 0; again < 3; again++) {
+                pascal_start(id); nap(10 * (id - 100)); pascal_stop(id);
+            }
         #pragma omp parallel
         { pascal_start(5); nap(40); pascal_stop(5); }
         pascal_stop(0)

@@ -261,7 +261,8 @@ def _shared_write(case: Case) -> tuple[str, bool]:
         "id",
         "me",
     }
-    own_slot = rf"[\[(](?:\w+(?:->|\.))?(?:{'|'.join(numbers)})[\])](?:\.\w+)?\s*(?:[-+*^|]?=(?!=)|\+\+)|->\w+\s*(?:[-+*^|]=|\+\+)"
+    index = rf"[\[(](?:\w+(?:->|\.))?(?:{'|'.join(numbers)})[\])](?:\.\w+)?"
+    own_slot = rf"{index}\s*(?:[-+*^|]?=(?!=)|\+\+)|->\w+\s*(?:[-+*^|]=|\+\+)"
     for pattern, same in ((own_slot, False), (r"omp\s+atomic|fetch_add", True)):
         for first, last in spans:
             if lines := source.lines(pattern, first, last):

@@ -56,6 +56,7 @@ def run_environment(
     base: dict[str, str], request: Request, cell: Cell, folder: str, sweep: Sweep
 ) -> dict[str, str]:
     plan = request.truncation
+    millionths = {loop: round(rate * 1e6) for loop, rate in plan.rates.items()}
     env = base | dict.fromkeys(POOL_SIZES, str(cell.threads))
     env |= {
         "PASCAL_TRACE": folder,
@@ -63,7 +64,7 @@ def run_environment(
         "PASCAL_ROUND": str(request.round),
         "PASCAL_FEWEST_BLOCKS": str(request.fewest_blocks),
         "PASCAL_LOOPS": ",".join(
-            f"{loop}:{plan.shifts.get(loop, -1)}:{round(plan.rates[loop] * 1e6) if loop in plan.rates else -1}"
+            f"{loop}:{plan.shifts.get(loop, -1)}:{millionths.get(loop, -1)}"
             for loop in plan.shifts | plan.rates
         ),
     }

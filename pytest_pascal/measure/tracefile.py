@@ -34,9 +34,10 @@ CHUNKS_AT = -(-(SITES_AT + MAX_LANES * MAX_SITES * SITE.size) // CHUNK.itemsize)
 LARGEST_BYTES = MAX_CHUNKS * CHUNK.itemsize
 
 FAULTS = {
-    1: ("pascal_stop({id}){at} has no start before it on the same thread. Add pascal_start({id}), " "or check the id."),
-    2: ("an iteration of loop {id} was still open when the next began{at}. " "Call pascal_stop({id}) on every path ")
-    "out of an iteration, and give other regions other ids.",
+    1: "pascal_stop({id}){at} has no start before it on the same thread. "
+    "Add pascal_start({id}), or check the id.",
+    2: "an iteration of loop {id} was still open when the next began{at}. "
+    "Call pascal_stop({id}) on every path out of an iteration, and give other regions other ids.",
     3: f"regions nest more than {MAX_DEPTH} deep{{at}}. Is a pascal_stop missing?",
     4: f"a thread passed more than {MAX_SITES} different marks and call sites{{at}}. Use fewer region ids.",
     5: f"more than {MAX_LANES} threads were alive at once, which is the limit.",

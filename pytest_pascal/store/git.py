@@ -25,8 +25,12 @@ def _git(folder: Path, *arguments: str, env: dict[str, str] | None = None) -> st
     try:
         done = subprocess.run(
             ["git", "--no-optional-locks", *arguments],
-            cwd=folder, env=inherited | (env or {}), capture_output=True, stdin=subprocess.DEVNULL, check=False,
-        )  # fmt: skip
+            cwd=folder,
+            env=inherited | (env or {}),
+            capture_output=True,
+            stdin=subprocess.DEVNULL,
+            check=False,
+        )
     except OSError as error:
         raise GitError(f"git could not be run in {folder}: {error.strerror}. Is it installed?") from None
     if done.returncode:

@@ -70,22 +70,31 @@ def _plain(value: Any, depth: int = 0) -> Any:
 def _check_run(run: Run) -> bool:
     account = run.account
     timeline = account and account.timeline
-    return all((
-        run.role in ("structure", "control") or PROGRAM in run.times,
-        all(math.isfinite(seconds) and seconds >= 0 for seconds in (*run.times.values(), run.wall)),
-        not run.observed or run.observed.keys() == run.times.keys(),
-        all(0 < value <= ceiling + 1e-9 for value, ceiling in run.structure.values()),
-        all(
-            len(loop.index) == len(loop.cost) > 0 and min(loop.length, loop.ran, loop.declared + 1) > 0
-            and min(*loop.cost, loop.variance) >= 0 and loop.index == sorted(set(loop.index))
-            for loop in run.loops
-        ),
-        not account or (account.seconds > 0 and len(account.lanes) == len(account.busy) == len(account.alone)),
-        not timeline or (
-            len({len(column) for column in (timeline.lane, timeline.start, timeline.stop, timeline.label)}) == 1
-            and all(0 <= label < len(timeline.labels) for label in timeline.label)
-        ),
-    ))  # fmt: skip
+    return all(
+        (
+            run.role in ("structure", "control") or PROGRAM in run.times,
+            all(math.isfinite(seconds) and seconds >= 0 for seconds in (*run.times.values(), run.wall)),
+            not run.observed or run.observed.keys() == run.times.keys(),
+            all(0 < value <= ceiling + 1e-9 for value, ceiling in run.structure.values()),
+            all(
+                len(loop.index) == len(loop.cost) > 0
+                and min(loop.length, loop.ran, loop.declared + 1) > 0
+                and min(*loop.cost, loop.variance) >= 0
+                and loop.index == sorted(set(loop.index))
+                for loop in run.loops
+            ),
+            not account
+            or (account.seconds > 0 and len(account.lanes) == len(account.busy) == len(account.alone)),
+            not timeline
+            or (
+                len(
+                    {len(column) for column in (timeline.lane, timeline.start, timeline.stop, timeline.label)}
+                )
+                == 1
+                and all(0 <= label < len(timeline.labels) for label in timeline.label)
+            ),
+        )
+    )
 
 
 def _check_sweep(sweep: Sweep) -> None:
