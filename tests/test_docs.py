@@ -41,8 +41,5 @@ def test_every_setting_and_finding_is_described():
 
     assert missing((f"`{name}`" for name in SPECS), "reference.md") == []
     assert missing((name.replace("_", "-") for name in CLUSTER_SPECS), "clusters.md") == []
-    assert missing(RULES, "diagnosis.md") == [
-        "depends-on",
-        "star",
-        "one-thread-in-a-region",
-    ]  # steps toward findings
+    steps_toward_findings = {"depends-on", "star", "one-thread-in-a-region"}
+    assert missing(RULES.keys() - steps_toward_findings, "diagnosis.md") == []

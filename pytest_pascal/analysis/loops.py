@@ -61,7 +61,8 @@ class MarkedLoop:
 
     def reach(self, start: Floats, stop: Floats) -> tuple[Floats, Floats]:
         """When each pass that ran anything began and ended."""
-        return start[self.events[np.roll(self.is_last, 1)]], stop[self.events[self.is_last]]
+        firsts = np.flatnonzero(np.roll(self.is_last, 1))
+        return np.minimum.reduceat(start[self.events], firsts), np.maximum.reduceat(stop[self.events], firsts)
 
     def debt(self, start: Floats, stop: Floats, beside: list[MarkedLoop]) -> Debt:
         """`start` and `stop` are of all events, with inner loops already projected. `beside`: loops that

@@ -69,7 +69,8 @@ def _stretch(owing: list[tuple[MarkedLoop, Debt]], start: Floats) -> tuple[Spans
     lane = np.concatenate([loop.lane for loop, _ in owing])
     fixed = np.concatenate([np.full(len(loop.events), not loop.self_scheduled) for loop, _ in owing])
     last = np.concatenate([loop.is_last for loop, _ in owing])
-    entries = Spans.covering(begin[np.roll(last, 1)], until[last])
+    firsts = np.flatnonzero(np.roll(last, 1))
+    entries = Spans.covering(np.minimum.reduceat(begin, firsts), np.maximum.reduceat(until, firsts))
     entry = entries.holding(begin)
 
     share = groups(entry, lane)  # one thread's part in one entry

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pytest_pascal.analysis.trace import Floats, Kind, Lane, Site, Trace
+from pytest_pascal.analysis.trace import LOOPS, Floats, Kind, Lane, Site, Trace
 from pytest_pascal.errors import PascalError, RunError
 from pytest_pascal.kernels import native
 from pytest_pascal.measure.symbols import Places, Symbols
@@ -234,6 +234,8 @@ class _Assembly:
         if (site >= first_site[lane + 1]).any():
             raise _damaged("an event without a site")
         start, unfinished = seconds(events["start"]), events["stop"] == 0
+        if len(start) and not (born - 1 < start.min() and start.max() < born + 2 * self.wall + 1):
+            raise _damaged("an event outside the run")
         stop = np.maximum(start, np.where(unfinished, died, seconds(events["stop"])))
         self.columns.append(
             (start, stop, events["a"], events["b"], events["c"].astype(np.int64), site, unfinished)
@@ -254,6 +256,16 @@ class _Assembly:
 def relative_to(path: Path, root: Path) -> str:
     path = Path(os.path.normpath(path))
     return str(path.relative_to(root) if path.is_relative_to(root) else path)
+
+
+def _check_iterations(trace: Trace) -> None:
+    events = trace.of(*LOOPS)
+    halfway = events[trace.unfinished[events] & (trace.c[events] == 0)]  # the program ended as it was written
+    trace.b[halfway], trace.c[halfway] = 1, np.float32(1).view(np.uint32)
+    weight = trace.c[events].astype(np.uint32).view(np.float32)
+    weighed = ((weight >= 1) & (weight < 1e19)) | ((weight == 0) & (trace.kind[events] == Kind.PARAMOUNT))
+    if not weighed.all() or (trace.b[events] < 1).any() or (trace.b[trace.of(Kind.PASS)] < 0).any():
+        raise _damaged("an iteration without a count")
 
 
 def assemble(
@@ -285,6 +297,7 @@ def assemble(
         ended_early=any(process.header.flags & ENDED_EARLY for process in processes),
         tick=recording[0].tick,
     )  # fmt: skip
+    _check_iterations(trace)
     whole = trace.of(Kind.PROGRAM)
     if len(whole):
         trace.begin, trace.end = float(trace.start[whole].min()), float(trace.stop[whole].max())
