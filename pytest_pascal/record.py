@@ -139,6 +139,7 @@ class Run:
     cut: bool = False  # the event log filled up
     threads_seen: int = 0
     peak_bytes: int = 0
+    intruders: float = 0.0  # seconds that other processes ran on its CPUs, in steps of 10 ms
     energy: float | None = None
     frequency: str = ""
     rechecked: bool = False

@@ -1,6 +1,7 @@
 """Each rule on scripted facts, the source reader, and whole diagnoses of kernels that sleep."""
 
 import time
+from dataclasses import replace
 
 import pytest
 
@@ -12,7 +13,7 @@ from pytest_pascal.diagnosis.farm import Farm
 from pytest_pascal.diagnosis.schedules import best_schedule
 from pytest_pascal.diagnosis.source import Source, Sources
 from pytest_pascal.record import Account, Loss
-from tests.conftest import line_of, with_serial
+from tests.conftest import line_of, with_serial, write_source
 from tests.scripted import ScriptedKernel, machine, scripted_sweep
 
 SOURCE = """
@@ -191,3 +192,30 @@ def test_a_missing_source_leaves_what_the_trace_says(measure):
     diagnosis = diagnose(result.estimates)
     assert (diagnosis.findings[0].rule, diagnosis.findings[0].location) == ("serial-section", "kernel.c:3")
     assert "kernel.c is missing" in diagnosis.remarks[0]
+
+
+def test_serial_work_is_followed_from_file_to_file(measure, kernel, tmp_path):
+    parts = """
+    void spread(void) {
+        #pragma omp parallel for
+        for (int i = 0; i < 4; i++) nap(5);
+    }
+    void residual(void) {
+        for (int i = 0; i < 4; i++) nap(5);
+    }
+    """
+    main = (
+        "void spread(void), residual(void);\nint main(void) {\nfor (int i = 0; i < 4; "
+        "i++) {\nspread();\nresidual();\n}\n}"
+    )
+    built = replace(kernel(main), sources=(tmp_path / "kernel.c", write_source(tmp_path / "parts.c", parts)))
+    assert "at kernel.c:6, in the loop at parts.c:7," in measure(built).findings[0].text
+
+
+def test_waits_caused_by_other_processes_are_the_machines(measure):
+    result = measure(with_serial(0, each=10))
+    result.structural_efficiency(2)
+    for run in result.estimates.runs(result.sweep.cells[1]):
+        run.intruders, run.account.losses = run.wall, [Loss("overhead", 0.4, "kernel.c:5")]
+    diagnosis = diagnose(result.estimates)
+    assert (diagnosis.findings, "Other processes" in diagnosis.remarks[0]) == ([], True)

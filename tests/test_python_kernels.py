@@ -151,3 +151,21 @@ def test_what_cannot_run_gets_a_message(project, body, message):
     result = project.run()
     result.assert_outcomes(failed=1)
     result.stdout.fnmatch_lines([message])
+
+
+def test_a_python_lock_is_found_with_its_line(passes):
+    passes("""
+        lock = threading.Lock()
+        def work(_):
+            with lock:
+                time.sleep(0.01)
+
+        def kernel(threads, _):
+            with ThreadPoolExecutor(threads) as pool:
+                list(pool.map(work, range(20)))
+
+        def test_it(pascal):
+            top = pascal.run(kernel, repetitions=1).findings[0]
+            assert top.rule == "lock-contention"
+            assert top.location == f"test_it.py:{work.__code__.co_firstlineno + 1}"
+    """)

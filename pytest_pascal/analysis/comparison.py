@@ -28,6 +28,10 @@ class Side:
         both = {**self.estimates.seconds(self.cell, role="witness"), **self.estimates.seconds(self.cell)}
         return {number: value for number, value in both.items() if number >= since}
 
+    def replayed_seconds(self) -> list[float]:
+        """The parallel time with a CPU for every thread, which a busy neighbour does not lengthen."""
+        return [run.account.seconds for run in self.estimates.runs(self.cell, "structure") if run.account]
+
     def replays(self, since: int = 0) -> list[float]:
         key = "+".join(self.estimates.judged)
         runs = self.estimates.runs(self.cell, "structure")
@@ -127,10 +131,9 @@ class Comparison:
             return False
         if not self.timeable:
             return True
-        return (
-            max(self.slowdown, self.best) > 1 - self.tolerance
-            and min(self.slowdown, self.best) > 1 / self.margin
-        )
+        before, after = self.old.replayed_seconds(), self.new.replayed_seconds()
+        signs = [self.slowdown, self.best, min(after) / min(before) if before and after else self.best]
+        return median(signs) > 1 - self.tolerance
 
     def _slower(self) -> bool:
         if not self.timeable or self.best <= self.margin or self.slowdown <= self.margin:

@@ -92,7 +92,7 @@ def judge_scaling(estimates: Estimates, check: Check, confidence: float) -> Judg
             "or memory bandwidth)"
         )
     else:
-        why = "but not by more than the noise"
+        why = "but neither the replay nor the control runs can tell that from the machine's noise"
     verdict = Verdict(check.name, "inconclusive", f"{headline}, {why}", cell, details)
     return Judgement(verdict, ("timed", *wants, *(("control", "witness") if measured < limit else ())))
 

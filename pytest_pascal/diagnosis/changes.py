@@ -7,6 +7,7 @@ from collections import defaultdict
 from pytest_pascal.analysis.comparison import Side
 from pytest_pascal.diagnosis.diagnose import every_finding
 from pytest_pascal.diagnosis.observe import inflation
+from pytest_pascal.record import Role
 
 SMALLEST_CHANGE = 0.015
 
@@ -33,15 +34,15 @@ def _grown_region(old: Side, new: Side) -> str | None:
     return f"region {dotted} ({region.place}) went from {was} to {after[dotted]:.4g} s"
 
 
-def _grown_cause(old: Side, new: Side) -> str | None:
+def _grown_cause(old: Side, new: Side, role: Role) -> str | None:
     """By rule, not by line: lines move between commits."""
     totals: list[dict[str, float]] = [defaultdict(float), defaultdict(float)]
     places: dict[str, str] = {}
     for total, side in zip(totals, (old, new), strict=True):
-        for finding in sorted(every_finding(side.estimates, side.cell), key=lambda each: each.loss):
+        for finding in sorted(every_finding(side.estimates, side.cell, role), key=lambda each: each.loss):
             total[finding.rule] += finding.loss
             places[finding.rule] = finding.location
-        total["work-inflation"] = inflation(side.estimates, side.cell)
+        total["work-inflation"] = inflation(side.estimates, side.cell) if role == "timed" else 0.0
     growth = {rule: totals[1][rule] - totals[0][rule] for rule in totals[1]}
     structural = {
         rule: more for rule, more in growth.items() if rule != "work-inflation" and more > SMALLEST_CHANGE
@@ -54,4 +55,7 @@ def _grown_cause(old: Side, new: Side) -> str | None:
 
 
 def what_changed(old: Side, new: Side) -> list[str]:
-    return [f"changed: {text}" for text in (_grown_region(old, new), _grown_cause(old, new)) if text]
+    """Replays are asked first, since no noise is in them."""
+    replayed = _grown_cause(old, new, "structure") if old.replays() and new.replays() else None
+    changes = _grown_region(old, new), replayed or _grown_cause(old, new, "timed")
+    return [f"changed: {text}" for text in changes if text]

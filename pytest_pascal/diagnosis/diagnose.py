@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from pytest_pascal.analysis.accounting import IMBALANCE, LOCK, OVERHEAD, SERIAL
 from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.diagnosis import message_rules, models, thread_rules
 from pytest_pascal.diagnosis.facts import SMALLEST_FINDING, Case, Finding, Idle, Inflated, derive
-from pytest_pascal.diagnosis.observe import observe, pooled_account
+from pytest_pascal.diagnosis.observe import intruded, observe, pooled_account
 from pytest_pascal.diagnosis.source import Sources, split
-from pytest_pascal.record import Account, Cell
+from pytest_pascal.record import Account, Cell, Role
 
+REPLAYED = (SERIAL, IMBALANCE, OVERHEAD, LOCK)
 RULE_MODULES = (thread_rules, message_rules)  # importing them registers their rules
 
 
@@ -58,9 +60,9 @@ def _examine(estimates: Estimates, cell: Cell, account: Account, sources: Source
     return case
 
 
-def every_finding(estimates: Estimates, cell: Cell) -> list[Finding]:
+def every_finding(estimates: Estimates, cell: Cell, role: Role) -> list[Finding]:
     """However small, and overlapping."""
-    account = pooled_account(estimates, cell) or pooled_account(estimates, cell, "structure")
+    account = pooled_account(estimates, cell, role)
     return (
         _examine(estimates, cell, account, Sources(estimates.sweep.sources)).known(Finding) if account else []
     )
@@ -73,11 +75,21 @@ def diagnose(estimates: Estimates, cell: Cell | None = None) -> Diagnosis:
     diagnosis = Diagnosis(cell, laws=models.fit_laws(estimates, cell.input), sources=Sources(sweep.sources))
     measured, replayed = pooled_account(estimates, cell), pooled_account(estimates, cell, "structure")
     copies = estimates.controlled_efficiency(cell) if measured else None
+    account = measured or replayed
     # Where threads had to share CPUs, their waits are the machine's, and only the replay shows the code's.
-    starved = (
+    crowded = (
         cell.workers in sweep.crowded and copies is not None and copies > 1.2 * estimates.efficiency(cell)
     )
-    diagnosis.account = account = replayed if replayed and (starved or not measured) else measured
+    if measured and replayed and (crowded or intruded(estimates, cell)):
+        own = [loss for loss in replayed.losses if loss.cause in REPLAYED]
+        account = replace(
+            measured, losses=[*own, *(loss for loss in measured.losses if loss.cause not in REPLAYED)]
+        )
+        who = "Its own threads" if crowded else "Other processes"
+        diagnosis.remarks.append(
+            f"{who} competed for the CPUs, so waits between threads are taken from the replay."
+        )
+    diagnosis.account = account
     if account is None:
         if not sweep.foreign:
             diagnosis.remarks.append(
@@ -90,9 +102,9 @@ def diagnose(estimates: Estimates, cell: Cell | None = None) -> Diagnosis:
     diagnosis.recommended_workers = next(
         (roles.farm.recommended for roles in case.known(message_rules.MasterAndWorkers)), None
     )
-    if account is measured and estimates.has_ratio(cell):
-        diagnosis.losses = models.split_losses(estimates, cell, account)
-        diagnosis.pop = models.pop_metrics(estimates, cell, account)
+    if measured and estimates.has_ratio(cell):
+        diagnosis.losses = models.split_losses(estimates, cell, measured)
+        diagnosis.pop = models.pop_metrics(estimates, cell, measured)
         unexplained = 1 - estimates.efficiency(cell) - sum(finding.loss for finding in diagnosis.findings)
         if (
             unexplained > 2 * SMALLEST_FINDING
@@ -119,7 +131,7 @@ def _missing(estimates: Estimates, cell: Cell, diagnosis: Diagnosis) -> list[str
             remarks.append(f"{file} has no line information: build with -g.")
         elif file and file not in estimates.sweep.sources:
             remarks.append(
-                f"The source file {file} is missing, so its line is the trace's own and the "
+                f"The source file {file} is missing, so the line is only near the cause and the "
                 "advice is general."
             )
     return list(dict.fromkeys(remarks))

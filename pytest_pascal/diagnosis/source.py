@@ -3,15 +3,20 @@ line is checked against nothing, so every question has the trace's own location 
 
 from __future__ import annotations
 
+import bisect
 import contextlib
 import functools
+import itertools
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from pytest_pascal.analysis.accounting import SERIAL
 from pytest_pascal.record import Sweep
 
 LARGEST_SOURCE = 400_000
+MOST_NEIGHBOURS = 40
+FORTRAN = (".f", ".for", ".f90", ".f95", ".f03", ".f08")
 NOISE = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|\'(?:\\.|[^\'\\\n])\'', re.DOTALL)
 LOOP = re.compile(r"(?:^|[;{})])\s*(?:for\b|while\b|do\b)|^\s*\w+\s*:\s*do\b", re.IGNORECASE)
 CALL = re.compile(r"\b([A-Za-z_]\w*)\s*\(|\bcall\s+(\w+)", re.IGNORECASE)
@@ -37,10 +42,35 @@ def keep_sources(sweep: Sweep, root: Path) -> None:
     places |= {account.place for account in accounts} | {
         place for run in sweep.runs for place in run.python_lines.values()
     }
+    serial = [
+        loss for account in accounts for loss in account.losses if loss.cause == SERIAL and loss.share > 0.02
+    ]
+    places |= {loss.mark.rpartition("-")[0] for loss in serial}
     for file in {file for file, line in map(split, places) if line} - sweep.sources.keys():
-        with contextlib.suppress(OSError):
-            if (root / file).is_file() and (root / file).stat().st_size <= LARGEST_SOURCE:
-                sweep.sources[file] = (root / file).read_text(encoding="utf-8", errors="replace")
+        if text := _read(root / file):
+            sweep.sources[file] = text
+            sweep.sources |= _callers_beside(file, text, root) if serial else {}
+
+
+def _read(path: Path) -> str | None:
+    with contextlib.suppress(OSError):
+        if path.is_file() and path.stat().st_size <= LARGEST_SOURCE:
+            return path.read_text(encoding="utf-8", errors="replace")
+    return None
+
+
+def _callers_beside(file: str, text: str, root: Path) -> dict[str, str]:
+    """Files in the same folder that call this one's functions: serial work may lie between those calls."""
+    if file.endswith(".py") or not (
+        names := [own.name for own in Source(file, text).functions if own.name != "main"]
+    ):
+        return {}
+    if re.search(r"\bmain\s*\(|^\s*program\b", text, re.MULTILINE | re.IGNORECASE):
+        return {}
+    called = re.compile(rf"\b({'|'.join(names)})\s*\(", re.IGNORECASE)
+    others = sorted((root / file).parent.glob(f"*{Path(file).suffix}"))[:MOST_NEIGHBOURS]
+    texts = {str(Path(file).with_name(path.name)): _read(path) or "" for path in others}
+    return {name: other for name, other in texts.items() if called.search(other)}
 
 
 @dataclass(frozen=True)
@@ -55,7 +85,7 @@ class Source:
 
     def __init__(self, file: str, text: str) -> None:
         self.file = file
-        self.fortran = Path(file).suffix.lower().startswith(".f")
+        self.fortran = file.lower().endswith(FORTRAN)
         self.text = ["", *text.split("\n")]
         if self.fortran:
             bare = re.sub(r"!(?!\$omp)[^\n]*", "", text, flags=re.IGNORECASE)
@@ -166,6 +196,16 @@ class Source:
         weights = {line: self._weight(line) for line in lines}
         return max(weights, key=lambda line: weights[line]) if any(weights.values()) else None
 
+    def loop_called_by(self, line: int) -> int | None:
+        called = [
+            own
+            for own in self.functions
+            if re.search(rf"\b{own.name}\b", self.code[line]) and own != self.function_at(line)
+        ]
+        return self.heaviest(
+            [at for own in called for at in self.lines(LOOP.pattern, own.first + 1, own.last)]
+        )
+
     def between(self, after: int, before: int, within: tuple[int, int] | None) -> int | None:
         """The likeliest work after one construct and before another. 0 stands for the program's edge."""
         for start in self.callers(after) if after else [0]:
@@ -209,6 +249,34 @@ class Sources:
             self._read[file] = Source(file, self._texts[file])
         source = self._read[file]
         return (source if line < len(source.code) else None), line
+
+    def serial_work(self, after: str, before: str, mark: str) -> tuple[str, str] | None:
+        """The likeliest statement between two places, and the loop that it calls, if it is a call.
+        Files of one language are read as one, so that calls can be followed from file to file."""
+        start, _, stop = mark.rpartition("-")
+        known = next(filter(None, (self.at(place)[0] for place in (after, before, start))), None)
+        if not known or known.file.endswith(".py"):
+            return None
+        files = [
+            file
+            for file in self._texts
+            if file.lower().endswith(FORTRAN) == known.fortran and not file.endswith(".py")
+        ]
+        starts = list(itertools.accumulate((self._texts[file].count("\n") + 1 for file in files), initial=0))
+        whole = Source(known.file, "\n".join(self._texts[file] for file in files))
+
+        def joined(place: str) -> int:
+            file, line = split(place)
+            return starts[files.index(file)] + line if file in files and self.at(place)[0] else 0
+
+        def apart(line: int | None) -> str:
+            position = bisect.bisect_left(starts, line or 0) - 1
+            return f"{files[position]}:{line - starts[position]}" if line else ""
+
+        first = joined(start)
+        within = (first, first + int(stop) - split(start)[1]) if first and stop.isdecimal() else None
+        line = whole.between(joined(after), joined(before), within)
+        return (apart(line), apart(whole.loop_called_by(line))) if line else None
 
     def text(self, location: str) -> str | None:
         source, line = self.at(location)

@@ -11,7 +11,7 @@ from pytest_pascal.analysis.accounting import FINE_GRAIN, GIL, IMBALANCE, LOCK, 
 from pytest_pascal.diagnosis.facts import Bound, Case, Copies, Fact, Finding, Idle, Inflated, by_place, rule
 from pytest_pascal.diagnosis.schedules import best_schedule
 from pytest_pascal.diagnosis.source import split
-from pytest_pascal.kernels.watcher import MAIN_WAITING, MAIN_WORKING, THREADS
+from pytest_pascal.kernels.watcher import AT_LOCK, MAIN_WAITING, MAIN_WORKING, THREADS
 from pytest_pascal.record import Loss
 
 ONE_THREAD = r"omp\s+(single|master|masked)"
@@ -42,23 +42,31 @@ def _inside(case: Case, loss: Loss, pattern: str) -> str | None:
     return source.place(lines[-1] if line > first else lines[0])
 
 
-def _serial_line(case: Case, loss: Loss) -> str:
-    source, after = case.sources.at(loss.location)
-    next_source, before = case.sources.at(loss.other)
+def _serial_lines(case: Case, loss: Loss) -> tuple[str, str]:
+    """The line to name, and the loop that it calls."""
     first, last = _construct(case, loss.location)
-    in_region = first and (after > first or first < before <= last)
+    in_region = first and (split(loss.location)[1] > first or first < split(loss.other)[1] <= last)
     if in_region and (single := _inside(case, loss, ONE_THREAD)):
-        return single
-    mark, _, stop = loss.mark.rpartition("-")
-    marked, start = case.sources.at(mark)
-    if source and next_source and source is not next_source:
-        source, after = next_source, 0
-    elif not source or not next_source:
-        source, after, before = source or next_source, after if source else 0, before if next_source else 0
-    within = (start, int(stop)) if marked and marked is source and stop.isdecimal() else None
-    if source and not source.file.endswith(".py") and (line := source.between(after, before, within)):
-        return source.place(line)
-    return case.python_line(MAIN_WORKING) or mark or loss.other or loss.location
+        return single, ""
+    if found := case.sources.serial_work(loss.location, loss.other, loss.mark):
+        return found
+    python = case.python_line(THREADS if loss.worker else MAIN_WORKING, THREADS, MAIN_WAITING)
+    return python or loss.mark.rpartition("-")[0] or loss.other or loss.location, ""
+
+
+@rule("python-lock")
+def python_lock(case: Case) -> Iterator[Fact]:
+    """In the trace, a Python thread that waits for a lock looks like one that waits for work."""
+    if line := case.python_line(AT_LOCK):
+        facts = [fact for fact in case.idle(SERIAL, IMBALANCE) if fact.loss.worker]
+        loss = Loss(
+            LOCK,
+            sum(fact.loss.share for fact in facts),
+            line,
+            count=sum(fact.loss.count for fact in facts),
+            grain=1.0,
+        )
+        yield from [Idle(f"threads were seen waiting at {line}", loss, because=tuple(facts))] if facts else []
 
 
 @rule("one-thread-in-a-region")
@@ -79,11 +87,13 @@ def one_thread_in_a_region(case: Case) -> Iterator[Fact]:
 def serial_section(case: Case) -> Iterator[Fact]:
     if case.estimates.sweep.mpi and case.cell.threads == 1:
         return  # between ranks, the waits for it say more
-    for location, share, facts in by_place(case.idle(SERIAL), lambda loss: _serial_line(case, loss)):
+    for location, share, facts in by_place(case.idle(SERIAL), lambda loss: _serial_lines(case, loss)[0]):
         workers = case.cell.workers
         part = share * workers / max(workers - 1, 1)
+        loop = _serial_lines(case, facts[0].loss)[1]
+        where = f" at {location}" * bool(location) + f", in the loop at {loop}," * bool(loop)
         yield Finding(
-            f"one thread works at {location} while the others wait, for {part:.0%} of the time",
+            f"one thread works{where} while the others wait, for {part:.0%} of the time",
             "serial-section",
             share,
             location,

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import json
+import linecache
 import os
+import re
 import sys
 import threading
 import traceback
@@ -16,6 +18,8 @@ WATCH_LINES = "PASCAL_WATCH_LINES"
 LINES_FILE = "lines.json"
 # The most frequent line of other threads, and of the main one while it works and while it waits for them.
 THREADS, MAIN_WORKING, MAIN_WAITING = "threads", "main working", "main waiting"
+AT_LOCK = "at a lock"  # given only where threads are often found there
+LOCKING = re.compile(r"with\s.*(lock|mutex)|\.acquire\(", re.IGNORECASE)
 LOOK_SECONDS = 0.004
 NOT_THE_USERS = (sys.base_prefix + "/lib", sys.prefix + "/lib", str(Path(__file__).parent.parent), "<")
 POOLS = ("/threading.py", "/concurrent/", "/multiprocessing/", "/selectors.py", "/queue.py")
@@ -44,5 +48,9 @@ def watching() -> Iterator[None]:
     yield
     done.set()
     watcher.join()
+    for place, count in counts[THREADS].items() if THREADS in counts else ():
+        file, _, line = place.rpartition(":")
+        if count > counts[THREADS].total() / 6 and LOCKING.search(linecache.getline(file, int(line))):
+            counts[AT_LOCK][place] = count
     lines = {who: seen.most_common(1)[0][0] for who, seen in counts.items()}
     Path(os.environ["PASCAL_TRACE"], LINES_FILE).write_text(json.dumps(lines))

@@ -20,7 +20,7 @@ from pytest_pascal.kernels.program import Program
 from pytest_pascal.kernels.watcher import LINES_FILE, WATCH_LINES
 from pytest_pascal.measure import census, environment, tracefile
 from pytest_pascal.measure.energy import Meter
-from pytest_pascal.measure.machine import Machine
+from pytest_pascal.measure.machine import Machine, busy_seconds
 from pytest_pascal.measure.request import Answer, Request
 from pytest_pascal.measure.scratch import Scratch
 from pytest_pascal.measure.symbols import Symbols
@@ -71,19 +71,21 @@ class LocalExecutor:
             done = (lambda: all(map(environment.ranks_are_done, folders))) if self.program.mpi else None
             if self.sweep.idle:
                 time.sleep(self.sweep.idle)
-            started = time.time()
+            watched = places[0] if request.account else ()
+            busy, started = busy_seconds(watched) if watched else 0.0, time.time()
             self._meter.start()
             try:
                 exits = run_together(launches, request.timeout, done)
             finally:
                 energy = self._meter.stop()
+            intruders = max(busy_seconds(watched) - busy - exits[0].cpu, 0.0) if watched else 0.0
             answers = [self._read(request, cell, *run) for run in zip(launches, exits, folders, strict=True)]
         finally:
             for folder in folders:
                 _remove(folder)
         judged = self.sweep.region or PROGRAM
         slowest = max(answers, key=lambda answer: answer.run.times.get(judged, answer.run.times[PROGRAM]))
-        slowest.run.started, slowest.run.energy = started, energy
+        slowest.run.started, slowest.run.energy, slowest.run.intruders = started, energy, intruders
         return slowest
 
     def _places(self, request: Request, cell: Cell) -> list[Sequence[int]]:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import os
 import platform
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -119,6 +121,15 @@ def detect(root: Path = Path("/"), allowed: set[int] | None = None) -> Machine:
         nodes=int(os.environ.get("SLURM_JOB_NUM_NODES") or 1),
         hardware=Hardware(processor()[0], platform.machine(), len(fast), platform.node(), _kernel(), cache),
     )
+
+
+def busy_seconds(cpus: Collection[int]) -> float:
+    """Since boot, including what a hypervisor gave to other guests."""
+    names = {f"cpu{cpu}".encode() for cpu in cpus}
+    with open("/proc/stat", "rb") as stat:
+        rows = [line.split() for line in itertools.takewhile(lambda line: line.startswith(b"cpu"), stat)]
+    ticks = sum(int(field) for row in rows if row[0] in names for field in (*row[1:4], *row[6:9]))
+    return ticks / os.sysconf("SC_CLK_TCK")
 
 
 @functools.cache
