@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import pytest_pascal
 from pytest_pascal.analysis.digest import Digest
 from pytest_pascal.errors import PascalError
-from pytest_pascal.measure import tracefile
+from pytest_pascal.measure import assembly, tracefile
 from pytest_pascal.measure.symbols import Symbols
 from pytest_pascal.record import Cell, Run
 from pytest_pascal.store.pascal_reader import ordered_arguments
@@ -205,7 +205,7 @@ def test_damaged_samples_are_read_or_refused_but_never_crash(trace_file, tmp_pat
                 processes = tracefile.read_folder(tmp_path)
                 origin = processes[0].header.born_nanoseconds if processes else 0
                 digest = Digest(
-                    tracefile.assemble(processes, origin, 1.0, Symbols(tmp_path), tmp_path, tmp_path)
+                    assembly.assemble(processes, origin, 1.0, Symbols(tmp_path), tmp_path, tmp_path)
                 )
                 digest.add_times(run := Run(Cell(0, 1, 2), "timed", 0, 0.0, 1.0, {}))
                 digest.add_account(run, None)

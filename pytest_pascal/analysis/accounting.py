@@ -73,7 +73,7 @@ class _Ledger:
             self.inner[pieces.at_lock] = activity.event[pieces.row[pieces.at_lock]]
         self.length = pieces.stop - pieces.start
         self.own_wait = among(self.kind, OWN_WAITS)
-        self.site = np.append(trace.site, -1)
+        self.site = np.append(trace.site, np.int32(-1))
         self.times = np.unique(np.concatenate((pieces.start, pieces.stop, [0.0, seconds])))
         self.first = np.searchsorted(self.times, pieces.start).astype(np.int32)
         self.last = np.searchsorted(self.times, pieces.stop).astype(np.int32)
@@ -101,7 +101,11 @@ class _Ledger:
         waits = self.within(charged / np.maximum(waiting, 1)) * self.own_wait
         work = self.within(rest / np.maximum(self.working, 1)) * self.busy
         self._move_to_locks(work, waits, self.within(rest > 0) * self.busy)
-        losses = self._waits(waits, partners) + self._work(work)
+        del waiting, charged
+        losses = self._waits(waits, partners)
+        del waits  # with a million events, each of these is 16 MB
+        losses += self._work(work)
+        del work
         meeting = ~self.busy & ~self.own_wait
         nobody = rest * (self.working == 0)
         unexplained = self.within(nobody / np.maximum(self.count(meeting), 1)) * meeting
@@ -205,6 +209,7 @@ class _Ledger:
         stretch = stretch[chosen]
         shared_out = among(self.kind[chosen], (Kind.CHUNK, Kind.TASK))
         serial = ((alone >= ALONE * worked) & ~whole_share)[stretch] & ~shared_out
+        del worked, alone, following
         places = self._place_numbers()
         width = len(trace.sites) + 2
         key = (places[self.site[before[stretch]]] * width + places[self.site[after[stretch]]]) * 2 + serial

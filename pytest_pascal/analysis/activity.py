@@ -31,7 +31,7 @@ class Activity:
 
 
 def kinds_of(trace: Trace, events: Ints) -> Ints:
-    return np.append(trace.kind, 0)[events]
+    return np.append(trace.kind, np.int8(0))[events]
 
 
 def find_activity(trace: Trace, also: Ints | None = None) -> Activity:

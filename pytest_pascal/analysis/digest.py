@@ -63,7 +63,7 @@ class Digest:
             return
         warp = self.projection.warp
         activity, scope = find_activity(self.trace), warp.spans(self._scope(keys))
-        rows = np.flatnonzero(activity.busy | (activity.inner >= 0))
+        rows = np.flatnonzero(activity.busy | (activity.inner >= 0)).astype(np.int32)
         start, stop = (
             scope.accumulate(warp(activity.time[rows])),
             scope.accumulate(warp(activity.until[rows])),

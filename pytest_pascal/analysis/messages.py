@@ -35,7 +35,7 @@ def _match(trace: Trace, rank: Ints, sends: Ints, receives: Ints) -> tuple[Ints,
 
 
 def find_partners(trace: Trace) -> Partners:
-    partner, meeting = np.full(len(trace.site), -1, np.int32), np.full(len(trace.site), -1, np.int32)
+    partner, meeting = np.full((2, len(trace.site)), -1, np.int32)
     if not any(lane.rank >= 0 for lane in trace.lanes):
         return Partners(partner, trace.start, meeting, [])
     rank = np.array([lane.rank for lane in trace.lanes])[trace.lane]

@@ -80,8 +80,8 @@ class Trace:
     def __post_init__(self) -> None:
         """Events are in order of lane, and then of start."""
         columns = np.array([(site.kind, site.lane, site.id) for site in self.sites], np.int64).reshape(-1, 3)
-        self.kind: Ints = columns[self.site, 0].astype(np.int8)
-        self.lane: Ints = columns[self.site, 1]
+        self.kind: Ints = columns[:, 0].astype(np.int8)[self.site]
+        self.lane: Ints = columns[:, 1].astype(np.int32)[self.site]
         self.id: Ints = columns[self.site, 2]
         self.kinds = {site.kind for site in self.sites}
 

@@ -13,7 +13,7 @@ from pytest_pascal.analysis import comparison, verdicts
 from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.analysis.verdicts import Judgement
 from pytest_pascal.diagnosis import probes
-from pytest_pascal.diagnosis.source import keep_sources
+from pytest_pascal.diagnosis.keeping import keep_sources
 from pytest_pascal.engine import plan, remarks
 from pytest_pascal.engine.job import Job, Journal, Progress
 from pytest_pascal.engine.regression import RegressionJudge

@@ -18,7 +18,7 @@ from pytest_pascal.errors import RunError
 from pytest_pascal.kernels.process import Exit, Launch, run_together
 from pytest_pascal.kernels.program import Program
 from pytest_pascal.kernels.watcher import LINES_FILE, WATCH_LINES
-from pytest_pascal.measure import census, environment, tracefile
+from pytest_pascal.measure import assembly, census, environment, tracefile
 from pytest_pascal.measure.energy import Meter
 from pytest_pascal.measure.machine import Machine, busy_seconds
 from pytest_pascal.measure.request import Answer, Request
@@ -145,14 +145,14 @@ class LocalExecutor:
             answer.notes.append(UNATTACHED)
         root = Path(self.sweep.root)
         if self.sweep.gaps or any(header.chunks for header in headers):
-            trace = tracefile.assemble(processes, result.start, wall, self._symbols, self.program.cwd, root)
-            del processes
+            trace = assembly.assemble(processes, result.start, wall, self._symbols, self.program.cwd, root)
+            processes.clear()
             self._digest(trace, request, answer)
         if request.watch_lines:
             with contextlib.suppress(OSError, ValueError):
                 lines = json.loads(Path(folder, LINES_FILE).read_text())
                 run.python_lines = {
-                    who: tracefile.relative_to(Path(place), root) for who, place in lines.items()
+                    who: assembly.relative_to(Path(place), root) for who, place in lines.items()
                 }
         return answer
 
