@@ -88,7 +88,7 @@ class _Assembly:
     def _place(self, process: Process, row: SiteRow) -> tuple[str, int]:
         name = process.name(row.name)
         frames = [(name, row.line)] if row.line else self.places.get((name, row.address), [("", 0)])
-        # An implicit barrier has no line of its own, and takes that of whatever was inlined before it.
+        # An implicit barrier has no line, and takes that of what was inlined before it.
         file, line = frames[-1 if row.kind == Kind.BARRIER else 0]
         if line and file not in self._files:
             self._files[file] = (
