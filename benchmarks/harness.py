@@ -9,12 +9,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pytest_pascal.engine.conduct import conduct
-from pytest_pascal.engine.job import Earlier, Job, Silence
+from pytest_pascal.engine.job import Earlier, Job
 from pytest_pascal.engine.study import LocalStudy
 from pytest_pascal.kernels.compiled import Sources
 from pytest_pascal.kernels.program import Kernel
 from pytest_pascal.record import Sweep
 from pytest_pascal.settings import resolve
+from tests.scripted import Silence
 
 KERNELS = Path(__file__).resolve().parent / "kernels"
 EXAMPLES = KERNELS.parent.parent / "example_project"

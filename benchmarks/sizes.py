@@ -16,13 +16,12 @@ from pytest_pascal.cli.main import main as command_line
 from pytest_pascal.cluster.study import ClusterStudy
 from pytest_pascal.diagnosis.diagnose import diagnose
 from pytest_pascal.engine.conduct import conduct
-from pytest_pascal.engine.job import Silence
 from pytest_pascal.report.html import write_html
 from pytest_pascal.report.terminal import Screen
 from pytest_pascal.settings import ClusterSettings
 from pytest_pascal.store.pascal_writer import COLUMNS, write_pascal
 from tests.browser import open_page
-from tests.scripted import InstantCluster, ScriptedKernel
+from tests.scripted import InstantCluster, ScriptedKernel, Silence
 
 
 def _events(scale: float) -> str:

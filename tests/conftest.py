@@ -16,11 +16,12 @@ import pytest_pascal.plugin.fixture  # noqa: F401
 from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.cli.main import main
 from pytest_pascal.engine.conduct import conduct
-from pytest_pascal.engine.job import Job, Silence
+from pytest_pascal.engine.job import Job
 from pytest_pascal.engine.study import LocalStudy
 from pytest_pascal.kernels.compiled import Sources
 from pytest_pascal.result import Result
 from pytest_pascal.settings import resolve
+from tests.scripted import Silence
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -8,13 +8,18 @@ from pathlib import Path
 from pytest_pascal.cluster import node
 from pytest_pascal.cluster.scheduler import Status
 from pytest_pascal.engine.conduct import conduct
-from pytest_pascal.engine.job import Earlier, Job, Silence
+from pytest_pascal.engine.job import Earlier, Job
 from pytest_pascal.engine.study import LocalStudy
 from pytest_pascal.kernels.program import Program
 from pytest_pascal.measure.machine import Machine
 from pytest_pascal.measure.request import Answer
 from pytest_pascal.record import PROGRAM, Hardware, Run
 from pytest_pascal.settings import resolve
+
+
+class Silence:
+    def update(self, text, news=False):
+        pass
 
 
 def machine(cores=2, cpu="Scripted CPU", hostname="host", **more):

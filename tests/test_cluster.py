@@ -6,9 +6,8 @@ from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.cluster import parts
 from pytest_pascal.cluster.scheduler import Resources
 from pytest_pascal.cluster.study import ClusterStudy
-from pytest_pascal.engine.job import Silence
 from pytest_pascal.settings import ClusterSettings
-from tests.scripted import InstantCluster, ScriptedKernel, scripted_job
+from tests.scripted import InstantCluster, ScriptedKernel, Silence, scripted_job
 
 
 @pytest.fixture

@@ -178,3 +178,10 @@ def test_the_fire_simulator_is_a_master_with_workers(measure, kernel):
     assert result.findings[0].rule == "master-worker"
     assert "rank 2 depends on rank 0" in result.findings[0].explain()
     assert 2 <= result.recommended_workers <= 6
+
+
+def test_the_traces_of_a_parent_that_imported_mpi4py_are_dropped(ranks, monkeypatch):
+    left_by_mpi_init = {"OMPI_MCA_ess": "singleton", "PMIX_NAMESPACE": "1", "PMI_FD": "99", "PMI_RANK": "0"}
+    for name, value in left_by_mpi_init.items():
+        monkeypatch.setenv(name, value)
+    assert ranks("nap(1);", ranks=[2]).time(ranks=2) > 0

@@ -1,6 +1,7 @@
 """The plugin, as a user's pytest run shows it."""
 
 import contextlib
+import json
 import os
 import pty
 import subprocess
@@ -201,3 +202,11 @@ def test_search_without_a_miss_gives_the_least_efficient_input(project):
     result = project.test("min_efficiency=0.3", body, kernel).spawn()
     result.assert_outcomes(passed=1)
     result.stdout.fnmatch_lines(["*tried 3 inputs, of which 300 is the least efficient*"])
+
+
+def test_one_repetition_of_zero_iterations_gives_strict_json(project):
+    project.test("inputs=[0], repetitions=1").run("--pascal-save").assert_outcomes(passed=1)
+    paths = list(project.path.glob(".pascal/[js]*/*.json"))
+    assert len(paths) == 2
+    for path in paths:
+        json.loads(path.read_text(), parse_constant=pytest.fail)

@@ -171,3 +171,8 @@ def test_stored_times_raise_no_alarm_for_a_slow_day():
     assert scripted_sweep(ScriptedKernel(seconds=1.2), stored=stored).outcome == "pass"
     assert scripted_sweep(ScriptedKernel(crowding=1.7), stored=stored).outcome == "inconclusive"
     assert scripted_sweep(ScriptedKernel(sharing=1.7), stored=stored).outcome == "fail"
+
+
+def test_marks_round_almost_nothing_do_not_pass():
+    sweep = scripted_sweep(ScriptedKernel(seconds=1e-6), min_efficiency=0.5)
+    assert (sweep.outcome, "too short" in sweep.warnings[0]) == ("inconclusive", True)

@@ -44,11 +44,6 @@ class Progress(Protocol):
         """`news` is always shown; other updates may be dropped."""
 
 
-class Silence:
-    def update(self, text: str, news: bool = False) -> None:
-        pass
-
-
 class Journal(Protocol):
     def keep(self, side: int, sweep: Sweep, changed: list[Run]) -> None:
         """Called whenever runs are made or change their role."""

@@ -11,11 +11,17 @@ from pytest_pascal.record import MARKED, Cell, Sweep, Verdict
 from pytest_pascal.settings import Settings
 
 INCREDIBLE_EFFICIENCY = 1.3
+TOO_SHORT = 1e-4
 
 
 def doubt_about(estimates: Estimates, cell: Cell) -> str | None:
-    """Why pascal_paramount's estimate of this input cannot be trusted."""
+    """Why this cell's efficiency cannot be trusted, however narrow its interval."""
     base = estimates.baseline(cell)
+    if cell != base and estimates.seconds(base) and estimates.time(base) < TOO_SHORT:
+        return (
+            "what is judged lasts under 0.1 ms, too short to show scaling. Move the marks, "
+            "or use a larger input."
+        )
     for loop in estimates.runs(base)[0].loops if estimates.runs(base) else []:
         if loop.kind != "paramount" or not loop.truncated:
             continue

@@ -35,8 +35,8 @@ def add_options(parser: pytest.Parser) -> None:
         about = f"{spec['about']}: {spec['expects']}"
         parser.addini(f"pascal_{name}", about, default=None)
         flag, about = f"--pascal-{name.replace('_', '-')}", about.replace("%", "%%")
-        if spec["expects"] == "true or false":
-            group.addoption(flag, nargs="?", const="true", metavar="BOOL", help=about)
+        if name == "oversubscribe":
+            group.addoption(flag, action="store_const", const=True, help=spec["about"])
         elif spec["flag"]:
             group.addoption(
                 flag, action="append" if name == "setup" else "store", metavar=name.upper(), help=about
