@@ -14,13 +14,21 @@ COLUMNS = ["start_time", "stop_time", "start_line", "stop_line", "thread_id", "f
 ENERGY = "rapl-sysfs"
 
 
+def _stop_time(estimates: Estimates, run: Run) -> float:
+    keys = [key for key in (PROGRAM, *estimates.ids) if key in run.times]
+    return run.started + max(estimates.seconds(run.cell, (key,))[run.round] for key in keys)
+
+
 def _rows(estimates: Estimates, run: Run) -> dict[str, list[list[object]]]:
     """One row for each region, as long as its whole estimated time."""
     rows: dict[str, list[list[object]]] = {}
+    end = _stop_time(estimates, run)
     for key, dotted in estimates.ids.items():
         if key in run.times:
-            region, start = estimates.sweep.regions[key], run.started + run.offsets.get(key, 0.0)
-            stop = start + estimates.seconds(run.cell, (key,))[run.round]
+            region, seconds = estimates.sweep.regions[key], estimates.seconds(run.cell, (key,))[run.round]
+            # Each is estimated by itself, and must still lie within its run.
+            stop = min(run.started + run.offsets.get(key, 0.0) + seconds, end)
+            start = max(stop - seconds, run.started)
             name = Path(region.file).name if region.start_line or region.file == "gapregion" else "binary"
             process = [0] if estimates.sweep.mpi else []
             rows[dotted] = [[start, stop, region.start_line, region.stop_line, 0, *process, name]]
@@ -39,10 +47,7 @@ def pascal_document(sweep: Sweep) -> dict[str, object]:
         for repetition, run in enumerate(sorted(estimates.runs(cell), key=lambda run: run.round), 1):
             entry: dict[str, object] = {"regions": rows} if (rows := _rows(estimates, run)) else {}
             entry |= {ENERGY: run.energy} if with_energy else {}
-            entry |= {
-                "start_time": run.started,
-                "stop_time": run.started + estimates.seconds(cell, (PROGRAM,))[run.round],
-            }
+            entry |= {"start_time": run.started, "stop_time": _stop_time(estimates, run)}
             data[";".join(map(str, [*fields, cell.input, repetition]))] = entry
 
     descriptor: dict[str, object] = {
