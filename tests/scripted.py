@@ -35,6 +35,7 @@ class ScriptedKernel:
     crowding: float = 1.0  # slowdown whenever several CPUs are busy
     alone: float = 1.0  # slowdown of the one-thread run only
     noise: float = 0.0
+    intruders: float = 0.0  # CPUs that other processes keep busy
     slow_runs: tuple = ()  # positions of runs that take twice as long
     seed: int = 0
 
@@ -68,6 +69,7 @@ class ScriptedExecutor:
         seconds *= 2 if self.count in kernel.slow_runs else 1
         self.elapsed, self.count = self.elapsed + seconds, self.count + 1
         run = Run(request.cell, request.role, request.round, 1.7e9, seconds, {PROGRAM: seconds})
+        run.intruders = kernel.intruders * seconds
         if request.role == "structure":
             bound = min(1 / workers / ideal * math.exp(self.random.gauss(0, kernel.noise / 20)), 1.0)
             run.structure = {PROGRAM: (bound, bound)}

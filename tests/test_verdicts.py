@@ -176,3 +176,8 @@ def test_stored_times_raise_no_alarm_for_a_slow_day():
 def test_marks_round_almost_nothing_do_not_pass():
     sweep = scripted_sweep(ScriptedKernel(seconds=1e-6), min_efficiency=0.5)
     assert (sweep.outcome, "too short" in sweep.warnings[0]) == ("inconclusive", True)
+
+
+def test_a_miss_beside_a_busy_neighbour_is_not_the_codes():
+    sweep = scripted_sweep(ScriptedKernel(sharing=1.6, intruders=1), min_efficiency=0.75, budget=20)
+    assert sweep.outcome == "inconclusive"

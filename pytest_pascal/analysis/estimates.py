@@ -14,6 +14,7 @@ from pytest_pascal.analysis.steps import StepModel
 from pytest_pascal.record import PROGRAM, Cell, Loop, Role, Run, Sweep, region_ids
 
 TRUNCATION_DOUBT = 0.01  # a thinned loop's caches and clocks differ a little from the full one's
+INTRUSION = 0.1
 SLOW_DRIFT = 0.005  # what runs close in time cannot show of the machine
 
 Keys = tuple[str, ...]
@@ -48,6 +49,12 @@ class Estimates:
 
     def is_estimated(self, cell: Cell) -> bool:
         return any(run.truncated for run in self.runs(cell))
+
+    def intruded(self, cell: Cell, role: Role = "timed") -> bool:
+        """Whether other processes took enough of its CPUs to be the cause of its waits."""
+        runs = [run for run in self.runs(cell, role) if run.account or run.intruders]
+        capacity = cell.workers * sum(run.wall for run in runs)
+        return sum(run.intruders for run in runs) > INTRUSION * capacity + 0.02
 
     def loops(self, cell: Cell, loop_id: int, role: Role = "timed") -> list[Loop]:
         return [loop for run in self.runs(cell, role) for loop in run.loops if loop.id == loop_id]

@@ -73,7 +73,9 @@ def judge_scaling(estimates: Estimates, check: Check, confidence: float) -> Judg
     if measured < limit and quiet < limit:
         if bound is not None and replays > 1 and bound.high < limit and quiet < bound.high + BOUND_LEEWAY:
             return settled("fail", "The way the work is shared out allows no more, on any machine.")
-        if controlled is not None and controls >= FEWEST_PROBES and controlled.high < limit:
+        # A busy neighbour holds up threads that wait for each other far more than it does copies.
+        fair = controls >= FEWEST_PROBES and not estimates.intruded(cell, "witness")
+        if controlled is not None and fair and controlled.high < limit:
             return settled(
                 "fail", "Independent copies do not slow down like this, so the machine is not the cause."
             )

@@ -8,7 +8,7 @@ from pytest_pascal.analysis.accounting import IMBALANCE, LOCK, OVERHEAD, SERIAL
 from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.diagnosis import message_rules, models, thread_rules
 from pytest_pascal.diagnosis.facts import SMALLEST_FINDING, Case, Finding, Idle, Inflated, derive
-from pytest_pascal.diagnosis.observe import intruded, observe, pooled_account
+from pytest_pascal.diagnosis.observe import observe, pooled_account
 from pytest_pascal.diagnosis.source import Sources, split
 from pytest_pascal.record import Account, Cell, Role
 
@@ -80,7 +80,7 @@ def diagnose(estimates: Estimates, cell: Cell | None = None) -> Diagnosis:
     crowded = (
         cell.workers in sweep.crowded and copies is not None and copies > 1.2 * estimates.efficiency(cell)
     )
-    if measured and replayed and (crowded or intruded(estimates, cell)):
+    if measured and replayed and (crowded or estimates.intruded(cell)):
         own = [loss for loss in replayed.losses if loss.cause in REPLAYED]
         account = replace(
             measured, losses=[*own, *(loss for loss in measured.losses if loss.cause not in REPLAYED)]

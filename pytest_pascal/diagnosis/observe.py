@@ -12,7 +12,6 @@ from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.diagnosis.facts import Bound, Case, Copies, Fact, Idle, Inflated, Sent
 from pytest_pascal.record import Account, Cell, Loss, Role
 
-INTRUSION = 0.1
 STEADY = 0.05
 WORDS = {
     accounting.SERIAL: "{who} worked alone after {at}, until {other}",
@@ -49,14 +48,6 @@ def pooled_account(estimates: Estimates, cell: Cell, role: Role = "timed") -> Ac
     shown = next((account for account in accounts if account.timeline), typical)
     losses.sort(key=lambda loss: -loss.share)
     return replace(typical, losses=losses, timeline=shown.timeline, worst=shown.worst)
-
-
-def intruded(estimates: Estimates, cell: Cell) -> bool:
-    """Whether other processes took enough of its CPUs to be the cause of its waits."""
-    runs = [run for run in estimates.runs(cell) if run.account]
-    return (
-        sum(run.intruders for run in runs) > INTRUSION * cell.workers * sum(run.wall for run in runs) + 0.02
-    )
 
 
 def busy_share(estimates: Estimates, cell: Cell) -> float:
