@@ -14,7 +14,7 @@ from pytest_pascal.engine.study import LocalStudy
 from pytest_pascal.kernels.compiled import Sources
 from pytest_pascal.kernels.program import Kernel
 from pytest_pascal.record import Sweep
-from pytest_pascal.settings import resolve
+from pytest_pascal.settings.measuring import resolve
 from tests.scripted import Silence
 
 KERNELS = Path(__file__).resolve().parent / "kernels"

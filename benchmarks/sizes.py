@@ -18,7 +18,7 @@ from pytest_pascal.diagnosis.diagnose import diagnose
 from pytest_pascal.engine.conduct import conduct
 from pytest_pascal.report.html import write_html
 from pytest_pascal.report.terminal import Screen
-from pytest_pascal.settings import ClusterSettings
+from pytest_pascal.settings.cluster import ClusterSettings
 from pytest_pascal.store.pascal_writer import COLUMNS, write_pascal
 from tests.browser import open_page
 from tests.scripted import InstantCluster, ScriptedKernel, Silence

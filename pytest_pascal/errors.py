@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import difflib
 import importlib
+from collections.abc import Iterable
 from types import ModuleType
 
 
@@ -40,6 +42,12 @@ class TooFewCoresError(NotMeasuredError):
 
 class DryRun(Exception):
     """Ends a job that was only to be described. The message is the description."""
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    known = list(known)
+    nearest = difflib.get_close_matches(name, known, n=1, cutoff=0.5)
+    return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(known)}."
 
 
 def import_extra(module: str, extra: str, feature: str) -> ModuleType:

@@ -14,9 +14,10 @@ from pytest_pascal.analysis.verdicts import FEWEST_PROBES, why_no_replay
 from pytest_pascal.diagnosis import probes
 from pytest_pascal.diagnosis.diagnose import Diagnosis, diagnose
 from pytest_pascal.diagnosis.facts import Finding
-from pytest_pascal.errors import FileError, NotMeasuredError, TooFewCoresError
+from pytest_pascal.errors import FileError, NotMeasuredError, TooFewCoresError, suggestion
 from pytest_pascal.record import PROGRAM, Cell, Sweep
-from pytest_pascal.settings import MAX_THREADS, input_label, suggestion
+from pytest_pascal.settings.inputs import input_label
+from pytest_pascal.settings.measuring import MAX_THREADS
 from pytest_pascal.store.reading import read_any
 
 Region = int | str | None

@@ -20,7 +20,7 @@ from pytest_pascal.engine.job import Job
 from pytest_pascal.engine.study import LocalStudy
 from pytest_pascal.kernels.compiled import Sources
 from pytest_pascal.result import Result
-from pytest_pascal.settings import resolve
+from pytest_pascal.settings.measuring import resolve
 from tests.scripted import Silence
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

@@ -14,7 +14,7 @@ from pytest_pascal.kernels.program import Program
 from pytest_pascal.measure.machine import Machine
 from pytest_pascal.measure.request import Answer
 from pytest_pascal.record import PROGRAM, Hardware, Run
-from pytest_pascal.settings import resolve
+from pytest_pascal.settings.measuring import resolve
 
 
 class Silence:

@@ -6,7 +6,7 @@ from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.cluster import parts
 from pytest_pascal.cluster.scheduler import Resources
 from pytest_pascal.cluster.study import ClusterStudy
-from pytest_pascal.settings import ClusterSettings
+from pytest_pascal.settings.cluster import ClusterSettings
 from tests.scripted import InstantCluster, ScriptedKernel, Silence, scripted_job
 
 

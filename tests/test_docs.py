@@ -5,7 +5,8 @@ import re
 import pytest
 
 from pytest_pascal.diagnosis.facts import RULES
-from pytest_pascal.settings import CLUSTER_SPECS, SPECS
+from pytest_pascal.settings.cluster import CLUSTER_SPECS
+from pytest_pascal.settings.measuring import SPECS
 from tests.conftest import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -3,7 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_pascal.errors import SettingError
-from pytest_pascal.settings import CLUSTER_SPECS, SPECS, input_arguments, parse_setting, resolve_cluster
+from pytest_pascal.settings.cluster import CLUSTER_SPECS, resolve_cluster
+from pytest_pascal.settings.inputs import input_arguments
+from pytest_pascal.settings.measuring import SPECS, parse_setting
 
 
 @pytest.mark.parametrize(

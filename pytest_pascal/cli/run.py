@@ -19,7 +19,8 @@ from pytest_pascal.files import check_file, write_atomically
 from pytest_pascal.kernels.command import Command
 from pytest_pascal.record import Sweep
 from pytest_pascal.report.progress import ProgressLine
-from pytest_pascal.settings import CLUSTER_SPECS, SPECS, parse_seconds, resolve, resolve_cluster
+from pytest_pascal.settings.cluster import CLUSTER_SPECS, resolve_cluster
+from pytest_pascal.settings.measuring import SPECS, parse_seconds, resolve
 from pytest_pascal.store.pascal_writer import write_pascal
 from pytest_pascal.store.records import encode, new_record
 

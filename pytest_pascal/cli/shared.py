@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import cast
 
 from pytest_pascal.report.terminal import Screen
-from pytest_pascal.settings import parse_setting
+from pytest_pascal.settings.measuring import parse_setting
 from pytest_pascal.store.records import Store
 
 AddParser = Callable[..., argparse.ArgumentParser]

@@ -9,7 +9,8 @@ from pytest_pascal.cluster.scheduler import Resources
 from pytest_pascal.engine import plan
 from pytest_pascal.engine.job import Job
 from pytest_pascal.record import Cell, Sweep
-from pytest_pascal.settings import ClusterSettings, input_label
+from pytest_pascal.settings.cluster import ClusterSettings
+from pytest_pascal.settings.inputs import input_label
 
 
 def split(job: Job) -> list[Job]:

@@ -10,7 +10,7 @@ from pytest_pascal.cluster.slurm import Slurm
 from pytest_pascal.cluster.study import ClusterStudy
 from pytest_pascal.engine.job import Runner
 from pytest_pascal.engine.study import LocalStudy
-from pytest_pascal.settings import ClusterSettings
+from pytest_pascal.settings.cluster import ClusterSettings
 
 
 def runner_for(cluster: ClusterSettings) -> Runner:

@@ -23,7 +23,8 @@ from pytest_pascal.files import bounded_name, digest, write_atomically
 from pytest_pascal.kernels.command import Command
 from pytest_pascal.kernels.toolchain import stamp
 from pytest_pascal.record import Cell, Role, Sweep
-from pytest_pascal.settings import ClusterSettings, input_label
+from pytest_pascal.settings.cluster import ClusterSettings
+from pytest_pascal.settings.inputs import input_label
 from pytest_pascal.store.git import GitError, Repository
 
 POLL_SECONDS = 0.2

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from pytest_pascal.kernels.program import Kernel
 from pytest_pascal.record import Cell, Role, Run, Sweep
-from pytest_pascal.settings import Settings
+from pytest_pascal.settings.measuring import Settings
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,8 @@ from pytest_pascal.errors import SettingError
 from pytest_pascal.kernels.program import Program
 from pytest_pascal.measure.machine import Machine
 from pytest_pascal.record import Cell, Sweep, Truncation, Verdict
-from pytest_pascal.settings import DEFAULT_RATE, MAX_THREADS, Settings, Threshold, input_label
+from pytest_pascal.settings.inputs import input_label
+from pytest_pascal.settings.measuring import DEFAULT_RATE, MAX_THREADS, Settings, Threshold
 
 FIRST_PILOT_RATE = 0.02
 

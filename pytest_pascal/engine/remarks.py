@@ -8,7 +8,7 @@ from pytest_pascal.analysis import steps, verification
 from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.engine import tuning
 from pytest_pascal.record import MARKED, Cell, Sweep, Verdict
-from pytest_pascal.settings import Settings
+from pytest_pascal.settings.measuring import Settings
 
 INCREDIBLE_EFFICIENCY = 1.3
 TOO_SHORT = 1e-4

@@ -10,7 +10,7 @@ from typing import Any
 from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.engine.job import Job, Progress, Runner
 from pytest_pascal.errors import PascalError, SettingError, import_extra
-from pytest_pascal.settings import THRESHOLDS
+from pytest_pascal.settings.measuring import THRESHOLDS
 
 MOST_INPUTS = 200
 

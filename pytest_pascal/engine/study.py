@@ -24,7 +24,7 @@ from pytest_pascal.measure.local import LocalExecutor
 from pytest_pascal.measure.machine import Machine, detect
 from pytest_pascal.measure.request import Executor
 from pytest_pascal.record import Cell, Role, Sweep, Verdict
-from pytest_pascal.settings import MAX_REPETITIONS
+from pytest_pascal.settings.measuring import MAX_REPETITIONS
 
 FEWEST_ROUNDS = 3
 USUAL_ROUNDS = 5  # at a rate of 0.2, these sample every iteration once

@@ -16,7 +16,7 @@ from pytest_pascal.errors import NotMeasuredError, RunError
 from pytest_pascal.measure.census import HOW_TO_PASS
 from pytest_pascal.measure.request import Answer, Executor, Request
 from pytest_pascal.record import PROGRAM, Cell, Role, Run, Sweep, Truncation
-from pytest_pascal.settings import Settings
+from pytest_pascal.settings.measuring import Settings
 
 ACCOUNTED_ROUNDS = 7
 SAMPLES_FOR_A_REPLAYED_THREAD = 32

@@ -9,7 +9,7 @@ from statistics import median
 from pytest_pascal.analysis import stats, steps
 from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.record import PROGRAM, Cell, Loop, Run, Sweep, Truncation
-from pytest_pascal.settings import Settings
+from pytest_pascal.settings.measuring import Settings
 
 DEFAULT_ERROR = 0.03
 RATES = (0.02, 0.03, 0.05, 0.07, 0.1, 0.15, 0.2, 0.3, 0.5, 1.0)

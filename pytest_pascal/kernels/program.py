@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Protocol, runtime_checkable
 
 from pytest_pascal.kernels.mpi import Mpi
-from pytest_pascal.settings import input_arguments
+from pytest_pascal.settings.inputs import input_arguments
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ from pytest_pascal.record import Sweep
 from pytest_pascal.report.progress import ProgressLine
 from pytest_pascal.report.summary import failure_text
 from pytest_pascal.result import Result
-from pytest_pascal.settings import resolve
+from pytest_pascal.settings.measuring import resolve
 from pytest_pascal.store.pascal_writer import write_pascal
 
 StrPath = str | os.PathLike[str]

@@ -9,7 +9,8 @@ from typing import Any
 import pytest
 
 from pytest_pascal.errors import SettingError
-from pytest_pascal.settings import CLUSTER_SPECS, SPECS, ClusterSettings, parse_setting, resolve_cluster
+from pytest_pascal.settings.cluster import CLUSTER_SPECS, ClusterSettings, resolve_cluster
+from pytest_pascal.settings.measuring import SPECS, parse_setting
 
 LATEST = "\0latest"  # --pascal-compare or --pascal-save without a value
 VALUE_FLAGS = {

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NoReturn
 import pytest
 
 from pytest_pascal.errors import DryRun, PascalError, TooFewCoresError
-from pytest_pascal.settings import MAX_INPUTS, THRESHOLDS, resolve
+from pytest_pascal.settings.measuring import MAX_INPUTS, THRESHOLDS, resolve
 
 if TYPE_CHECKING:
     from pytest_pascal.record import Sweep

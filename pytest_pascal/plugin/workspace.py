@@ -16,7 +16,7 @@ from pytest_pascal.files import check_file, check_folder
 from pytest_pascal.kernels.program import Kernel
 from pytest_pascal.plugin.options import LATEST, Options
 from pytest_pascal.record import Record, Sweep
-from pytest_pascal.settings import THRESHOLDS, Settings
+from pytest_pascal.settings.measuring import THRESHOLDS, Settings
 from pytest_pascal.store.records import Store, label
 
 

@@ -16,7 +16,7 @@ from pytest_pascal.files import write_atomically
 from pytest_pascal.record import MARKED, PROGRAM, Record, Sweep
 from pytest_pascal.report import charts, summary
 from pytest_pascal.report.charts import Chart
-from pytest_pascal.settings import Settings
+from pytest_pascal.settings.measuring import Settings
 from pytest_pascal.store.records import encode
 
 PAGE = Path(__file__).parent / "page"

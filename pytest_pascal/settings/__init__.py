@@ -1,0 +1,1 @@
+"""Settings. Every pytest run imports them: keep them light."""

@@ -1,0 +1,153 @@
+"""What to measure and how to judge it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields
+from typing import Any, cast
+
+from pytest_pascal.errors import SettingError, suggestion
+from pytest_pascal.settings.parsers import (
+    Parser,
+    auto_or,
+    choice_setting,
+    counts,
+    parsed,
+    setting,
+    switch,
+    whole,
+    within,
+)
+
+DEFAULT_RATE = 0.2
+MAX_THREADS = 1000
+MAX_RANKS = 65536
+MAX_INPUTS = 10_000
+MAX_REPETITIONS = 10_000
+
+Threshold = float | dict[int, float]
+
+
+def _threshold(highest: float) -> Parser:
+    limit = within(0, highest, low_included=True)
+
+    def parse(value: object) -> Threshold:
+        if isinstance(value, str) and ":" in value:
+            value = dict(pair.split(":") for pair in re.split(r"[,\n]", value.strip().strip("{}")))
+        if not isinstance(value, Mapping):
+            return limit(value)
+        if not value:
+            raise ValueError
+        return {whole(count, MAX_RANKS): limit(number) for count, number in value.items()}
+
+    return parse
+
+
+def _region(value: object) -> str:
+    text = str(value).strip().lower()
+    if not re.fullmatch(r"program|\d+(\.\d+)*", text):
+        raise ValueError
+    return text
+
+
+def _inputs(value: object) -> tuple[object, ...]:
+    if isinstance(value, str):  # an ini value: one input a line, or commas between them
+        value = [piece.strip() for piece in re.split(r"\n" if "\n" in value.strip() else ",", value.strip())]
+    if isinstance(value, (Mapping, set, bytes)):
+        raise ValueError
+    inputs: list[object] = []
+    for item in value if isinstance(value, Iterable) else [value]:
+        inputs.append(item)
+        if len(inputs) > MAX_INPUTS:
+            raise ValueError
+    if not inputs:
+        raise ValueError
+    return tuple(inputs)
+
+
+def _threshold_setting(highest: float, expects: str, about: str) -> Any:
+    return setting(None, _threshold(highest), expects + ", or {threads: number}", about, flag=False)
+
+
+@dataclass(frozen=True)
+class Settings:
+    threads: tuple[int, ...] | None = setting(
+        None, counts(MAX_THREADS), f"counts from 1 to {MAX_THREADS}, such as 1,2,4 or 1:32", "thread counts"
+    )
+    ranks: tuple[int, ...] | None = setting(
+        None, counts(MAX_RANKS), f"counts from 1 to {MAX_RANKS}, such as 1,2,4 or 1:32", "MPI rank counts"
+    )
+    inputs: tuple[Any, ...] = setting(
+        (None,), _inputs, f"a list of 1 to {MAX_INPUTS} inputs", "problem sizes or arguments", flag=False
+    )
+    rate: float | str | None = setting(
+        None,
+        auto_or(within(1e-6, 1, low_included=True)),
+        "a share above 0 and up to 1, such as 0.2 or 20%, or auto",
+        "share of each marked loop to run (default 0.2)",
+    )
+    estimator: str = choice_setting("auto", "how the rest of a loop is estimated", "auto", "median")
+    verify: str | None = choice_setting(None, "full runs to check estimates against", "none", "spot", "all")
+    repetitions: int | str = setting(
+        "auto",
+        auto_or(lambda value: whole(value, MAX_REPETITIONS)),
+        f"a whole number from 1 to {MAX_REPETITIONS}, or auto",
+        "runs of each cell (default auto: until the verdict is clear)",
+    )
+    budget: float = setting(
+        15.0,
+        within(0, 1e7, low_included=True),
+        "seconds, 0 or more",
+        "time for a test's extra runs (default 15)",
+    )
+    timeout: float = setting(600.0, within(0, 1e6), "seconds, above 0", "time for one run (default 600)")
+    instrument: str = choice_setting("auto", "what is recorded", "auto", "manual", "none")
+    scaling: str = choice_setting("strong", "weak pairs the n-th input with the n-th count", "strong", "weak")
+    region: str | None = setting(None, _region, 'a region id, or "program"', "what thresholds judge")
+    oversubscribe: bool = setting(False, switch, "true or false", "measure counts beyond the usable cores")
+    min_efficiency: Threshold | None = _threshold_setting(2, "a fraction such as 0.7", "lowest efficiency")
+    min_speedup: Threshold | None = _threshold_setting(1e6, "a number such as 1.5", "lowest speedup")
+    min_structural_efficiency: Threshold | None = _threshold_setting(
+        1, "a fraction such as 0.7", "lowest structural efficiency, an upper bound"
+    )
+    max_error: float | None = setting(
+        None, within(0, 1), "a fraction above 0, such as 0.05 or 5%", "largest estimation error", flag=False
+    )
+    tolerance: float = setting(
+        0.03,
+        within(0, 1, low_included=True),
+        "a fraction such as 0.03 or 3%",
+        "efficiency that a commit may lose",
+    )
+
+    @property
+    def verification(self) -> str:
+        return self.verify or ("spot" if self.max_error else "none")
+
+
+SPECS = {spec.name: spec.metadata for spec in fields(Settings)}
+THRESHOLDS = ("min_efficiency", "min_speedup", "min_structural_efficiency", "max_error")
+
+
+def parse_setting(name: str, value: object, source: str) -> object:
+    if name not in SPECS:
+        raise SettingError(f"unknown setting {name!r} in {source}. {suggestion(name, SPECS)}")
+    if value is None:
+        return getattr(Settings(), name)
+    return parsed(name, SPECS[name], value, source)
+
+
+def parse_seconds(name: str, value: object) -> float:
+    return cast(float, parsed(name, SPECS["budget"], value, "the command line"))
+
+
+def resolve(*layers: tuple[str, Mapping[str, object]]) -> Settings:
+    """Merges (source, values) layers. The first wins."""
+    values: dict[str, Any] = {}
+    for source, layer in reversed(layers):
+        values.update({name: parse_setting(name, value, source) for name, value in layer.items()})
+    settings = Settings(**values)
+    if settings.max_error and settings.verify == "none":
+        raise SettingError('max_error needs full runs to compare with: use verify="spot" or "all"')
+    return settings

@@ -1,0 +1,99 @@
+"""The many ways in which people type values. A parser raises on what it cannot take; `parsed` words that."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import field
+from typing import Any
+
+from pytest_pascal.errors import SettingError
+
+Parser = Callable[[Any], Any]
+
+
+def _number(value: object) -> float:
+    if isinstance(value, str):
+        text = value.strip()
+        scale = 100 if text.endswith("%") else 1
+        text = text.removesuffix("%")
+        if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
+            raise ValueError("the comma is ambiguous")
+        value = float(text.replace(",", ".")) / scale
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value):
+        raise ValueError
+    return float(value)
+
+
+def whole(value: object, most: int, least: int = 1) -> int:
+    number = _number(value)
+    if not number.is_integer() or not least <= number <= most:
+        raise ValueError
+    return int(number)
+
+
+def within(low: float, high: float, low_included: bool = False) -> Callable[[object], float]:
+    def parse(value: object) -> float:
+        number = _number(value)
+        if not low <= number <= high or (number == low and not low_included):
+            raise ValueError
+        return number
+
+    return parse
+
+
+def _word(value: object) -> str | None:
+    return value.strip().lower() if isinstance(value, str) else None
+
+
+def auto_or(parse: Parser) -> Parser:
+    return lambda value: "auto" if _word(value) == "auto" else parse(value)
+
+
+def _choice(*choices: str) -> Parser:
+    def parse(value: object) -> str:
+        return choices[choices.index(_word(value) or "")]
+
+    return parse
+
+
+def counts(most: int) -> Parser:
+    def parse(value: object) -> tuple[int, ...]:
+        if isinstance(value, str):
+            value = re.findall(r"[^\s,;]+", re.sub(r"\s*:\s*", ":", value.strip().strip("[]()")))
+        found: set[int] = set()
+        for piece in value if isinstance(value, Iterable) else [value]:
+            first, last = piece.split(":") if isinstance(piece, str) and ":" in piece else (piece, piece)
+            span = range(whole(first, most), whole(last, most) + 1)
+            if not span:
+                raise ValueError
+            found.update(span)
+        if not found:
+            raise ValueError
+        return tuple(sorted(found))
+
+    return parse
+
+
+def switch(value: object) -> bool:
+    words = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False}
+    return (words | {"0": False})[str(value).strip().lower()]
+
+
+def setting(default: Any, parse: Parser, expects: str, about: str, flag: bool = True) -> Any:
+    return field(default=default, metadata={"parse": parse, "expects": expects, "about": about, "flag": flag})
+
+
+def choice_setting(default: str | None, about: str, *choices: str) -> Any:
+    return setting(default, _choice(*choices), "one of " + ", ".join(choices), about)
+
+
+def parsed(name: str, spec: Mapping[str, Any], value: object, source: str) -> object:
+    try:
+        return spec["parse"](value)
+    except (ValueError, TypeError, KeyError, OverflowError):
+        shown = repr(value)
+        shown = shown if len(shown) < 80 else shown[:77] + "..."
+        raise SettingError(f"{name} must be {spec['expects']}; got {shown} in {source}") from None
