@@ -14,7 +14,7 @@ from setuptools.errors import CompileError
 
 NATIVE = Path("native")
 MARKS = ["trace", "clock", "sites", "plan", "marks", "loops", "paramount", "fortran"]
-HOOKS = ["hooks", "gomp", "ompt", "pthreads"]
+HOOKS = ["hooks", "gomp", "ompt", "pthreads", "looks"]
 # What users compile against, and the MPI layer, which is built with their own compiler wrapper.
 SHIPPED = {
     "include": ["pascalops.h", "pascalops.f90"],

@@ -8,7 +8,7 @@ from statistics import fmean, median
 from benchmarks.harness import header, measure, row, sources
 from pytest_pascal.analysis.estimates import Estimates
 
-SCALE = 1.4  # makes every full run last a second or more
+SCALE = 1.7  # makes every full run last a second or more
 SHAPES = (
     *(
         "ramp_static",

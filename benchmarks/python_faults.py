@@ -20,9 +20,8 @@ def python_loop(threads: int, size: int) -> None:
 
 def uneven_python_threads(threads: int, size: int) -> None:
     def work(number: int) -> None:
-        time.sleep(
-            0.2 / threads * (1 + 0.8 * size * (1 - 2 * number) * (threads > 1))
-        )  # uneven_python_threads
+        tilt = 0.8 * size * (1 - 2 * number) * (threads > 1)
+        time.sleep(0.2 / threads * (1 + tilt))  # uneven_python_threads
 
     workers = [threading.Thread(target=work, args=(number,)) for number in range(threads)]
     for worker in workers:

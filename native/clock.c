@@ -3,12 +3,13 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 bool pascal_counts_cycles;
-static bool records_stalls;
+static bool records_stalls, counts_queueing;
 
 /* Shorter than any time slice that a thread could lose. */
 enum { STALL_CHECK_TICKS = 40000 };
@@ -29,20 +30,57 @@ static struct clock_pair read_pair(void) {
 void pascal_clock_start(void) {
     pascal_counts_cycles = getenv("PASCAL_CYCLE_COUNTER") != NULL;
     records_stalls = getenv("PASCAL_STALLS") != NULL;
+    counts_queueing = getenv("PASCAL_QUEUEING") != NULL;
     pascal_trace->header.born = read_pair();
+}
+
+/* Nanoseconds that a thread has waited for a CPU, from its schedstat file. */
+static uint64_t read_queued(int file) {
+    char text[96], *rest;
+    long length = syscall(SYS_pread64, file, text, sizeof text - 1, 0);
+    if (length <= 0) return 0;
+    text[length] = 0;
+    strtoull(text, &rest, 10);
+    return strtoull(rest, NULL, 10);
+}
+
+static long long queued_in(const struct lane *lane) {
+    char path[64];
+    int saved = errno;
+    snprintf(path, sizeof path, "/proc/self/task/%d/schedstat", (int)lane->tid);
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    uint64_t queued = read_queued(file);
+    if (file >= 0) close(file);
+    errno = saved;
+    return (long long)queued;
+}
+
+static long long queued_in_all(void) {
+    long long total = 0;
+    for (unsigned number = 0; number < pascal_trace->header.lanes; number++)
+        if (pascal_trace->lanes[number].busy) total += queued_in(&pascal_trace->lanes[number]);
+    return total;
+}
+
+/* Waiting for a CPU is how other processes disturb a run. It counts from the program's start to its end. */
+void pascal_queueing_restart(void) {
+    if (counts_queueing) pascal_trace->header.queued = -queued_in_all();
+}
+
+void pascal_queueing_leave(const struct lane *lane) {
+    if (counts_queueing) pascal_trace->header.queued += queued_in(lane);
+}
+
+void pascal_queueing_end(void) {
+    if (counts_queueing) pascal_trace->header.queued += queued_in_all();
+    counts_queueing = false;
 }
 
 /* Logs how long the thread has waited for a CPU since the last check. Without those waits, many
  * threads on one CPU show what each would have cost on a CPU of its own. */
 static void log_stall(struct thread *self, uint64_t now) {
-    char text[96];
     if (!self->schedstat) self->schedstat = open("/proc/thread-self/schedstat", O_RDONLY | O_CLOEXEC);
-    long length = syscall(SYS_pread64, self->schedstat, text, sizeof text - 1, 0);
-    if (length <= 0) return;
-    text[length] = 0;
-    char *rest;
-    strtoull(text, &rest, 10);
-    uint64_t stalled = strtoull(rest, NULL, 10);
+    uint64_t stalled = read_queued(self->schedstat);
     if (stalled <= self->stalled) return;
     struct span span = pascal_begin_at(self, pascal_probe(self, STALL, 0, 0, NULL, 0), now,
                                        (int64_t)(stalled - self->stalled), 0);

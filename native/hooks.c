@@ -25,6 +25,7 @@ __attribute__((constructor)) static void attach_hooks(void) {
     for (size_t i = 0; i < sizeof shells / sizeof *shells; i++)
         if (!strcmp(program_invocation_short_name, shells[i])) pascal_trace->header.flags |= SHELL;
     pascal_records_calls = getenv("PASCAL_RECORD_CALLS") != NULL;
+    if (!(pascal_trace->header.flags & SHELL)) looks_attach();
 }
 
 struct span hook_begin(enum kind kind, const void *code, const void *object) {

@@ -100,6 +100,7 @@ static struct span program;
 /* A Python kernel under MPI begins twice, and the later one counts. */
 void pascal_program_begin(void) {
     struct thread *self = pascal_thread();
+    if (self) pascal_queueing_restart();
     if (self && program.probe && program.event) program.event->start = program.start = pascal_now(self);
     else if (self) program = pascal_begin(self, PROGRAM, NULL, 0, 0);
 }
@@ -109,4 +110,5 @@ void pascal_program_end(void) {
     if (!self) return;
     self->next_upkeep = 0;
     pascal_end(self, &program);
+    pascal_queueing_end();
 }

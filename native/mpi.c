@@ -5,10 +5,13 @@
 #include "caller.h"
 
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <mpi.h>
 #include <sched.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define REAL(name)                                              \
     __extension__({                                             \
@@ -20,7 +23,7 @@
     EXPORT int MPI_##name parameters __attribute__((alias("PMPI_" #name)));     \
     EXPORT int PMPI_##name parameters
 
-enum { CLOCK_EXCHANGES = 12, PENDING_SLOTS = 4096, FEW = 64 };
+enum { CLOCK_EXCHANGES = 12, LONGEST_START_SECONDS = 60, PENDING_SLOTS = 4096, FEW = 64 };
 
 /* Calls */
 
@@ -128,6 +131,7 @@ static void log_message(const struct call *call, uint64_t start, struct message 
 __attribute__((constructor)) static void bind_rank(void) {
     const char *threads_text = getenv("PASCAL_RANK_THREADS"), *rank_text = getenv("OMPI_COMM_WORLD_LOCAL_RANK");
     if (!rank_text) rank_text = getenv("MPI_LOCALRANKID");
+    if (!rank_text) rank_text = getenv("SLURM_LOCALID");
     cpu_set_t all, own;
     if (!threads_text || !rank_text || sched_getaffinity(0, sizeof all, &all) != 0) return;
     int threads = atoi(threads_text), first = atoi(rank_text) * threads, position = 0;
@@ -168,9 +172,29 @@ static int64_t clock_offset(int rank, int size) {
     return llabs(offset) > shortest / 2 ? offset : 0;
 }
 
+/* The copies of a control must work at the same time, and launchers start them far apart. Their
+ * trace folders are siblings, numbered from 0. */
+static void meet_other_copies(void) {
+    const char *folder = pascal_folder, *text = getenv("PASCAL_COPIES");
+    int copies = text ? atoi(text) : 1;
+    char path[4096];
+    if (copies < 2) return;
+    snprintf(path, sizeof path, "%s/ready", folder);
+    close(creat(path, 0600));
+    uint64_t deadline = pascal_nanoseconds() + LONGEST_START_SECONDS * 1000000000ull;
+    for (int copy = 0; copy < copies && pascal_nanoseconds() < deadline;) {
+        snprintf(path, sizeof path, "%s/../%d", folder, copy);
+        int theirs = open(path, O_RDONLY | O_DIRECTORY); /* opening it makes NFS look again */
+        if (faccessat(theirs, "ready", F_OK, 0) == 0) copy++;
+        else usleep(200);
+        close(theirs);
+    }
+}
+
 static struct thread *mute(void) {
     struct thread *self = pascal_thread();
     if (self) self->muted++;
+    pascal_hold_looks();
     return self;
 }
 
@@ -184,10 +208,11 @@ static int started(struct thread *self, int error) {
         if (sched_getaffinity(0, sizeof cpus, &cpus) == 0) header->cpus = (uint32_t)CPU_COUNT(&cpus);
         PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, free_members, &members_key, NULL);
         if (getenv("PASCAL_ALIGN_CLOCKS")) header->clock_offset = clock_offset(header->rank, header->world);
+        if (header->rank == 0) meet_other_copies();
         REAL(Barrier)(MPI_COMM_WORLD); /* ranks leave MPI_Init at very different times */
         pascal_program_begin();
     }
-    self->muted--;
+    if (!--self->muted) pascal_release_looks(pascal_takes_looks);
     return error;
 }
 
@@ -202,6 +227,13 @@ WRAP(Init_thread, (int *argc, char ***argv, int required, int *provided)) {
 }
 
 WRAP(Finalize, (void)) {
+    struct call call = enter(CALLER);
+    if (call.self) { /* a rank that ends early is waiting for the others, not working */
+        open_span(&call, COLLECTIVE);
+        REAL(Barrier)(MPI_COMM_WORLD);
+        describe(call.span.event, (struct message){COLLECTIVE, -1, 0, 0, MPI_COMM_WORLD});
+        leave(&call);
+    }
     pascal_program_end();
     mute();
     return REAL(Finalize)();

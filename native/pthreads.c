@@ -46,6 +46,7 @@ struct launch {
 
 static void end_thread(void *argument) {
     struct launch *launch = argument;
+    looks_end();
     hook_end(&launch->life);
     free(launch);
 }
@@ -58,6 +59,7 @@ static void *run_thread(void *argument) {
     if (self) self->muted = launch->muted;
     if (self && launch->token)
         launch->life = pascal_begin(self, THREAD, launch->code, (int64_t)launch->token, (uint64_t)pthread_self());
+    if (!launch->muted) looks_begin();
     pthread_cleanup_push(end_thread, launch);
     result = launch->function(launch->argument);
     pthread_cleanup_pop(1);
@@ -218,12 +220,30 @@ CONDITION_WAIT(pthread_cond_timedwait, (, const struct timespec *until), (, unti
 CONDITION_SIGNAL(pthread_cond_signal)
 CONDITION_SIGNAL(pthread_cond_broadcast)
 
-/* Semaphores, which are also Python's locks. */
+/* Semaphores, which are also Python's locks. One that the program starts at 1 counts as a lock, until a
+ * thread posts it that did not take it. */
+
+enum { BINARY_SLOTS = 61 };
+static const sem_t *_Atomic binary[BINARY_SLOTS];
+
+static const sem_t *_Atomic *binary_slot(const sem_t *semaphore) {
+    return &binary[(uintptr_t)semaphore % BINARY_SLOTS];
+}
+
+EXPORT int sem_init(sem_t *semaphore, int shared, unsigned value) {
+    if (value == 1 && !shared && calling(CALLER) == USER) *binary_slot(semaphore) = semaphore;
+    else if (*binary_slot(semaphore) == semaphore) *binary_slot(semaphore) = NULL;
+    return NEXT(sem_init)(semaphore, shared, value);
+}
 
 #define SEMAPHORE_WAIT(name, parameters, arguments)                       \
     EXPORT int name(sem_t *semaphore UNPACK parameters) {                 \
-        struct span span = wait_begin(WAIT, CALLER, semaphore);           \
+        bool is_lock = *binary_slot(semaphore) == semaphore;              \
+        struct span span = wait_begin(is_lock ? LOCK_WAIT : WAIT, CALLER, semaphore); \
+        bool held = pascal_hold_looks();                                  \
         int result = NEXT(name)(semaphore UNPACK arguments);              \
+        pascal_release_looks(held);                                       \
+        if (is_lock && !result) lock_acquired(&span, CALLER, semaphore);  \
         hook_end(&span);                                                  \
         return result;                                                    \
     }
@@ -236,7 +256,10 @@ SEMAPHORE_WAIT(sem_clockwait, (, clockid_t clock, const struct timespec *until),
 #endif
 
 EXPORT int sem_post(sem_t *semaphore) {
-    if (calling(CALLER) != OPENMP_RUNTIME) signal_event(CALLER, semaphore);
+    if (!lock_released(semaphore)) {
+        if (*binary_slot(semaphore) == semaphore) *binary_slot(semaphore) = NULL;
+        if (calling(CALLER) != OPENMP_RUNTIME) signal_event(CALLER, semaphore);
+    }
     return NEXT(sem_post)(semaphore);
 }
 
@@ -266,9 +289,10 @@ __attribute__((constructor)) static void look_for_python(void) {
 /* A Python process pool waits on pipes and children, which must not count as work. */
 #define BLOCKS(RESULT, name, parameters, arguments)                       \
     EXPORT RESULT name parameters {                                       \
-        if (!in_python || calling(CALLER) != INTERPRETER) return NEXT(name) arguments; \
-        struct span span = hook_begin(WAIT, CALLER, NULL);                \
+        bool waits = in_python && calling(CALLER) == INTERPRETER, held = pascal_hold_looks(); \
+        struct span span = waits ? hook_begin(WAIT, CALLER, NULL) : (struct span){0}; \
         RESULT result = NEXT(name) arguments;                             \
+        pascal_release_looks(held);                                       \
         hook_end(&span);                                                  \
         return result;                                                    \
     }

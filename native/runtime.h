@@ -5,6 +5,8 @@
 #ifndef _GNU_SOURCE
 #define _GNU_SOURCE
 #endif
+#include <pthread.h>
+#include <signal.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <time.h>
@@ -15,6 +17,7 @@
 #define EXPORT __attribute__((visibility("default")))
 #define THREAD_LOCAL __thread __attribute__((tls_model("initial-exec")))
 #define CALLER __builtin_extract_return_addr(__builtin_return_address(0))
+#define LOOK_SIGNAL (SIGRTMAX - 3)
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 
 /* Whose code a site is in, where that changes what its calls mean. */
@@ -72,7 +75,8 @@ struct thread {
 #pragma GCC visibility push(default)
 
 extern struct trace *pascal_trace; /* NULL unless pytest-pascal started this process */
-extern bool pascal_counts_cycles;
+extern char pascal_folder[3900];   /* of the run's traces */
+extern bool pascal_counts_cycles, pascal_takes_looks;
 extern bool pascal_records_calls; /* false: hooks only count threads and ranks */
 extern atomic_bool pascal_lockstep; /* threads meet at a barrier inside pascal_paramount's iterations */
 extern THREAD_LOCAL struct thread *pascal_self;
@@ -94,6 +98,9 @@ void pascal_program_end(void);
 #pragma GCC visibility pop
 
 void pascal_clock_start(void);
+void pascal_queueing_restart(void);
+void pascal_queueing_leave(const struct lane *lane);
+void pascal_queueing_end(void);
 void pascal_plan_read(void);
 void pascal_paramount_stopped(long id);
 struct frame *pascal_push(struct thread *self, struct probe *probe, int line, const char *file);
@@ -134,6 +141,22 @@ static inline uint64_t pascal_now(struct thread *self) {
     uint64_t now = pascal_ticks();
     if (UNLIKELY(now >= self->next_upkeep)) pascal_upkeep(self, now);
     return now;
+}
+
+/* Whether this call changed the thread's signal mask. */
+static inline bool pascal_mask_looks(int how) {
+    sigset_t set, before;
+    sigemptyset(&set);
+    sigaddset(&set, LOOK_SIGNAL);
+    pthread_sigmask(how, &set, &before);
+    return sigismember(&before, LOOK_SIGNAL) != (how == SIG_BLOCK);
+}
+
+/* Round calls that a signal would interrupt (looks.c). */
+static inline bool pascal_hold_looks(void) { return UNLIKELY(pascal_takes_looks) && pascal_mask_looks(SIG_BLOCK); }
+
+static inline void pascal_release_looks(bool held) {
+    if (UNLIKELY(held)) pascal_mask_looks(SIG_UNBLOCK);
 }
 
 static inline void pascal_raise(atomic_uint *maximum, unsigned value) {

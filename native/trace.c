@@ -7,14 +7,15 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 struct trace *pascal_trace;
-bool pascal_records_calls;
+char pascal_folder[3900];
+bool pascal_records_calls, pascal_takes_looks;
 THREAD_LOCAL struct thread *pascal_self;
 THREAD_LOCAL struct _pascal_gate _pascal_gate;
 
-static char folder[3900];
 static pthread_key_t exit_key;
 static struct thread *threads[MAX_LANES];
 static THREAD_LOCAL bool retired;
@@ -27,7 +28,7 @@ static void map_trace(void) {
     pascal_trace = NULL;
     /* One pid has several files when it calls exec, and pids repeat across nodes. */
     for (int attempt = 0; file < 0 && attempt < 1000; attempt++) {
-        snprintf(path, sizeof path, "%s/%d-%d.trace", folder, (int)getpid(), attempt);
+        snprintf(path, sizeof path, "%s/%d-%d.trace", pascal_folder, (int)getpid(), attempt);
         file = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
         if (file < 0 && access(path, F_OK) != 0) return;
     }
@@ -54,6 +55,7 @@ static void release_lane(void *state) {
     if (self != pascal_self) return; /* left over from before a fork */
     pascal_settle(self, false);
     if (self->schedstat > 0) close(self->schedstat);
+    pascal_queueing_leave(self->lane);
     pascal_self = NULL;
     retired = true;
     atomic_store(&self->lane->busy, 0);
@@ -73,6 +75,7 @@ struct thread *pascal_enrol(void) {
         }
         struct thread *self = threads[number];
         self->lane = lane;
+        lane->tid = (int32_t)syscall(SYS_gettid);
         self->sites = pascal_trace->sites[number];
         self->depth = self->muted = self->team = 0;
         self->schedstat = 0;
@@ -130,8 +133,8 @@ static void restart_in_child(void) {
 
 __attribute__((constructor)) void pascal_attach(void) {
     const char *path = getenv("PASCAL_TRACE");
-    if (folder[0] || !path || !*path || strlen(path) >= sizeof folder) return;
-    strcpy(folder, path);
+    if (pascal_folder[0] || !path || !*path || strlen(path) >= sizeof pascal_folder) return;
+    strcpy(pascal_folder, path);
     if (pthread_key_create(&exit_key, release_lane) != 0) return;
     pascal_plan_read();
     map_trace();
@@ -145,6 +148,7 @@ void pascal_record_exit(void) {
     if (!self) return;
     self->next_upkeep = 0;
     pascal_trace->header.died = pascal_now(self);
+    pascal_queueing_end();
 }
 
 __attribute__((destructor)) static void detach(void) { pascal_record_exit(); }

@@ -93,6 +93,7 @@ struct lane {
     uint32_t sites;
     uint64_t cut;             /* when the log first refused an event */
     struct clock_pair latest; /* with the header's pair, converts ticks to time */
+    int32_t tid;
 };
 
 struct chunk {
@@ -107,6 +108,7 @@ struct header {
     uint64_t died;
     int64_t clock_offset; /* nanoseconds to add to reach rank 0's clock */
     int64_t fault_id;
+    atomic_llong queued; /* nanoseconds that the program's threads waited for a CPU */
     uint32_t abi, pid;
     int32_t rank, world;
     atomic_uint flags, lanes, chunks, name_bytes;

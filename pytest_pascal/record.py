@@ -6,6 +6,7 @@ Stored records outlive the code: add fields with defaults, and never rename or r
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -20,6 +21,7 @@ Role = Literal[
     "structure",  # recorded for the replay; its own time means nothing
     "control",  # independent copies of the baseline, side by side
     "witness",  # a further run of the cell, next in time to a control or to another commit's
+    "lines",  # looked at, to learn which lines its threads are on; its own time means nothing
     "pilot",  # spent on choosing how to truncate, or on checking a slow run
     "disturbed",  # replaced by a fresh run
 ]
@@ -36,6 +38,11 @@ class Cell:
     @property
     def workers(self) -> int:
         return self.ranks * self.threads
+
+
+def largest(cells: Iterable[Cell]) -> Cell | None:
+    """The most workers, at the last input that has them."""
+    return max(cells, key=lambda cell: (cell.workers, cell.input), default=None)
 
 
 @dataclass
@@ -72,6 +79,10 @@ class Loop:
     median_ratio: float = 1.0  # the published estimate over the flat projection
     overlap: dict[str, float] = field(default_factory=dict)  # projected seconds inside each region
 
+    @property
+    def seen(self) -> float:
+        return min(self.ran / max(self.length, 1), 1.0)
+
 
 @dataclass
 class Loss:
@@ -96,6 +107,19 @@ class Messages:
     bytes: int
     transfer: float  # seconds for one, once both sides are there
     location: str = ""
+
+
+@dataclass
+class Hotspot:
+    """Where threads worked while others were idle, between two recorded calls."""
+
+    location: str  # the call before, and the call after, as in a Loss
+    other: str
+    seconds: float  # of idleness
+    stack: list[str]  # lines, outermost first
+    branch: int  # where it leaves the calls that lead to parallel work
+    beside: list[str]  # those calls, in the function where it does
+    handed_out: bool = False  # in a task or a chunk
 
 
 @dataclass
@@ -139,7 +163,7 @@ class Run:
     cut: bool = False  # the event log filled up
     threads_seen: int = 0
     peak_bytes: int = 0
-    intruders: float = 0.0  # seconds that other processes ran on its CPUs, in steps of 10 ms
+    intruders: float = 0.0  # seconds that its threads waited for CPUs which other processes held
     energy: float | None = None
     frequency: str = ""
     rechecked: bool = False
@@ -147,6 +171,7 @@ class Run:
     structure: dict[str, tuple[float, float]] = field(default_factory=dict)  # value and ceiling
     shares: dict[str, list[float]] = field(default_factory=dict)  # construct: work by thread number
     python_lines: dict[str, str] = field(default_factory=dict)  # see kernels/watcher.py
+    hotspots: list[Hotspot] = field(default_factory=list)
     serial: int = 0
 
     @property
@@ -187,7 +212,7 @@ class Verdict:
 class Sweep:
     name: str
     inputs: list[str]
-    cells: list[Cell]
+    cells: list[Cell]  # the first has the fewest workers
     command: str = ""
     program: str = ""
     mpi: str = ""  # the launcher
@@ -231,6 +256,11 @@ class Sweep:
         if self.region:
             return self.region
         return MARKED if any(MARKED in run.times for run in self.runs) else PROGRAM
+
+    def baseline(self, cell: Cell) -> Cell:
+        """The fewest workers, at the same input; under weak scaling, at the first."""
+        fewest = self.cells[0] if self.cells else cell
+        return fewest if self.scaling == "weak" else Cell(cell.input, fewest.ranks, fewest.threads)
 
     def keys(self, region: str) -> tuple[str, ...]:
         return tuple(keys_for(region, [PROGRAM, MARKED, *self.regions]))

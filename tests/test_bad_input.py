@@ -2,8 +2,16 @@
 
 import os
 import re
+import resource
+import subprocess
+import sys
 
 import pytest
+
+from pytest_pascal.errors import FileError
+from pytest_pascal.files import write_atomically
+from pytest_pascal.kernels.process import KEPT_OUTPUT, run_tool
+from tests.conftest import EVEN, need
 
 RUN = "pascal.run(pascal.build('kernel.c'){})"
 
@@ -26,10 +34,14 @@ def assert_explained(result, message):
         ("--pascal-html=.", "it is a folder"),
         ("--pascal-markdown=/proc/nowhere/out.md", "cannot write"),
         ("--pascal-resume", "is for cluster jobs"),
+        ("--pascal-timeout=50%", "timeout must be seconds"),
+        ("--pascal-save test_it.py::test_scales", "Put test paths before it"),
+        ("--pascal-save=x --pascal-store=/proc/nowhere", "cannot write"),
+        ("-o pascal_min_eficiency=0.9", "Did you mean 'pascal_min_efficiency'?"),
     ],
 )
 def test_a_bad_flag_stops_the_run_before_it_measures(project, flag, message):
-    result = project.test().run(flag)
+    result = project.test().run(*flag.split())
     assert result.ret == pytest.ExitCode.USAGE_ERROR
     assert_explained(result, message)
 
@@ -42,6 +54,10 @@ def test_a_bad_flag_stops_the_run_before_it_measures(project, flag, message):
         ("min_efficiency=0.5", "pass", "measured nothing"),
         ("min_efficiency=float('nan')", RUN.format(""), "got nan"),
         ("min_efficiency=70", RUN.format(""), "a fraction such as 0.7"),
+        ("min_efficiency={1: 0.9}", RUN.format(""), "names only the baseline"),
+        ("threads='1:1000', inputs=range(201)", RUN.format(""), "more than the 200000 cells"),
+        ("", "pascal.command('true', env=['A=1'])", "env must map names to values"),
+        ("", "pascal.command('true', env={'A=': 1})", "env must map names to values"),
         ("", RUN.format(", thread=2"), "Did you mean 'threads'?"),
         ("", RUN.format(", inputs=['\"open']"), "cannot be split into words"),
         (
@@ -99,16 +115,51 @@ def test_a_run_that_goes_wrong_names_its_cell_and_leaves_no_process(project, end
     assert set(project.documents()[0]["data"]) == {"1;0;1", "2;0;1", "1;1;1"}
 
 
-def test_a_kernel_may_switch_locale_read_stdin_and_print_a_lot(measure):
-    code = """
-    #include <locale.h>
-    int main(void) {
-        static char noise[1 << 20] = {-1, -2};
-        setlocale(LC_ALL, "C.UTF-8");
-        pascal_start(1);
-        for (int i = 0; i < 300; i++) fwrite(noise, 1, sizeof noise, i % 2 ? stdout : stderr);
-        pascal_stop(1);
-        return getchar() != EOF;
-    }
-    """
-    assert measure(code, threads=[1], repetitions=1).time(1, region=1) > 0
+def test_a_kernel_may_switch_to_a_locale_with_a_decimal_comma(measure, tmp_path, monkeypatch):
+    need("localedef", "/usr/sbin/locale-gen")
+    subprocess.run(["localedef", "-i", "de_DE", "-f", "ISO-8859-1", tmp_path / "de_DE"], check=True)
+    monkeypatch.setenv("LOCPATH", str(tmp_path))
+    code = "#include <locale.h>\n" + EVEN.replace(
+        "int n =", 'if (!setlocale(LC_ALL, "de_DE")) abort(); int n ='
+    )
+    assert measure(code, threads=[1], repetitions=1).saving(1, region=1) == pytest.approx(0.8, abs=0.05)
+
+
+def test_a_kernel_gets_no_input_even_where_pytest_has_some(project):
+    project.test("threads=[1], repetitions=1", kernel="int main(void) { return getchar() != EOF; }")
+    done = project.pytester.run(sys.executable, "-m", "pytest", "-s", stdin=b"typed")
+    done.assert_outcomes(passed=1)
+
+
+def test_output_is_capped_at_both_ends_and_need_not_be_utf_8():
+    result = run_tool(["sh", "-c", r"printf 'first\377'; head -c 300000000 /dev/zero; echo last"])
+    text = result.text(0)
+    assert (text[:5], text[-5:], len(text)) == ("first", "last\n", 2 * KEPT_OUTPUT)
+
+
+def test_a_script_with_windows_line_endings(project):
+    script = project.path / "run.sh"
+    script.write_bytes(b"#!/bin/sh\r\ntrue\r\n")
+    script.chmod(0o755)
+    assert_explained(
+        project.test(body="pascal.run(pascal.command('./run.sh'))").run(), "Windows line endings"
+    )
+
+
+def test_a_folder_for_results_that_cannot_be_written_is_found_before_measuring(project):
+    result = project.test(kernel='int main(void) { fopen("ran", "w"); }').run("--pascal-json=/proc/nowhere")
+    assert_explained(result, "--pascal-json=DIR")
+    assert not (project.path / "ran").exists()
+
+
+def test_a_write_that_fails_midway_leaves_the_old_file(tmp_path):
+    path = tmp_path / "record.json"
+    path.write_text("old")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))  # as a full disk does
+    try:
+        with pytest.raises(FileError, match=r"cannot write .*record\.json"):
+            write_atomically(path, "new" * 1000)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]

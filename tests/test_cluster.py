@@ -1,13 +1,20 @@
 """Cluster studies, on a scripted scheduler. tests/on_slurm has the real one."""
 
+from pathlib import Path
+
 import pytest
 
 from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.cluster import parts
 from pytest_pascal.cluster.scheduler import Resources
+from pytest_pascal.cluster.slots import Slots
 from pytest_pascal.cluster.study import ClusterStudy
+from pytest_pascal.kernels.mpi import Mpi
+from pytest_pascal.measure.placement import places
+from pytest_pascal.measure.request import Request
+from pytest_pascal.record import Cell, Truncation
 from pytest_pascal.settings.cluster import ClusterSettings
-from tests.scripted import InstantCluster, ScriptedKernel, Silence, scripted_job
+from tests.scripted import InstantCluster, ScriptedKernel, Silence, machine, scripted_job
 
 
 @pytest.fixture
@@ -67,6 +74,28 @@ def test_what_a_job_asks_for(settings, cluster, asked):
     assert parts.resources(
         scripted_job(ScriptedKernel(), **settings), ClusterSettings(**cluster), 64
     ) == Resources(*asked)
+
+
+def test_the_limit_on_jobs_is_shared(tmp_path):
+    ours, theirs = Slots(tmp_path, 2), Slots(tmp_path, 2)
+    assert [ours.take(), theirs.take(), ours.take(), theirs.take()] == [0, 1, None, None]
+    ours.keep_only(set())
+    assert theirs.take() == 0
+    theirs.keep_only(set())
+
+
+@pytest.mark.parametrize(
+    ("whole", "copy", "expected"),
+    [
+        ((8, 1), (1, 1), {(node, (cpu,)) for node in (0, 1) for cpu in range(4)}),
+        ((4, 2), (2, 1), {(node, cpus) for node in (0, 1) for cpus in ((0, 1), (2, 3))}),
+        ((16, 1), (8, 1), {(0, ()), (2, ())}),
+    ],
+)
+def test_copies_cover_the_cpus_of_the_run_that_they_control(whole, copy, expected):
+    request = Request(Cell(0, *whole), "control", 0, Truncation(), 1, copies_of=Cell(0, *copy))
+    found = places(request, machine(4, nodes=4), Mpi("MPICH", ("srun",), Path()))
+    assert sorted((place.node, place.cpus) for place in found) == sorted(expected)
 
 
 def test_without_slurm(project, monkeypatch):

@@ -36,6 +36,7 @@ def test_against_passes_a_comment_fails_a_serial_section_and_leaves_the_checkout
             "* at 2 threads, input (none), against HEAD (*)",
             "  changed: region 1 (kernel.c:3)*",
             "  changed: serial-section at kernel.c:4 *",
+            "  edited: kernel.c:4: nap(50);",
         ]
     )
     assert snapshot(project) == before
@@ -183,6 +184,43 @@ def test_change_points_show_slow_drift_and_ignore_noise():
     assert change_points([0.9 + each for each in wobble], 0.03) == []
     drift = change_points([0.9 - 0.003 * number + each for number, each in enumerate(wobble)], 0.03)
     assert drift[0].before - drift[-1].after > 0.07
+
+
+@pytest.mark.parametrize(
+    ("values", "positions"),
+    [([0.9] * 8 + [0.3], [8]), ([0.9, 0.9, 0.5], [2]), ([0.9] * 4 + [0.5] + [0.9] * 4, [])],
+)
+def test_the_newest_record_can_be_a_change_and_a_lone_odd_one_is_none(values, positions):
+    changes = change_points(values, 0.03)
+    assert [(change.position, change.after) for change in changes] == [(at, values[at]) for at in positions]
+
+
+def test_a_record_of_some_tests_does_not_switch_the_others_off(project):
+    project.test(kernel=HEALTHY).run("--pascal-save").assert_outcomes(passed=1)
+    project.write("test_other.py", "def test_other(pascal): pascal.run(pascal.command('true'), threads=[1])")
+    project.run("test_other.py", "--pascal-save").assert_outcomes(passed=1)
+    project.test(kernel=SPOILT).run("test_it.py", "--pascal-compare", RELAXED).assert_outcomes(failed=1)
+
+
+def test_against_the_first_parent_of_a_detached_merge_and_each_sides_own_binary(project):
+    project.test(kernel=HEALTHY).commit()
+    project.git("checkout", "-q", "-b", "topic")
+    project.test(kernel=SPOILT).commit()
+    project.git("checkout", "-q", "--detach", "main")
+    project.git("merge", "-q", "--no-ff", "topic", "-m", "merge")
+    project.run("--pascal-against=HEAD^", RELAXED, "--pascal-save").assert_outcomes(failed=1)
+    (sweep,) = Store(project.path / ".pascal/store", project.path).history()[0].sweeps
+    assert sweep.fingerprint != sweep.earlier.fingerprint
+    assert (str(project.path) in sweep.origin, str(project.path) in sweep.earlier.origin) == (True, False)
+
+
+def test_a_gate_whose_tests_were_all_skipped_fails(project):
+    project.test(body="pytest.skip('not today')").commit()
+    result = project.run("--pascal-against=HEAD")
+    assert result.ret == 1
+    result.stdout.fnmatch_lines(
+        ["*0 compared, 0 new, 1 missing", "error: nothing was compared*proves nothing."]
+    )
 
 
 def test_bisect_steps_over_a_commit_that_does_not_build(project, cli):

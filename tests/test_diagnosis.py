@@ -11,8 +11,8 @@ from pytest_pascal.diagnosis.diagnose import diagnose
 from pytest_pascal.diagnosis.facts import RULES, Bound, Case, Copies, Idle, Inflated, Sent, derive
 from pytest_pascal.diagnosis.farm import Farm
 from pytest_pascal.diagnosis.schedules import best_schedule
-from pytest_pascal.diagnosis.source import Source, Sources
-from pytest_pascal.record import Account, Loss
+from pytest_pascal.diagnosis.source import LOOP, Source, Sources
+from pytest_pascal.record import Account, Hotspot, Loss
 from tests.conftest import line_of, with_serial, write_source
 from tests.scripted import ScriptedKernel, machine, scripted_sweep
 
@@ -57,6 +57,9 @@ def idle(cause, location="", other="", share=0.3, **more):
 def case_of(*facts, peak_bytes=0):
     sweep = scripted_sweep(ScriptedKernel(), repetitions=1)
     sweep.hardware.cache_bytes, sweep.runs[1].peak_bytes = 100, peak_bytes
+    sweep.runs[1].hotspots = [
+        Hotspot(REGION, REGION, 1.0, [at("save();"), at("put(i)")], 0, [at("tally(totals)")])
+    ]
     account = Account(1.0, ["rank 0", "rank 1"], [1.0, 0.4], [], alone=[0.6, 0.0], place=REGION)
     return Case(Estimates(sweep), sweep.cells[1], account, Sources({"k.c": SOURCE}), dict.fromkeys(facts))
 
@@ -64,7 +67,8 @@ def case_of(*facts, peak_bytes=0):
 @pytest.mark.parametrize(
     ("rule", "facts", "location", "words"),
     [
-        ("serial-section", [idle("serial", REGION, REGION)], at("save();"), "Run it in parallel"),
+        ("serial-section", [idle("serial", REGION, REGION)], at("save();"), f"mostly in {at('put(i)')}"),
+        ("serial-section", [idle("serial", "", REGION)], REGION, f"somewhere between the start and {REGION}"),
         ("load-imbalance", [idle("imbalance", REGION, REGION)], at("omp for"), "schedule(static, 500)"),
         ("lock-contention", [idle("lock", at("note(i)"), grain=1.0)], at("omp critical"), "reduction"),
         ("fine-grain", [idle("overhead", REGION)], at("omp for"), "larger chunks"),
@@ -144,13 +148,14 @@ def test_fortran_is_read_too():
         "program p\n!$omp parallel do\ndo i = 1, n\n  a(i) = 1\nend do\n! do\nprint *, "
         "1\ndo i = 1, n\n  s = s + a(i)\nend do\nend program"
     )
-    assert Source("p.f90", code).between(2, 0, None) == 8
+    assert [Source("p.f90", code).around(LOOP, line) for line in (4, 7, 9)] == [[3], [], [8]]
 
 
 def test_a_large_source_file_is_read_quickly():
     code = "".join(f"void f{n}(void) {{\n  for (;;) g({n});\n}}\n" for n in range(3000)) + SOURCE
     begun = time.process_time()
-    assert Source("k.c", code).between(9003, 9003, None) == 9000 + line_of(SOURCE, "save();")
+    source, line = Source("k.c", code), 9000 + line_of(SOURCE, "save();")
+    assert (source.function_at(line).name, source.around(LOOP, line)) == ("main", [line - 3])
     assert time.process_time() - begun < 20
 
 
@@ -194,22 +199,110 @@ def test_a_missing_source_leaves_what_the_trace_says(measure):
     assert "kernel.c is missing" in diagnosis.remarks[0]
 
 
-def test_serial_work_is_followed_from_file_to_file(measure, kernel, tmp_path):
+def test_serial_work_is_seen_and_not_guessed_in_whatever_file(measure, kernel, tmp_path):
     parts = """
     void spread(void) {
         #pragma omp parallel for
         for (int i = 0; i < 4; i++) nap(5);
     }
     void residual(void) {
-        for (int i = 0; i < 4; i++) nap(5);
+        usleep(20000);
     }
     """
-    main = (
-        "void spread(void), residual(void);\nint main(void) {\nfor (int i = 0; i < 4; "
-        "i++) {\nspread();\nresidual();\n}\n}"
-    )
-    built = replace(kernel(main), sources=(tmp_path / "kernel.c", write_source(tmp_path / "parts.c", parts)))
-    assert "at kernel.c:6, in the loop at parts.c:7," in measure(built).findings[0].text
+    main = """
+    void spread(void), residual(void);
+    int main(void) {
+        for (int i = 0; i < 4; i++) {
+            spread();
+            for (int j = 0; j < 4; j++) for (int k = 0; k < 4; k++) getenv("cheap");
+            residual();
+        }
+    }
+    """
+    sources = (write_source(tmp_path / "kernel.c", main), write_source(tmp_path / "lib/parts.c", parts))
+    (finding,) = measure(
+        replace(kernel(main), sources=sources, flags=("-fno-optimize-sibling-calls",))
+    ).findings
+    assert (finding.location, finding.related) == ("kernel.c:7", ("lib/parts.c:7",))
+
+
+@pytest.mark.parametrize(
+    ("rule", "code"),
+    [
+        (
+            "serial-section",
+            """
+            static void spread(void) {
+                #pragma omp parallel for
+                for (int i = 0; i < 4; i++) nap(5);
+            }
+            int main(void) {
+                volatile double x = 1;
+                spread();
+                for (long i = 0; i < 20000000; i++) { // here
+                    x = x * 0.5 + 1;
+                    x = x / 1.5;
+                }
+                spread();
+            }""",
+        ),
+        (
+            "serial-section",
+            """
+            int main(void) {
+                #pragma omp parallel
+                #pragma omp single // here
+                for (int i = 0; i < 12; i++) {
+                    nap(10);
+                    #pragma omp task
+                    nap(3);
+                }
+            }""",
+        ),
+        (
+            "load-imbalance",
+            """
+            static void even(void) {
+                #pragma omp for
+                for (int i = 0; i < 8; i++) nap(1);
+            }
+            static void skew(void) {
+                #pragma omp for // here
+                for (int i = 0; i < 16; i++) nap(i * i / 8.0);
+            }
+            int main(void) {
+                #pragma omp parallel
+                { even(); skew(); even(); }
+            }""",
+        ),
+        (
+            "lock-contention",
+            """
+            #include <semaphore.h>
+            int main(void) {
+                sem_t guard;
+                sem_init(&guard, 0, 1);
+                #pragma omp parallel for
+                for (int i = 0; i < 20; i++) {
+                    sem_wait(&guard); // here
+                    nap(5);
+                    sem_post(&guard);
+                }
+            }""",
+        ),
+    ],
+    ids=["a computing loop", "a slow producer of tasks", "an orphaned loop", "a semaphore as a lock"],
+)
+def test_the_top_finding_and_its_line(measure, rule, code):
+    top = measure(code).findings[0]
+    assert (top.rule, top.location) == (rule, f"kernel.c:{line_of(code, '// here')}")
+
+
+def test_looking_at_stacks_cuts_no_sleep_short(measure):
+    code = with_serial(0).replace("nap(0)", "if (usleep(60000) || sleep(0)) abort()")
+    result = measure(code)
+    assert result.findings
+    assert [run.wall > 0.06 for run in result.sweep.runs if run.role == "lines"] == [True]
 
 
 def test_waits_caused_by_other_processes_are_the_machines(measure):

@@ -34,6 +34,8 @@ def stepping(work, n=200, total=None):
         ("dynamic", "i * 0.04", 0.8, 0.4),
         ("guided", "(200 - i) * 0.04", 0.8, 0.6),
         ("static, 1", "4", 0.8, 0.4),
+        ("static, 1", "i * 0.04", 0.8, 0.4),
+        ("static, 1", "i % 2 ? 2 : 6", 0.8, 0.6),
         ("static", "i < 40 ? 12 : 2", 0.8, 0.6),
     ],
 )
@@ -67,13 +69,20 @@ def test_steps_left_by_break(measure):
 def test_warm_up_and_checkpoints_are_told_apart(measure):
     result = measure(stepping("nap(i < 2 ? 60 : i % 10 == 9 ? 30 : 3)"), threads=[1])
     assert result.time(1) == pytest.approx(0.12 + 20 * 0.03 + 178 * 0.0031, rel=0.15)
-    assert "heavy step every 10" in result.remarks or "Ran further" in result.remarks
+    assert "pattern every 10" in result.remarks or "Ran further" in result.remarks
 
 
 def test_steps_that_support_no_projection_run_further(measure):
     result = measure(stepping("nap(i == 14 ? 150 : 2)", n=80), threads=[1], repetitions=2)
     assert "Cannot extrapolate" in result.remarks
     assert result.time(1) == pytest.approx(0.32, rel=0.25)
+
+
+def test_runs_that_were_cut_short_still_count_once_others_have_run_further(measure):
+    result = measure(stepping("nap(i == 14 ? 200 : 4)", n=80), threads=[1], repetitions=5)
+    shortest, *_, longest = sorted(run.loops[0].ran for run in result.estimates.runs(result.sweep.cells[0]))
+    assert (len(result.estimates.seconds(result.sweep.cells[0])), shortest < longest) == (5, True)
+    assert result.time(1) == pytest.approx(0.53, rel=0.3)
 
 
 DRIFTING = program("""

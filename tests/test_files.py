@@ -188,7 +188,12 @@ def trace_file(kernel, tmp_path):
 @REUSING_FIXTURES
 @given(
     area=st.sampled_from(
-        [(0, 104), (tracefile.LANES_AT, 128), (tracefile.SITES_AT, 320), (tracefile.CHUNKS_AT, 400)]
+        [
+            (0, tracefile.HEADER.size),
+            (tracefile.LANES_AT, 128),
+            (tracefile.SITES_AT, 320),
+            (tracefile.CHUNKS_AT, 400),
+        ]
     ),
     position=st.integers(0, 99),
     word=st.sampled_from([0, 1, 2, 9, 27, 5000, 2**31, 2**32 - 1]),

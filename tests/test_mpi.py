@@ -185,3 +185,38 @@ def test_the_traces_of_a_parent_that_imported_mpi4py_are_dropped(ranks, monkeypa
     for name, value in left_by_mpi_init.items():
         monkeypatch.setenv(name, value)
     assert ranks("nap(1);", ranks=[2]).time(ranks=2) > 0
+
+
+def test_a_rank_that_ends_late_is_followed_to_the_line_that_splits_the_work(ranks):
+    body = """
+        int last = rank == ranks - 1 ? 40 - 4 * rank : 4;
+        for (int i = 0; i < last; i++)
+            nap(5);"""
+    top, code = ranks(body).findings[0], mpi_program(body)
+    lines = [f"kernel.c:{1 + line_of(code, text)}" for text in ("MPI_Finalize", "for (", "int last")]
+    assert (top.rule, [top.location, *top.related]) == ("wait-at-collective", lines)
+
+
+def test_a_hub_that_works_like_the_rest_is_no_master_and_a_healthy_farm_no_fault(measure, kernel):
+    need("mpicc")
+    body = """
+        for (int step = 0; step < 4; step++) {
+            if (rank || HUB_WORKS) nap(600.0 / ranks);
+            for (int peer = 1; peer < ranks; peer++) {
+                if (rank == peer) MPI_Send(data, 1, MPI_DOUBLE, 0, 0, MPI_COMM_WORLD);
+                if (!rank) MPI_Recv(data, 1, MPI_DOUBLE, peer, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+                if (!rank) MPI_Send(data, 1, MPI_DOUBLE, peer, 0, MPI_COMM_WORLD);
+                if (rank == peer) MPI_Recv(data, 1, MPI_DOUBLE, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+            }
+        }"""
+    peers, farm = (
+        measure(
+            kernel(mpi_program(body), mpi=True, flags=[f"-DHUB_WORKS={works}"]),
+            threads=[1],
+            ranks=[3],
+            repetitions=1,
+        )
+        for works in (1, 0)
+    )
+    assert (peers.recommended_workers, farm.recommended_workers > 1) == (None, True)
+    assert all(finding.loss < 0.2 for finding in farm.findings)  # the master's waiting alone is a third

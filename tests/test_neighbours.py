@@ -37,6 +37,7 @@ def test_under_xdist_other_workers_are_held_back(project):
 
 
 def test_with_coverage_timeout_warnings_as_errors_and_a_pinned_parent(project):
+    project.write(".coveragerc", "[run]\npatch = subprocess")
     project.write("conftest.py", "import os\nos.sched_setaffinity(0, {min(os.sched_getaffinity(0))})")
     project.write("test_it.py", f"""
         import os, sys, threading
@@ -109,3 +110,25 @@ def test_killed_at_random_moments(project):
         for path in project.path.glob(".pascal/*/*.json"):
             read_any(path)
     project.spawn(*options, "--pascal-compare", "--pascal-tolerance=0.3").assert_outcomes(passed=1)
+
+
+def test_a_killed_pytest_keeps_finished_tests_and_no_stale_file(project):
+    waiting = EVEN.replace(
+        "int n =", 'if (argv[1] && fopen("wait", "r")) { fopen("waiting", "w"); pause(); } int n ='
+    )
+    body = "pascal.run(pascal.build('kernel.c')); pascal.run(pascal.build('kernel.c'), inputs=[10])"
+    project.test("repetitions=1", body, waiting).run().assert_outcomes(passed=1)
+    assert len(project.documents()) == 2
+    project.write("wait", "")
+    with project.start() as run:
+        while run.poll() is None and not (project.path / "waiting").exists():
+            time.sleep(0.02)
+        run.kill()
+    assert len(project.documents()) == 1
+
+
+def test_two_runs_share_a_store(project):
+    project.test("repetitions=1")
+    with project.start("--pascal-save=same") as first, project.start("--pascal-save=same") as second:
+        assert [run.communicate() and run.returncode for run in (first, second)] == [0, 0]
+    assert [read_any(path).name for path in project.path.glob(".pascal/store/*")] == ["same", "same"]

@@ -123,6 +123,15 @@ def test_native_toml_takes_lists_and_numbers(project):
     assert set(project.documents()[0]["data"]) == {"1;0;1", "3;0;1"}
 
 
+def test_a_toml_list_is_no_warning(project):
+    (project.path / "pytest.ini").unlink()
+    project.write(
+        "pyproject.toml", "[tool.pytest.ini_options]\npascal_threads = [1]\npascal_inputs = [10, 20]"
+    )
+    project.test("repetitions=1").spawn("-W", "error").assert_outcomes(passed=1)
+    assert set(project.documents()[0]["data"]) == {"1;0;1", "1;1;1"}
+
+
 def test_too_few_cores_is_inconclusive_and_strict_fails_it(project):
     project.test("threads=[1, 999], oversubscribe=False, min_efficiency=0.5")
     result = project.run()

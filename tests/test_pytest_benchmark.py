@@ -20,3 +20,13 @@ def test_cells_are_rows_in_its_table_json_and_comparisons(project):
         "threads=2,input=60] (0001_first) - Field 'median' has failed"
         in result.stdout.str() + result.stderr.str()
     )
+
+
+def test_rows_can_be_grouped_by_the_tests_own_parameters(project):
+    project.write("test_it.py", """
+        import pytest
+        @pytest.mark.parametrize("size", [7])
+        def test_it(pascal, size):
+            pascal.run(pascal.command("true"), threads=[1])
+    """)  # fmt: skip
+    project.spawn("--benchmark-group-by=param:size").stdout.fnmatch_lines(["*benchmark 'size=7'*"])

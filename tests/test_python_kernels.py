@@ -143,6 +143,17 @@ def test_the_gil_is_found_with_its_line(passes):
         ),
         ("pascal.run(lambda threads: None)", "*is called as kernel(threads, input)*"),
         ("pascal.run(lambda threads, _: 1 / 0)", "*ZeroDivisionError*"),
+        ("pascal.run(lambda threads, _: (yield))", "*returned a generator and did no work*"),
+        ("import asyncio; pascal.run(lambda threads, _: asyncio.sleep(1))", "*returned a coroutine*"),
+        (
+            "pascal.run(lambda threads, _: list(ThreadPoolExecutor(4).map(time.sleep, [0.1] * 4)))",
+            "*used 5 threads, just as it did when asked for one*",
+        ),
+        (
+            "import numpy, threadpoolctl as pools; "
+            "pascal.run(lambda *_: numpy and pools.threadpool_limits(3))",
+            "*set-up error: the thread pool of * has 3 threads*",
+        ),
         ("pascal.run(lambda threads, _: None)", "*used 1 thread, not the 2 asked for*"),
     ],
 )
@@ -155,9 +166,9 @@ def test_what_cannot_run_gets_a_message(project, body, message):
 
 def test_a_python_lock_is_found_with_its_line(passes):
     passes("""
-        lock = threading.Lock()
+        guard = threading.Lock()
         def work(_):
-            with lock:
+            with guard:
                 time.sleep(0.01)
 
         def kernel(threads, _):
@@ -168,4 +179,19 @@ def test_a_python_lock_is_found_with_its_line(passes):
             top = pascal.run(kernel, repetitions=1).findings[0]
             assert top.rule == "lock-contention"
             assert top.location == f"test_it.py:{work.__code__.co_firstlineno + 1}"
+    """)
+
+
+def test_a_name_with_lock_in_it_is_no_lock(passes):
+    passes("""
+        def work(number):
+            with open(os.devnull) as block: time.sleep(0.01 if number else 0.2)
+
+        def kernel(threads, _):
+            with ThreadPoolExecutor(threads) as pool:
+                list(pool.map(work, range(4)))
+
+        def test_it(pascal):
+            rules = [finding.rule for finding in pascal.run(kernel, repetitions=1).findings]
+            assert rules and "lock-contention" not in rules
     """)

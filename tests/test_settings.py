@@ -25,6 +25,11 @@ from pytest_pascal.settings.measuring import SPECS, parse_setting
         ("oversubscribe", "Yes", True),
         ("min_efficiency", "2: 0.9, 4: 70%", {2: 0.9, 4: 0.7}),
         ("inputs", "-n 1,2\n-n 3", ("-n 1,2", "-n 3")),
+        ("min_efficiency", "2: 0,9,\n4: 0,7,", {2: 0.9, 4: 0.7}),
+        ("min_efficiency", "{'2': 0.3}", {2: 0.3}),
+        ("inputs", "[10, 20]", (10, 20)),
+        ("inputs", "4, 8,", ("4", "8")),
+        ("inputs", "4,\n8", ("4", "8")),
         ("region", 1.2, "1.2"),
     ],
 )
@@ -44,6 +49,8 @@ def test_values_as_people_type_them(name, typed, value):
         ("timeout", "1,000"),
         ("inputs", []),
         ("min_speedup", {}),
+        ("min_speedup", "20%"),
+        ("inputs", "[10, 20"),
     ],
 )
 def test_bad_values_name_the_setting_what_it_takes_and_where(name, typed):

@@ -21,6 +21,9 @@ SHAPES = {
     "checkpoints": np.where(J % 10 == 9, 8.0, 1.0),
     "checkpoints from the start": np.where(J % 25 == 0, 20.0, 1.0),
     "two periods": 1 + 4.0 * (J % 10 == 0) + 9.0 * (J % 30 == 7),
+    "red and black": 1 + 2.0 * (J % 2),
+    "a sawtooth": 1 + J % 10 / 5,
+    "growing checkpoints": 1 + (J % 10 == 9) * (2 + 10 * J / N),
     "LU with checkpoints": (1 - J / N) ** 2 + 2 * (J % 10 == 9),
 }
 
@@ -56,6 +59,14 @@ def test_a_slow_step_in_one_run_is_noise(seed, at):
 )
 def test_shapes_that_it_cannot_follow_leave_a_doubt(costs):
     assert steps.fit_steps(runs_of(costs, 0)[:, :100], N).doubt > STEP_DOUBT
+
+
+@pytest.mark.parametrize("length", [1, 3, 8, 15])
+def test_the_last_step_of_a_long_warm_up_is_not_expected_again(length):
+    runs = runs_of(np.where(length > J, 8.0, 1.0), 0)
+    model = steps.fit_steps(runs[:, :50], N)
+    assert model.total(runs[0, :50]) == pytest.approx(runs[0].sum(), rel=0.02)
+    assert model.doubt < STEP_DOUBT
 
 
 def test_a_change_of_speed_in_one_run_is_no_trend():

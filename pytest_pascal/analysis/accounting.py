@@ -6,12 +6,11 @@ charged to whoever is still working, and to overhead where nobody is.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from pytest_pascal.analysis.activity import Activity, kinds_of
+from pytest_pascal.analysis.activity import Activity, Pieces, kinds_of
 from pytest_pascal.analysis.messages import Partners
+from pytest_pascal.analysis.timeline import lane_name, timeline
 from pytest_pascal.analysis.trace import (
     MARKS,
     MPI_CALLS,
@@ -25,7 +24,7 @@ from pytest_pascal.analysis.trace import (
     group_sum,
     groups,
 )
-from pytest_pascal.record import Account, Loss, Timeline
+from pytest_pascal.record import Account, Loss
 
 SERIAL, IMBALANCE, OVERHEAD, LOCK, GIL = "serial", "imbalance", "overhead", "lock", "gil"
 LATE_SENDER, LATE_RECEIVER, COLLECTIVE, TRANSFER = "late-sender", "late-receiver", "collective", "transfer"
@@ -37,26 +36,10 @@ WAIT_CAUSES = {
     (Kind.SEND, Kind.SEND_WAIT): LATE_RECEIVER,
     (Kind.COLLECTIVE,): COLLECTIVE,
 }
-STATES = {
-    **dict.fromkeys((Kind.LOCK_WAIT, Kind.LOCK_HOLD, Kind.GIL_WAIT), "lock"),
-    **dict.fromkeys(MPI_CALLS, "message"),
-}
 FINE_GRAIN = 20e-6  # a stretch this short is dwarfed by starting and stopping it
 ALONE = 0.9
 SMALLEST_SHARE = 0.002
-TIMELINE_SPANS = 1500
 WINDOWS = 20
-
-
-@dataclass
-class Pieces:
-    """Rows of an Activity, placed in projected or replayed time."""
-
-    row: Ints
-    lane: Ints
-    start: Floats
-    stop: Floats
-    at_lock: Bools | None = None  # waits that a replay found, before the hold that the row begins
 
 
 class _Ledger:
@@ -197,19 +180,13 @@ class _Ledger:
         stretch = activity.stretch[self.pieces.row]
         worked = group_sum(stretch, self.length * self.busy, size)
         alone = group_sum(stretch, self.within(self.working == 1) * self.busy, size)
-        before = activity.event[activity.stretch_starts]
-        following = np.minimum(
-            np.append(activity.stretch_starts[1:], len(activity.event)), len(activity.event) - 1
-        )
-        after = np.where(
-            activity.lane[following] == activity.lane[activity.stretch_starts], activity.event[following], -1
-        )
+        before, after = activity.stretch_edges()
         whole_share = (before == after) & (before >= 0)
         chosen = np.flatnonzero(charge > 0)
         stretch = stretch[chosen]
         shared_out = among(self.kind[chosen], (Kind.CHUNK, Kind.TASK))
         serial = ((alone >= ALONE * worked) & ~whole_share)[stretch] & ~shared_out
-        del worked, alone, following
+        del worked, alone
         places = self._place_numbers()
         width = len(trace.sites) + 2
         key = (places[self.site[before[stretch]]] * width + places[self.site[after[stretch]]]) * 2 + serial
@@ -243,10 +220,7 @@ class _Ledger:
 def _mark_at(trace: Trace, lane: int, time: float) -> str:
     marks = trace.of(*MARKS)
     around = marks[(trace.lane[marks] == lane) & (trace.start[marks] <= time) & (trace.stop[marks] >= time)]
-    if not len(around):
-        return ""
-    site = trace.sites[trace.site[around[-1]]]
-    return f"{site.location}-{site.stop_line or site.line}"
+    return trace.location(around[-1]) if len(around) else ""
 
 
 def _dispatch(trace: Trace, busy_seconds: float) -> tuple[float, int, float]:
@@ -259,41 +233,6 @@ def _dispatch(trace: Trace, busy_seconds: float) -> tuple[float, int, float]:
     spent = np.minimum(ticks * trace.tick * trace.b[chunks], length + ticks * trace.tick)
     grain = float(length.sum() / trace.b[chunks].sum())
     return min(float(spent.sum() / busy_seconds), 1.0), int(chunks[spent.argmax()]), grain
-
-
-def lane_name(trace: Trace, number: int) -> str:
-    lane = trace.lanes[number]
-    thread = sum(other.process == lane.process for other in trace.lanes[:number])
-    if lane.rank >= 0:
-        return f"rank {lane.rank}" + (f" thread {thread}" if thread else "")
-    return (f"process {lane.process} " if lane.process else "") + f"thread {thread}"
-
-
-def _timeline(ledger: _Ledger, position: Ints) -> Timeline:
-    """The earliest spans, where there are too many: thinning them would hide the pattern."""
-    pieces, trace = ledger.pieces, ledger.trace
-    label = np.where(ledger.busy, -1, ledger.site[ledger.inner])
-    order = np.lexsort((pieces.start, pieces.lane))
-    lane, label, start, stop = pieces.lane[order], label[order], pieces.start[order], pieces.stop[order]
-    opens = np.concatenate(
-        ([True], (np.diff(lane) != 0) | (np.diff(label) != 0) | (start[1:] - stop[:-1] > 1e-9))
-    )
-    lane, label, start, stop = lane[opens], label[opens], start[opens], stop[np.roll(opens, -1)]
-    kept = np.sort(np.argsort(start, kind="stable")[:TIMELINE_SPANS])
-    sites, numbers = np.unique(label[kept], return_inverse=True)
-    labels = [
-        ("work", "")
-        if site < 0
-        else (STATES.get(Kind(trace.sites[site].kind), "wait"), trace.sites[site].location)
-        for site in sites
-    ]
-    return Timeline(
-        position[lane[kept]].tolist(),
-        start[kept].round(7).tolist(),
-        stop[kept].round(7).tolist(),
-        numbers.tolist(),
-        labels,
-    )
 
 
 def account(
@@ -339,5 +278,5 @@ def account(
         alone=alone[shown].tolist(),
         worst=ledger.worst_windows(seconds),
         place=trace.sites[work_by_site.argmax()].location if len(work_by_site) else "",
-        timeline=_timeline(ledger, position),
+        timeline=timeline(trace, pieces, np.where(ledger.busy, -1, ledger.site[ledger.inner]), position),
     )

@@ -29,6 +29,25 @@ class Activity:
     stretch: Ints  # rows between two meetings of threads share a number
     stretch_starts: Ints
 
+    def stretch_edges(self) -> tuple[Ints, Ints]:
+        """The event before each stretch, and the event after it; -1 at the ends of a lane."""
+        starts, rows = self.stretch_starts, len(self.event)
+        following = np.minimum(np.append(starts[1:], rows), rows - 1)
+        return self.event[starts], np.where(
+            self.lane[following] == self.lane[starts], self.event[following], -1
+        )
+
+
+@dataclass
+class Pieces:
+    """Rows of an Activity, placed in projected or replayed time."""
+
+    row: Ints
+    lane: Ints
+    start: Floats
+    stop: Floats
+    at_lock: Bools | None = None  # waits that a replay found, before the hold that the row begins
+
 
 def kinds_of(trace: Trace, events: Ints) -> Ints:
     return np.append(trace.kind, np.int8(0))[events]

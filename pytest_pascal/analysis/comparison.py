@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from statistics import median
 
@@ -38,12 +40,23 @@ class Side:
         return [run.structure[key][0] for run in runs if run.round >= since and key in run.structure]
 
 
+def _by_label(sweep: Sweep) -> dict[tuple[str, int, int, int], Cell]:
+    seen: Counter[str] = Counter()
+    labels = []
+    for text in sweep.inputs:  # a file may repeat an input
+        labels.append((text, seen[text]))
+        seen[text] += 1
+    return {(*labels[cell.input], cell.ranks, cell.threads): cell for cell in sweep.cells}
+
+
 def matching_cells(old: Sweep, new: Sweep) -> list[tuple[Cell, Cell]]:
     """Parallel cells that both measured. Inputs are matched by their text, not their position."""
-    known = {(old.inputs[cell.input], cell.ranks, cell.threads): cell for cell in old.cells}
-    fewest = min((cell.workers for cell in new.cells), default=1)
-    pairs = [(known.get((new.inputs[cell.input], cell.ranks, cell.threads)), cell) for cell in new.cells]
-    return [(before, after) for before, after in pairs if before and after.workers > fewest]
+    known = _by_label(old)
+    return [
+        (known[key], cell)
+        for key, cell in _by_label(new).items()
+        if key in known and cell != new.baseline(cell)
+    ]
 
 
 def same_hardware(old: Sweep, new: Sweep) -> bool:
@@ -61,6 +74,11 @@ def differences(old: Sweep, new: Sweep) -> list[str]:
         notes.append(f"The toolchain has changed: {old.toolchain} before, {new.toolchain} now.")
     if old.judged_region != new.judged_region:
         notes.append("The judged region has changed, so the whole program is compared.")
+    fewest = [min((cell.workers for cell in side.cells), default=1) for side in (old, new)]
+    if fewest[0] != fewest[1]:
+        notes.append(
+            f"Efficiencies are not comparable: the baseline was {fewest[0]} workers, and is now {fewest[1]}."
+        )
     if old.fingerprint and old.fingerprint == new.fingerprint:
         notes.append("The kernel is the same on both sides.")
     return notes
@@ -76,6 +94,10 @@ def structural_loss(old: Side, new: Side, confidence: float) -> Figure | None:
     error = stats.MEDIAN_PENALTY * math.hypot(*spreads, stats.SMALLEST_SPREAD / 2)
     width = stats.quantile(len(before) + len(after) - 2, confidence) * error
     return Figure(loss, loss - width, loss + width)
+
+
+def _fastest_over(new: Iterable[float], old: Iterable[float]) -> float:
+    return max(min(new), stats.SHORTEST) / max(min(old), stats.SHORTEST)
 
 
 def _clearly_slower(old: list[float], new: list[float], margin: float, confidence: float) -> bool:
@@ -103,8 +125,11 @@ class Comparison:
         self.before, self.after = self.old.seconds(), self.new.seconds()
         if not self.interleaved:
             self.before = {-1 - number: value for number, value in self.before.items()}
-        self.slowdown = stats.ratio(self.after, self.before, self.confidence)
-        self.best = min(self.after.values()) / min(self.before.values())
+        self.change = stats.ratio(self.after, self.before)  # of the parallel time
+        self.slowdown = stats.ratio(
+            self.after, self.before, self.confidence
+        )  # the same, with the interval to fail by
+        self.best = _fastest_over(self.after.values(), self.before.values())
         self.was, self.now = (side.estimates.efficiency(side.cell) for side in (self.old, self.new))
         self.where = self.new.estimates.sweep.describe(self.new.cell)
 
@@ -113,7 +138,7 @@ class Comparison:
         if self.loss is not None:
             before, after = (median(side.replays()) for side in (self.old, self.new))
             details.append(f"structural efficiency, an upper bound: {before:.3f} before, {after:.3f} now")
-        times = f"parallel time: {stats.ratio(self.after, self.before).shown()} times what it was"
+        times = f"parallel time: {self.change.shown()} times what it was"
         return [*details, times if self.timeable else "times are not comparable: the CPU model differs"]
 
     def _verdict(self, outcome: Outcome, message: str) -> Verdict:
@@ -132,7 +157,7 @@ class Comparison:
         if not self.timeable:
             return True
         before, after = self.old.replayed_seconds(), self.new.replayed_seconds()
-        signs = [self.slowdown, self.best, min(after) / min(before) if before and after else self.best]
+        signs = [self.slowdown, self.best, _fastest_over(after, before) if before and after else self.best]
         return median(signs) > 1 - self.tolerance
 
     def _slower(self) -> bool:
@@ -151,6 +176,36 @@ class Comparison:
             lost = self.now.high < self.was.low - self.tolerance
         return lost or min(self.slowdown.low, self.best) > BEYOND_DRIFT
 
+    def _faster(self) -> bool:
+        return self.timeable and self.change.high < 1 and self.best < 1 - self.tolerance
+
+    def _replays_wanted(self) -> tuple[Role, ...]:
+        return replays_wanted(self.new.estimates, self.new.cell, MOST_REPLAYS)
+
+    def _no_replay_to_come(self) -> bool:
+        none_stored = not self.interleaved and not self.old.replays()
+        return none_stored or not self.can_measure or not self._replays_wanted()
+
+    def _structure_holds(self) -> bool:
+        loss = structural_loss(self.old, self.new, stats.CONFIDENCE)
+        if loss is None:
+            return self._no_replay_to_come()  # then times alone decide
+        # A few replays can agree by chance, so the nearer the limit, the more of them a pass takes.
+        needed = FEWEST_PROBES if loss < self.tolerance / 3 else 2 * FEWEST_PROBES
+        return loss.high <= self.tolerance and (len(self.new.replays()) >= needed or not self.can_measure)
+
+    def _time_holds(self) -> bool:
+        if not self.timeable or self.change.high <= self.margin:
+            return True
+        # Noise widens the interval, but the fastest runs and the medians may both be well inside it.
+        halfway, runs = (1 + self.margin) / 2, len(self.after)
+        medians_agree = self.change <= halfway or (runs >= 3 * FEWEST_PROBES and self.change.low <= 1)
+        if runs >= FEWEST_PROBES and self.best <= halfway and medians_agree:
+            return True
+        # Against a record: a change that another day's machine explains, with efficiency as it was.
+        as_efficient = self.now.low >= self.was - TIME_TOLERANCES * self.tolerance
+        return not self.interleaved and self.change < 1 + STORED_DRIFT and as_efficient
+
     def judge(self) -> Judgement:
         if self._lost_structure() and self.loss is not None:
             before, after = (median(side.replays()) for side in (self.old, self.new))
@@ -165,40 +220,23 @@ class Comparison:
             )
             return Judgement(self._verdict("fail", message))
 
-        replays = replays_wanted(self.new.estimates, self.new.cell, MOST_REPLAYS)
-        plain = stats.ratio(self.after, self.before)
-        loss = structural_loss(self.old, self.new, stats.CONFIDENCE)
-        faster = self.timeable and plain.high < 1 and self.best < 1 - self.tolerance
-        unknowable = not replays or not self.can_measure or (not self.interleaved and not self.old.replays())
-        # A few replays can agree by chance, so the nearer the limit, the more of them a pass takes.
-        enough = len(self.new.replays()) >= (
-            FEWEST_PROBES if loss is None or loss < self.tolerance / 3 else 2 * FEWEST_PROBES
-        )
-        held = loss is not None and loss.high <= self.tolerance and (enough or not self.can_measure)
-        structure_holds = faster or held or (loss is None and unknowable)
-        halfway = (1 + self.margin) / 2
-        agree = plain <= halfway or (len(self.after) >= 3 * FEWEST_PROBES and plain.low <= 1)
-        quiet_runs_hold = len(self.after) >= FEWEST_PROBES and self.best <= halfway and agree
-        time_holds = not self.timeable or plain.high <= self.margin or quiet_runs_hold
-        if not self.interleaved and not time_holds:
-            time_holds = (
-                plain < 1 + STORED_DRIFT and self.now.low >= self.was - TIME_TOLERANCES * self.tolerance
-            )
-        if loss is None and not self.timeable and unknowable:
+        if self.loss is None and not self.timeable and self._no_replay_to_come():
             message = (
                 f"nothing is comparable with {self.reference}: the CPU model differs, and there is no replay"
             )
             return Judgement(Verdict(CHECK, "inconclusive", message))
+        structure_holds, time_holds = self._faster() or self._structure_holds(), self._time_holds()
         if structure_holds and time_holds:
-            gained = faster and plain.high < 1 / self.margin
-            return Judgement(
-                self._verdict("pass", f"parallel time fell by {1 - plain:.0%}" if gained else "no regression")
-            )
-        doubt = "structural efficiency" if not structure_holds else f"parallel time ({plain - 1:+.0%})"
-        verdict = self._verdict("inconclusive", f"the change in {doubt} cannot be told from noise")
-        needs_times = not time_holds or (loss is not None and loss > self.tolerance)
-        times: tuple[Role, ...] = ("witness",) if self.interleaved else ("control", "witness")
-        return Judgement(verdict, (*(() if structure_holds else replays), *(times if needs_times else ())))
+            gained = self._faster() and self.change.high < 1 / self.margin
+            message = f"parallel time fell by {1 - self.change:.0%}" if gained else "no regression"
+            return Judgement(self._verdict("pass", message))
+        doubt = "structural efficiency" if not structure_holds else f"parallel time ({self.change - 1:+.0%})"
+        wants: tuple[Role, ...] = () if structure_holds else self._replays_wanted()
+        if not time_holds or (self.loss is not None and self.loss > self.tolerance):
+            wants += ("witness",) if self.interleaved else ("control", "witness")
+        return Judgement(
+            self._verdict("inconclusive", f"the change in {doubt} cannot be told from noise"), wants
+        )
 
     def holds_since(self, since: int) -> bool | None:
         """Whether runs made after a regression was first seen show it too; None while they are too few."""
@@ -208,10 +246,7 @@ class Comparison:
         before, after = self.old.seconds(since if self.interleaved else 0), self.new.seconds(since)
         if len(after) < FEWEST_PROBES or not before:
             return None
-        return (
-            min(median(after.values()) / median(before.values()), min(after.values()) / min(before.values()))
-            > self.margin
-        )
+        return min(stats.ratio(after, before), _fastest_over(after.values(), before.values())) > self.margin
 
     @property
     def evidence(self) -> tuple[Role, ...]:

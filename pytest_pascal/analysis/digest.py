@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from pytest_pascal.analysis import replay
-from pytest_pascal.analysis.accounting import Pieces, account
-from pytest_pascal.analysis.activity import Activity, find_activity
+from pytest_pascal.analysis.accounting import account
+from pytest_pascal.analysis.activity import Activity, Pieces, find_activity
 from pytest_pascal.analysis.dependencies import find_dependencies
 from pytest_pascal.analysis.loop_summary import summarise
 from pytest_pascal.analysis.messages import find_partners

@@ -15,9 +15,15 @@ from pytest_pascal.record import PROGRAM, Cell, Loop, Role, Run, Sweep, region_i
 
 TRUNCATION_DOUBT = 0.01  # a thinned loop's caches and clocks differ a little from the full one's
 INTRUSION = 0.1
-SLOW_DRIFT = 0.005  # what runs close in time cannot show of the machine
+SLOW_DRIFT = 0.01  # what runs close in time cannot show of the machine
+REPLAY_DOUBT = 0.005
+SHORTER = 0.9
 
 Keys = tuple[str, ...]
+
+
+def _steps_seen(run: Run) -> float:
+    return math.prod(loop.seen for loop in run.loops if loop.kind == "step")
 
 
 class Estimates:
@@ -28,12 +34,12 @@ class Estimates:
         self._runs: dict[tuple[Cell, Role], list[Run]] = defaultdict(list)
         for run in sweep.runs:
             self._runs[run.cell, run.role].append(run)
+        for runs in self._runs.values():  # where a loop ran further, the first run stands for the cell
+            furthest = max(map(_steps_seen, runs))
+            runs.sort(key=lambda run: _steps_seen(run) < SHORTER * furthest)
         self.cells = [cell for cell in sweep.cells if self._runs.get((cell, "timed"))]
         self.ids = region_ids(list(sweep.regions))
         self.judged = sweep.keys(region or sweep.judged_region)
-        self._lowest = min(
-            ((cell.workers, cell.ranks, cell.threads) for cell in self.cells), default=(1, 1, 1)
-        )
         self._models: dict[tuple[Cell, int], StepModel] = {}
         self._seconds: dict[tuple[Cell, Keys, Role], dict[int, float]] = {}
 
@@ -41,8 +47,7 @@ class Estimates:
         return self._runs.get((cell, role), [])
 
     def baseline(self, cell: Cell) -> Cell:
-        first = self.sweep.cells[0].input if self.sweep.scaling == "weak" else cell.input
-        return Cell(first, *self._lowest[1:])
+        return self.sweep.baseline(cell)
 
     def is_baseline(self, cell: Cell) -> bool:
         return cell == self.baseline(cell)
@@ -53,15 +58,29 @@ class Estimates:
     def intruded(self, cell: Cell, role: Role = "timed") -> bool:
         """Whether other processes took enough of its CPUs to be the cause of its waits."""
         runs = [run for run in self.runs(cell, role) if run.account or run.intruders]
-        capacity = cell.workers * sum(run.wall for run in runs)
+        capacity = cell.workers * sum((run.observed or run.times)[PROGRAM] for run in runs)
         return sum(run.intruders for run in runs) > INTRUSION * capacity + 0.02
 
     def loops(self, cell: Cell, loop_id: int, role: Role = "timed") -> list[Loop]:
         return [loop for run in self.runs(cell, role) for loop in run.loops if loop.id == loop_id]
 
+    def _furthest(self, cell: Cell, loop_id: int) -> list[Loop]:
+        loops = self.loops(cell, loop_id)
+        return [loop for loop in loops if loop.seen >= SHORTER * loops[0].seen]
+
+    def _as_those_that_ran_further(self, cell: Cell, loop: Loop) -> list[float]:
+        """For each longer run: its whole time over what a prefix as short as this one would project."""
+        ratios = []
+        for longer in self._furthest(cell, loop.id):
+            if loop.truncated and loop.seen < SHORTER * longer.seen:
+                costs, points = np.array(longer.cost), steps.points_in_loop(longer)
+                prefix = np.interp(loop.seen * points, np.arange(len(costs) + 1), np.cumsum([0, *costs]))
+                ratios.append(self.step_model(cell, loop.id).total(costs) * loop.seen / max(prefix, 1e-15))
+        return ratios
+
     def step_model(self, cell: Cell, loop_id: int) -> StepModel:
         if (cell, loop_id) not in self._models:
-            loops = self.loops(cell, loop_id)
+            loops = self._furthest(cell, loop_id)
             model = steps.fit_steps(steps.cost_rows(loops), steps.points_in_loop(loops[0])) if loops else None
             self._models[cell, loop_id] = model or StepModel(0, math.nan, 0.0)
         return self._models[cell, loop_id]
@@ -76,8 +95,9 @@ class Estimates:
         if loop.kind == "sample":
             return self._evening(cell, loop)
         if loop.kind == "paramount":
-            seen = loop.ran / loop.length
-            return seen + (1 - seen) * steps.steady_mean(costs, loop.lanes) / float(costs.mean())
+            return loop.seen + (1 - loop.seen) * steps.steady_mean(costs, loop.lanes) / float(costs.mean())
+        if ratios := self._as_those_that_ran_further(cell, loop):
+            return median(ratios)
         projected = self.step_model(cell, loop.id).total(costs) / (
             float(costs.mean()) * steps.points_in_loop(loop)
         )
@@ -95,7 +115,9 @@ class Estimates:
         if not alike:
             return 1.0
         variance = fmean(other.variance for other in (loop, *alike)) * len(loop.shares)
-        shares = stats.steadied(np.array([other.shares for other in (loop, *alike)]), variance)
+        rounds = 1 + len(alike)  # they pick different iterations, until they have seen all
+        lasting = variance / rounds * max(1 - rounds * loop.seen, 0) / max(1 - loop.seen, 1e-9)
+        shares = stats.steadied(np.array([other.shares for other in (loop, *alike)]), variance, lasting)
         return float(shares[0].max()) / max(loop.shares)
 
     def _projected(self, run: Run, keys: Keys) -> float:
@@ -144,6 +166,11 @@ class Estimates:
             if loop.truncated:
                 modelled = self.step_model(cell, loop.id).doubt if loop.kind == "step" else 0.0
                 parts.append(math.hypot(TRUNCATION_DOUBT, modelled) * self.share_of(run, loop, keys))
+        shortest = self.runs(cell)[-1]
+        for loop in shortest.loops:
+            if loop.kind == "step" and (ratios := self._as_those_that_ran_further(cell, loop)):
+                scatter = stats.deviation(stats.logs(ratios)) / math.sqrt(len(ratios))
+                parts.append(scatter * self.share_of(shortest, loop, keys))
         return math.hypot(SLOW_DRIFT, *parts)
 
     def time(self, cell: Cell, keys: Keys = (), role: Role = "timed") -> Figure:
@@ -206,7 +233,7 @@ class Estimates:
         if not (replays := self.replays(cell, keys)):
             return None
         values, ceilings = zip(*replays, strict=True)
-        width = math.exp(math.hypot(stats.margin(stats.logs(values), confidence), SLOW_DRIFT))
+        width = math.exp(math.hypot(stats.margin(stats.logs(values), confidence), REPLAY_DOUBT))
         # Where the baseline is several ranks, it has lost some efficiency of its own.
         own = self.replays(self.baseline(cell), keys)
         scale = 1 / median(value for value, _ in own) if own else 1.0
@@ -226,7 +253,7 @@ class Estimates:
     def saving(self, cell: Cell, keys: Keys = (PROGRAM,)) -> Figure:
         if not self.is_estimated(cell):
             return Figure(0.0)
-        spent = median(
+        spent = fmean(
             sum((run.observed or run.times).get(key, 0.0) for key in keys) for run in self.runs(cell)
         )
         whole = self.time(cell, keys, "full" if self.seconds(cell, keys, "full") else "timed")

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import dataclass, field
-from statistics import median
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from pytest_pascal.analysis.comparison import TIME_TOLERANCES, same_hardware
 from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.analysis.stats import Figure
-from pytest_pascal.record import Record
+from pytest_pascal.record import Record, largest
 
 STRUCTURAL, MEASURED, TIME = "structural efficiency (an upper bound)", "efficiency", "time"
 SMALLEST_NOISE = 0.004
@@ -42,12 +42,17 @@ def change_points(values: list[float], smallest: float) -> list[Change]:
 
     signal = np.array(values)
     steps = np.diff(signal)
-    noise = max(1.48 * float(np.median(np.abs(steps - np.median(steps)))) / np.sqrt(2), SMALLEST_NOISE)
-    search = ruptures.Pelt(model="l2", min_size=1 if len(values) < 6 else 2, jump=1).fit(signal)
-    ends = search.predict(pen=4 * noise**2 * np.log(len(values)))
-    changes, level = [], median(values[: ends[0]])
+    noise = max(1.48 * float(np.quantile(np.abs(steps), 0.5, method="lower")) / np.sqrt(2), SMALLEST_NOISE)
+    # A lone odd record is no change. The newest counts, since it may be the first of one.
+    signal[1:-1] = np.median(sliding_window_view(signal, 3), axis=1)
+    ends = (
+        ruptures.Pelt(model="l2", min_size=1, jump=1)
+        .fit(signal)
+        .predict(pen=4 * noise**2 * np.log(len(values)))
+    )
+    changes, level = [], float(np.median(signal[: ends[0]]))
     for start, end in itertools.pairwise(ends):
-        now = median(values[start:end])
+        now = float(np.median(signal[start:end]))
         if abs(now - level) >= max(smallest, 3 * noise):
             changes.append(Change(start, level, now))
             level = now
@@ -60,7 +65,8 @@ def find_series(records: list[Record], tolerance: float) -> list[Series]:
     for name, latest in {
         sweep.name: sweep for record in records for sweep in record.sweeps if sweep.runs
     }.items():
-        cell = max(latest.cells, key=lambda cell: (cell.workers, cell.input))
+        cell = largest(latest.cells)
+        assert cell
         where = latest.describe(cell)
         series = {metric: Series(name, where, metric) for metric in (STRUCTURAL, MEASURED, TIME)}
         namesakes = [(record, sweep) for record in records for sweep in record.sweeps if sweep.name == name]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,7 @@ from pytest_pascal.analysis.stats import steadied
 from pytest_pascal.analysis.trace import LOOPS, PASS_DYNAMIC, Bools, Floats, Ints, Kind, Trace, group_sum
 
 LONGEST_CHUNK = 4096
+PROFILE_POINTS = 200
 LATE_ARRIVAL = 0.02  # seconds in which every thread of a team would have reached the loop
 
 
@@ -47,6 +49,7 @@ class MarkedLoop:
         self.overflowed = sum(site.count for site in self.sites) > len(self.events) + self.lanes
         self.entries = Spans.covering(*self.reach(trace.start, trace.stop))
         self.entry = self.entries.holding(trace.start[self.events])
+        self.chunk = 0  # where threads own chunks in turn
         self.seat = self._seats() if self.kind == Kind.SAMPLE else self.lane
 
     @property
@@ -85,9 +88,9 @@ class MarkedLoop:
         cost, weight = end - begin, self.weight
         if not self.self_scheduled and not self.overflowed:
             # A thread with a fixed share stands for exactly the iterations that it was asked about.
-            stood_for = group_sum(self.way, weight * self.count, len(self.passes))
-            orderly = np.bincount(self.way, minlength=len(self.passes)) > 1
-            correction = np.where(orderly, (self.ran + self.skipped) / np.maximum(stood_for, 1), 1.0)
+            stood_for = group_sum(self.way, weight * self.count * self._dearness(cost), len(self.passes))
+            orderly = np.bincount(self.way, minlength=len(self.passes)) > (0 if self.chunk else 1)
+            correction = np.where(orderly, (self.ran + self.skipped) / np.maximum(stood_for, 1e-9), 1.0)
             weight = weight * correction[self.way]
             weight = np.maximum(weight * (self._evened(weight * cost) if self.lanes > 1 else 1), 1)
         # A block's time includes the loop's own overhead, which skipped iterations have paid already.
@@ -109,6 +112,20 @@ class MarkedLoop:
         seen = np.maximum(group_sum(self.way, inside, len(self.passes)), 1)
         factor = self.weight - 1 if self.overflowed else (self.left_out() / seen)[self.way] * inside
         return Debt(cost, end + gap, cost * factor)
+
+    def in_large_chunks(self) -> Bools:
+        """Iterations that were handed out in chunks of a stratum or more, so that a thinned chunk is the
+        real one in miniature."""
+        trace, chunks = self.trace, self.trace.of(Kind.CHUNK)
+        holder = np.searchsorted(chunks, self.events) - 1
+        if not len(chunks) or holder.min() < 0:
+            return np.zeros(len(self.events), np.bool_)
+        chunk = chunks[holder]
+        inside = (trace.lane[chunk] == self.lane) & (trace.stop[chunk] >= trace.start[self.events])
+        during = self.entries.accumulate(trace.stop[chunks]) > self.entries.accumulate(trace.start[chunks])
+        usual_size = (self.ran + self.skipped).sum() / max(trace.b[chunks[during]].sum(), 1)
+        several = (np.bincount(holder)[holder] > 1) & (trace.b[chunk] == 1)
+        return np.asarray(inside & (several | (usual_size >= self.weight * self.count)))
 
     def left_out(self) -> Floats:
         """For each pass. A step loop that asks only once past the cut has left by `break`."""
@@ -169,10 +186,35 @@ class MarkedLoop:
             chunks = np.arange(1, min(LONGEST_CHUNK, int(index[-1]) // len(owners) + 1) + 1)
             switches = np.diff(index[window] // chunks[:, None] % len(owners)) != 0
             fitting = chunks[(switches == (np.diff(lane[window]) != 0)).all(axis=1)]
-            if not len(fitting):
+            asked = (self.ran + self.skipped)[np.unique(self.way[chosen])]
+            if not len(fitting) or np.ptp(asked) > fitting[-1]:
                 return None
-            seats[owners] = index[firsts] // fitting[0] % len(owners)
+            self.chunk = int(fitting[0])
+            seats[owners] = index[firsts] // self.chunk % len(owners)
         return seats[self.lane]
+
+    def _dearness(self, cost: Floats) -> Floats | float:
+        """Where threads own small chunks in turn, chance decides whose picks lie where the loop is dear.
+        This is the cost around each pick, as all threads saw it, over that of its thread's whole share."""
+        if not self.chunk or self.chunk > 2 * np.mean(self.weight * self.count) or self.seat is None:
+            return 1.0
+        length = int(np.median(self.declared))
+        position = np.clip(self.index / np.maximum(self.declared[self.way], 1), 0, 1)
+        order = np.argsort(position, kind="stable")
+        parts = np.array_split(order, np.clip(len(order) // (2 * self.lanes), 1, PROFILE_POINTS))
+        middles = [position[part].mean() for part in parts]
+        seat, each = self.seat % self.lanes, np.maximum(cost / self.count, 1e-15)
+        level = np.ones(len(cost))
+        for _ in range(3):  # one thread's iterations may be dearer all along, which is no part of the profile
+            profile = [(each[part] / level[part]).mean() for part in parts]
+            around = np.interp(position, middles, profile)
+            level = group_sum(seat, each)[seat] / group_sum(seat, around)[seat]
+        chunks = max(math.ceil(length / self.chunk), self.lanes)
+        chunks = min(chunks, PROFILE_POINTS * self.lanes)  # beyond that, every share is like every other
+        along = np.interp((np.arange(chunks) + 0.5) / chunks, middles, profile)
+        owner = np.arange(chunks) % self.lanes
+        usual = group_sum(owner, along) / np.bincount(owner)
+        return np.asarray(around / usual[seat])
 
     def squared_errors(self, stood_for: Floats) -> Floats:
         """Each iteration's part in the sampling variance of their sum. Neighbouring strata cost about

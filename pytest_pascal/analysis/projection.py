@@ -81,9 +81,11 @@ def _stretch(owing: list[tuple[MarkedLoop, Debt]], start: Floats) -> tuple[Spans
     pooled = group_sum(entry, owed * ~fixed) / threads
     late = finish + group_sum(share, owed * fixed) + pooled[share_entry]
     extra = late[group_argmax(share_entry, late)] - entries.stop
-    # A ragged end longer than one iteration comes from a large chunk, and grows with the rest.
+    # A ragged end that comes from a large chunk grows with the rest. A lone iteration's does not,
+    # and in a thinned chunk about half of the last one is there by rounding.
+    lone = np.concatenate([np.where(loop.in_large_chunks(), 0.5, 1.0) for loop, _ in owing])
     straggler = final[group_argmax(share_entry, finish)]
-    ragged = entries.stop - group_sum(share_entry, finish) / threads - (until - begin)[straggler]
+    ragged = entries.stop - group_sum(share_entry, finish) / threads - ((until - begin) * lone)[straggler]
     growth = pooled * threads / np.maximum(group_sum(entry, (until - begin) * ~fixed), 1e-15)
     extra = np.maximum(extra + growth * np.maximum(ragged, 0), 0)
 

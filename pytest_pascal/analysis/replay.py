@@ -15,8 +15,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_pascal.analysis.accounting import Pieces
-from pytest_pascal.analysis.activity import Activity, kinds_of
+from pytest_pascal.analysis.activity import Activity, Pieces, kinds_of
 from pytest_pascal.analysis.dependencies import Dependencies, Key
 from pytest_pascal.analysis.trace import Floats, Kind, Trace, group_sum
 

@@ -8,18 +8,16 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
+from pytest_pascal.analysis.periods import WIGGLE, cycle_of, heavy_steps
 from pytest_pascal.analysis.stats import deviation
-from pytest_pascal.analysis.trace import Bools, Floats
+from pytest_pascal.analysis.trace import Floats
 from pytest_pascal.record import Loop
 
 FEWEST_STEPS = 12  # shows a step that comes every tenth time
 TREND_POINTS = 40
-HEAVY = 0.3  # above its neighbours
 SURE = 0.01
 STRAY = 2.0  # times its usual cost
-WIGGLE = 0.007  # differences between steps below this mean nothing
 SLOPE_POINTS = 10
 CLEAR_WARM_UP = 0.1
 FADINGS = (0.7, 1.0, 1.5, 2.2, 3.3, 5.0, 7.5)  # points in which a warm-up falls to a third
@@ -55,59 +53,6 @@ class StepModel:
         if self.usual is not None and len(self.usual) == len(costs):
             recurring = np.minimum(costs, STRAY * self.usual * np.median(costs / self.usual))
         return float(costs.sum() + self.factor * recurring[self.warm_up :].sum())
-
-
-def _baseline(profile: Floats) -> Floats:
-    padded = np.pad(profile, 3, mode="reflect" if len(profile) > 3 else "edge")
-    return np.sort(sliding_window_view(padded, 7), axis=1)[:, 2]
-
-
-def _period(heavy: Bools, lead: int) -> tuple[int, int]:
-    """Period and phase, if the heavy steps after the first `lead` are evenly spaced throughout."""
-    at = np.flatnonzero(heavy[lead:]) + lead
-    for period in sorted({int(gap) for gap in np.diff(at[:6]) if gap > 1}):
-        for phase in dict.fromkeys((at[:4] % period).tolist()):
-            expected = np.arange(lead + (phase - lead) % period, len(heavy), period)
-            if len(expected) >= 2 and heavy[expected].all() and (len(expected) > 2 or len(at) == 2):
-                return period, phase
-    return 0, 0
-
-
-@dataclass
-class _Heavy:
-    seen: Floats  # extra cost of each seen step
-    lead: int
-    unseen: float = 0.0
-    variance: float = 0.0
-    period: int = 0
-
-
-def _heavy_steps(profile: Floats, length: float) -> _Heavy:
-    seen = len(profile)
-    baseline = _baseline(profile)
-    excess = profile - baseline
-    heavy = excess > np.maximum(HEAVY * baseline, 6 * np.median(np.abs(excess)))
-    lead = int(np.argmin(heavy))  # a heavy start is warm-up
-    heavy[:lead] = False
-    found = _Heavy(np.zeros(seen), lead)
-    while (pattern := _period(heavy, lead))[0]:
-        period, phase = pattern
-        on_beat = np.arange(seen) % period == phase
-        on_beat[:lead] = False
-        coming = (math.ceil(length) - 1 - phase) // period - (seen - 1 - phase) // period
-        # Where two periods meet, the second is found among what the first leaves.
-        each = float(np.median(excess[on_beat]))
-        rest = on_beat & (excess - each > np.maximum(HEAVY * (baseline + each), 0))
-        found.seen += np.where(rest, each, excess) * on_beat
-        found.unseen += float(np.where(rest, each, excess)[on_beat].mean()) * coming
-        found.period = found.period or period
-        excess, heavy = np.where(on_beat, (excess - each) * rest, excess), (heavy & ~on_beat) | rest
-    # The others may come again at the same rate, or never.
-    scale = (length - seen) / max(seen - lead, 1)
-    found.seen += excess * heavy
-    found.unseen += float(excess[heavy].sum()) * scale
-    found.variance = float((excess[heavy] ** 2).sum()) * scale**2
-    return found
 
 
 @dataclass
@@ -203,16 +148,30 @@ def fit_steps(runs: Floats, length: float) -> StepModel:
     runs = np.maximum(runs, 1e-12)
     if length <= runs.shape[1]:
         return StepModel(0, 0.0, 0.0)
-    model = _fit_profile(runs, _profile(runs), length)
-    if model.doubt < SURE or len(runs) < 3:
-        return model
-    # A machine can also speed up for a while, which the lower values would take for the program.
-    return min(model, _fit_profile(runs, _profile(runs, 0.5), length), key=lambda each: each.doubt)
+    profile = _profile(runs)
+    models = [_fit_profile(runs, profile, length)]
+    if models[0].doubt >= SURE and len(runs) >= 3:
+        # A machine can also speed up for a while, which the lower values would take for the program.
+        models.append(_fit_profile(runs, _profile(runs, 0.5), length))
+    if models[0].doubt >= SURE and (cycle := cycle_of(profile)):
+        models.append(_fit_cycles(runs, profile, length, cycle))
+    return min(models, key=lambda model: model.doubt)
+
+
+def _fit_cycles(runs: Floats, profile: Floats, length: float, cycle: int) -> StepModel:
+    """Whole cycles are smooth, whatever goes on within one."""
+    whole = len(profile) // cycle * cycle
+    sums = profile[:whole].reshape(-1, cycle).sum(axis=1)
+    model = _fit_profile(runs[:, :whole].reshape(len(runs), -1, cycle).sum(axis=2), sums, length / cycle)
+    warm_up = model.warm_up * cycle
+    rest = max(model.total(sums) - float(profile.sum()), 0.0)
+    factor = rest / float(profile[warm_up:].sum())
+    return StepModel(warm_up, factor, model.doubt, model.trend, cycle, np.median(runs, axis=0))
 
 
 def _fit_profile(runs: Floats, profile: Floats, length: float) -> StepModel:
     seen = len(profile)
-    heavy = _heavy_steps(profile, length)
+    heavy = heavy_steps(profile, length)
     starts = np.unique(np.linspace(0, seen, min(seen, TREND_POINTS), endpoint=False).astype(int))
     widths = np.diff(starts, append=seen)
     plain = np.maximum(profile - heavy.seen, 1e-12)

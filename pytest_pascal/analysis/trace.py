@@ -56,6 +56,16 @@ class Lane:
     stop: float = 0.0
 
 
+@dataclass(frozen=True)
+class Look:
+    """What a thread was doing at `now`, which stands for the time since the look before."""
+
+    lane: int
+    since: float
+    now: float
+    stack: tuple[str, ...]  # the user's lines, outermost first
+
+
 def _none() -> Ints:
     return np.empty(0, np.int64)
 
@@ -76,6 +86,7 @@ class Trace:
     cut: float | None = None  # when the log filled up
     ended_early: bool = False
     tick: float = 1e-9
+    looks: list[Look] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         """Events are in order of lane, and then of start."""

@@ -25,7 +25,7 @@ def wrong_total(loop: Loop) -> str | None:
 def _prefix_errors(estimator: str, cut: Loop, full: list[Loop]) -> list[float]:
     """The estimator's signed error on each full run, given only what a truncated run would see."""
     rows = steps.cost_rows(full)
-    seen = max(1, round(rows.shape[1] * min(cut.ran / max(cut.length, 1), 1)))
+    seen = max(1, round(rows.shape[1] * cut.seen))
     if estimator == "median":
         totals = [row[:seen].sum() + np.median(row[:seen]) * (len(row) - seen) for row in rows]
     elif cut.kind == "paramount":

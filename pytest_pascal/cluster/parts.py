@@ -3,19 +3,30 @@
 from __future__ import annotations
 
 import math
+import uuid
 from dataclasses import replace
 
 from pytest_pascal.cluster.scheduler import Resources
 from pytest_pascal.engine import plan
 from pytest_pascal.engine.job import Job
+from pytest_pascal.kernels.command import Command
 from pytest_pascal.record import Cell, Sweep
 from pytest_pascal.settings.cluster import ClusterSettings
 from pytest_pascal.settings.inputs import input_label
 
 
+def _in_one_batch(job: Job) -> Job:
+    batch = uuid.uuid4().hex
+    if isinstance(job.kernel, Command):
+        job = replace(job, kernel=replace(job.kernel, batch=batch))
+    if job.earlier and isinstance(job.earlier.kernel, Command):
+        job = replace(job, earlier=replace(job.earlier, kernel=replace(job.earlier.kernel, batch=batch)))
+    return job
+
+
 def split(job: Job) -> list[Job]:
     """Counts that are compared must share an allocation. Under weak scaling, that is all of them."""
-    settings, job = job.settings, replace(job, cpus=frozenset())
+    settings, job = job.settings, _in_one_batch(replace(job, cpus=frozenset()))
     if settings.scaling == "weak":
         return [job]
     unverified = (

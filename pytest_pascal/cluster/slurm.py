@@ -171,9 +171,8 @@ class Slurm:
             return Status("ended", words)
         if status.state == states.ACTIVE and not words.startswith(("PENDING", "REQUEUE")):
             return Status("running", words)
-        dead = NODES_DOWN.search(words) and self._live_nodes(int(time.monotonic()) // 10) < self._nodes.get(
-            job_id, 1
-        )
+        needed = self._nodes.get(job_id, 1)
+        dead = NODES_DOWN.search(words) and self._live_nodes(int(time.monotonic()) // 10) < needed
         return Status("stuck" if dead or HOPELESS.search(words) else "queued", words)
 
     def _live_nodes(self, period: int) -> int:

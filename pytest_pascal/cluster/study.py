@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import shlex
 import shutil
 import sys
@@ -12,24 +11,26 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Literal
 
 from pytest_pascal.cluster import parts
 from pytest_pascal.cluster.journal import read_journal
 from pytest_pascal.cluster.node import Folder, Probe
+from pytest_pascal.cluster.resume import resume_key
 from pytest_pascal.cluster.scheduler import Scheduler, SchedulerError, Status
+from pytest_pascal.cluster.slots import Slots
 from pytest_pascal.engine.job import Job, Progress
 from pytest_pascal.errors import DryRun
-from pytest_pascal.files import bounded_name, digest, write_atomically
+from pytest_pascal.files import bounded_name, check_folder, digest, locked, write_atomically
 from pytest_pascal.kernels.command import Command
-from pytest_pascal.kernels.toolchain import stamp
 from pytest_pascal.record import Cell, Role, Sweep
 from pytest_pascal.settings.cluster import ClusterSettings
 from pytest_pascal.settings.inputs import input_label
-from pytest_pascal.store.git import GitError, Repository
 
 POLL_SECONDS = 0.2
 STUCK_SECONDS = 15.0
 LATE_FILE_SECONDS = 3.0  # a network file system may show the job's last file late
+SHOWN_AS = {"waiting": "queued", "stuck": "queued", "ended": "running"}
 RESUME = "Finished runs are kept: run again with --pascal-resume (--resume for pytest-pascal run)."
 
 
@@ -42,34 +43,10 @@ class Part:
     fresh_key: str | None = None  # set until what an earlier run left in the folder has been cleared
     job_id: str | None = None
     left_over: bool = False  # the job being followed is an earlier run's
-    state: str = "waiting"
+    state: Literal["waiting", "queued", "stuck", "running", "ended", "done"] = "waiting"
+    slot: int | None = None
     since: float = 0.0
     sweeps: list[Sweep] = field(default_factory=list)
-
-
-def _key(job: Job, cluster: ClusterSettings) -> str:
-    """What must be the same for runs to be resumed. The node also checks the kernel that it builds."""
-    words = [word for value in job.settings.inputs for word in input_label(value).split()]
-    folders = {job.root, getattr(job.kernel, "folder", job.root), getattr(job.kernel, "cwd", job.root)}
-    files = sorted(
-        stamp(folder / word) for folder in folders for word in words if os.path.isfile(folder / word)
-    )
-    kernel: tuple[object, ...] = job.kernel.identity(), getattr(job.kernel, "env", None)
-    with contextlib.suppress(GitError):  # a script or a library can change under a program that does not
-        kernel += (Repository.around(job.root).state(),) if isinstance(job.kernel, Command) else ()
-    measured = [
-        getattr(job.settings, name)
-        for name in ("threads", "ranks", "inputs", "rate", "estimator", "instrument", "scaling", "region")
-    ]
-    return digest(
-        measured,
-        kernel,
-        files,
-        job.earlier and job.earlier.reference,
-        job.gaps,
-        cluster.setup,
-        cluster.partition,
-    )
 
 
 class ClusterStudy:
@@ -84,6 +61,8 @@ class ClusterStudy:
         self.sweeps: list[Sweep] = []
         folder = job.cache.parent / "jobs" / bounded_name(job.name)
         self._scheduler = scheduler(cluster, folder.parent / "psij")
+        self._locks = folder.parent / "locks"
+        self._slots = Slots(self._locks, cluster.max_jobs)
         self._parts = [
             Part(part, Folder(folder / str(index)), f"pascal-{digest(folder, index)[:10]}")
             for index, part in enumerate(parts.split(job))
@@ -98,9 +77,8 @@ class ClusterStudy:
         self._follow(self._parts)
 
     def probe(self, cell: Cell, roles: tuple[Role, ...], times: int) -> None:
-        if sum(
-            (run.cell, run.role) == (cell, roles[0]) for run in self.sweeps[0].runs
-        ) >= times and roles != ("pilot",):
+        made = sum((run.cell, run.role) == (cell, roles[0]) for run in self.sweeps[0].runs)
+        if made >= times:
             return
         part = self._parts[cell.input if len(self._parts) > 1 else 0]
         part.probes = [(replace(cell, input=0) if len(self._parts) > 1 else cell, roles, times)]
@@ -120,7 +98,7 @@ class ClusterStudy:
         return "\n".join([f"{self.job.name}: {len(lines)} job(s), {hours:.2f} core-hours requested", *lines])
 
     def _prepare(self, part: Part) -> None:
-        folder, key = part.folder, _key(part.job, self._cluster)
+        folder, key = part.folder, resume_key(part.job, self._cluster)
         resumable = self._cluster.resume and folder.key.exists() and folder.key.read_text() == key
         if folder.job_id.exists() and self._scheduler.find(part.name, job_id := folder.job_id.read_text()):
             part.job_id, part.left_over = job_id, True
@@ -155,43 +133,49 @@ class ClusterStudy:
         )
         write_atomically(folder.job_id, part.job_id)
 
+    def _own_build_folder(self) -> contextlib.AbstractContextManager[None]:
+        """Tests that build in one folder take turns, and wait for them here and not in an allocation."""
+        kernel = self.job.kernel
+        if not isinstance(kernel, Command) or not kernel.build:
+            return contextlib.nullcontext()
+        check_folder(self._locks)
+        return locked(self._locks / digest(kernel.cwd)[:16])
+
     def _follow(self, pending: list[Part]) -> None:
         for part in pending:
             part.state = "waiting"
         try:
-            counts: Counter[str] = Counter()
-            while counts["done"] < len(pending):
-                time.sleep(POLL_SECONDS * bool(counts))
-                for part in pending:
-                    if part.job_id:
-                        self._look_at(part, part.job_id)
-                    elif (
-                        part.state == "waiting"
-                        and sum(bool(each.job_id) for each in pending) < self._cluster.max_jobs
-                    ):
-                        self._submit(part)
-                        part.state = "queued"
-                before, counts = (
-                    counts,
-                    Counter(
-                        {"stuck": "queued", "ended": "running"}.get(part.state, part.state)
-                        for part in pending
-                    ),
-                )
-                self._progress.update(self._status(pending, counts), news=counts != before)
+            with self._own_build_folder():
+                counts: Counter[str] = Counter()
+                while counts["done"] < len(pending):
+                    time.sleep(POLL_SECONDS * bool(counts))
+                    self._advance(pending)
+                    before, counts = counts, Counter(SHOWN_AS.get(part.state, part.state) for part in pending)
+                    self._progress.update(self._status(pending, counts), news=counts != before)
         finally:
             for part in pending:
                 if part.job_id:
                     self._scheduler.cancel(part.job_id)
                 if not part.sweeps and not part.fresh_key:
                     part.sweeps = read_journal(part.folder.journal)
+            self._slots.keep_only(set())
             self._merge()
 
+    def _advance(self, pending: list[Part]) -> None:
+        for part in pending:
+            if part.job_id:
+                self._look_at(part, part.job_id)
+        self._slots.keep_only({part.slot for part in pending if part.job_id})
+        for part in pending:
+            if part.state == "waiting" and not part.job_id:
+                part.slot = self._slots.take()
+                if part.slot is None:
+                    return
+                self._submit(part)
+                part.state = "queued"
+
     def _status(self, pending: list[Part], counts: Counter[str]) -> str:
-        text = (
-            f"jobs: {counts['waiting'] + counts['queued']} queued, {counts['running']} running, "
-            f"{counts['done']} done"
-        )
+        text = f"jobs: {counts['queued']} queued, {counts['running']} running, {counts['done']} done"
         with contextlib.suppress(OSError, StopIteration):
             text += "; " + next(part for part in pending if part.state == "running").folder.status.read_text()
         return text

@@ -1,15 +1,18 @@
-"""Under a regression: which region grew, and which cause of loss."""
+"""Under a regression: which region grew, which cause of loss, and which lines were edited."""
 
 from __future__ import annotations
 
+import difflib
 from collections import defaultdict
 
 from pytest_pascal.analysis.comparison import Side
 from pytest_pascal.diagnosis.diagnose import every_finding
 from pytest_pascal.diagnosis.observe import inflation
-from pytest_pascal.record import Role
+from pytest_pascal.diagnosis.source import split
+from pytest_pascal.record import Role, Sweep
 
 SMALLEST_CHANGE = 0.015
+SHOWN_EDITS = 3
 
 
 def _region_times(side: Side) -> dict[str, float]:
@@ -34,8 +37,10 @@ def _grown_region(old: Side, new: Side) -> str | None:
     return f"region {dotted} ({region.place}) went from {was} to {after[dotted]:.4g} s"
 
 
-def _grown_cause(old: Side, new: Side, role: Role) -> str | None:
-    """By rule, not by line: lines move between commits."""
+def _grown_cause(old: Side, new: Side, role: Role) -> tuple[str, str] | None:
+    """By rule, not by line: lines move between commits. Gives the words, and the place."""
+    if not all(any(run.account for run in side.estimates.runs(side.cell, role)) for side in (old, new)):
+        return None
     totals: list[dict[str, float]] = [defaultdict(float), defaultdict(float)]
     places: dict[str, str] = {}
     for total, side in zip(totals, (old, new), strict=True):
@@ -50,12 +55,28 @@ def _grown_cause(old: Side, new: Side, role: Role) -> str | None:
     rule = max(structural or growth, key=lambda each: growth[each])
     if growth[rule] <= SMALLEST_CHANGE:
         return None
-    place = f" at {places[rule]}" if places.get(rule) else ""
-    return f"{rule}{place} costs {totals[1][rule]:.2f} of efficiency, up from {max(totals[0][rule], 0):.2f}"
+    place = places.get(rule, "")
+    costs = f"costs {totals[1][rule]:.2f} of efficiency, up from {max(totals[0][rule], 0):.2f}"
+    return f"{rule}{f' at {place}' if place else ''} {costs}", place
+
+
+def _edits(old: Sweep, new: Sweep, near: str) -> list[str]:
+    """In the files that findings point into, nearest first."""
+    edits = []
+    for file in new.sources.keys() & old.sources.keys():
+        before, after = ([line.strip() for line in side.sources[file].split("\n")] for side in (old, new))
+        for tag, gone, _, first, last in difflib.SequenceMatcher(None, before, after).get_opcodes():
+            if tag != "equal":
+                span = f"{first + 1}-{last}" if last > first + 1 else str(first + 1)
+                text = after[first] if last > first else f"(removed) {before[gone]}"
+                distance = file != split(near)[0], abs(first + 1 - split(near)[1]), file
+                edits.append((distance, f"edited: {file}:{span}: {text[:120]}"))
+    more = [f"and {len(edits) - SHOWN_EDITS} more edits"] * (len(edits) > SHOWN_EDITS)
+    return [text for _, text in sorted(edits)[:SHOWN_EDITS]] + more
 
 
 def what_changed(old: Side, new: Side) -> list[str]:
     """Replays are asked first, since no noise is in them."""
-    replayed = _grown_cause(old, new, "structure") if old.replays() and new.replays() else None
-    changes = _grown_region(old, new), replayed or _grown_cause(old, new, "timed")
-    return [f"changed: {text}" for text in changes if text]
+    cause, place = _grown_cause(old, new, "structure") or _grown_cause(old, new, "timed") or ("", "")
+    changes = [f"changed: {text}" for text in (_grown_region(old, new), cause) if text]
+    return [*changes, *_edits(old.estimates.sweep, new.estimates.sweep, place)]

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field, replace
 
 from pytest_pascal.analysis.accounting import IMBALANCE, LOCK, OVERHEAD, SERIAL
 from pytest_pascal.analysis.estimates import Estimates
-from pytest_pascal.diagnosis import message_rules, models, thread_rules
+from pytest_pascal.diagnosis import contention_rules, message_rules, models, thread_rules
 from pytest_pascal.diagnosis.facts import SMALLEST_FINDING, Case, Finding, Idle, Inflated, derive
 from pytest_pascal.diagnosis.observe import observe, pooled_account
 from pytest_pascal.diagnosis.source import Sources, split
-from pytest_pascal.record import Account, Cell, Role
+from pytest_pascal.record import Account, Cell, Role, largest
 
 REPLAYED = (SERIAL, IMBALANCE, OVERHEAD, LOCK)
-RULE_MODULES = (thread_rules, message_rules)  # importing them registers their rules
+RULE_MODULES = (thread_rules, contention_rules, message_rules)  # importing them registers their rules
 
 
 @dataclass
@@ -35,12 +35,12 @@ def focus(estimates: Estimates) -> Cell | None:
     failed = [v.cell for v in sweep.verdicts if v.outcome == "fail" and v.cell and v.check != "max_error"]
     parallel = [cell for cell in estimates.cells if cell.workers > 1 and estimates.has_ratio(cell)]
     judged = [cell for cell in parallel if cell.workers not in sweep.unjudged]
-    return max(failed or judged or parallel, key=lambda cell: (cell.workers, cell.input), default=None)
+    return largest(failed or judged or parallel)
 
 
-def _distinct(findings: list[Finding]) -> list[Finding]:
+def _distinct(findings: list[Finding], smallest: float = SMALLEST_FINDING) -> list[Finding]:
     """Each loss is reported once, by the finding that explains most."""
-    large = sorted((each for each in findings if each.loss >= SMALLEST_FINDING), key=lambda each: -each.loss)
+    large = sorted((each for each in findings if each.loss >= smallest), key=lambda each: -each.loss)
     roots = {each: {root for root in each.roots() if isinstance(root, (Idle, Inflated))} for each in large}
     return [
         each
@@ -61,11 +61,9 @@ def _examine(estimates: Estimates, cell: Cell, account: Account, sources: Source
 
 
 def every_finding(estimates: Estimates, cell: Cell, role: Role) -> list[Finding]:
-    """However small, and overlapping."""
-    account = pooled_account(estimates, cell, role)
-    return (
-        _examine(estimates, cell, account, Sources(estimates.sweep.sources)).known(Finding) if account else []
-    )
+    """However small."""
+    account, sources = pooled_account(estimates, cell, role), Sources(estimates.sweep.sources)
+    return _distinct(_examine(estimates, cell, account, sources).known(Finding), 0.0) if account else []
 
 
 def diagnose(estimates: Estimates, cell: Cell | None = None) -> Diagnosis:
@@ -103,7 +101,7 @@ def diagnose(estimates: Estimates, cell: Cell | None = None) -> Diagnosis:
         (roles.farm.recommended for roles in case.known(message_rules.MasterAndWorkers)), None
     )
     if measured and estimates.has_ratio(cell):
-        diagnosis.losses = models.split_losses(estimates, cell, measured)
+        diagnosis.losses = models.split_losses(case)
         diagnosis.pop = models.pop_metrics(estimates, cell, measured)
         unexplained = 1 - estimates.efficiency(cell) - sum(finding.loss for finding in diagnosis.findings)
         if (

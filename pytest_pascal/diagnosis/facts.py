@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.diagnosis.source import Sources
-from pytest_pascal.record import Account, Cell, Loss
+from pytest_pascal.record import Account, Cell, Hotspot, Loss
 
 SMALLEST_FINDING = 0.04
 
@@ -70,6 +70,7 @@ class Finding(Fact):
     loss: float = field(compare=False)
     location: str = field(compare=False)
     advice: str = field(compare=False)
+    related: tuple[str, ...] = field(default=(), compare=False)  # other lines that it names
     absorbs: bool = field(default=False, compare=False)  # other findings from the same facts are part of it
 
     def __str__(self) -> str:
@@ -99,6 +100,16 @@ class Case:
         """The line of the first of these that was seen."""
         lines = next((run.python_lines for run in self.estimates.sweep.runs if run.python_lines), {})
         return next((lines[each] for each in who if each in lines), "")
+
+    def hotspot(self, after: str | None, before: str | None) -> Hotspot | None:
+        """The work that kept others idle most, between two calls. None stands for any call."""
+        runs = [
+            run for run in self.estimates.sweep.runs if run.hotspots and run.cell.input == self.cell.input
+        ]
+        seen = min(runs, key=lambda run: run.cell != self.cell).hotspots if runs else []
+        return next(
+            (own for own in seen if after in (None, own.location) and before in (None, own.other)), None
+        )
 
     def name(self, worker: int) -> str:
         return self.account.lanes[worker] if 0 <= worker < len(self.account.lanes) else "a thread"

@@ -4,12 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from statistics import median
 
 from pytest_pascal.analysis.accounting import COLLECTIVE, LATE_RECEIVER, LATE_SENDER, SERIAL, TRANSFER
-from pytest_pascal.diagnosis.facts import Bound, Case, Fact, Finding, Idle, Sent, by_place, rule
+from pytest_pascal.diagnosis.constructs import split_by_rank, statement
+from pytest_pascal.diagnosis.facts import (
+    SMALLEST_FINDING,
+    Bound,
+    Case,
+    Fact,
+    Finding,
+    Idle,
+    Sent,
+    by_place,
+    rule,
+)
 from pytest_pascal.diagnosis.farm import Farm, fit_farm
 
 WAITS = (LATE_SENDER, LATE_RECEIVER, COLLECTIVE)
+PEER_LIKE = 1.25
 
 
 @dataclass(frozen=True)
@@ -38,6 +51,22 @@ def depends_on(case: Case) -> Iterator[Fact]:
         )
 
 
+def _is_a_peer(case: Case, hub: int) -> bool:
+    """As in a reduction written by hand: the hub works as much as the others, and while they do."""
+    account = case.account
+    if f"rank {hub}" not in account.lanes:
+        return True
+    lane = account.lanes.index(f"rank {hub}")
+    others = median(busy for number, busy in enumerate(account.busy) if number != lane)
+    return others / PEER_LIKE < account.busy[lane] - account.alone[lane] < others * PEER_LIKE
+
+
+def _of_workers(case: Case, facts: list[Idle]) -> list[Idle]:
+    """A master's waiting for its workers is its job."""
+    masters = [f"rank {roles.master}" for roles in case.known(MasterAndWorkers)]
+    return [fact for fact in facts if case.name(fact.loss.worker) not in masters]
+
+
 @rule("star")
 def star(case: Case) -> Iterator[Fact]:
     """Every other rank exchanges messages with one, and with no other. A chain of three has that shape
@@ -46,7 +75,11 @@ def star(case: Case) -> Iterator[Fact]:
     ranks = range(case.cell.ranks)
     for master in ranks if len(ranks) > 3 else ranks[: len(ranks) - 2]:
         spokes = {pair for rank in ranks if rank != master for pair in ((rank, master), (master, rank))}
-        if links.keys() == spokes and (farm := fit_farm(case.estimates, case.cell, master)):
+        if (
+            links.keys() == spokes
+            and not _is_a_peer(case, master)
+            and (farm := fit_farm(case.estimates, case.cell, master))
+        ):
             text = f"rank {master} is a master, and the other {len(ranks) - 1} ranks are its workers"
             yield MasterAndWorkers(text, master, farm, because=tuple(links.values()))
 
@@ -55,6 +88,8 @@ def star(case: Case) -> Iterator[Fact]:
 def master_worker(case: Case) -> Iterator[Fact]:
     for roles in case.known(MasterAndWorkers):
         account, farm, facts = case.account, roles.farm, case.idle(*WAITS, TRANSFER, SERIAL)
+        if sum(fact.loss.share for fact in _of_workers(case, facts)) < SMALLEST_FINDING:
+            continue
         lane = account.lanes.index(f"rank {roles.master}")
         overlap = max(account.busy[lane] - account.alone[lane], 0) / account.seconds
         best, now = farm.recommended, case.cell.ranks - 1
@@ -83,16 +118,22 @@ def _findings(case: Case, cause: str, name: str, advice: str) -> Iterator[Fact]:
     bounds = case.known(Bound) if cause != LATE_RECEIVER and measured else []
     scale = min([1.0, *(sum(bound.lost.values()) / measured for bound in bounds)])
     facts: tuple[Idle, ...]
-    for location, share, facts in by_place(case.idle(cause), lambda loss: loss.location):
+    for location, share, facts in by_place(_of_workers(case, case.idle(cause)), lambda loss: loss.location):
         top = facts[0].loss
         filled = advice.format(peer=case.name(top.peer), other=top.other or "its call")
-        text = facts[0].text.rpartition(" (")[0]
+        text, related = facts[0].text.rpartition(" (")[0], []
+        direct = case.hotspot(None, top.other or location)
+        if hotspot := direct or case.hotspot(None, None):  # the partner may have been waiting itself
+            related = [statement(case, hotspot)[0], *split_by_rank(case, hotspot)]
+            text += f"; {case.name(top.peer) if direct else 'another rank'} was still working at {related[0]}"
+            text += f", and its share is set at {' and '.join(related[1:])}" * (len(related) > 1)
         yield Finding(
             text,
             name,
             share * scale,
             location,
             f"{filled}: up to {share * scale:.2f} more efficiency.",
+            related=tuple(related),
             because=(*facts, *bounds),
         )
 

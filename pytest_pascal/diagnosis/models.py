@@ -10,7 +10,8 @@ import numpy as np
 from pytest_pascal.analysis import accounting
 from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.analysis.trace import Floats
-from pytest_pascal.diagnosis.observe import busy_share
+from pytest_pascal.diagnosis.facts import Case, Idle
+from pytest_pascal.diagnosis.observe import busy_share, inflation
 from pytest_pascal.record import Account, Cell
 
 PARTS = ("serial", "imbalance", "synchronisation", "overhead", "inflation")
@@ -18,17 +19,20 @@ OWN_PART = (accounting.SERIAL, accounting.IMBALANCE, accounting.OVERHEAD)
 COUNTS_FOR_A_PARAMETER = 3
 
 
-def split_losses(estimates: Estimates, cell: Cell, account: Account) -> dict[str, float]:
+def split_losses(case: Case) -> dict[str, float]:
     """Adds up to 1 - efficiency. Synchronisation includes communication; inflation can be negative."""
-    parts = dict.fromkeys(PARTS, 0.0)
-    for loss in account.losses:
+    estimates, cell, parts = case.estimates, case.cell, dict.fromkeys(PARTS, 0.0)
+    reread = {older for fact in case.known(Idle) for older in fact.because}  # a rule knew their cause better
+    for loss in (fact.loss for fact in case.known(Idle) if fact not in reread):
         parts[loss.cause if loss.cause in OWN_PART else "synchronisation"] += loss.share
     idle, explained = 1 - busy_share(estimates, cell), sum(parts.values())
     if explained > idle:
         parts = {part: share * max(idle, 0) / explained for part, share in parts.items()}
     else:
         parts["overhead"] += idle - explained
-    parts["inflation"] = 1 - estimates.efficiency(cell) - sum(parts.values())
+    parts["inflation"] = inflation(estimates, cell)
+    if estimates.baseline(cell).workers > 1:  # efficiency is relative to it, so these count as a gain
+        parts["the baseline's own waits"] = 1 - estimates.efficiency(cell) - sum(parts.values())
     return parts
 
 

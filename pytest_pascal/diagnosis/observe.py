@@ -13,6 +13,7 @@ from pytest_pascal.diagnosis.facts import Bound, Case, Copies, Fact, Idle, Infla
 from pytest_pascal.record import Account, Cell, Loss, Role
 
 STEADY = 0.05
+BETWEEN_CALLS = (accounting.SERIAL, accounting.IMBALANCE)
 WORDS = {
     accounting.SERIAL: "{who} worked alone after {at}, until {other}",
     accounting.IMBALANCE: "{who} was still working after {at} when others had finished",
@@ -69,7 +70,8 @@ def inflation(estimates: Estimates, cell: Cell) -> float:
 def observe(case: Case) -> Iterator[Fact]:
     estimates, cell = case.estimates, case.cell
     for loss in case.account.losses:
-        places = {"at": loss.location or "the start", "other": loss.other or "the end"}
+        edges = ("the start", "the end") if loss.cause in BETWEEN_CALLS else ("a call", "a call")
+        places = {"at": loss.location or edges[0], "other": loss.other or edges[1]}
         what = WORDS.get(loss.cause, "{who} waited at {at}").format(
             who=case.name(loss.worker), peer=case.name(loss.peer), **places
         )

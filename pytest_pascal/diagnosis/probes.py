@@ -7,32 +7,33 @@ from dataclasses import replace
 
 from pytest_pascal.analysis.accounting import IMBALANCE
 from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.diagnosis.contention_rules import CLEAR_INFLATION
 from pytest_pascal.diagnosis.diagnose import focus
 from pytest_pascal.diagnosis.facts import SMALLEST_FINDING
 from pytest_pascal.diagnosis.observe import inflation, pooled_account
-from pytest_pascal.diagnosis.thread_rules import CLEAR_INFLATION
 from pytest_pascal.record import Cell, Role, Sweep
 
 Probe = Callable[[Cell, tuple[Role, ...], int], None]
-PYTHON_LINES: tuple[Role, ...] = ("pilot",)
+LINES: tuple[Role, ...] = ("lines",)
 PROFILE_THREADS = 32
 
 
 def gather(sweep: Sweep, probe: Probe) -> None:
     estimates = Estimates(sweep)
     cell = focus(estimates)
-    account = pooled_account(estimates, cell) if cell else None
+    account = cell and (pooled_account(estimates, cell) or pooled_account(estimates, cell, "structure"))
     if not cell or not account:
         return
-    if sum(loss.share for loss in account.losses) >= SMALLEST_FINDING:
+    lost = sum(loss.share for loss in account.losses)
+    if lost >= SMALLEST_FINDING:
         probe(cell, ("structure",), 3)
     if estimates.has_ratio(cell) and (
         inflation(estimates, cell) > CLEAR_INFLATION
         or (cell.workers in sweep.crowded and estimates.efficiency(cell) < 0.9)
     ):
         probe(cell, ("control", "witness"), 4)
-    if sweep.python and account.losses and not any(run.python_lines for run in sweep.runs):
-        probe(cell, PYTHON_LINES, 1)
+    if sweep.outcome == "fail" or lost >= SMALLEST_FINDING:
+        probe(cell, LINES, 1)
     estimates = Estimates(sweep)
     replayed = pooled_account(estimates, cell, "structure")
     uneven = replayed and any(

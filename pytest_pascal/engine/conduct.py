@@ -34,6 +34,6 @@ def conduct(job: Job, study: Study, keep: Callable[[Sweep], None]) -> Sweep:
         sweep = study.sweeps[0] if study.sweeps else Sweep(job.name, [], [], program=job.kernel.identity())
         if ending:
             sweep.verdicts = [ending]
-        add_remarks(sweep, job.settings)
+        add_remarks(sweep)
         keep(sweep)
     return sweep

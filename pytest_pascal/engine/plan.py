@@ -12,7 +12,7 @@ from pytest_pascal.kernels.program import Program
 from pytest_pascal.measure.machine import Machine
 from pytest_pascal.record import Cell, Sweep, Truncation, Verdict
 from pytest_pascal.settings.inputs import input_label
-from pytest_pascal.settings.measuring import DEFAULT_RATE, MAX_THREADS, Settings, Threshold
+from pytest_pascal.settings.measuring import DEFAULT_RATE, MAX_CELLS, MAX_THREADS, Settings, Threshold
 
 FIRST_PILOT_RATE = 0.02
 
@@ -42,6 +42,11 @@ def grid(settings: Settings, cores: int, mpi: bool) -> list[Cell]:
     counts = _counts(settings, cores, mpi)
     inputs = range(len(settings.inputs))
     if settings.scaling == "strong":
+        if len(counts) * len(inputs) > MAX_CELLS:
+            raise SettingError(
+                f"{len(counts)} counts x {len(inputs)} inputs is more than the {MAX_CELLS} cells "
+                "that a sweep may have. Name fewer of either."
+            )
         return [Cell(index, *count) for index in inputs for count in counts]
     if len(counts) != len(inputs):
         listed = ", ".join(str(ranks * threads) for ranks, threads in counts)
@@ -147,6 +152,10 @@ def _scaling_checks(
         if unknown := sorted(limit.keys() - asked):
             raise SettingError(
                 f"{name} names {unknown[0]} threads, which is not among the counts {sorted(asked)}"
+            )
+        if limit.keys() == {fewest}:
+            raise SettingError(
+                f"{name} names only the baseline, {fewest}, which always meets it. Name a larger count."
             )
         lacking = sorted(limit.keys() - {cell.workers for cell in sweep.cells})
         checks = [Check(name, cell, limit[cell.workers]) for cell in sweep.cells if cell.workers in limit]

@@ -11,6 +11,23 @@ from pytest_pascal.diagnosis.changes import what_changed
 from pytest_pascal.record import PROGRAM, Cell, Sweep, Verdict
 
 
+def _pairs(old: Sweep, new: Sweep) -> list[tuple[Side, Side]]:
+    region = PROGRAM if old.judged_region != new.judged_region else None  # marks were added or removed
+    before, after = Estimates(old, region), Estimates(new, region)
+    return [
+        (Side(before, was), Side(after, now))
+        for was, now in matching_cells(old, new)
+        if before.has_ratio(was) and after.has_ratio(now)
+    ]
+
+
+def explain_regressions(old: Sweep, new: Sweep, verdicts: list[Verdict]) -> None:
+    failed = {each.cell: each for each in verdicts if (each.check, each.outcome) == (CHECK, "fail")}
+    for before, after in _pairs(old, new) if failed else []:
+        if after.cell in failed:
+            failed[after.cell].details += what_changed(before, after)
+
+
 class RegressionJudge:
     def __init__(self, tolerance: float, reference: str, interleaved: bool, confirm: bool = True) -> None:
         self.tolerance, self.reference, self.interleaved, self.confirm = (
@@ -21,18 +38,11 @@ class RegressionJudge:
         )
         self._suspected: dict[Cell, int] = {}  # the first round after the one that raised the suspicion
 
-    def judge(self, old: Sweep, new: Estimates, next_round: int) -> list[Judgement]:
-        before = Estimates(old)
-        if old.judged_region != new.sweep.judged_region:  # marks were added or removed
-            before, new = Estimates(old, PROGRAM), Estimates(new.sweep, PROGRAM)
-        pairs = [
-            (Side(before, was), Side(new, now))
-            for was, now in matching_cells(old, new.sweep)
-            if before.has_ratio(was) and new.has_ratio(now)
-        ]
+    def judge(self, old: Sweep, new: Sweep, next_round: int) -> list[Judgement]:
+        pairs = _pairs(old, new)
         if not pairs:
             message = f"no parallel count and input was measured both now and at {self.reference}"
-            message += f" ({new.sweep.why_left_out})" if len(new.sweep.cells) == len(new.sweep.inputs) else ""
+            message += f" ({new.why_left_out})" if len(new.cells) == len(new.inputs) else ""
             return [Judgement(Verdict(CHECK, "inconclusive", message))]
         confidence = confidence_to_fail(len(pairs))
         comparisons = [
@@ -48,7 +58,6 @@ class RegressionJudge:
             return judgement
         holds = comparison.holds_since(self._suspected.setdefault(cell, next_round)) if self.confirm else True
         if holds:
-            judgement.verdict.details += what_changed(comparison.old, comparison.new)
             return judgement
         if holds is False:
             del self._suspected[cell]
@@ -63,4 +72,6 @@ class RegressionJudge:
 def compare_stored(old: Sweep, new: Sweep, tolerance: float, reference: str) -> list[Verdict]:
     """Where nothing more can be measured."""
     judge = RegressionJudge(tolerance, reference, interleaved=False, confirm=False)
-    return [judgement.verdict for judgement in judge.judge(old, Estimates(new), 0)]
+    verdicts = [judgement.verdict for judgement in judge.judge(old, new, 0)]
+    explain_regressions(old, new, verdicts)
+    return verdicts

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from pytest_pascal.analysis import steps, verification
 from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.engine import tuning
-from pytest_pascal.record import MARKED, Cell, Sweep, Verdict
-from pytest_pascal.settings.measuring import Settings
+from pytest_pascal.record import MARKED, Cell, Loop, Sweep, Verdict
 
 INCREDIBLE_EFFICIENCY = 1.3
 TOO_SHORT = 1e-4
@@ -49,9 +49,43 @@ def held_back(estimates: Estimates, verdict: Verdict) -> Verdict:
     return replace(verdict, outcome="inconclusive", message=f"{verdict.message}, but {doubt}")
 
 
-def add_remarks(sweep: Sweep, settings: Settings) -> None:
+def _step_remarks(estimates: Estimates, cell: Cell, loop: Loop, name: str) -> Iterator[str]:
+    sweep = estimates.sweep
+    if loop.id in sweep.truncations[cell.input].rates:
+        if not loop.truncated:
+            scaled = " Runs that were cut short are scaled by those." * estimates.is_estimated(cell)
+            yield f"Cannot extrapolate {name}: its first steps fit no one pattern, so it ran in full.{scaled}"
+        elif sweep.rate != "auto":
+            yield f"Ran further: {name} needed {loop.ran} of {loop.length} steps to support a projection."
+    if loop.truncated:
+        model = estimates.step_model(cell, loop.id)
+        patterns = {
+            f"a {model.trend} trend": model.trend != "flat",
+            "a warm-up, left out": model.warm_up,
+            f"a pattern every {model.period} steps": model.period
+            and steps.points_in_loop(loop) == loop.length,
+        }
+        if seen := [text for text, present in patterns.items() if present]:
+            yield f"The steps of {name} show {', and '.join(seen)}."
+
+
+def _truncation_remarks(estimates: Estimates) -> Iterator[str]:
+    sweep = estimates.sweep
+    for cell in filter(estimates.is_baseline, estimates.cells):
+        which = f" for input {sweep.inputs[cell.input]}" * (len(sweep.inputs) > 1)
+        for loop in estimates.runs(cell)[0].loops:
+            name = f"loop {loop.id} at {loop.location}{which}"
+            if sweep.rate == "auto":
+                rate = max(tuning.rate_of(sweep.truncations[cell.input], loop), round(loop.seen, 2))
+                yield f"Rate auto chose {rate:g} for {name}."
+            if loop.kind == "step" and sweep.estimator == "auto":
+                yield from _step_remarks(estimates, cell, loop, name)
+
+
+def add_remarks(sweep: Sweep) -> None:
     estimates = Estimates(sweep)
-    tuning.explain(estimates, settings)
+    for remark in _truncation_remarks(estimates):
+        sweep.note(remark)
     runs = [run for run in sweep.runs if run.role in ("timed", "full")]
     if runs and not any(MARKED in run.times for run in runs):
         sweep.note("The kernel has no marks, so it was run in full.")

@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 
 from pytest_pascal.analysis import comparison, verdicts
 from pytest_pascal.analysis.estimates import Estimates
@@ -16,7 +15,7 @@ from pytest_pascal.diagnosis import probes
 from pytest_pascal.diagnosis.keeping import keep_sources
 from pytest_pascal.engine import plan, remarks
 from pytest_pascal.engine.job import Job, Journal, Progress
-from pytest_pascal.engine.regression import RegressionJudge
+from pytest_pascal.engine.regression import RegressionJudge, explain_regressions
 from pytest_pascal.engine.sweeper import Order, Sweeper
 from pytest_pascal.errors import AbsentKernelError, BuildError, PascalError, RunError
 from pytest_pascal.kernels.program import Program
@@ -122,7 +121,7 @@ class LocalStudy:
         finally:
             for side in self._sides:
                 side.executor.close()
-                keep_sources(side.sweep, Path(side.sweep.root))
+                keep_sources(side.sweep)
 
     def run(self) -> None:
         self.prepare()
@@ -165,9 +164,11 @@ class LocalStudy:
             orders = [(side, order) for side in self._sides for order in side.missing(number)]
             self._carry_out(orders, shuffled=number > 0)  # the first round goes from small to large
             number += 1
-            last_look = number == USUAL_ROUNDS or (number == rounds and not more_follow)
-            looks = orders and number <= USUAL_ROUNDS and (number >= FEWEST_ROUNDS or last_look)
-            if looks and sum(side.revise(last_look) for side in self._sides):
+            done = min(side.finished_rounds() for side in self._sides)
+            last_look = done >= USUAL_ROUNDS or (done >= rounds and not more_follow)
+            undecided = done <= USUAL_ROUNDS or any(side.awaited for side in self._sides)
+            looks = orders and undecided and (done >= FEWEST_ROUNDS or last_look)
+            if looks and sum(side.revise(last_look, rounds) for side in self._sides):
                 number = 0
             elif number <= FULL_ROUNDS:
                 self._verify(number - 1)
@@ -197,8 +198,6 @@ class LocalStudy:
         return max(FIRST_PROBE_ROUND - 1, *(side.latest_round for side in self._sides)) + 1
 
     def _judge(self) -> list[Judgement]:
-        for sweep in self.sweeps:
-            keep_sources(sweep, Path(sweep.root))
         estimates = Estimates(self.sweeps[0])
         for check in self._checks:
             if check.name != "min_structural_efficiency" and not estimates.has_ratio(check.cell):
@@ -206,7 +205,7 @@ class LocalStudy:
         confidence = verdicts.confidence_to_fail(len(self._checks))
         judgements = [verdicts.JUDGES[check.name](estimates, check, confidence) for check in self._checks]
         if self._regression and (old := self._earlier()):
-            judgements += self._regression.judge(old, estimates, self._next_probe_round())
+            judgements += self._regression.judge(old, estimates.sweep, self._next_probe_round())
         found = [remarks.held_back(estimates, judgement.verdict) for judgement in judgements]
         estimates.sweep.verdicts = [*self._settled, *found]
         return judgements
@@ -250,7 +249,7 @@ class LocalStudy:
     def _baseline_replays(self, orders: list[tuple[Sweeper, Order]]) -> list[tuple[Sweeper, Order]]:
         """A baseline of several ranks is not perfect either, and a replay is taken relative to it."""
         bases = {
-            (side, replace(order, cell=side.baseline(order.cell)))
+            (side, replace(order, cell=side.sweep.baseline(order.cell)))
             for side, order in orders
             if order.role == "structure"
         }
@@ -262,10 +261,14 @@ class LocalStudy:
         sweep = self.sweeps[0]
         if self.job.replay:
             for cell in sweep.cells:
-                if cell != self._sides[0].baseline(cell):
+                if cell != sweep.baseline(cell):
                     self._probe(cell, ("structure",), STORED_REPLAYS)
         if self.job.explain or (self.job.explain is None and sweep.outcome == "fail"):
             probes.gather(sweep, self._probe)
+        for side in self.sweeps:
+            keep_sources(side, also=sweep.sources)
+        if old := self._earlier():
+            explain_regressions(old, sweep, sweep.verdicts)
 
     def probe(self, cell: Cell, roles: tuple[Role, ...], times: int) -> None:
         with self._measuring():
@@ -273,9 +276,7 @@ class LocalStudy:
 
     def _probe(self, cell: Cell, roles: tuple[Role, ...], times: int) -> None:
         side = self._sides[0]
-        if roles == probes.PYTHON_LINES:
-            side.find_python_lines(cell)
-        elif "structure" not in roles or side.sweep.instrument != "none":
+        if "structure" not in roles or side.sweep.instrument != "none":
             for _ in range(times - len(side.made[cell, roles[0]])):
                 orders = [(side, Order(cell, role, self._next_probe_round())) for role in roles]
                 self._carry_out([*orders, *self._baseline_replays(orders)])

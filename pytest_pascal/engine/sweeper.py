@@ -1,10 +1,11 @@
-"""Makes one kernel's runs, and keeps them fit to be pooled: one truncation, and none disturbed."""
+"""Makes one kernel's runs, and keeps them fit to be pooled: truncated alike, and none disturbed."""
 
 from __future__ import annotations
 
 import itertools
 import math
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from statistics import median
 
@@ -13,17 +14,17 @@ from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.engine import tuning
 from pytest_pascal.engine.job import Journal, Progress
 from pytest_pascal.errors import NotMeasuredError, RunError
-from pytest_pascal.measure.census import HOW_TO_PASS
+from pytest_pascal.measure.census import HOW_TO_PASS, HOW_TO_SIZE
 from pytest_pascal.measure.request import Answer, Executor, Request
 from pytest_pascal.record import PROGRAM, Cell, Role, Run, Sweep, Truncation
 from pytest_pascal.settings.measuring import Settings
 
 ACCOUNTED_ROUNDS = 7
-SAMPLES_FOR_A_REPLAYED_THREAD = 32
-SHARE_ERROR = 0.012
+LONGER_ROUNDS = 2  # that show the rest of a loop, once it has to run further
 SLOW = 0.06  # over the cell's median, beyond what its sample explains
 POOLED: tuple[Role, ...] = ("timed", "full")
-PROBES: tuple[Role, ...] = ("structure", "control")
+SPENT: tuple[Role, ...] = ("full", "pilot", "disturbed")  # no truncation makes these stale
+PROBES: tuple[Role, ...] = ("structure", "control", "lines")
 
 
 @dataclass(frozen=True)
@@ -50,11 +51,14 @@ class Sweeper:
             self.made[run.cell, run.role][run.round] = run
         self.latest_round = max((run.round for run in sweep.runs), default=0)
         self.refused: set[tuple[Cell, Role]] = set()
+        self.awaited: dict[
+            int, int
+        ] = {}  # input: the timed runs that a cell has once its longer ones are made
         self._widest = max((cell.workers for cell in sweep.cells), default=1)
         self._firsts = {cell.input: cell for cell in reversed(sweep.cells)}
 
-    def baseline(self, cell: Cell) -> Cell:
-        return self.sweep.cells[0] if self.sweep.scaling == "weak" else self._firsts[cell.input]
+    def finished_rounds(self) -> int:
+        return min((len(self.made[cell, "timed"]) for cell in self.sweep.cells), default=0)
 
     def missing(self, number: int) -> list[Order]:
         return [
@@ -89,56 +93,29 @@ class Sweeper:
 
     def _request(self, order: Order) -> Request:
         cell, sweep = order.cell, self.sweep
-        copies_of = self.baseline(cell) if order.role == "control" else None
+        copies_of = sweep.baseline(cell) if order.role == "control" else None
         plan = sweep.truncations[(copies_of or cell).input]
-        request = Request(
-            cell,
-            order.role,
-            order.round,
-            plan,
-            self.settings.timeout,
-            tuning.fewest_blocks(self._widest),
-            copies_of,
-        )
+        blocks = tuning.fewest_blocks(self._widest)
+        request = Request(cell, order.role, order.round, plan, self.settings.timeout, blocks, copies_of)
         if order.role == "full":
             return replace(request, truncation=Truncation(shifts=plan.shifts))
-        if order.role != "structure":
-            wanted = order.round < ACCOUNTED_ROUNDS or order.role == "witness"
-            return replace(
-                request,
-                account=wanted
-                and order.role != "control"
-                and cell.workers > 1
-                and sweep.instrument == "auto",
+        if order.role in ("structure", "lines"):
+            known = next(iter(self.made[self._firsts.get(cell.input, cell), "timed"].values()), None)
+            patience = 10 + 20 * (known.wall + known.times[PROGRAM]) if known else math.inf
+            request = replace(request, timeout=min(request.timeout, patience))
+            return (
+                tuning.for_replay(request, known.loops if known else [])
+                if order.role == "structure"
+                else request
             )
-        # On one CPU the first thread would take all of pascal_paramount's count, so that runs in full.
-        known = next(iter(self.made[self._firsts.get(cell.input, cell), "timed"].values()), None)
-        loops = known.loops if known else []
-        whole = {loop.id: 1.0 for loop in loops if loop.kind == "paramount"}
-        # The largest of many sampled shares looks like imbalance, unless each share is known well.
-        needed = [
-            loop.ran * loop.variance * loop.entries / SHARE_ERROR**2 / 2 ** plan.shifts.get(loop.id, 0)
-            for loop in loops
-        ]
-        blocks = round(min(max([SAMPLES_FOR_A_REPLAYED_THREAD, *needed]) * cell.workers, 1e5))
-        shifts = {
-            loop.id: min(plan.shifts[loop.id], max(0, int(math.log2(max(loop.declared, 1) / blocks))))
-            for loop in loops
-            if loop.id in plan.shifts
-        }
-        patience = 10 + 20 * (known.wall + known.times[PROGRAM]) if known else math.inf
-        return replace(
-            request,
-            truncation=replace(plan, rates=plan.rates | whole, shifts=plan.shifts | shifts),
-            fewest_blocks=blocks,
-            timeout=min(request.timeout, patience),
-        )
+        wanted = order.role == "witness" or (order.role == "timed" and order.round < ACCOUNTED_ROUNDS)
+        return replace(request, account=wanted and cell.workers > 1 and sweep.instrument == "auto")
 
-    def _execute(self, order: Order, watch_lines: bool = False) -> Answer:
+    def _execute(self, order: Order) -> Answer:
         side = " of the other commit" if self._side else ""
         what = f"round {order.round + 1}" if order.role == "timed" else f"{order.role} run"
         self._progress.update(f"{what}{side}: {self.sweep.describe(order.cell)}")
-        answer = self.executor.run(replace(self._request(order), watch_lines=watch_lines))
+        answer = self.executor.run(self._request(order))
         if order.role in POOLED:
             self.sweep.regions |= answer.regions
             for note in answer.notes:
@@ -173,45 +150,58 @@ class Sweeper:
             last_of_input = run.cell.workers == self._widest or sweep.scaling == "weak"
             if last_of_input or run.cell.workers == 1:
                 raise NotMeasuredError(sweep.no_such_region(sweep.region, run.cell))
-        base = self.made[self.baseline(run.cell), "timed"].get(run.round)
-        fixed = base and base.cell.threads < run.cell.threads and 1 < base.threads_seen == run.threads_seen
-        if fixed and run.cell.workers == self._widest and not sweep.python:
+        base = self.made[sweep.baseline(run.cell), "timed"].get(run.round)
+        usual = 2 if sweep.python else 1  # a pool of one works beside the main thread, and grows on demand
+        fixed = (
+            base and base.cell.threads < run.cell.threads and usual < base.threads_seen == run.threads_seen
+        )
+        if fixed and run.cell.workers == self._widest:
+            advice = HOW_TO_SIZE if sweep.python else HOW_TO_PASS
             raise RunError(
                 f"{sweep.program} has a set-up error at {sweep.describe(run.cell)}: "
                 f"it used {run.threads_seen} "
-                f"threads, just as it did when asked for one. {HOW_TO_PASS}"
+                f"threads, just as it did when asked for one. {advice}"
             )
 
     def _demote(self, run: Run, role: Role) -> None:
         del self.made[run.cell, run.role][run.round]
         run.role, run.account = role, None
 
-    def _adopt(self, index: int, plan: Truncation) -> bool:
-        """Runs of one input are comparable only under one truncation, so a new one starts it afresh."""
+    def _adopt(self, index: int, plan: Truncation, kept: Collection[int] = ()) -> bool:
+        """A new truncation starts an input afresh, but for the timed rounds that are `kept`."""
         if plan == self.sweep.truncations[index]:
             return False
         self.sweep.truncations[index] = plan
-        stale = [
-            run
-            for run in self.sweep.runs
-            if run.cell.input == index and run.role not in ("full", "pilot", "disturbed")
-        ]
-        for run in stale:
-            self._demote(run, "pilot")
-        self._keep(stale)
+        own = [run for run in self.sweep.runs if run.cell.input == index and run.role not in SPENT]
+        for run in own:
+            if run.role == "timed" and run.round in kept:
+                run.rechecked = True  # a repeat would not be truncated alike
+            else:
+                self._demote(run, "pilot")
+        self._keep(own)
         return True
 
-    def revise(self, last_look: bool) -> bool:
-        """Whether some input has to start again, with a longer prefix."""
-        estimates = Estimates(self.sweep)
-        inputs = sorted({cell.input for cell in estimates.cells if estimates.is_estimated(cell)})
-        return (
-            sum(
-                self._adopt(index, tuning.after_round(estimates, index, self.settings, last_look))
-                for index in inputs
+    def revise(self, last_look: bool, rounds: int) -> bool:
+        """Whether some input needs a longer prefix, and so more runs to reach `rounds`."""
+        estimates, revised = Estimates(self.sweep), False
+        for index in sorted({cell.input for cell in estimates.cells if estimates.is_estimated(cell)}):
+            runs = estimates.runs(self._firsts[index])
+            if len(runs) < self.awaited.get(index, 0):
+                continue
+            self.awaited.pop(index, None)
+            before, plan = (
+                self.sweep.truncations[index],
+                tuning.after_round(estimates, index, self.settings, last_look),
             )
-            > 0
-        )
+            changed = [
+                loop for loop in runs[0].loops if tuning.rate_of(plan, loop) != tuning.rate_of(before, loop)
+            ]
+            # The steps that short runs saw are the first of the longer runs' too, so they still count.
+            room = max(rounds - LONGER_ROUNDS, 0) if all(loop.kind == "step" for loop in changed) else 0
+            kept = [run.round for run in runs[:room]]
+            if self._adopt(index, plan, kept):
+                self.awaited[index], revised = min(len(kept) + LONGER_ROUNDS, rounds), True
+        return revised
 
     def replace_disturbed(self) -> None:
         """Repeats slow runs with the same picks. What is slow again is the program's own cost."""
@@ -238,8 +228,3 @@ class Sweeper:
             fresh.role, fresh.account = "pilot", None
         self._add(fresh)
         self._keep([run])
-
-    def find_python_lines(self, cell: Cell) -> None:
-        run = self._execute(Order(cell, "witness", 0), watch_lines=True).run
-        run.role, run.account = "pilot", None
-        self._add(run)

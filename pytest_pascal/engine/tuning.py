@@ -6,8 +6,9 @@ import math
 from dataclasses import replace
 from statistics import median
 
-from pytest_pascal.analysis import stats, steps
+from pytest_pascal.analysis import stats
 from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.measure.request import Request
 from pytest_pascal.record import PROGRAM, Cell, Loop, Run, Sweep, Truncation
 from pytest_pascal.settings.measuring import Settings
 
@@ -21,6 +22,8 @@ DEFAULT_BLOCKS = 1 << 15  # as native/plan.c
 HANDING_OVER = 300e-6
 STEP_DOUBT = 0.025
 ASSUMED_ROUNDS = 3
+SAMPLES_FOR_A_REPLAYED_THREAD = 32
+SHARE_ERROR = 0.012
 
 
 def fewest_blocks(workers: int) -> int:
@@ -48,11 +51,12 @@ def _shift(loop: Loop, plan: Truncation, workers: int) -> int | None:
 
 
 def _automatic_rate(loop: Loop, rate: float, workers: int, settings: Settings) -> float:
-    rate = max(rate, min(loop.ran / max(loop.length, 1), 1))  # a floor may have raised it
+    rate = max(rate, loop.seen)  # a floor may have raised it
     needed = rate * SHORTEST_SAMPLE * workers / max(loop.seconds, 1e-9)
     if loop.kind == "sample":
         rounds = ASSUMED_ROUNDS if settings.repetitions == "auto" else int(settings.repetitions)
         allowed = ((settings.max_error or DEFAULT_ERROR) / 2) ** 2
+        allowed /= max(workers / 2, 1)  # the time is one thread's share, of which less is seen
         # Rounds pick different iterations, and their variance falls as (1 - seen) / seen.
         seen = 1 / (1 + allowed * (1 - rate) / (max(loop.variance, 1e-12) * rate))
         needed = max(needed, seen / rounds if rate < 1 else 1)
@@ -79,10 +83,30 @@ def after_first_run(
     return replace(plan, shifts=plan.shifts | shifts, rates=plan.rates | rates)
 
 
-def _hands_work_out(estimates: Estimates, run: Run, loop: Loop) -> bool:
+def for_replay(request: Request, loops: list[Loop]) -> Request:
+    plan = request.truncation
+    # On one CPU the first thread would take all of pascal_paramount's count, so that runs in full.
+    whole = {loop.id: 1.0 for loop in loops if loop.kind == "paramount"}
+    # The largest of many sampled shares looks like imbalance, unless each share is known well.
+    needed = [
+        loop.ran * loop.variance * loop.entries / SHARE_ERROR**2 / 2 ** plan.shifts.get(loop.id, 0)
+        for loop in loops
+    ]
+    blocks = round(min(max([SAMPLES_FOR_A_REPLAYED_THREAD, *needed]) * request.cell.workers, 1e5))
+    shifts = {
+        loop.id: min(plan.shifts[loop.id], max(0, int(math.log2(max(loop.declared, 1) / blocks))))
+        for loop in loops
+        if loop.id in plan.shifts
+    }
+    plan = replace(plan, rates=plan.rates | whole, shifts=plan.shifts | shifts)
+    return replace(request, truncation=plan, fewest_blocks=blocks)
+
+
+def _hands_work_out(run: Run, loop: Loop) -> bool:
     """As in `pool.map(work, sample(...))`, where what is skipped would never be added back."""
     alone = loop.kind == "sample" and loop.lanes == 1 and run.cell.threads > 1
-    slight = median(loop.cost) < HANDING_OVER and estimates.share_of(run, loop, (PROGRAM,)) < 0.25
+    usual = median(loop.cost)  # the first few also start the pool's threads
+    slight = usual < HANDING_OVER and usual * loop.length * loop.entries < run.times[PROGRAM] / 4
     return alone and slight and run.times[PROGRAM] > 0.02
 
 
@@ -91,7 +115,7 @@ def _further(
 ) -> float | None:
     """The rate that the loop needs, where the present one does not support a projection."""
     sweep, run = estimates.sweep, estimates.runs(cell)[0]
-    if _hands_work_out(estimates, run, loop):
+    if _hands_work_out(run, loop):
         sweep.region = sweep.region or PROGRAM
         sweep.warn(
             f"the iterations of loop {loop.id} at {loop.location} seem only to hand their work "
@@ -101,7 +125,8 @@ def _further(
         return 1.0
     if loop.kind != "step" or sweep.estimator != "auto":
         return None
-    doubt = estimates.step_model(cell, loop.id).doubt * estimates.share_of(run, loop, estimates.judged)
+    model = estimates.step_model(cell, loop.id)
+    doubt = model.doubt * estimates.share_of(run, loop, estimates.judged)
     # Running further cannot make an estimate better than the runs themselves, and two say little of those.
     seconds = list(estimates.seconds(cell).values())
     allowed = max(
@@ -111,7 +136,8 @@ def _further(
     if doubt <= allowed * (1 if last_look else 2):
         return None
     rate = round(1.75 * loop.ran / loop.declared, 3)
-    return rate if rate < 0.75 else 1.0
+    little_left = model.factor < 0.6  # of the time, as where steps shrink
+    return 1.0 if rate >= 0.75 or little_left else rate
 
 
 def after_round(estimates: Estimates, index: int, settings: Settings, last_look: bool) -> Truncation:
@@ -122,38 +148,3 @@ def after_round(estimates: Estimates, index: int, settings: Settings, last_look:
             if loop.truncated and (rate := _further(estimates, cell, loop, settings, last_look)):
                 rates[loop.id] = max(rate, rates.get(loop.id, 0))
     return replace(plan, rates=rates)
-
-
-def explain(estimates: Estimates, settings: Settings) -> None:
-    """Says, in the sweep's notes, what was chosen and what was seen."""
-    sweep = estimates.sweep
-    for cell in filter(estimates.is_baseline, estimates.cells):
-        plan, which = (
-            sweep.truncations[cell.input],
-            f" for input {sweep.inputs[cell.input]}" * (len(sweep.inputs) > 1),
-        )
-        for loop in estimates.runs(cell)[0].loops:
-            name, rate = f"loop {loop.id} at {loop.location}", rate_of(plan, loop)
-            if settings.rate == "auto":
-                sweep.note(
-                    f"Rate auto chose {max(rate, round(loop.ran / max(loop.length, 1), 2)):g} "
-                    f"for {name}{which}."
-                )
-            if loop.kind != "step" or sweep.estimator != "auto":
-                continue
-            if loop.id in plan.rates and rate == 1:
-                sweep.note(f"Cannot extrapolate {name}{which} from its first steps, so it ran in full.")
-            elif loop.id in plan.rates and settings.rate != "auto":
-                sweep.note(
-                    f"Ran further: {name}{which} needed {loop.ran} of {loop.length} steps to "
-                    "support a projection."
-                )
-            if loop.truncated:
-                model = estimates.step_model(cell, loop.id)
-                seen = [f"a {model.trend} trend"] * (model.trend != "flat") + ["a warm-up, left out"] * (
-                    model.warm_up > 0
-                )
-                if model.period and steps.points_in_loop(loop) == loop.length:
-                    seen.append(f"a heavy step every {model.period}")
-                if seen:
-                    sweep.note(f"The steps of {name}{which} show {', and '.join(seen)}.")

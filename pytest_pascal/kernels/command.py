@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pytest_pascal.errors import AbsentKernelError, BuildError
-from pytest_pascal.files import digest
+from pytest_pascal.files import check_folder, digest, locked
 from pytest_pascal.kernels import native
 from pytest_pascal.kernels.cache import file_digest
 from pytest_pascal.kernels.mpi import find_mpi
@@ -34,6 +34,7 @@ class Command:
     build: tuple[str, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
     launcher: str | None = None
+    batch: str = ""  # jobs of one batch build once: a second build could replace a program that is running
 
     def identity(self) -> str:
         return shlex.join(self.argv)
@@ -66,7 +67,7 @@ class Command:
         if not self.cwd.is_dir():
             raise AbsentKernelError(f"the folder {self.cwd} to run {self.argv[0]} in does not exist")
         if self.build:
-            run_build(self.build, self.argv[0], self.cwd, self._build_environment())
+            self._build(cache)
         path = self._find()
         files = [file_digest(self.cwd / word) for word in self.argv[1:] if os.path.isfile(self.cwd / word)]
         return Program(
@@ -78,6 +79,14 @@ class Command:
             env=self.env,
             mpi=find_mpi(cache, path, launcher=self.launcher) if mpi else None,
         )
+
+    def _build(self, cache: Path) -> None:
+        check_folder(cache)
+        latest = cache / f"built-{digest(self.cwd)[:16]}"
+        with locked(latest):
+            if not self.batch or latest.read_text() != self.batch:
+                run_build(self.build, self.argv[0], self.cwd, self._build_environment())
+                latest.write_text(self.batch)
 
     def _build_environment(self) -> dict[str, str]:
         """Lets `#include <pascalops.h>`, `-lmpascalops` and `find_package(Pascal)` work as they are."""
@@ -94,6 +103,11 @@ class Command:
         if not found and beside.is_file():
             if not os.access(beside, os.X_OK):
                 raise BuildError(f"{beside} is not executable: chmod +x it, or name its interpreter")
+            with beside.open("rb") as file:
+                if re.match(rb"#![^\n]*\r\n", file.read(256)):
+                    raise BuildError(
+                        f"{beside} has Windows line endings, so it cannot be started: convert them"
+                    )
             found = str(beside)
         if not found:
             fix = "The build command did not make it." if self.build else "Build it first, or check its path."

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import json
 import linecache
 import os
@@ -13,25 +14,44 @@ import traceback
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+from types import FrameType
 
 WATCH_LINES = "PASCAL_WATCH_LINES"
 LINES_FILE = "lines.json"
 # The most frequent line of other threads, and of the main one while it works and while it waits for them.
 THREADS, MAIN_WORKING, MAIN_WAITING = "threads", "main working", "main waiting"
 AT_LOCK = "at a lock"  # given only where threads are often found there
-LOCKING = re.compile(r"with\s.*(lock|mutex)|\.acquire\(", re.IGNORECASE)
+ACQUIRED = re.compile(r"^\s*with\s+([\w.]+)|([\w.]+)\.acquire\(")
+LOCK_TYPES = ("lock", "RLock", "Lock", "Semaphore", "BoundedSemaphore")
 LOOK_SECONDS = 0.004
 NOT_THE_USERS = (sys.base_prefix + "/lib", sys.prefix + "/lib", str(Path(__file__).parent.parent), "<")
 POOLS = ("/threading.py", "/concurrent/", "/multiprocessing/", "/selectors.py", "/queue.py")
 
 
+def _is_at_lock(frame: FrameType) -> bool:
+    """Names are looked up without running any of the program's code."""
+    found = ACQUIRED.search(linecache.getline(frame.f_code.co_filename, frame.f_lineno or 0))
+    if not found:
+        return False
+    name, *attributes = (found[1] or found[2]).split(".")
+    value = frame.f_locals.get(name, frame.f_globals.get(name))
+    for attribute in attributes:
+        value = inspect.getattr_static(value, attribute, None)
+    return type(value).__name__ in LOCK_TYPES
+
+
 def _look(counts: dict[str, Counter[str]]) -> None:
     for thread, top in sys._current_frames().items():
-        places = (f"{frame.f_code.co_filename}:{line}" for frame, line in traceback.walk_stack(top))
-        if place := next((place for place in places if not place.startswith(NOT_THE_USERS)), None):
+        frames = (frame for frame, _ in traceback.walk_stack(top))
+        if own := next(
+            (frame for frame in frames if not frame.f_code.co_filename.startswith(NOT_THE_USERS)), None
+        ):
+            place = f"{own.f_code.co_filename}:{own.f_lineno}"
             waiting = any(part in top.f_code.co_filename for part in POOLS)
             main = thread == threading.main_thread().ident
             counts[THREADS if not main else MAIN_WAITING if waiting else MAIN_WORKING][place] += 1
+            if not main and _is_at_lock(own):
+                counts[AT_LOCK][place] += 1
 
 
 @contextlib.contextmanager
@@ -48,9 +68,7 @@ def watching() -> Iterator[None]:
     yield
     done.set()
     watcher.join()
-    for place, count in counts[THREADS].items() if THREADS in counts else ():
-        file, _, line = place.rpartition(":")
-        if count > counts[THREADS].total() / 6 and LOCKING.search(linecache.getline(file, int(line))):
-            counts[AT_LOCK][place] = count
+    if AT_LOCK in counts and counts[AT_LOCK].total() < counts[THREADS].total() / 6:
+        del counts[AT_LOCK]
     lines = {who: seen.most_common(1)[0][0] for who, seen in counts.items()}
     Path(os.environ["PASCAL_TRACE"], LINES_FILE).write_text(json.dumps(lines))

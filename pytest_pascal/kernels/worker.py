@@ -7,6 +7,7 @@ import dis
 import functools
 import importlib
 import importlib.util
+import inspect
 import os
 import pickle
 import sys
@@ -106,11 +107,13 @@ def _import_ahead(kernel: Any) -> None:
                     importlib.import_module(names[instruction.opname])
 
 
-def _check_pools(threads: int) -> None:
-    sizes = {pool["filepath"]: pool["num_threads"] for pool in threadpoolctl.threadpool_info()}
-    for library, size in sizes.items():
-        if size != threads:
-            sys.exit(f"the thread pool of {library} has {size} threads and cannot be set to {threads}")
+def _check_pools(threads: int, *also_right: int) -> None:
+    for pool in threadpoolctl.threadpool_info():
+        if (size := pool["num_threads"]) not in (threads, *also_right):
+            sys.exit(
+                f"set-up error: the thread pool of {pool['filepath']} has {size} threads, not the {threads} "
+                "asked for. Is its size fixed, or does the kernel set it?"
+            )
 
 
 def main(parcel_file: str, threads_text: str, input_file: str) -> None:
@@ -135,8 +138,14 @@ def main(parcel_file: str, threads_text: str, input_file: str) -> None:
     native = runtime()
     with watching() if WATCH_LINES in os.environ else contextlib.nullcontext():
         native.begin_program()
-        kernel(threads, value)
+        returned = kernel(threads, value)
         native.end_program()
+    if inspect.iscoroutine(returned) or inspect.isgenerator(returned) or inspect.isasyncgen(returned):
+        what, runner = (
+            ("coroutine", "asyncio.run()") if inspect.iscoroutine(returned) else ("generator", "list()")
+        )
+        sys.exit(f"the kernel returned a {what} and did no work. Wrap it in a function that calls {runner}.")
+    _check_pools(threads, 1)  # one thread each is right beneath a pool of the kernel's own
     if parcel.forbidden:
         _check_origins(parcel.forbidden)
 

@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from pytest_pascal.analysis.trace import LOOPS, Floats, Kind, Lane, Site, Trace
+from pytest_pascal.analysis.trace import LOOPS, Floats, Kind, Lane, Look, Site, Trace
+from pytest_pascal.measure.looks import RawLook, read_looks
 from pytest_pascal.measure.symbols import Places, Symbols
 from pytest_pascal.measure.tracefile import CHUNK_EVENTS, ENDED_EARLY, EVENT, Process, SiteRow, damaged
 
@@ -22,9 +23,10 @@ class _Assembly:
         self.lanes: list[Lane] = []
         self.columns: list[tuple[NDArray[np.generic], ...]] = []
         self.cuts: list[float] = []
+        self.looks: list[Look] = []
         self._files: dict[str, str] = {}
 
-    def add(self, number: int, process: Process) -> None:
+    def add(self, number: int, process: Process, looks: list[RawLook]) -> None:
         header, tick = process.header, process.tick
         born = (header.born_nanoseconds + header.clock_offset - self.origin) / 1e9
 
@@ -35,6 +37,10 @@ class _Assembly:
             return (ticks - header.born_ticks) * tick + born
 
         died = second(header.died) if header.died else self.wall
+        self.looks += [
+            Look(len(self.lanes) + look.lane, second(look.since), second(look.now), self._stack(look))
+            for look in looks
+        ]
         first_site = np.zeros(len(process.lanes) + 1, np.int64)
         for position, rows in enumerate(process.sites):
             first_site[position] = first = len(self.sites)
@@ -90,11 +96,17 @@ class _Assembly:
         frames = [(name, row.line)] if row.line else self.places.get((name, row.address), [("", 0)])
         # An implicit barrier has no line, and takes that of what was inlined before it.
         file, line = frames[-1 if row.kind == Kind.BARRIER else 0]
-        if line and file not in self._files:
-            self._files[file] = (
-                relative_to(self.cwd / file, self.root) if (self.cwd / file).exists() else file
-            )
-        return self._files.get(file, file), line
+        return (self._shown(file) or file) if line else file, line
+
+    def _shown(self, file: str) -> str:
+        """Empty for a file that is not there."""
+        if file not in self._files:
+            self._files[file] = relative_to(self.cwd / file, self.root) if (self.cwd / file).exists() else ""
+        return self._files[file]
+
+    def _stack(self, look: RawLook) -> tuple[str, ...]:
+        lines = (place for frame in look.frames for place in reversed(self.places[frame]))
+        return tuple(f"{self._shown(file)}:{line}" for file, line in lines if line and self._shown(file))
 
 
 def relative_to(path: Path, root: Path) -> str:
@@ -113,9 +125,15 @@ def _check_iterations(trace: Trace) -> None:
 
 
 def assemble(
-    processes: list[Process], origin: int, wall: float, symbols: Symbols, cwd: Path, root: Path
+    processes: list[Process],
+    origin: int,
+    wall: float,
+    symbols: Symbols,
+    cwd: Path,
+    root: Path,
+    looks_in: str = "",
 ) -> Trace:
-    """`origin` is when the program was started, in monotonic nanoseconds."""
+    """`origin` is when the program was started, in monotonic nanoseconds. `looks_in` is a folder."""
     ranks = [process for process in processes if process.header.rank >= 0]
     if ranks:  # rank 0 may be on another node, whose clock is then the one that counts
         origin = ranks[0].header.born_nanoseconds
@@ -129,9 +147,11 @@ def assemble(
         for row in rows
         if row.address
     }
+    looks = [read_looks(looks_in, process.header) if looks_in else [] for process in recording]
+    addresses |= {frame for own in looks for look in own for frame in look.frames}
     assembly = _Assembly(origin, wall, symbols.resolve(addresses), cwd, root)
     for number, process in enumerate(recording):
-        assembly.add(number, process)
+        assembly.add(number, process, looks[number])
     start, stop, a, b, c, site, unfinished = (
         np.concatenate(column) for column in zip(*assembly.columns, strict=True)
     )
@@ -139,7 +159,7 @@ def assemble(
         0.0, wall, assembly.sites, assembly.lanes, start, stop, a, b, c, site, unfinished,
         cut=min(assembly.cuts, default=None),
         ended_early=any(process.header.flags & ENDED_EARLY for process in processes),
-        tick=recording[0].tick,
+        tick=recording[0].tick, looks=assembly.looks,
     )  # fmt: skip
     _check_iterations(trace)
     whole = trace.of(Kind.PROGRAM)

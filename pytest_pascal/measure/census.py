@@ -10,6 +10,7 @@ from pytest_pascal.measure.tracefile import HOOKED, SHELL, Header
 from pytest_pascal.record import Cell
 
 HOW_TO_PASS = "Take the count from OMP_NUM_THREADS, or put __nt__ in the input."
+HOW_TO_SIZE = "Size its pool by the `threads` argument."
 
 
 def threads_seen(headers: list[Header]) -> int:
@@ -59,11 +60,7 @@ def wrong_threads(headers: list[Header], cell: Cell, program: Program, env: Mapp
         )
         return f"OpenMP used {team} thread{'s' * (team != 1)}, not the {cell.threads} asked for. {cause}"
     if 0 < seen < cell.threads:
-        advice = (
-            "Size its pool by the `threads` argument."
-            if program.python
-            else f"Is -fopenmp missing? {HOW_TO_PASS}"
-        )
+        advice = HOW_TO_SIZE if program.python else f"Is -fopenmp missing? {HOW_TO_PASS}"
         return (
             f"the program used {seen} thread{'s' * (seen != 1)}, not the {cell.threads} asked for. {advice}"
         )

@@ -1,17 +1,14 @@
-"""The command line and environment of one run."""
+"""The environment of one run."""
 
 from __future__ import annotations
 
-import math
 import os
-from collections.abc import Sequence
-from pathlib import Path
 
 from pytest_pascal.analysis.steps import FEWEST_STEPS
 from pytest_pascal.kernels import native
-from pytest_pascal.kernels.mpi import OPEN_MPI, Mpi
 from pytest_pascal.kernels.program import Program
-from pytest_pascal.measure.machine import Machine, cycle_counter_is_safe
+from pytest_pascal.kernels.watcher import WATCH_LINES
+from pytest_pascal.measure.machine import cycle_counter_is_safe
 from pytest_pascal.measure.request import Request
 from pytest_pascal.record import Cell, Sweep
 
@@ -73,6 +70,10 @@ def run_environment(
     if sweep.instrument == "auto" or request.role == "structure":
         env["PASCAL_RECORD_CALLS"] = "1"
         env["PASCAL_ALIGN_CLOCKS"] = "1"
+    if request.account:
+        env["PASCAL_QUEUEING"] = "1"
+    if request.role == "lines":
+        env[WATCH_LINES if sweep.python else "PASCAL_LOOKS"] = "1"
     if request.role == "structure":
         env |= {"PASCAL_STALLS": "1", **SLEEP_WHEN_IDLE}
     return env
@@ -84,50 +85,3 @@ def preload(program: Program, sweep: Sweep, env: dict[str, str]) -> str:
     # The loader splits this list at blanks too; a bare name is found through LD_LIBRARY_PATH.
     names = [library.name if " " in str(library) else str(library) for library in libraries]
     return _joined(":", *names, env.get("LD_PRELOAD"))
-
-
-def launcher(mpi: Mpi, cell: Cell, machine: Machine, env: dict[str, str]) -> Sequence[str]:
-    """Also sets, in `env`, what the launcher needs."""
-    if mpi.through_srun:
-        nodes = min(machine.nodes, cell.ranks, math.ceil(cell.ranks / max(machine.cores // cell.threads, 1)))
-        crowded = cell.workers > machine.usable * machine.nodes
-        protocol = (
-            []
-            if "SLURM_MPI_TYPE" in env
-            else [f"--mpi={'pmix' if mpi.implementation == OPEN_MPI else 'pmi2'}"]
-        )
-        placement = ["--overcommit", "--cpu-bind=none"] if crowded else ["--cpu-bind=cores"]
-        counts = [
-            f"--nodes={nodes}",
-            f"--ntasks={cell.ranks}",
-            f"--cpus-per-task={1 if crowded else cell.threads}",
-        ]
-        env["PASCAL_ALIGN_CLOCKS"] = "1"
-        return [
-            *mpi.launcher,
-            *protocol,
-            *counts,
-            *placement,
-            "--overlap",
-            "--kill-on-bad-exit=1",
-            "--export=ALL",
-        ]
-    if cell.workers <= machine.usable:
-        env["PASCAL_RANK_THREADS"] = str(cell.threads)
-    if mpi.implementation == OPEN_MPI:
-        # As variables, so that a launcher of the wrong kind still starts, and is then named as the cause.
-        env["OMPI_MCA_hwloc_base_binding_policy"] = env["PRTE_MCA_hwloc_default_binding_policy"] = "none"
-        env["OMPI_MCA_rmaps_base_oversubscribe"] = "1"
-        env["OMPI_MCA_odls_base_sigkill_timeout"] = "0"  # else ranks that are told to end run on for seconds
-        env["PRTE_MCA_rmaps_default_mapping_policy"] = ":oversubscribe"
-        env["OMPI_MCA_mpi_yield_when_idle"] = str(int(cell.workers > machine.usable))
-    if os.geteuid() == 0:
-        env["OMPI_ALLOW_RUN_AS_ROOT"] = env["OMPI_ALLOW_RUN_AS_ROOT_CONFIRM"] = "1"
-    return [*mpi.launcher, "-n", str(cell.ranks)]
-
-
-def ranks_are_done(folder: str) -> bool:
-    """Whether every rank in a pascal_paramount loop has run its count (native/paramount.c)."""
-    names = [Path(name) for name in os.listdir(folder)]
-    began, done = ({name.stem for name in names if name.suffix == suffix} for suffix in (".began", ".done"))
-    return bool(done) and began <= done

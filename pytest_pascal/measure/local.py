@@ -13,14 +13,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pytest_pascal.analysis.digest import Digest
+from pytest_pascal.analysis.hotspots import find_hotspots
 from pytest_pascal.analysis.trace import Kind, Trace
 from pytest_pascal.errors import RunError
 from pytest_pascal.kernels.process import Exit, Launch, run_together
 from pytest_pascal.kernels.program import Program
-from pytest_pascal.kernels.watcher import LINES_FILE, WATCH_LINES
-from pytest_pascal.measure import assembly, census, environment, tracefile
+from pytest_pascal.kernels.watcher import LINES_FILE
+from pytest_pascal.measure import assembly, census, environment, placement, tracefile
 from pytest_pascal.measure.energy import Meter
 from pytest_pascal.measure.machine import Machine, busy_seconds
+from pytest_pascal.measure.placement import Place
 from pytest_pascal.measure.request import Answer, Request
 from pytest_pascal.measure.scratch import Scratch
 from pytest_pascal.measure.symbols import Symbols
@@ -57,67 +59,60 @@ class LocalExecutor:
 
     def run(self, request: Request) -> Answer:
         cell = request.copies_of or request.cell
-        if request.copies_of and self._through_srun:
-            raise RunError("copies of an MPI job cannot be placed through srun")
         if not self._scratch:
             ranks = max(other.ranks for other in self.sweep.cells)
             self._scratch = Scratch.for_traces(ranks, self._cache if self._through_srun else None)
-        places = self._places(request, cell)
+        places = placement.places(request, self.machine, self.program.mpi)
         folders = [f"{self._scratch.path}/{copy}" for copy in range(len(places))]
         try:
             for folder in folders:
                 os.mkdir(folder)
-            launches = [self._launch(request, cell, *where) for where in zip(folders, places, strict=True)]
-            done = (lambda: all(map(environment.ranks_are_done, folders))) if self.program.mpi else None
+            launches = [
+                self._launch(request, folder, place, len(places))
+                for folder, place in zip(folders, places, strict=True)
+            ]
+            done = (lambda: all(map(_ranks_are_done, folders))) if self.program.mpi else None
             if self.sweep.idle:
                 time.sleep(self.sweep.idle)
-            watched = places[0] if request.account else ()
-            busy, started = busy_seconds(watched) if watched else 0.0, time.time()
+            watched = places[0].cpus if request.account else ()
+            before, started = busy_seconds(watched) if watched else None, time.time()
             self._meter.start()
             try:
                 exits = run_together(launches, request.timeout, done)
             finally:
                 energy = self._meter.stop()
-            intruders = max(busy_seconds(watched) - busy - exits[0].cpu, 0.0) if watched else 0.0
+            after = busy_seconds(watched) if watched else None
             answers = [self._read(request, cell, *run) for run in zip(launches, exits, folders, strict=True)]
         finally:
             for folder in folders:
                 _remove(folder)
         judged = self.sweep.region or PROGRAM
         slowest = max(answers, key=lambda answer: answer.run.times.get(judged, answer.run.times[PROGRAM]))
-        slowest.run.started, slowest.run.energy, slowest.run.intruders = started, energy, intruders
+        run = slowest.run
+        run.started, run.energy = started, energy
+        if before and after:  # its threads may also have queued behind each other
+            others = max(after[0] - before[0] - exits[0].cpu, 0.0)
+            run.intruders = min(run.intruders, others) + after[1] - before[1]
         return slowest
 
-    def _places(self, request: Request, cell: Cell) -> list[Sequence[int]]:
-        """The CPUs of each copy."""
-        count = min(request.cell.workers, self.machine.usable)
-        if self._through_srun:
-            return [()]
-        if request.role == "structure" and not self.program.mpi:  # ranks poll, and would starve each other
-            count = 1
-        cpus = self.machine.pick(count, request.round)
-        if not request.copies_of:
-            return [cpus]
-        copies = range(max(request.cell.workers // cell.workers, 1))
-        if request.cell.workers > len(cpus):
-            return [cpus for _ in copies]
-        return [cpus[copy * cell.workers : (copy + 1) * cell.workers] for copy in copies]
-
-    def _launch(self, request: Request, cell: Cell, folder: str, cpus: Sequence[int]) -> Launch:
-        program = self.program
+    def _launch(self, request: Request, folder: str, place: Place, copies: int) -> Launch:
+        program, cell = self.program, request.copies_of or request.cell
         env = environment.run_environment(self._base, request, cell, folder, self.sweep)
         argv = [word.replace("__nt__", str(cell.threads)) for word in program.argv]
         argv += program.arguments(self.inputs[cell.input], cell.threads)
         preload = environment.preload(program, self.sweep, env)
-        if request.watch_lines:
-            env[WATCH_LINES] = "1"
         if program.mpi:  # the launcher itself is not what we measure
             own = [
                 "env",
                 f"LD_PRELOAD={preload}",
                 *(["sh", "-c", 'exec "$@"', "sh"] if "=" in argv[0] else []),
             ]
-            argv, preload = [*environment.launcher(program.mpi, cell, self.machine, env), *own, *argv], ""
+            argv, preload = (
+                [*placement.launcher(program.mpi, cell, place, self.machine, env), *own, *argv],
+                "",
+            )
+            env["PASCAL_COPIES"] = str(copies)
+        cpus = () if self._through_srun else place.cpus
         return Launch(argv, env, program.cwd, cpus, preload, self.echo and request.role == "timed")
 
     def _read(self, request: Request, cell: Cell, launch: Launch, result: Exit, folder: str) -> Answer:
@@ -138,6 +133,7 @@ class LocalExecutor:
         wall = (result.stop - result.start) / 1e9
         run = Run(request.cell, request.role, request.round, 0.0, wall, {PROGRAM: wall})
         run.threads_seen, run.peak_bytes = census.threads_seen(headers), result.peak_bytes
+        run.intruders = sum(max(header.queued, 0) for header in headers) / 1e9
         answer = Answer(
             run, asked_truncated=any(header.flags & tracefile.ASKED_TRUNCATED for header in headers)
         )
@@ -145,10 +141,18 @@ class LocalExecutor:
             answer.notes.append(UNATTACHED)
         root = Path(self.sweep.root)
         if self.sweep.gaps or any(header.chunks for header in headers):
-            trace = assembly.assemble(processes, result.start, wall, self._symbols, self.program.cwd, root)
+            trace = assembly.assemble(
+                processes,
+                result.start,
+                wall,
+                self._symbols,
+                self.program.cwd,
+                root,
+                folder if request.role == "lines" else "",
+            )
             processes.clear()
             self._digest(trace, request, answer)
-        if request.watch_lines:
+        if request.role == "lines":
             with contextlib.suppress(OSError, ValueError):
                 lines = json.loads(Path(folder, LINES_FILE).read_text())
                 run.python_lines = {
@@ -160,7 +164,9 @@ class LocalExecutor:
         digest = Digest(trace, self.sweep.gaps)
         digest.add_times(answer.run)
         answer.regions = digest.regions
-        if request.role == "structure" and answer.run.threads_seen:
+        if trace.looks:
+            answer.run.hotspots = find_hotspots(trace, request.cell.workers)
+        elif request.role == "structure" and answer.run.threads_seen:
             digest.add_structure(answer.run, self.sweep.region)
         elif request.account and answer.run.threads_seen:
             digest.add_account(answer.run, self.sweep.region)
@@ -171,6 +177,13 @@ class LocalExecutor:
 
     def _error(self, cell: Cell, what: str, rest: str) -> RunError:
         return RunError(f"{self.program.name} {what} at {self.sweep.describe(cell)}{rest}")
+
+
+def _ranks_are_done(folder: str) -> bool:
+    """Whether every rank in a pascal_paramount loop has run its count (native/paramount.c)."""
+    names = [Path(name) for name in os.listdir(folder)]
+    began, done = ({name.stem for name in names if name.suffix == suffix} for suffix in (".began", ".done"))
+    return bool(done) and began <= done
 
 
 def _remove(folder: str) -> None:

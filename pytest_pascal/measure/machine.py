@@ -123,13 +123,14 @@ def detect(root: Path = Path("/"), allowed: set[int] | None = None) -> Machine:
     )
 
 
-def busy_seconds(cpus: Collection[int]) -> float:
-    """Since boot, including what a hypervisor gave to other guests."""
+def busy_seconds(cpus: Collection[int]) -> tuple[float, float]:
+    """Since boot: what processes here ran, and what a hypervisor gave to other guests."""
     names = {f"cpu{cpu}".encode() for cpu in cpus}
     with open("/proc/stat", "rb") as stat:
         rows = [line.split() for line in itertools.takewhile(lambda line: line.startswith(b"cpu"), stat)]
-    ticks = sum(int(field) for row in rows if row[0] in names for field in (*row[1:4], *row[6:9]))
-    return ticks / os.sysconf("SC_CLK_TCK")
+    rows, per_second = [row for row in rows if row[0] in names], os.sysconf("SC_CLK_TCK")
+    busy = sum(int(field) for row in rows for field in (*row[1:4], *row[6:8]))
+    return busy / per_second, sum(int(row[8]) for row in rows) / per_second
 
 
 @functools.cache

@@ -18,7 +18,6 @@ class Request:
     fewest_blocks: int = 1
     copies_of: Cell | None = None  # for a control
     account: bool = False
-    watch_lines: bool = False
 
 
 @dataclass

@@ -8,13 +8,13 @@ import shutil
 import subprocess
 from pathlib import Path
 
-INTERPRETER = ("python", "libpython", "select.cpython", "_multiprocessing.")  # its lines tell a user nothing
+# Their lines tell a user nothing. The last is mpi4py's.
+INTERPRETER = ("python", "libpython", "select.cpython", "_multiprocessing.", "MPI.")
 LIBRARY_HEADERS = ("/usr/include/", "/usr/lib/", "/include/c++/", "/_native/include/")
 
 
-Frames = list[
-    tuple[str, int]
-]  # file and line: of inlined code, and then of each call that it was inlined into
+# File and line: of inlined code, and then of each call that it was inlined into.
+Frames = list[tuple[str, int]]
 Places = dict[tuple[str, int], Frames]
 
 

@@ -18,7 +18,7 @@ MAGIC = 0x4543415254534150
 MAX_LANES, MAX_SITES, MAX_DEPTH, MAX_CHUNKS, CHUNK_EVENTS, NAME_BYTES = 1024, 2048, 64, 3200, 409, 1 << 18
 ENDED_EARLY, HOOKED, ASKED_TRUNCATED, SHELL = 1, 2, 4, 8
 
-HEADER = struct.Struct("=4Q2q2I2i10I")
+HEADER = struct.Struct("=4Q3q2I2i10I")
 LANE = struct.Struct("=2I3Q32x")
 SITE = struct.Struct("=q4Qd3I2H")
 EVENT = np.dtype([("start", "u8"), ("stop", "u8"), ("a", "i8"), ("b", "i8"), ("c", "u4"), ("site", "u4")])
@@ -51,6 +51,7 @@ class Header(NamedTuple):
     died: int
     clock_offset: int
     fault_id: int
+    queued: int
     abi: int
     pid: int
     rank: int

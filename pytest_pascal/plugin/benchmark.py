@@ -12,7 +12,8 @@ from pytest_pascal.analysis.stats import SHORTEST
 from pytest_pascal.record import Sweep
 
 
-def add_rows(config: pytest.Config, sweep: Sweep) -> None:
+def add_rows(config: pytest.Config, sweep: Sweep, params: dict[str, object]) -> None:
+    """`params`: the test's own, which rows can be grouped by."""
     session = getattr(config, "_benchmarksession", None)
     if session is None or config.getoption("benchmark_disable", False):
         return
@@ -32,7 +33,7 @@ def add_rows(config: pytest.Config, sweep: Sweep) -> None:
             fullname=f"{sweep.name}[{tag}]",
             group=sweep.name + " (estimated)" * estimated,
             param=tag,
-            params={"threads": cell.threads, "ranks": cell.ranks, "input": sweep.inputs[cell.input]},
+            params={"threads": cell.threads, "ranks": cell.ranks, "input": sweep.inputs[cell.input]} | params,
             extra_info=extra,
             cprofile_stats=None,
             has_error=False,

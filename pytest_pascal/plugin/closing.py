@@ -82,10 +82,8 @@ class Closing:
             )
         self._comparison = tally.lines()
         if not tally.compared and not self._options.first_run:
-            raise PascalError(
-                "nothing was compared, so this gate proves nothing. If this is the first run, "
-                "add --pascal-first-run."
-            )
+            hint = " If this is the first run, add --pascal-first-run." * bool(tally.new)
+            raise PascalError(f"nothing was compared, so this gate proves nothing.{hint}")
 
     def _tests_at(self, export: Export) -> list[str]:
         """That commit's scalability tests, under the paths that this run was given."""

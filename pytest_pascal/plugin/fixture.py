@@ -102,7 +102,11 @@ class Pascal:
         """A program that exists, or that `build` makes. `build` is a list of words, or a line for the
         shell."""
         steps = ("sh", "-c", build) if isinstance(build, str) else _words(build or (), "build")
-        variables = {name: str(value) for name, value in (env or {}).items()}
+        variables = {str(name): str(value) for name, value in env.items()} if isinstance(env, Mapping) else {}
+        if (env and not variables) or any(
+            "=" in name or "\0" in name + value for name, value in variables.items()
+        ):
+            raise SettingError(f'env must map names to values, as in {{"NAME": "1"}}; got {env!r}')
         return Command(
             _words(argv, "the command"), Path(os.path.normpath(self._folder / (cwd or "."))), steps, variables
         )
@@ -190,9 +194,9 @@ class Pascal:
             self._item.user_properties += _properties(sweep, len(self._log.sweeps))
             if any(run.role == "timed" for run in sweep.runs):
                 write_pascal(sweep, path)
-            elif not self._workspace.options.cluster.dry_run:
-                path.unlink(missing_ok=True)  # an earlier run's must not pass for this one's
 
+        if not self._workspace.options.cluster.dry_run:
+            path.unlink(missing_ok=True)  # an earlier run's must not pass for this one's
         with self._progress() as progress:
             study = self._workspace.runner(job, progress)
             sweep = conduct(job, study, keep)

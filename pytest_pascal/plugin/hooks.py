@@ -69,7 +69,8 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
             items=[item for item in items if _is_scalability_test(item) != options.only]
         )
         items[:] = [item for item in items if _is_scalability_test(item) == options.only]
-    if hasattr(config, "workerinput") and any(map(_is_scalability_test, items)):
+    elsewhere = options.cluster.scheduler != "local" and "SLURM_JOB_ID" not in os.environ
+    if hasattr(config, "workerinput") and not elsewhere and any(map(_is_scalability_test, items)):
         config.stash[TURNS] = Turns(config.workerinput["testrunuid"])
 
 
@@ -116,7 +117,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
 def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
     if LOG in item.stash:
-        item.stash[LOG].attach(report)
+        item.stash[LOG].attach(item, report)
         if report.when == "teardown":
             del item.stash[LOG]
     return report

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from pytest_pascal.errors import SettingError
+from pytest_pascal.errors import SettingError, suggestion
 from pytest_pascal.settings.cluster import CLUSTER_SPECS, ClusterSettings, resolve_cluster
 from pytest_pascal.settings.measuring import SPECS, parse_setting
 
@@ -51,13 +53,17 @@ def add_options(parser: pytest.Parser) -> None:
         group.addoption(f"--pascal-{name}", action="store_true", help=about)
 
 
-def _ini(config: pytest.Config, key: str) -> object:
-    try:
-        return config.getini(key)
-    except (TypeError, pytest.UsageError):
-        # In pytest's native TOML a key has one declared type, but `1`, `[1, 2]` and "auto" all make sense.
-        raw: Any = getattr(config, "_inicfg", None) or config.inicfg
-        return getattr(raw[key], "value", raw[key])
+def _ini(config: pytest.Config, names: list[str]) -> dict[str, object]:
+    """Read raw: pytest gives a key one type, but in TOML `1`, `[1, 2]` and "auto" all make sense."""
+    raw: Any = config._inicfg if hasattr(config, "_inicfg") else config.inicfg
+    values = {key: getattr(value, "value", value) for key, value in raw.items()}
+    if pytest.version_tuple < (9,):  # which keeps -o apart
+        values |= dict(pair.partition("=")[::2] for pair in config.getoption("override_ini") or ())
+    keys = [f"pascal_{name}" for name in names]
+    for key in values:
+        if key.startswith(("pascal_", "pascal-")) and key not in keys:  # it might have been a threshold
+            raise SettingError(f"unknown ini key {key!r}. {suggestion(key, keys)}")
+    return {name: values[key] for name, key in zip(names, keys, strict=True) if values.get(key, "") != ""}
 
 
 @dataclass(frozen=True)
@@ -86,6 +92,16 @@ class Options:
         return bool(self.comparing or self.html or self.markdown or self.save)
 
 
+def _check_not_a_test(config: pytest.Config, flag: str, value: str | None) -> None:
+    """A flag whose value is optional swallows the path after it."""
+    given = config.invocation_params
+    apart = value and (flag, value) in itertools.pairwise(given.args)
+    if value and apart and (given.dir / value.partition("::")[0]).exists():
+        raise SettingError(
+            f"{flag} took {value!r} as a record's name. Put test paths before it, or write {flag}=NAME."
+        )
+
+
 def read_options(config: pytest.Config) -> Options:
     def flag(name: str) -> Any:
         value = config.getoption(f"pascal_{name}", None)
@@ -97,11 +113,13 @@ def read_options(config: pytest.Config) -> Options:
         return value
 
     def path(name: str) -> Path | None:
-        return config.invocation_params.dir / Path(flag(name)).expanduser() if flag(name) else None
+        return config.invocation_params.dir / os.path.expanduser(flag(name)) if flag(name) else None
 
     names = [*SPECS, *CLUSTER_SPECS]
     flags = {name: value for name in names if (value := flag(name)) is not None}
-    ini = {name: value for name in names if (value := _ini(config, f"pascal_{name}")) not in (None, "")}
+    ini = _ini(config, names)
+    for name in ("save", "compare"):
+        _check_not_a_test(config, f"--pascal-{name}", flag(name))
     for name in SPECS:
         for values, source in ((flags, f"--pascal-{name}"), (ini, f"the ini key pascal_{name}")):
             if name in values:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from pytest_pascal.record import Sweep
 
 CARRIED = "pascal_sweeps"  # on a report, as JSON: under xdist only builtin types cross
+PARAMS = "pascal_params"
 
 
 class Missed(pytest.fail.Exception, AssertionError):  # type: ignore[misc, name-defined]
@@ -91,7 +92,7 @@ class TestLog:
         if doubts:
             inconclusive(doubts[0] + f" (and {len(doubts) - 1} more)" * (len(doubts) > 1), strict)
 
-    def attach(self, report: pytest.TestReport) -> None:
+    def attach(self, item: pytest.Item, report: pytest.TestReport) -> None:
         if not self.sweeps:
             return
         from pytest_pascal.record import Verdict
@@ -107,6 +108,12 @@ class TestLog:
             last.verdicts.append(Verdict("test", "fail", "the test failed: " + crash.partition("\n")[0]))
         elif report.when == "teardown":
             setattr(report, CARRIED, encode(self.sweeps).decode())
+            given = getattr(getattr(item, "callspec", None), "params", {})
+            plain = {
+                name: value if type(value) in (int, float, bool) else str(value)
+                for name, value in given.items()
+            }
+            setattr(report, PARAMS, plain)
 
 
 LOG = pytest.StashKey[TestLog]()

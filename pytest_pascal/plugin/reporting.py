@@ -10,7 +10,7 @@ import pytest
 
 from pytest_pascal.errors import PascalError
 from pytest_pascal.plugin.options import Options
-from pytest_pascal.plugin.outcomes import CARRIED
+from pytest_pascal.plugin.outcomes import CARRIED, PARAMS
 
 if TYPE_CHECKING:
     from pytest_pascal.plugin.closing import Closing
@@ -40,7 +40,7 @@ class Reporter:
 
             for sweep in decode_sweeps(carried):
                 self._sweeps.append(sweep)
-                benchmark.add_rows(self._config, sweep)
+                benchmark.add_rows(self._config, sweep, vars(report).get(PARAMS, {}))
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if not self._sweeps and not self._active:

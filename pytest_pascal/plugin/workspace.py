@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -51,9 +53,12 @@ class Workspace:
             raise FileError(f"{why}. If this is the first run, add --pascal-first-run.")
 
     def json_folder(self) -> Path:
-        if self.options.json.parent == self.root / ".pascal":
-            own_folder(self.root)
-        check_folder(self.options.json)
+        try:
+            if self.options.json.parent == self.root / ".pascal":
+                own_folder(self.root)
+            check_folder(self.options.json)
+        except FileError as error:
+            raise FileError(f"{error} --pascal-json=DIR names the place.") from None
         return self.options.json
 
     def export(self, reference: str) -> Export:
@@ -96,8 +101,11 @@ class Workspace:
                 return Earlier(export.label, kernel.relocated(export.relocation), export.root, export.cache)
             except AbsentKernelError as error:
                 return Earlier(export.label, absent=str(error))
-        sweeps = self.stored.sweeps if self.stored else []
-        sweep = next((sweep for sweep in sweeps if sweep.name == name and sweep.runs), None)
-        return (
-            Earlier(label(self.stored), sweep=replace(sweep, earlier=None)) if self.stored and sweep else None
-        )
+        records: Iterable[Record] = [self.stored] if self.stored else []
+        if self.stored and self.options.compare == LATEST:  # the latest may be of a few tests only
+            records = itertools.chain(records, self.store.sound(skip_damaged=True))
+        for record in records:
+            for sweep in record.sweeps:
+                if sweep.name == name and sweep.runs:
+                    return Earlier(label(record), sweep=replace(sweep, earlier=None))
+        return None

@@ -2,39 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from pytest_pascal.analysis import diagrams
-from pytest_pascal.analysis.accounting import TIMELINE_SPANS
-from pytest_pascal.analysis.estimates import Estimates, Keys
+from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.analysis.history import TIME, Series
 from pytest_pascal.analysis.stats import Figure
+from pytest_pascal.analysis.timeline import TIMELINE_SPANS
 from pytest_pascal.diagnosis.diagnose import Diagnosis
 from pytest_pascal.record import Cell, Loop
 from pytest_pascal.report.summary import duration
 from pytest_pascal.store.records import label
 
 Chart = dict[str, Any]
-TITLES = {
-    "time": "Time",
-    "efficiency": "Efficiency",
-    "scalability": "Scalability",
-    "strong": "Strong scalability",
-    "weak": "Weak scalability",
-}
-SCALES = {"time": "time", "efficiency": "share"}
 
 
-def _short(value: float | None) -> float | None:
+def rounded(value: float | None) -> float | None:
     return None if value is None else float(f"{value:.5g}")
 
 
-def _inputs(estimates: Estimates) -> list[str]:
+def input_names(estimates: Estimates) -> list[str]:
     return [text or "(none)" for text in estimates.sweep.inputs]
 
 
-def _unit(estimates: Estimates) -> str:
+def count_name(estimates: Estimates) -> str:
     return (
         "cores"
         if not estimates.sweep.mpi
@@ -44,82 +35,13 @@ def _unit(estimates: Estimates) -> str:
     )
 
 
-def heat(
-    estimates: Estimates,
-    title: str,
-    reading: str,
-    scale: str,
-    values: Sequence[Sequence[float | None]],
-    estimated: bool = True,
-) -> Chart:
-    """`scale`: time, share (0 to 1), change (either side of 0) or error."""
-    sweep = estimates.sweep
-    rows = [
-        diagrams.count_label(estimates, *count) if sweep.counted else "all"
-        for count in diagrams.counts(estimates)
-    ]
-    return {
-        "kind": "heat",
-        "title": title,
-        "reading": reading,
-        "scale": scale,
-        "rows": rows,
-        "rowName": _unit(estimates),
-        "columns": _inputs(estimates),
-        "values": [[_short(value) for value in row] for row in values],
-        "ranges": [
-            [
-                [_short(v.low), _short(v.high)] if isinstance(v, Figure) and v.low < v.high else None
-                for v in row
-            ]
-            for row in values
-        ],
-        "marks": [
-            [
-                "†" * (estimated and estimates.is_estimated(cell))
-                + "*" * (cell.workers in sweep.unjudged or cell.workers in sweep.crowded)
-                for cell in row
-            ]
-            for row in diagrams.grid(estimates)
-        ],
-    }
-
-
-def heat_of(
-    estimates: Estimates,
-    title: str,
-    reading: str,
-    scale: str,
-    figure: Callable[[Cell], Figure | None],
-    estimated: bool = True,
-) -> Chart:
-    values = [
-        [figure(cell) if estimates.has_ratio(cell) else None for cell in row]
-        for row in diagrams.grid(estimates)
-    ]
-    return heat(estimates, title, reading, scale, values, estimated)
-
-
-def region_maps(estimates: Estimates, keys: Keys) -> list[Chart]:
-    matrices = diagrams.diagrams(estimates, keys, intervals=True)
-    names = [*(diagrams.DIAGRAMS if estimates.sweep.counted else ()), "time"]
-    return [
-        heat(estimates, TITLES[name], diagrams.HOW_TO_READ[name], SCALES.get(name, "change"), matrices[name])
-        for name in names
-    ]
-
-
-def efficiency_map(estimates: Estimates, title: str) -> Chart:
-    return heat_of(estimates, title, diagrams.HOW_TO_READ["efficiency"], "share", estimates.efficiency)
-
-
 def _series(name: str, x: Sequence[object], y: Sequence[float], style: str = "line", **more: object) -> Chart:
-    series: Chart = {"name": name, "x": list(x), "y": [_short(value) for value in y], "style": style, **more}
+    series: Chart = {"name": name, "x": list(x), "y": [rounded(value) for value in y], "style": style, **more}
     figures = [value for value in y if isinstance(value, Figure)]
     if figures and len(figures) == len(y):
         series |= {
-            "low": [_short(value.low) for value in figures],
-            "high": [_short(value.high) for value in figures],
+            "low": [rounded(value.low) for value in figures],
+            "high": [rounded(value.high) for value in figures],
         }
     return series
 
@@ -142,7 +64,7 @@ def speedups(estimates: Estimates) -> Chart | None:
         if sweep.scaling == "weak"
         else {
             f"input {name}": [cell for cell in cells if cell.input == index]
-            for index, name in enumerate(_inputs(estimates))
+            for index, name in enumerate(input_names(estimates))
         }
     )
     for colour, (name, own) in enumerate((name, own) for name, own in curves.items() if own):
@@ -189,7 +111,7 @@ def speedups(estimates: Estimates) -> Chart | None:
         "kind": "lines",
         "title": "Speedup",
         "reading": reading,
-        "x": _unit(estimates),
+        "x": count_name(estimates),
         "y": "speedup",
         "series": series,
         "counts": True,
@@ -238,58 +160,11 @@ def iteration_costs(estimates: Estimates) -> list[Chart]:
     return charts
 
 
-def verification(estimates: Estimates, suffix: str = "", full: Estimates | None = None) -> list[Chart]:
-    """`full`: a sweep at rate 1 to measure the error against, where this one has no full runs."""
-
-    def error(cell: Cell) -> Figure | None:
-        if estimates.runs(cell, "full") or not full or not full.seconds(cell):
-            return estimates.error(cell)
-        return Figure(abs(estimates.time(cell) / full.time(cell) - 1))
-
-    charts = [
-        heat_of(
-            estimates,
-            f"Estimation error{suffix}",
-            "How far the estimated time is from the full runs'.",
-            "error",
-            error,
-            estimated=False,
-        )
-    ]
-    if not estimates.sweep.foreign:
-        charts.append(
-            heat_of(
-                estimates,
-                f"Time saved{suffix}",
-                "The share of a full run that was not spent.",
-                "share",
-                estimates.saving,
-                estimated=False,
-            )
-        )
-    return [*charts, efficiency_map(estimates, f"Estimated efficiency{suffix}")]
-
-
-def full_efficiency(estimates: Estimates) -> Chart:
-    def of_full_runs(cell: Cell) -> Figure | None:
-        both = estimates.runs(cell, "full") and estimates.runs(estimates.baseline(cell), "full")
-        return estimates.efficiency(cell, role="full") if both else None
-
-    return heat_of(
-        estimates,
-        "Efficiency of the full runs",
-        "The estimated efficiency beside it should match.",
-        "share",
-        of_full_runs,
-        estimated=False,
-    )
-
-
 def diagnosis_charts(diagnosis: Diagnosis) -> list[Chart]:
     account = diagnosis.account
     if not account:
         return []
-    shares = [_short(busy / account.seconds) for busy in account.busy]
+    shares = [rounded(busy / account.seconds) for busy in account.busy]
     reading = "The share of the time that each one worked and did not wait."
     charts: list[Chart] = [
         {

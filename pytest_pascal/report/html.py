@@ -11,10 +11,11 @@ from pytest_pascal.analysis import diagrams
 from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.analysis.history import Series, find_series
 from pytest_pascal.diagnosis.diagnose import Diagnosis, diagnose
+from pytest_pascal.diagnosis.facts import Finding
 from pytest_pascal.errors import import_extra
 from pytest_pascal.files import write_atomically
-from pytest_pascal.record import MARKED, PROGRAM, Record, Sweep
-from pytest_pascal.report import charts, summary
+from pytest_pascal.record import MARKED, PROGRAM, Record, Sweep, largest
+from pytest_pascal.report import charts, heat_maps, summary
 from pytest_pascal.report.charts import Chart
 from pytest_pascal.settings.measuring import Settings
 from pytest_pascal.store.records import encode
@@ -45,6 +46,9 @@ class TestView:
     lowest: str
     sections: dict[str, list[Chart]] = field(default_factory=dict)
 
+    def places(self, finding: Finding) -> list[str]:
+        return [place for place in dict.fromkeys((finding.location, *finding.related)) if self.excerpt(place)]
+
     def excerpt(self, location: str) -> list[tuple[int, str, bool]]:
         source, line = self.diagnosis.sources.at(location)
         span = (
@@ -58,7 +62,7 @@ class TestView:
 def _tree(estimates: Estimates) -> list[Branch]:
     """Shares are of the program's time at the most cores and the last input."""
     sweep = estimates.sweep
-    cell = max(estimates.cells, key=lambda cell: (cell.input, cell.workers), default=None)
+    cell = largest(estimates.cells)
     if cell is None:
         return []
     regions = diagrams.region_keys(estimates)
@@ -78,7 +82,7 @@ def _tree(estimates: Estimates) -> list[Branch]:
                 "" if place in ("binary", "gapregion") else place,
                 depth,
                 share,
-                charts.region_maps(estimates, keys),
+                heat_maps.region_maps(estimates, keys),
             )
         )
     return branches
@@ -100,7 +104,7 @@ def _view(estimates: Estimates, series: list[Series]) -> TestView:
     view.sections = {
         "speedup": list(filter(None, [charts.speedups(estimates)])),
         "estimates": [
-            *([*charts.verification(estimates), charts.full_efficiency(estimates)] if verified else []),
+            *([*heat_maps.verification(estimates), heat_maps.full_efficiency(estimates)] if verified else []),
             *charts.iteration_costs(estimates),
         ],
         "diagnosis": charts.diagnosis_charts(view.diagnosis),
@@ -115,10 +119,10 @@ def _view(estimates: Estimates, series: list[Series]) -> TestView:
 def _side_by_side(before: Estimates, now: Estimates) -> list[Chart]:
     sides = ((before, f"at {now.sweep.reference}"), (now, "now"))
     times = [
-        charts.heat_of(side, f"Time {when}", diagrams.HOW_TO_READ["time"], "time", side.time)
+        heat_maps.heat_of(side, f"Time {when}", diagrams.HOW_TO_READ["time"], "time", side.time)
         for side, when in sides
     ]
-    return [*(charts.efficiency_map(side, f"Efficiency {when}") for side, when in sides), *times]
+    return [*(heat_maps.efficiency_map(side, f"Efficiency {when}") for side, when in sides), *times]
 
 
 def _rates(every: list[Estimates]) -> dict[str, list[list[Chart]]]:
@@ -131,7 +135,7 @@ def _rates(every: list[Estimates]) -> dict[str, list[list[Chart]]]:
     for (program, *_), by_rate in programs.items():
         if len(by_rate) > 1:
             columns = [
-                charts.verification(by_rate[rate], f" at rate {rate}", by_rate.get("1"))
+                heat_maps.verification(by_rate[rate], f" at rate {rate}", by_rate.get("1"))
                 for rate in sorted(by_rate)
             ]
             rows[program] = [list(row) for row in zip(*columns, strict=False)]

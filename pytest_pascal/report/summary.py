@@ -13,6 +13,7 @@ from pytest_pascal.diagnosis.diagnose import Diagnosis, diagnose
 from pytest_pascal.record import MARKED, PROGRAM, SEVERITY, Cell, Sweep, Verdict, worst
 
 SHOWN_FINDINGS = 3
+SHOWN_LEFT_OUT = 24
 
 
 def printable(text: str) -> str:
@@ -76,7 +77,11 @@ def _row(estimates: Estimates, cell: Cell) -> dict[str, str]:
     row["runs"] = str(len(estimates.runs(cell)) or "")
     outcomes = [verdict.outcome for verdict in sweep.verdicts if verdict.cell == cell]
     unmeasured = (
-        "left out" if cell in sweep.left_out else "not judged" if cell.workers in sweep.unjudged else ""
+        "left out"
+        if not estimates.runs(cell) and cell in sweep.left_out
+        else "not judged"
+        if cell.workers in sweep.unjudged
+        else ""
     )
     row["verdict"] = worst(outcomes) if outcomes else unmeasured
     return row
@@ -84,7 +89,8 @@ def _row(estimates: Estimates, cell: Cell) -> dict[str, str]:
 
 def cell_table(estimates: Estimates) -> tuple[list[str], list[list[str]]]:
     sweep = estimates.sweep
-    cells = {*estimates.cells, *sweep.left_out, *(verdict.cell for verdict in sweep.verdicts if verdict.cell)}
+    left_out = sweep.left_out if len(sweep.left_out) <= SHOWN_LEFT_OUT else []  # a note names them too
+    cells = {*estimates.cells, *left_out, *(verdict.cell for verdict in sweep.verdicts if verdict.cell)}
     rows = [
         _row(estimates, cell) for cell in sorted(cells, key=lambda cell: (cell.input, cell.workers, cell))
     ]
@@ -135,8 +141,9 @@ def finding_lines(diagnosis: Diagnosis) -> list[str]:
     lines = []
     for finding in diagnosis.findings[:SHOWN_FINDINGS]:
         lines.append(f"{finding.rule} costs {finding.loss:.2f}: {finding.text}")
-        if (text := diagnosis.sources.text(finding.location)) is not None:
-            lines.append(f"    {finding.location}: {text[:160]}")
+        for place in dict.fromkeys((finding.location, *finding.related)):
+            if (text := diagnosis.sources.text(place)) is not None:
+                lines.append(f"    {place}: {text[:160]}")
         lines.append(f"    {finding.advice}")
     return [*lines, *diagnosis.remarks]
 
@@ -179,23 +186,22 @@ class Tally:
     compared: list[str] = field(default_factory=list)
     new: list[str] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
+    unmatched: list[str] = field(default_factory=list)  # those of the missing that did run
 
     @classmethod
     def of(cls, reference: str, sweeps: list[Sweep], earlier_names: list[str]) -> Tally:
         compared = [
             sweep.name for sweep in sweeps if any(v.check == CHECK and v.cell for v in sweep.verdicts)
         ]
+        known = set(earlier_names)
         tried = [
             sweep.name for sweep in sweeps if sweep.reference or sweep.outcome in ("error", "inconclusive")
         ]
-        new = [
-            sweep.name
-            for sweep in sweeps
-            if sweep.name not in compared and not (sweep.name in tried and sweep.name in earlier_names)
-        ]
-        return cls(
-            reference, compared, new, [name for name in earlier_names if name not in (*compared, *new)]
-        )
+        unmatched = [name for name in tried if name in known and name not in compared]
+        accounted = {*compared, *unmatched}
+        new = [sweep.name for sweep in sweeps if sweep.name not in accounted]
+        missing = [name for name in earlier_names if name not in (*compared, *new)]
+        return cls(reference, compared, new, missing, unmatched)
 
     def lines(self) -> list[str]:
         counts = (
@@ -205,5 +211,8 @@ class Tally:
         return [
             counts,
             *(f"  new: {name}" for name in self.new),
-            *(f"  missing: {name}" for name in self.missing),
+            *(
+                f"  missing: {name}" + " (it ran, but could not be compared)" * (name in self.unmatched)
+                for name in self.missing
+            ),
         ]

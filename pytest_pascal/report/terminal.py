@@ -13,7 +13,7 @@ from pytest_pascal.analysis.comparison import CHECK, differences
 from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.analysis.history import TIME, Series
 from pytest_pascal.diagnosis.diagnose import diagnose
-from pytest_pascal.record import PROGRAM, Sweep, Verdict
+from pytest_pascal.record import PROGRAM, Sweep, Verdict, largest
 from pytest_pascal.report import summary
 from pytest_pascal.report.summary import printable
 from pytest_pascal.store.records import label
@@ -96,7 +96,7 @@ class Screen:
     def regions(self, sweep: Sweep) -> None:
         """Each region at the most threads and the last input."""
         estimates = Estimates(sweep)
-        cell = max(estimates.cells, key=lambda cell: (cell.input, cell.workers), default=None)
+        cell = largest(estimates.cells)
         rows = []
         for key, dotted in estimates.ids.items():
             if cell and estimates.seconds(cell, (key,)):
@@ -167,6 +167,9 @@ class Screen:
             for series in own:
                 for change in series.changes:
                     moved = f"{_value(series, change.before)} to {_value(series, change.after)}"
+                    moved += " (no later record confirms it yet)" * (
+                        change.position == len(series.values) - 1
+                    )
                     self.line(
                         f" change point at {label(series.records[change.position])}: "
                         f"{series.metric} went from {moved}",

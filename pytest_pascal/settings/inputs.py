@@ -9,6 +9,8 @@ from collections.abc import Iterable, Mapping
 
 from pytest_pascal.errors import SettingError
 
+SHORT_ROW = 20
+
 
 def input_arguments(value: object, threads: int) -> list[str]:
     if value is None:
@@ -32,6 +34,7 @@ def input_arguments(value: object, threads: int) -> list[str]:
 def input_label(value: object) -> str:
     if value is None:
         return ""
-    if isinstance(value, (list, tuple)):
+    is_row = getattr(value, "ndim", 0) == 1 and getattr(value, "size", 0) <= SHORT_ROW  # of a NumPy table
+    if isinstance(value, Iterable) and (is_row or isinstance(value, (list, tuple))):
         return shlex.join(map(str, value))
     return str(value)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
@@ -24,6 +25,7 @@ DEFAULT_RATE = 0.2
 MAX_THREADS = 1000
 MAX_RANKS = 65536
 MAX_INPUTS = 10_000
+MAX_CELLS = 200_000
 MAX_REPETITIONS = 10_000
 
 Threshold = float | dict[int, float]
@@ -34,7 +36,8 @@ def _threshold(highest: float) -> Parser:
 
     def parse(value: object) -> Threshold:
         if isinstance(value, str) and ":" in value:
-            value = dict(pair.split(":") for pair in re.split(r"[,\n]", value.strip().strip("{}")))
+            pairs = re.split(r"[,;\s]+(?=\d+\s*:)", re.sub(r"[{}'\"]", "", value).strip(" \n,;"))
+            value = dict(pair.split(":") for pair in pairs)
         if not isinstance(value, Mapping):
             return limit(value)
         if not value:
@@ -52,8 +55,10 @@ def _region(value: object) -> str:
 
 
 def _inputs(value: object) -> tuple[object, ...]:
-    if isinstance(value, str):  # an ini value: one input a line, or commas between them
-        value = [piece.strip() for piece in re.split(r"\n" if "\n" in value.strip() else ",", value.strip())]
+    if isinstance(value, str):  # an ini value: a list as in Python, one input a line, or commas between them
+        text = value.strip()
+        pieces = [piece.strip(" \t\r,") for piece in text.split("\n" if "\n" in text else ",")]
+        value = ast.literal_eval(text) if text.startswith(("[", "(")) else filter(None, pieces)
     if isinstance(value, (Mapping, set, bytes)):
         raise ValueError
     inputs: list[object] = []

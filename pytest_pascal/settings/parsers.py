@@ -14,11 +14,10 @@ from pytest_pascal.errors import SettingError
 Parser = Callable[[Any], Any]
 
 
-def _number(value: object) -> float:
+def _number(value: object, is_share: bool = False) -> float:
     if isinstance(value, str):
         text = value.strip()
-        scale = 100 if text.endswith("%") else 1
-        text = text.removesuffix("%")
+        text, scale = (text[:-1], 100) if is_share and text.endswith("%") else (text, 1)
         if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
             raise ValueError("the comma is ambiguous")
         value = float(text.replace(",", ".")) / scale
@@ -36,7 +35,7 @@ def whole(value: object, most: int, least: int = 1) -> int:
 
 def within(low: float, high: float, low_included: bool = False) -> Callable[[object], float]:
     def parse(value: object) -> float:
-        number = _number(value)
+        number = _number(value, is_share=high <= 2)
         if not low <= number <= high or (number == low and not low_included):
             raise ValueError
         return number
@@ -93,7 +92,7 @@ def choice_setting(default: str | None, about: str, *choices: str) -> Any:
 def parsed(name: str, spec: Mapping[str, Any], value: object, source: str) -> object:
     try:
         return spec["parse"](value)
-    except (ValueError, TypeError, KeyError, OverflowError):
+    except (ValueError, TypeError, KeyError, OverflowError, SyntaxError, RecursionError, MemoryError):
         shown = repr(value)
         shown = shown if len(shown) < 80 else shown[:77] + "..."
         raise SettingError(f"{name} must be {spec['expects']}; got {shown} in {source}") from None

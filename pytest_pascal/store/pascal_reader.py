@@ -11,12 +11,12 @@ import numpy as np
 
 from pytest_pascal.analysis.spans import Spans
 from pytest_pascal.record import MARKED, PROGRAM, Cell, Hardware, Region, Run, Sweep
+from pytest_pascal.settings.measuring import MAX_CELLS
 from pytest_pascal.store.pascal_writer import COLUMNS, ENERGY
 
 OURS = "pytest-pascal run "
 FAILED_RUN = 0.01  # seconds; the Analyzer keeps no exit status
 MAX_COUNT = 10**7
-MAX_GRID = 200_000
 MAX_REGIONS = 5000
 
 
@@ -188,8 +188,8 @@ def read_pascal(document: dict[str, Any], name: str) -> Sweep:
     variants = sorted({variant for _, _, variant in parsed}, key=_numeric_order)
     indices |= set(range(from_one, len(labels) + from_one)) if "input" in fields else set()
     counts = {(numbers["ranks"], numbers["cores"]) for _, numbers, _ in parsed}
-    if len(indices) * len(variants) * len(counts) > MAX_GRID:
-        raise ValueError(f"its counts and inputs make more than {MAX_GRID} cells, which is the limit")
+    if len(indices) * len(variants) * len(counts) > MAX_CELLS:
+        raise ValueError(f"its counts and inputs make more than {MAX_CELLS} cells, which is the limit")
     columns_of = {
         pair: n
         for n, pair in enumerate((index, variant) for index in sorted(indices) for variant in variants)
@@ -207,7 +207,7 @@ def read_pascal(document: dict[str, Any], name: str) -> Sweep:
         sweep.runs.append(
             reader.run(key, _expect(data[key], dict, f"run {key}"), cell, numbers["repetitions"])
         )
-    sweep.cells = sorted({run.cell for run in sweep.runs}, key=lambda cell: (cell.input, cell.workers, cell))
+    sweep.cells = sorted({run.cell for run in sweep.runs}, key=lambda cell: (cell.workers, cell.ranks, cell))
     _remark(sweep, "extras" in descriptor and bool(columns))
     return sweep
 

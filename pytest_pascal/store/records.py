@@ -6,6 +6,7 @@ import contextlib
 import json
 import os
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -17,6 +18,8 @@ from pytest_pascal.files import bounded_name, write_atomically
 from pytest_pascal.record import Record, Sweep
 from pytest_pascal.store.git import GitError, Repository
 from pytest_pascal.store.reading import read_any
+
+SEARCHED = 50  # records, for one that holds a given test
 
 
 def encode(value: object) -> bytes:
@@ -68,10 +71,23 @@ class Store:
     def _paths(self) -> list[Path]:
         return sorted(self.folder.glob("*.json"), reverse=True)
 
+    def _read(self, most: int | None, skip_damaged: bool) -> Iterator[Record]:
+        for path in self._paths()[:most]:
+            try:
+                yield read_any(path)
+            except FileError as error:
+                if not skip_damaged:
+                    raise
+                self.skipped.append(str(error))
+
+    def sound(self, skip_damaged: bool = False) -> Iterator[Record]:
+        """Newest first."""
+        return filter(_is_sound, self._read(SEARCHED if skip_damaged else None, skip_damaged))
+
     def find(self, reference: str | None) -> Record | None:
         """The newest record with this name, or else of this commit; for None, the newest sound one."""
         if reference is None:
-            return next(filter(_is_sound, map(read_any, self._paths())), None)
+            return next(self.sound(), None)
         commit = reference.lower() if len(reference) >= 7 else "?"
         with contextlib.suppress(GitError):
             commit = Repository.around(self.project).commit(reference).hash
@@ -98,13 +114,7 @@ class Store:
 
     def history(self, most: int | None = None) -> list[Record]:
         """Oldest commit first."""
-        records = []
-        for path in self._paths()[:most]:
-            try:
-                records.append(read_any(path))
-            except FileError as error:
-                self.skipped.append(str(error))
-        return in_history_order(records, self.project)
+        return in_history_order(list(self._read(most, skip_damaged=True)), self.project)
 
 
 def in_history_order(records: list[Record], project: Path) -> list[Record]:

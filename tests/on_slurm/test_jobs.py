@@ -52,13 +52,13 @@ def test_the_example_project_with_ranks_on_two_nodes(project):
         dirs_exist_ok=True,
         ignore=shutil.ignore_patterns(".pascal", "build"),
     )
-    chosen = ["-k", "test_string or test_matmul or test_numpy", "--pascal-repetitions=1", "--pascal-budget=0"]
-    result = project.run(
-        SLURM, *chosen, "--pascal-html=out.html", "--pascal-markdown=out.md", "--pascal-save"
-    )
+    reports = ["--pascal-html=out.html", "--pascal-markdown=out.md"]
+    result = project.run(SLURM, "--pascal-repetitions=1", "--pascal-budget=0", *reports)
     assert "error:" not in result.stdout.str()
     result.stdout.fnmatch_lines(["*jobs: 0 queued, 0 running, 1 done*"])
+    assert len(project.documents()) == 10
     documents = {document["config"]["pkg"]: document for document in project.documents()}
+    assert set(documents["build/quadrature"]["data"]) == {"1;0;1", "2;0;1"}
     assert set(documents["string.f90"]["data"]) == {"1;0;1", "2;0;1", "4;0;1"}
     assert documents["string.f90"]["config"]["mpi_runtimer"] == "srun"
     assert set(documents["matmul.c"]["data"]) == {"1;0;1", "2;0;1", "1;1;1", "2;1;1"}
@@ -88,6 +88,65 @@ def test_ranks_get_their_cpus_on_each_node(project, monkeypatch, implementation)
         SLURM, "--pascal-setup=export FROM_SETUP='a;b'", "--pascal-partition=test", "--pascal-time-limit=5"
     ).assert_outcomes(passed=1)
     assert {"first/2/a;b", "second/2/a;b"} <= set((project.path / "nodes").read_text().split())
+
+
+def test_a_loss_that_no_replay_shows_fails_against_copies_on_both_nodes(project):
+    kernel = """#include <mpi.h>
+    int sched_getcpu(void);
+    int main(int argc, char **argv) {
+        int ranks;
+        MPI_Init(&argc, &argv);
+        MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+        FILE *log = fopen("places", "a");
+        if (ranks == 1 && atoi(getenv("PASCAL_COPIES")) > 1)
+            fprintf(log, "%s/%d ", getenv("SLURMD_NODENAME"), sched_getcpu());
+        fclose(log);
+        nap(200); /* every rank repeats all the work */
+        MPI_Finalize();
+    }"""
+    body = "pascal.run(pascal.build('kernel.c', mpi=True, openmp=False))"
+    result = project.test("threads=[1], ranks=[1, 4], min_efficiency=0.9", body, kernel).run(SLURM)
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(["*Independent copies do not slow down*"])
+    assert len(set((project.path / "places").read_text().split())) == 4
+
+
+def test_jobs_run_side_by_side_after_one_build(project):
+    project.write(
+        "meet.sh",
+        'touch "here-$1"; until [ -e here-a ] && [ -e here-b ] && [ -e here-c ]; do sleep 0.05; done',
+    )
+    project.write("pytest.ini", "[pytest]\npascal_threads = 1\npascal_repetitions = 1\npascal_timeout = 60")
+    project.write(
+        "test_it.py",
+        """
+        def test_built(pascal):
+            pascal.run(pascal.command("sh built.sh", build="cat meet.sh >>built.sh"), inputs=["a", "b"])
+        import pytest
+        @pytest.mark.parametrize("_", ["$(touch marker) '../x' <b>"])
+        def test_other(pascal, _):
+            pascal.run(pascal.command("sh meet.sh"), inputs=["c"])
+        """,
+    )
+    project.spawn(SLURM, "--pascal-exclusive=no", "-n2").assert_outcomes(passed=2)
+    assert (project.path / "built.sh").read_text() == (project.path / "meet.sh").read_text()
+    assert not any("marker)" in path.read_text() for path in project.path.glob(".pascal/jobs/*/*/job.sh"))
+
+
+def test_a_job_at_its_time_limit_resumes(project):
+    waiting = COUNTED.replace("nap(100);", 'while (runs > 6 && access("go", F_OK)) nap(50);').replace(
+        "fclose(log);", "long runs = ftell(log); fclose(log);"
+    )
+    with project.test("repetitions=5", kernel=waiting).start(SLURM) as first:
+        wait_until(lambda: runs_made(project) > 6)
+        job = slurm("squeue", "--noheader", "--format=%i")
+        slurm("scontrol", "update", f"jobid={job}", "endtime=now+2")  # a limit cannot be under a minute
+        text = first.communicate()[0]
+    assert "TIMEOUT" in text or "DUE TO TIME LIMIT" in text
+    assert len(project.documents()[0]["data"]) == 6
+    project.write("go", "")
+    project.run(SLURM, "--pascal-resume").stdout.fnmatch_lines(["*Resumed: 6 runs were kept*"])
+    assert len(project.documents()[0]["data"]) == 10
 
 
 def test_against_and_later_questions_work_inside_jobs(project):

@@ -88,6 +88,8 @@ function lines(chart) {
 
 function bars(chart) {
   const most = chart.most ?? Math.max(0.1, ...chart.values);
+  const least = Math.min(0, ...chart.values);
+  const room = 0.15 * (most - least); // for the labels beyond the bars
   return {
     data: [{
       type: "bar", orientation: "h", x: chart.values, y: chart.labels.map(plain), text: chart.values.map((v) => (Math.abs(v) < 0.005 ? 0 : v).toFixed(2)),
@@ -95,7 +97,7 @@ function bars(chart) {
     }],
     layout: {
       height: 50 + Math.max(26 * chart.labels.length, 80),
-      xaxis: { range: [Math.min(0, ...chart.values.map((v) => (v < -0.001 ? v - 0.15 * most : 0))), 1.12 * most], automargin: true, fixedrange: true },
+      xaxis: { range: [least < -0.001 ? least - room : 0, most + room], automargin: true, fixedrange: true },
       yaxis: { autorange: "reversed", type: "category", automargin: true, fixedrange: true, ticksuffix: " " },
     },
   };

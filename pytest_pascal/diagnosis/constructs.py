@@ -1,0 +1,109 @@
+"""What the source says about the places that a trace names."""
+
+from __future__ import annotations
+
+import re
+
+from pytest_pascal.diagnosis.facts import Case
+from pytest_pascal.diagnosis.source import LOOP, split
+from pytest_pascal.record import Hotspot, Loss
+
+ONE_THREAD = r"omp\s+(single|master|masked)"
+WORK_SHARING = r"omp\s+(parallel\s+)?(for|do|sections|taskloop)\b"
+REGION = r"omp\s+parallel"
+RANK = r"comm_rank\s*\([^,()]*,\s*&?\s*([\w.%>-]+)"
+
+
+def region_around(case: Case, location: str) -> tuple[int, int]:
+    """The lines of the parallel construct around a place; (0, 0) if there is none."""
+    source, line = case.sources.at(location)
+    starts = [at for at in source.lines(REGION, 1, line) if source.end_of(at) + 1 >= line] if source else []
+    return (starts[-1], source.end_of(starts[-1])) if source and starts else (0, 0)
+
+
+def directive_for(case: Case, loss: Loss, pattern: str) -> str | None:
+    """The directive that a stretch of work inside a parallel construct belongs to."""
+    source, line = case.sources.at(loss.location)
+    first, last = region_around(case, loss.location)
+    end = split(loss.other)[1]
+    lines = source.lines(pattern, first, last) if source and first else []
+    if not source or not lines:
+        return None
+    if first < end <= last:  # it ends at a barrier
+        return source.place(max([at for at in lines if at <= end] or lines[:1]))
+    return source.place(lines[-1] if line > first else lines[0])
+
+
+def directive_over(case: Case, hotspot: Hotspot | None, pattern: str) -> str | None:
+    """The innermost directive whose block holds a line of the stack, in whatever function."""
+    for place in reversed(hotspot.stack if hotspot else []):
+        source, line = case.sources.at(place)
+        if source and (lines := source.around(pattern, line)):
+            return source.place(lines[-1])
+    return None
+
+
+def _in_one_function(case: Case, place: str, other: str) -> bool:
+    (source, line), (theirs, at) = case.sources.at(place), case.sources.at(other)
+    function = source.function_at(line) if source and source is theirs else None
+    return function is not None and function.first <= at <= function.last
+
+
+def statement(case: Case, hotspot: Hotspot) -> tuple[str, str]:
+    """The line that the work starts from, or the loop round it; and the line in what that calls.
+
+    Compilers give the call that starts a parallel region the line of whatever came before it. So the
+    function that holds the region says more than where the stacks part."""
+    stack, ends = hotspot.stack, (hotspot.location, hotspot.other)
+    near = [[_in_one_function(case, place, end) for end in ends] for place in stack]
+    depth = max((depth for depth in range(len(stack)) if any(near[depth])), default=hotspot.branch)
+    called = "".join(stack[depth + 1 : depth + 2])
+    settled = any(near[depth]) and all(close or not end for close, end in zip(near[depth], ends, strict=True))
+    others = [split(other) for other in (*ends, *(() if settled else hotspot.beside))]
+    source, line = case.sources.at(stack[depth])
+    for loop in source.around(LOOP, line) if source else []:
+        assert source
+        if not any(file == source.file and loop <= at <= source.end_of(loop) for file, at in others):
+            return source.place(loop), called
+    return stack[depth], called
+
+
+def split_by_rank(case: Case, hotspot: Hotspot) -> list[str]:
+    """Lines that compute, from the rank, what the loops or calls on the stack depend on."""
+    for place in reversed(hotspot.stack):
+        source, line = case.sources.at(place)
+        ranks = set(re.findall(RANK, "\n".join(source.code), re.IGNORECASE)) if source else set()
+        if not source or not ranks:
+            continue
+        used = " ".join(source.code[at] for at in [*source.around(LOOP, line), line])
+        names, rank = "|".join(set(re.findall(r"[A-Za-z_]\w*", used))), "|".join(map(re.escape, ranks))
+        if lines := source.lines(rf"(?<![\w.%])({names})\s*=(?!=)[^;]*\b({rank})\b", 1, line - 1):
+            return [source.place(at) for at in lines[-2:]]
+    return []
+
+
+def shared_write(case: Case) -> tuple[str, bool]:
+    """A line where threads write side by side or to one place, and whether it is the same place."""
+    source, line = case.sources.at(case.account.place)
+    if not source:
+        return case.account.place, False
+    spans = [region_around(case, case.account.place)]
+    named = " ".join(source.code[line : source.end_of(line) + 1])
+    spans += [(own.first, own.last) for own in source.functions if re.search(rf"\b{own.name}\b", named)]
+    text = "\n".join(source.code)
+    numbers = {
+        *re.findall(r"(\w+)\s*=\s*omp_get_thread_num", text),
+        "omp_get_thread_num\\(\\)",
+        "tid",
+        "id",
+        "me",
+    }
+    index = rf"[\[(](?:\w+(?:->|\.))?(?:{'|'.join(numbers)})[\])](?:\.\w+)?"
+    own_slot = rf"{index}\s*(?:[-+*^|]?=(?!=)|\+\+)|->\w+\s*(?:[-+*^|]=|\+\+)"
+    for pattern, same in ((own_slot, False), (r"omp\s+atomic|fetch_add", True)):
+        for first, last in spans:
+            if lines := source.lines(pattern, first, last):
+                return source.place(
+                    max(lines, key=lambda at: len(source.code[at]) - len(source.code[at].lstrip()))
+                ), same
+    return case.account.place, False
