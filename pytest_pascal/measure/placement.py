@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pytest_pascal.kernels.mpi import OPEN_MPI, Mpi
-from pytest_pascal.kernels.process import run_tool
 from pytest_pascal.measure.machine import Machine
 from pytest_pascal.measure.request import Request
 from pytest_pascal.record import Cell
@@ -54,12 +52,6 @@ def places(request: Request, machine: Machine, mpi: Mpi | None) -> list[Place]:
     ]
 
 
-@functools.cache
-def _node_names(node_list: str) -> list[str]:
-    """srun's --relative would spare us this, but Slurm 22.05 does not honour it for overlapping steps."""
-    return run_tool(["scontrol", "show", "hostnames", node_list]).text(0).split()
-
-
 def _srun(mpi: Mpi, cell: Cell, place: Place, machine: Machine, env: dict[str, str]) -> list[str]:
     env["PASCAL_ALIGN_CLOCKS"] = "1"
     words = [*mpi.launcher, "--overlap", "--kill-on-bad-exit=1", "--export=ALL"]
@@ -67,8 +59,7 @@ def _srun(mpi: Mpi, cell: Cell, place: Place, machine: Machine, env: dict[str, s
     if "SLURM_MPI_TYPE" not in env:
         words.append(f"--mpi={'pmix' if mpi.implementation == OPEN_MPI else 'pmi2'}")
     if place.node is not None:
-        names = _node_names(env.get("SLURM_JOB_NODELIST", ""))
-        words.append("--nodelist=" + ",".join(names[place.node :][: _nodes_for(cell, machine)]))
+        words.append(f"--relative={place.node}")
     if cell.workers > machine.usable * machine.nodes:
         return [*words, "--cpus-per-task=1", "--overcommit", "--cpu-bind=none"]
     if not place.cpus:

@@ -105,7 +105,9 @@ def test_a_loss_that_no_replay_shows_fails_against_copies_on_both_nodes(project)
         MPI_Finalize();
     }"""
     body = "pascal.run(pascal.build('kernel.c', mpi=True, openmp=False))"
-    result = project.test("threads=[1], ranks=[1, 4], min_efficiency=0.9", body, kernel).run(SLURM)
+    result = project.test(
+        "threads=[1], ranks=[1, 4], min_efficiency=0.9, oversubscribe=False", body, kernel
+    ).run(SLURM)
     result.assert_outcomes(failed=1)
     result.stdout.fnmatch_lines(["*Independent copies do not slow down*"])
     assert len(set((project.path / "places").read_text().split())) == 4
