@@ -56,7 +56,11 @@ class BuildRuntime(build_ext):
         hooks = [NATIVE / f"{name}.c" for name in HOOKS]
         link = [f"-L{target}", "-lmpascalops", "-ldl", "-Wl,-rpath,$ORIGIN"]
         compile_c("-shared", *hooks, *link, "-o", target / "libpascal_hooks.so")
-        compile_c(NATIVE / "supervise.c", "-o", target / "pascal-supervise")
+        supervisor = (NATIVE / "supervise.c", "-o", target / "pascal-supervise")
+        try:  # it starts before every run, and a static program starts in half the time
+            compile_c("-static", "-s", *supervisor)
+        except subprocess.CalledProcessError:
+            compile_c(*supervisor)
 
     def get_outputs(self) -> list[str]:
         return []

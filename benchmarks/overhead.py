@@ -31,7 +31,7 @@ def _marks() -> None:
         found[threads, name].append(float(value))
     names = {
         "pair": "start/stop pair",
-        "logged": "the same, over a run's first 16000 pairs, which are logged one by one",
+        "logged": "the same, over a run's first 16000 pairs",
         "sample": "skipped iteration",
         "step": "skipped step",
     }

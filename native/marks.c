@@ -17,6 +17,10 @@ struct frame *pascal_push(struct thread *self, struct probe *probe, int line, co
     frame->weight = 1;
     frame->span.probe = probe;
     frame->span.start = pascal_now(self);
+    /* Logging an entry costs more than timing it, which a very short region would feel. */
+    if (UNLIKELY(probe->opened == LOGGED_SHORT_ENTRIES) && probe->kind == REGION &&
+        probe->site->ticks < LOGGED_SHORT_ENTRIES * SHORT_ENTRY_TICKS)
+        probe->opened = LOGGED_ENTRIES;
     bool enough = probe->kind == REGION && probe->opened >= LOGGED_ENTRIES;
     frame->span.event = enough ? NULL : pascal_log(self, probe, frame->span.start);
     return frame;

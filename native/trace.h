@@ -21,6 +21,8 @@ enum {
     CHUNK_EVENTS = 409, /* fills 16 KiB */
     MAX_CHUNKS = 3200,
     LOGGED_ENTRIES = 1 << 14, /* of one region on one thread; later ones count in its totals alone */
+    LOGGED_SHORT_ENTRIES = 1 << 10,
+    SHORT_ENTRY_TICKS = 4000,
     DETAIL_CHUNKS = 2800, /* the rest is kept for marked loops, which estimates depend on */
 };
 

@@ -59,11 +59,11 @@ def _step_remarks(estimates: Estimates, cell: Cell, loop: Loop, name: str) -> It
             yield f"Ran further: {name} needed {loop.ran} of {loop.length} steps to support a projection."
     if loop.truncated:
         model = estimates.step_model(cell, loop.id)
+        recurs = 0 < model.period <= loop.ran / 3 and steps.points_in_loop(loop) == loop.length
         patterns = {
             f"a {model.trend} trend": model.trend != "flat",
             "a warm-up, left out": model.warm_up,
-            f"a pattern every {model.period} steps": model.period
-            and steps.points_in_loop(loop) == loop.length,
+            f"a pattern every {model.period} steps": recurs,
         }
         if seen := [text for text, present in patterns.items() if present]:
             yield f"The steps of {name} show {', and '.join(seen)}."

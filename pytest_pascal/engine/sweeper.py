@@ -131,7 +131,8 @@ class Sweeper:
         siblings = self.made[run.cell, run.role]
         changed = [run]
         # One timeline for each input is kept: that of the least disturbed run at the most threads.
-        shown = [other for other in [*siblings.values(), run] if other.account and other.account.timeline]
+        rivals = [*siblings.values(), run] if run.account else []
+        shown = [other for other in rivals if other.account and other.account.timeline]
         keep = run.role == "timed" and run.cell.workers == self._widest
         for other in sorted(shown, key=lambda other: other.wall)[keep:]:
             if other.account:
