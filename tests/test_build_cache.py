@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from pytest_pascal.kernels import toolchain
+from pytest_pascal.kernels.compiled import Sources
 from tests.conftest import need, write_source
 
 
@@ -72,3 +73,14 @@ def test_languages_mix(build, tmp_path):
         '#include <string>\nextern "C" int part(); int main() { return part() + std::string(30, 0).size(); }',
     )
     assert build(sources=(tmp_path / "main.cpp", tmp_path / "part.f90"))[1] == 35
+
+
+def test_fortran_modules_are_compiled_before_their_users_in_any_order(kernel, tmp_path):
+    need("gfortran")
+    files = {
+        "a.f90": "module middle\nuse, non_intrinsic :: Base\nend module",
+        "b.f90": "program whole\nuse middle\nend program",
+        "c.f90": "MODULE base ! last\nend module",
+    }
+    sources = tuple(write_source(tmp_path / name, code) for name, code in files.items())
+    assert Sources(sources, tmp_path).prepare(tmp_path / "cache", mpi=False).name == "b.f90"

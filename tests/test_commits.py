@@ -42,6 +42,16 @@ def test_against_passes_a_comment_fails_a_serial_section_and_leaves_the_checkout
     assert snapshot(project) == before
 
 
+def test_a_regression_shows_the_edited_code_in_any_file_and_no_comment(project):
+    project.write("tuning.h", "#define SERIAL 0\n")
+    kernel = '#include "tuning.h"' + with_serial("SERIAL")
+    project.test(kernel=kernel).commit()
+    project.write("tuning.h", "// slower\n#define SERIAL 50\n")
+    project.write("kernel.c", kernel + "/* a comment */")
+    lines = project.run("--pascal-against=HEAD", RELAXED).outlines
+    assert {line.strip() for line in lines if "edited: " in line} == {"edited: tuning.h:2: #define SERIAL 50"}
+
+
 def test_against_runs_that_commits_build_command(project):
     body = "pascal.run(pascal.command('./kernel', build='cc -g -fopenmp kernel.c -o kernel -lmpascalops'))"
     project.test(body=body, kernel=HEALTHY).commit()

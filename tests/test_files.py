@@ -173,6 +173,41 @@ def test_a_damaged_file_is_shown_or_refused_but_never_crashes(cli, tmp_path, ori
 
 
 @pytest.fixture
+def compared(cli, tmp_path):
+    def compare(*documents):
+        for name, document in zip("ab", documents, strict=True):
+            (tmp_path / f"{name}.json").write_text(json.dumps(document))
+        return cli("compare", tmp_path / "a.json", tmp_path / "b.json")
+
+    return compare
+
+
+def timed(seconds, **config):
+    return analyzer_file(
+        {f"{cell};{n}": time for cell, time in seconds.items() for n in range(1, 6)}, **config
+    )
+
+
+def test_a_regression_between_files_without_waits_names_no_cause(compared):
+    status, text = compared(timed({"1;0": 8, "2;0": 4}), timed({"1;0": 8, "2;0": 8}))
+    assert (status, "costs" in text) == (1, False)
+
+
+def test_times_of_zero_compare(compared):
+    assert compared(*[timed({"1;0": 0, "2;0": 0})] * 2)[0] == 0
+
+
+def test_inputs_with_one_name_are_matched_in_order(compared):
+    document = timed({"1;0": 4, "2;0": 2, "1;1": 40, "2;1": 20}, command="x -i a,a", arguments=["a", "a"])
+    assert compared(document, document)[1].count(" 20 s") == 2
+
+
+def test_a_change_of_baseline_is_said(compared):
+    text = compared(timed({"2;0": 5, "4;0": 3}), timed({"1;0": 8, "2;0": 5, "4;0": 3}))[1]
+    assert "the baseline was 2 workers, and is now 1" in text
+
+
+@pytest.fixture
 def trace_file(kernel, tmp_path):
     program = kernel(EVEN).prepare(tmp_path / "cache", mpi=False).argv[0]
     env = {

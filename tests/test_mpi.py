@@ -29,9 +29,9 @@ def implementation(request, monkeypatch):
 
 @pytest.fixture
 def ranks(implementation, measure, kernel):
-    def run(body, **settings):
+    def run(body, more="", **settings):
         return measure(
-            kernel(mpi_program(body), mpi=True),
+            kernel(mpi_program(body) + "\n" + more, mpi=True),
             **{"threads": [1], "ranks": [1, 2], "repetitions": 1, **settings},
         )
 
@@ -220,3 +220,19 @@ def test_a_hub_that_works_like_the_rest_is_no_master_and_a_healthy_farm_no_fault
     )
     assert (peers.recommended_workers, farm.recommended_workers > 1) == (None, True)
     assert all(finding.loss < 0.2 for finding in farm.findings)  # the master's waiting alone is a third
+
+
+def test_the_copies_of_a_control_start_together(ranks, tmp_path):
+    body = """
+        struct timespec now;
+        clock_gettime(CLOCK_MONOTONIC, &now);
+        if (atoi(getenv("PASCAL_COPIES")) > 1)
+            fprintf(fopen("starts", "a"), "%f ", now.tv_sec + now.tv_nsec / 1e9);
+    """
+    one_starts_late = """#include <sys/stat.h>
+        __attribute__((constructor)) static void late(void) { if (!mkdir("first", 0700)) nap(1500); }"""
+    result = ranks(body, more=one_starts_late)
+    (tmp_path / "first").rmdir()
+    result._probe(result.sweep.cells[1], ("control",), 1)
+    first, second = map(float, (tmp_path / "starts").read_text().split())
+    assert abs(first - second) < 0.7

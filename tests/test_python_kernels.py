@@ -195,3 +195,22 @@ def test_a_name_with_lock_in_it_is_no_lock(passes):
             rules = [finding.rule for finding in pascal.run(kernel, repetitions=1).findings]
             assert rules and "lock-contention" not in rules
     """)
+
+
+@pytest.mark.skipif(not getattr(sys, "_is_gil_enabled", lambda: True)(), reason="there is no GIL")
+def test_the_gil_is_blamed_on_the_line_that_holds_it_not_the_one_that_waits(passes):
+    passes("""
+        def work(_):
+            for _ in range(4): time.sleep(0.0005)
+            for number in range(400_000):
+                if number < 0: number += 1
+
+        def kernel(threads, _):
+            with ThreadPoolExecutor(threads) as pool:
+                list(pool.map(work, range(8)))
+
+        def test_it(pascal):
+            findings = pascal.run(kernel, repetitions=1, threads=[4]).findings
+            places = [finding.location for finding in findings if finding.rule == "gil"]
+            assert places in [[f"test_it.py:{work.__code__.co_firstlineno + n}"] for n in (2, 3)]
+    """)

@@ -6,7 +6,7 @@ import pytest
 
 from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.errors import SettingError
-from pytest_pascal.report.summary import failure_text
+from pytest_pascal.report.summary import cell_table, failure_text
 from tests.scripted import ScriptedKernel, machine, scripted_sweep
 
 
@@ -181,3 +181,9 @@ def test_marks_round_almost_nothing_do_not_pass():
 def test_a_miss_beside_a_busy_neighbour_is_not_the_codes():
     sweep = scripted_sweep(ScriptedKernel(sharing=1.6, intruders=1), min_efficiency=0.75, budget=20)
     assert sweep.outcome == "inconclusive"
+
+
+def test_counts_that_were_left_out_do_not_flood_the_table():
+    sweep = scripted_sweep(ScriptedKernel(), threads="1:128", inputs=range(50), repetitions=1)
+    assert len(cell_table(Estimates(sweep))[1]) == 100
+    assert "Counts left out: 3, 4, " in sweep.notes[0]

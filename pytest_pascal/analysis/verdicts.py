@@ -15,6 +15,7 @@ FEWEST_PROBES = 3
 MOST_REPLAYS = 8
 FEWEST_FOR_QUIET = 5
 BOUND_LEEWAY = 0.1
+CLEAR_GAP = 0.08
 TO_A_FULL_RUN = "Raise the rate; for independent iterations, use pascal_sample."
 
 
@@ -87,12 +88,13 @@ def judge_scaling(estimates: Estimates, check: Check, confidence: float) -> Judg
         return settled("pass", "Noise widens the interval, but the least disturbed runs meet the limit too.")
 
     if measured >= limit:
-        why = "but too narrowly for the noise"
-    elif controlled is not None and controlled >= limit:
-        why = (
-            "but independent copies slow down as much, so the machine is the limit (noise, "
-            "or memory bandwidth)"
+        why = "but too narrowly for the noise" + f": the least disturbed runs give {quiet * scale:.2f}" * (
+            quiet < limit
         )
+    elif controlled is not None and controlled >= max(limit, measured + CLEAR_GAP):
+        why = "but independent copies slow down too, so the machine is the limit (noise, or memory bandwidth)"
+    elif measured.high >= limit:
+        why = "but too narrowly for the noise"
     else:
         why = "but neither the replay nor the control runs can tell that from the machine's noise"
     verdict = Verdict(check.name, "inconclusive", f"{headline}, {why}", cell, details)

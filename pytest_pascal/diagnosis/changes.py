@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import difflib
+import re
 from collections import defaultdict
 
 from pytest_pascal.analysis.comparison import Side
 from pytest_pascal.diagnosis.diagnose import every_finding
 from pytest_pascal.diagnosis.observe import inflation
-from pytest_pascal.diagnosis.source import split
+from pytest_pascal.diagnosis.source import Source, Sources, split
 from pytest_pascal.record import Role, Sweep
 
 SMALLEST_CHANGE = 0.015
-SHOWN_EDITS = 3
+SHOWN_EDITS = 5
 
 
 def _region_times(side: Side) -> dict[str, float]:
@@ -57,20 +58,30 @@ def _grown_cause(old: Side, new: Side, role: Role) -> tuple[str, str] | None:
         return None
     place = places.get(rule, "")
     costs = f"costs {totals[1][rule]:.2f} of efficiency, up from {max(totals[0][rule], 0):.2f}"
+    costs += ", in the replay" * (role == "structure")
     return f"{rule}{f' at {place}' if place else ''} {costs}", place
 
 
+def _statements(file: str, text: str) -> dict[int, str]:
+    """By line, without comments and blank lines."""
+    lines = ["", *re.sub(r"#.*", "", text).split("\n")] if file.endswith(".py") else Source(file, text).code
+    return {number: line.strip() for number, line in enumerate(lines) if line.strip()}
+
+
 def _edits(old: Sweep, new: Sweep, near: str) -> list[str]:
-    """In the files that findings point into, nearest first."""
-    edits = []
+    """Nearest to the finding first."""
+    edits, sources = [], Sources(new.sources)
     for file in new.sources.keys() & old.sources.keys():
-        before, after = ([line.strip() for line in side.sources[file].split("\n")] for side in (old, new))
-        for tag, gone, _, first, last in difflib.SequenceMatcher(None, before, after).get_opcodes():
+        before, after = (_statements(file, side.sources[file]) for side in (old, new))
+        gone, numbers = list(before.values()), list(after)
+        matcher = difflib.SequenceMatcher(None, gone, list(after.values()))
+        for tag, removed, _, first, last in matcher.get_opcodes() if numbers else []:
             if tag != "equal":
-                span = f"{first + 1}-{last}" if last > first + 1 else str(first + 1)
-                text = after[first] if last > first else f"(removed) {before[gone]}"
-                distance = file != split(near)[0], abs(first + 1 - split(near)[1]), file
-                edits.append((distance, f"edited: {file}:{span}: {text[:120]}"))
+                line = numbers[min(first, len(numbers) - 1)]
+                span = f"{line}-{numbers[last - 1]}" if last > first + 1 else str(line)
+                text = sources.text(f"{file}:{line}") if last > first else f"(removed) {gone[removed]}"
+                distance = file != split(near)[0], abs(line - split(near)[1]), file
+                edits.append((distance, f"edited: {file}:{span}: {text}"[:200]))
     more = [f"and {len(edits) - SHOWN_EDITS} more edits"] * (len(edits) > SHOWN_EDITS)
     return [text for _, text in sorted(edits)[:SHOWN_EDITS]] + more
 

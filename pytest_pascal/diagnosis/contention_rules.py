@@ -8,7 +8,7 @@ from dataclasses import replace
 from pytest_pascal.analysis.accounting import FINE_GRAIN, GIL, IMBALANCE, LOCK, OVERHEAD, SERIAL
 from pytest_pascal.diagnosis.constructs import WORK_SHARING, directive_for, shared_write
 from pytest_pascal.diagnosis.facts import Case, Copies, Fact, Finding, Idle, Inflated, by_place, rule
-from pytest_pascal.kernels.watcher import AT_LOCK, MAIN_WAITING, MAIN_WORKING, THREADS
+from pytest_pascal.kernels.watcher import AT_LOCK, INTERPRETING, MAIN_WAITING, MAIN_WORKING, THREADS
 from pytest_pascal.record import Loss
 
 CLEAR_INFLATION = 0.08
@@ -94,7 +94,7 @@ def gil(case: Case) -> Iterator[Fact]:
     share = sum(fact.loss.share for fact in facts)
     if share > 0.1:
         inflated = [fact for fact in case.known(Inflated) if fact.share > 0]
-        line = case.python_line(THREADS, MAIN_WORKING)
+        line = case.python_line(INTERPRETING, THREADS, MAIN_WORKING)
         share += sum(fact.share for fact in inflated)
         yield Finding(
             f"threads take turns at the GIL to run Python code{f' at {line}' if line else ''}",

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import filecmp
+import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from pytest_pascal.diagnosis.source import split
+from pytest_pascal.diagnosis.source import FORTRAN, split
 from pytest_pascal.record import Sweep
 
 LARGEST_SOURCE = 400_000
+MOST_EDITED = 30  # more than that point nowhere
+SUFFIXES = (*FORTRAN, ".c", ".h", ".cc", ".cpp", ".cxx", ".hh", ".hpp", ".cu", ".py", ".pyx")
 
 
 def _places(sweep: Sweep) -> Iterator[str]:
@@ -30,3 +34,15 @@ def keep_sources(sweep: Sweep, also: Iterable[str] = ()) -> None:
         with contextlib.suppress(OSError):
             if path.is_file() and path.stat().st_size <= LARGEST_SOURCE:
                 sweep.sources[file] = path.read_text(encoding="utf-8", errors="replace")
+
+
+def edited_files(old: Sweep, new: Sweep) -> list[str]:
+    """Source files that differ between two commits whose trees are both at hand."""
+    edited = []
+    for folder, _, names in os.walk(old.root):
+        for path in (Path(folder, name) for name in names if Path(name).suffix.lower() in SUFFIXES):
+            file = path.relative_to(old.root)
+            with contextlib.suppress(OSError):
+                if not filecmp.cmp(path, new.root / file, shallow=False):
+                    edited.append(str(file))
+    return edited if len(edited) <= MOST_EDITED else []

@@ -121,6 +121,14 @@ def _findings(case: Case, cause: str, name: str, advice: str) -> Iterator[Fact]:
     for location, share, facts in by_place(_of_workers(case, case.idle(cause)), lambda loss: loss.location):
         top = facts[0].loss
         filled = advice.format(peer=case.name(top.peer), other=top.other or "its call")
+        busy = case.account.busy
+        if (
+            cause != COLLECTIVE
+            and 0 <= top.peer < len(busy)
+            and busy[top.peer] > PEER_LIKE * busy[top.worker] > 0
+        ):
+            ratio = f"{busy[top.peer] / busy[top.worker]:.1f} times that of {case.name(top.worker)}"
+            filled = f"The work of {case.name(top.peer)} is {ratio}: even it out if you can. {filled}"
         text, related = facts[0].text.rpartition(" (")[0], []
         direct = case.hotspot(None, top.other or location)
         if hotspot := direct or case.hotspot(None, None):  # the partner may have been waiting itself

@@ -18,6 +18,16 @@ LINES: tuple[Role, ...] = ("lines",)
 PROFILE_THREADS = 32
 
 
+def is_in_question(sweep: Sweep) -> bool:
+    """Whether it failed, or may have: a limit is missed, and the evidence cannot say why."""
+    estimates = Estimates(sweep)
+    doubted = [each.cell for each in sweep.verdicts if each.outcome == "inconclusive" and each.cell]
+    return sweep.outcome == "fail" or any(
+        estimates.has_ratio(cell) and estimates.efficiency(cell) < sweep.limits.get(cell.workers, 0)
+        for cell in doubted
+    )
+
+
 def gather(sweep: Sweep, probe: Probe) -> None:
     estimates = Estimates(sweep)
     cell = focus(estimates)

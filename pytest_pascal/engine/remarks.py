@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from pytest_pascal.analysis import steps, verification
 from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.analysis.verdicts import BOUND_LEEWAY
 from pytest_pascal.engine import tuning
 from pytest_pascal.record import MARKED, Cell, Loop, Sweep, Verdict
 
@@ -106,6 +107,16 @@ def add_remarks(sweep: Sweep) -> None:
         loops = [
             loop for role in ("timed", "full") for run in estimates.runs(cell, role)[:1] for loop in run.loops
         ]
+        bound = (
+            estimates.structural_efficiency(cell)
+            if estimates.has_ratio(cell) and estimates.replays(cell)
+            else None
+        )
+        if bound is not None and estimates.efficiency(cell) > bound.high + BOUND_LEEWAY:
+            sweep.note(
+                "Efficiency is above its upper bound, which takes all CPUs to be equally fast: "
+                "the baseline was slowed by noise, or its data did not fit the cache."
+            )
         for warning in filter(None, [doubt_about(estimates, cell), *map(verification.wrong_total, loops)]):
             if not any(known.split(" (")[0][:60] == warning.split(" (")[0][:60] for known in sweep.warnings):
                 sweep.warn(warning)

@@ -12,7 +12,7 @@ from pytest_pascal.analysis import comparison, verdicts
 from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.analysis.verdicts import Judgement
 from pytest_pascal.diagnosis import probes
-from pytest_pascal.diagnosis.keeping import keep_sources
+from pytest_pascal.diagnosis.keeping import edited_files, keep_sources
 from pytest_pascal.engine import plan, remarks
 from pytest_pascal.engine.job import Job, Journal, Progress
 from pytest_pascal.engine.regression import RegressionJudge, explain_regressions
@@ -263,10 +263,13 @@ class LocalStudy:
             for cell in sweep.cells:
                 if cell != sweep.baseline(cell):
                     self._probe(cell, ("structure",), STORED_REPLAYS)
-        if self.job.explain or (self.job.explain is None and sweep.outcome == "fail"):
+        if self.job.explain or (self.job.explain is None and probes.is_in_question(sweep)):
             probes.gather(sweep, self._probe)
+        edited = (
+            edited_files(self.sweeps[1], sweep) if len(self.sweeps) > 1 and sweep.outcome == "fail" else []
+        )
         for side in self.sweeps:
-            keep_sources(side, also=sweep.sources)
+            keep_sources(side, also=[*sweep.sources, *edited])
         if old := self._earlier():
             explain_regressions(old, sweep, sweep.verdicts)
 

@@ -85,7 +85,8 @@ class Command:
         latest = cache / f"built-{digest(self.cwd)[:16]}"
         with locked(latest):
             if not self.batch or latest.read_text() != self.batch:
-                run_build(self.build, self.argv[0], self.cwd, self._build_environment())
+                what = f"{self.argv[0]} in {self.cwd} (the cwd argument)"
+                run_build(self.build, what, self.cwd, self._build_environment())
                 latest.write_text(self.batch)
 
     def _build_environment(self) -> dict[str, str]:

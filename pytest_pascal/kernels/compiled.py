@@ -12,6 +12,7 @@ from pytest_pascal.files import digest
 from pytest_pascal.kernels import native, toolchain
 from pytest_pascal.kernels.cache import cached, file_digest
 from pytest_pascal.kernels.mpi import find_mpi, find_wrapper
+from pytest_pascal.kernels.ordering import in_module_order, main_source
 from pytest_pascal.kernels.process import run_build
 from pytest_pascal.kernels.program import Program, Relocation
 from pytest_pascal.kernels.toolchain import CXX, FORTRAN, LANGUAGES, C, Language, language_of
@@ -77,14 +78,15 @@ class Sources:
             else None,
             native.ROOT,
         )
-        name = self.sources[0].stem
+        main = main_source(self.sources)
+        name = main.stem
         path = cached(cache, recipe, name, lambda folder: self._build(folder / name, compilers, used))
         return Program(
-            name=self.sources[0].name,
+            name=main.name,
             argv=(str(path),),
             cwd=self.folder,
             fingerprint=file_digest(path),
-            origin=str(self.sources[0]),
+            origin=str(main),
             toolchain=toolchain.version(linker),
             mpi=find_mpi(cache, str(path), linker[0] if self.mpi else None) if self.mpi or mpi else None,
         )
@@ -99,7 +101,7 @@ class Sources:
         flags = ["-O2", "-g", "-pthread", *(["-fopenmp"] if self.openmp else []), *self.flags]
         linking = re.compile(r"-[lL]|-Wl,")  # clang warns of these where it only compiles
         compile_flags = [flag for flag in flags if not linking.match(flag)]
-        sources = [*([native.FORTRAN_MODULE] if FORTRAN in used else []), *self.sources]
+        sources = [*([native.FORTRAN_MODULE] if FORTRAN in used else []), *in_module_order(self.sources)]
         objects, read = [], [str(source) for source in sources]
         for number, source in enumerate(sources):
             language = language_of(source)

@@ -103,7 +103,7 @@ class Function:
         if self.parcel.file and not os.path.exists(self.parcel.file):
             raise AbsentKernelError(f"the kernel's module {self.parcel.file} does not exist")
         return Program(
-            name=self.name,
+            name=self.name.replace("<locals>.", ""),
             argv=(
                 sys.executable,
                 "-m",

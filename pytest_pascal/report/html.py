@@ -33,6 +33,7 @@ class Branch:
     depth: int
     share: float | None
     charts: list[Chart]
+    judged: bool  # shown first, since the table above it is of this one
 
 
 @dataclass
@@ -68,6 +69,7 @@ def _tree(estimates: Estimates) -> list[Branch]:
     regions = diagrams.region_keys(estimates)
     if estimates.judged == (MARKED,):
         regions = {PROGRAM: (PROGRAM,), MARKED: (MARKED,)} | regions
+    shown = estimates.judged if estimates.judged in regions.values() else (PROGRAM,)
     whole, branches = estimates.time(cell, (PROGRAM,)), []
     for dotted, keys in regions.items():
         share = estimates.time(cell, keys) / whole if whole and estimates.seconds(cell, keys) else None
@@ -83,6 +85,7 @@ def _tree(estimates: Estimates) -> list[Branch]:
                 depth,
                 share,
                 heat_maps.region_maps(estimates, keys),
+                keys == shown,
             )
         )
     return branches

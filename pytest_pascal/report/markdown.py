@@ -7,6 +7,7 @@ import re
 
 from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.diagnosis.diagnose import diagnose
+from pytest_pascal.diagnosis.probes import is_in_question
 from pytest_pascal.record import Sweep
 from pytest_pascal.report import summary
 
@@ -30,13 +31,10 @@ def _section(sweep: Sweep) -> list[str]:
     columns, rows = summary.cell_table(estimates)
     lines = [f"### {escaped(sweep.name)}", "", escaped(summary.heading(estimates)), ""]
     lines += _table(columns, rows) if rows else []
-    for verdict in sweep.verdicts:
-        if verdict.outcome != "pass":
-            lines += [
-                f"- **{verdict.outcome}**: {escaped(verdict.message)}",
-                *(f"  - {escaped(text)}" for text in verdict.details),
-            ]
-    found = summary.finding_lines(diagnose(estimates)) if sweep.outcome == "fail" else []
+    for verdict in summary.worth_saying(sweep):
+        lines.append(f"- **{verdict.outcome}**: {escaped(verdict.message)}")
+        lines += [f"  - {escaped(text)}" for text in verdict.details]
+    found = summary.finding_lines(diagnose(estimates)) if is_in_question(sweep) else []
     lines += [f"{'  ' * text.startswith(' ')}- {escaped(text.strip())}" for text in found]
     lines += [f"- **warning**: {escaped(text)}" for text in sweep.warnings]
     return [*lines, *(f"- {escaped(text)}" for text in summary.remarks(estimates)), ""]

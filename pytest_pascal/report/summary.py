@@ -164,6 +164,11 @@ def deciding(sweep: Sweep) -> list[Verdict]:
     return [verdict for verdict in sweep.verdicts if verdict.outcome == sweep.outcome]
 
 
+def worth_saying(sweep: Sweep) -> list[Verdict]:
+    """Measuring stops at the first failure, so a doubt beside one is only unfinished."""
+    return [verdict for verdict in deciding(sweep) if verdict.outcome != "pass"]
+
+
 def failure_text(sweep: Sweep) -> str:
     """The first line is measured value against limit; the evidence and the causes follow."""
     failed = deciding(sweep)

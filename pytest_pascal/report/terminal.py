@@ -13,6 +13,7 @@ from pytest_pascal.analysis.comparison import CHECK, differences
 from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.analysis.history import TIME, Series
 from pytest_pascal.diagnosis.diagnose import diagnose
+from pytest_pascal.diagnosis.probes import is_in_question
 from pytest_pascal.record import PROGRAM, Sweep, Verdict, largest
 from pytest_pascal.report import summary
 from pytest_pascal.report.summary import printable
@@ -67,7 +68,10 @@ class Screen:
         self.lines(summary.remarks(estimates), " ")
         for warning in sweep.warnings:
             self.line(f" warning: {warning}", "yellow")
-        self._verdicts([v for v in sweep.verdicts if v.outcome != "pass" or v.check == CHECK], explain)
+        compared = [each for each in sweep.verdicts if (each.check, each.outcome) == (CHECK, "pass")]
+        self._verdicts([*summary.worth_saying(sweep), *compared], explain)
+        if not explain and sweep.outcome == "inconclusive" and is_in_question(sweep):
+            self.lines(summary.finding_lines(diagnose(estimates)), " ")
         if explain:
             diagnosis = diagnose(estimates)
             lines = [*summary.loss_lines(diagnosis), *summary.finding_lines(diagnosis)]
