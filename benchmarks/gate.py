@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import re
 import subprocess
@@ -14,6 +15,7 @@ from statistics import median
 
 from benchmarks.harness import WORK, built, header, measure, row, sources
 from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.record import Sweep
 
 TRIALS = 25  # of each change, on each kind of kernel and each state of the machine
 CHANGES = ("NONE", "SERIAL", "IMBALANCE", "LOCK", "FALSE_SHARING")
@@ -44,19 +46,21 @@ def _machine(busy: bool) -> Iterator[None]:
             neighbour.wait()
 
 
-def _writes_for_20_points(flags: tuple[str, ...]) -> tuple[int, float]:
-    """What false sharing costs depends on the machine, so the fault is sized here."""
-    writes, lost = 500, 0.0
-    for attempt in range(5):
-        writes = round(writes * min(max(0.2 / max(lost, 0.01), 0.4), 2.5)) if attempt else writes
-        sides = [
-            Estimates(measure(sources("gate.c", *flags, *more), inputs=[f"1 {writes}"], repetitions=9))
-            for more in ((), ("-DFALSE_SHARING",))
-        ]
-        lost = sides[0].efficiency(sides[0].cells[1]) - sides[1].efficiency(sides[1].cells[1])
-        if abs(lost - 0.2) < 0.025:
-            break
-    return writes, lost
+def _lost(sweep: Sweep) -> float:
+    assert sweep.earlier
+    before, after = (Estimates(side).efficiency(side.cells[1]) for side in (sweep.earlier, sweep))
+    return before - after
+
+
+def _writes_for_20_points(flags: tuple[str, ...]) -> int:
+    """What false sharing costs depends on the machine, so the fault is sized here, by bisection."""
+    old, new = sources("gate.c", *flags), sources("gate.c", *flags, "-DFALSE_SHARING")
+    few, many = 100, 6400
+    for _ in range(6):
+        writes = round(math.sqrt(few * many))
+        lost = median(_lost(measure(new, old, inputs=[f"1 {writes}"], budget=0)) for _ in range(3))
+        few, many = (writes, many) if lost < 0.2 else (few, writes)
+    return many
 
 
 def _pytest_benchmark(program: str, arguments: str, trials: int, *options: str) -> int:
@@ -73,16 +77,17 @@ def _pytest_benchmark(program: str, arguments: str, trials: int, *options: str) 
     return len(set(re.findall(r"(test_kernel\[\d+\]).* - Field", done.stdout + done.stderr)))
 
 
-def _time_to_verdict(effort: float) -> None:
+def _time_to_verdict(effort: float, *flags: str) -> None:
     seconds, scale = [], _full_scale()
     for change in ("NONE", "SERIAL") * max(round(3 * effort), 1):
         begun = time.monotonic()
-        sweep = measure(sources("gate.c", f"-D{change}"), sources("gate.c"), inputs=[scale])
+        sweep = measure(sources("gate.c", f"-D{change}", *flags), sources("gate.c", *flags), inputs=[scale])
         seconds.append(time.monotonic() - begun)
     estimates = Estimates(sweep)
     full = estimates.time(estimates.cells[0])
     print(
-        f"\ntime to a verdict, for a full run of {full:.1f} s: median {median(seconds):.1f} s, "
+        f"\ntime to a verdict, {'un' * bool(flags)}marked, for a full run of {full:.1f} s: "
+        f"median {median(seconds):.1f} s, "
         f"longest {max(seconds):.1f} s"
     )
 
@@ -99,15 +104,14 @@ def main(effort: float, only: str) -> None:
         ["Change", "Kernel", "Machine", "Failed", "Inconclusive", "Of", "pytest-benchmark failed (median:5%)"]
     )
     for kind, flags in KINDS.items() if only != "time" else ():
-        writes, lost = _writes_for_20_points(flags)
+        writes = _writes_for_20_points(flags)
         for busy in (False, True):
             for change in (change for change in CHANGES if only in change):
                 arguments = f"1 {writes}" if change == "FALSE_SHARING" else "1"
                 old, new = sources("gate.c", *flags), sources("gate.c", *flags, f"-D{change}")
                 with _machine(busy):
-                    found = Counter(
-                        measure(new, old, inputs=[arguments], budget=5).outcome for _ in range(trials)
-                    )
+                    sweeps = [measure(new, old, inputs=[arguments], budget=5) for _ in range(trials)]
+                    found = Counter(sweep.outcome for sweep in sweeps)
                     _pytest_benchmark(built(old), arguments, trials, "--benchmark-autosave")
                     theirs = _pytest_benchmark(
                         built(new),
@@ -117,7 +121,7 @@ def main(effort: float, only: str) -> None:
                         "--benchmark-compare-fail=median:5%",
                     )
                 totals[change, busy].update(found, trials=trials, theirs=theirs)
-                name = f"{change} ({lost:.2f} lost)" if change == "FALSE_SHARING" else change
+                name = f"{change} ({median(map(_lost, sweeps)):.2f} lost)"
                 row(
                     name,
                     kind,
@@ -139,3 +143,4 @@ def main(effort: float, only: str) -> None:
         )
     if only in "time":
         _time_to_verdict(effort)
+        _time_to_verdict(effort / 3, "-DPASCAL_DISABLE")

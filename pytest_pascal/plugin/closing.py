@@ -56,7 +56,7 @@ class Closing:
     def text(self, colour: bool) -> str:
         screen = Screen(colour)
         for sweep in self._sweeps:
-            screen.sweep(sweep, explain=self._config.get_verbosity() > 1)
+            screen.sweep(sweep, explain=self._options.verbose)
         if any(sweep.runs for sweep in self._sweeps):
             screen.line(f"PaScal JSON: {self._options.json}")
         skipped = [f"warning: {why}" for why in dict.fromkeys(self._workspace.store.skipped)]

@@ -82,6 +82,7 @@ class Options:
     only: bool
     strict: bool
     first_run: bool
+    verbose: bool  # -vv shows every test's diagnosis
 
     @property
     def comparing(self) -> bool:
@@ -134,6 +135,7 @@ def read_options(config: pytest.Config) -> Options:
         cluster=resolve_cluster(cluster, flag("dry_run"), flag("resume")),
         json=path("json") or config.rootpath / ".pascal" / "json",
         store=path("store") or config.rootpath / ".pascal" / "store",
+        verbose=config.getoption("verbose", 0) > 1,
         html=path("html"),
         markdown=path("markdown"),
         **{

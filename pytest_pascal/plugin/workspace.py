@@ -92,7 +92,8 @@ class Workspace:
                 settings=settings,
                 explain=False,
             )
-        return replace(job, replay=bool(options.save), explain=True if options.html or options.save else None)
+        shown = options.html or options.save or options.verbose
+        return replace(job, replay=bool(options.save), explain=True if shown else None)
 
     def _earlier(self, name: str, kernel: Kernel) -> Earlier | None:
         if self.options.against:
