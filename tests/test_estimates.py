@@ -55,9 +55,9 @@ def test_several_loops_and_the_code_between_them(measure):
 
 
 def test_a_loop_entered_many_times_inside_truncated_steps(measure):
-    result = measure(stepping(loop("static", "2", 40).replace("(1", "(2"), n=60), repetitions=2)
-    assert result.time(2) == pytest.approx(2.4, rel=0.3)
-    assert result.time(2, region=2) == pytest.approx(2.4, rel=0.3)
+    result = measure(stepping(loop("static", "5", 40).replace("(1", "(2"), n=60), repetitions=2)
+    assert result.time(2) == pytest.approx(6, rel=0.3)
+    assert result.time(2, region=2) == pytest.approx(6, rel=0.3)
     assert result.saving(1) > 0.85
 
 
@@ -146,6 +146,13 @@ def test_rate_auto_takes_little_of_an_even_loop_and_says_so(measure):
     assert "Rate auto chose" in result.remarks
     assert result.saving(1) > 0.7
     assert result.time(1) == pytest.approx(5.1, rel=0.25)
+    assert "Only its first" not in result.remarks
+
+
+def test_rate_auto_says_how_few_steps_it_saw(measure):
+    result = measure(stepping("nap(5)"), rate="auto", threads=[1], repetitions=2)
+    ran = result.estimates.runs(result.sweep.cells[0])[0].loops[0].ran
+    assert f"Only its first {ran} of 200 iterations ran" in result.remarks
 
 
 def test_tiny_iterations_go_in_blocks_with_bounded_memory(measure):

@@ -41,10 +41,10 @@ def ranks(implementation, measure, kernel):
 def test_ranks_by_threads_without_the_launchers_time(ranks):
     body = """
         #pragma omp parallel for
-        for (int i = 0; i < 8 / ranks; i++) nap(25);
+        for (int i = 0; i < 8 / ranks; i++) nap(50);
     """
     result = ranks(body, threads=[1, 2])
-    assert result.time(1, ranks=1) == pytest.approx(0.21, abs=0.05)
+    assert result.time(1, ranks=1) == pytest.approx(0.42, abs=0.08)
     assert result.speedup(2, ranks=2) > 2.5
 
 

@@ -78,7 +78,11 @@ def _truncation_remarks(estimates: Estimates) -> Iterator[str]:
             name = f"loop {loop.id} at {loop.location}{which}"
             if sweep.rate == "auto":
                 rate = max(tuning.rate_of(sweep.truncations[cell.input], loop), round(loop.seen, 2))
-                yield f"Rate auto chose {rate:g} for {name}."
+                unseen = (
+                    f" Only its first {loop.ran} of {loop.length} iterations ran, so a rarer or later "
+                    "change of cost is not seen: --pascal-verify=spot checks for one."
+                ) * (loop.truncated and loop.kind != "sample" and not estimates.runs(cell, "full"))
+                yield f"Rate auto chose {rate:g} for {name}.{unseen}"
             if loop.kind == "step" and sweep.estimator == "auto":
                 yield from _step_remarks(estimates, cell, loop, name)
 

@@ -252,7 +252,9 @@ def test_refusals_come_in_slurms_own_words(project, monkeypatch, flag, words):
 def test_dead_nodes(project, monkeypatch):
     monkeypatch.setattr(study, "STUCK_SECONDS", 1)
     slurm("scontrol", "update", "nodename=first,second", "state=down", "reason=test")
-    project.test().run(SLURM).stdout.re_match_lines([".*(cannot start.*DOWN|refused.*not available)"])
+    # The words depend on which of Slurm's schedulers looked at the job last.
+    words = "cannot start.*(DOWN|ReqNodeNotAvail)|refused.*not available"
+    project.test().run(SLURM).stdout.re_match_lines([f".*({words})"])
 
 
 def test_a_folder_that_the_node_cannot_see(cli, monkeypatch):
