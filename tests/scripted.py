@@ -80,7 +80,8 @@ class ScriptedExecutor:
 
 
 def scripted_job(kernel, against=None, stored=None, replay=False, cache=Path(), **settings):
-    earlier = Earlier("before", against, Path(), sweep=stored) if against or stored else None
+    tree = Path("no-sources")  # a regression reads the whole of the earlier tree
+    earlier = Earlier("before", against, tree, sweep=stored) if against or stored else None
     resolved = resolve(("the test", {"budget": 200, **settings}))
     return Job("scripted", kernel, resolved, Path(), cache, earlier=earlier, replay=replay)
 
