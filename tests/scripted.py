@@ -37,6 +37,7 @@ class ScriptedKernel:
     noise: float = 0.0
     intruders: float = 0.0  # CPUs that other processes keep busy
     slow_runs: tuple = ()  # positions of runs that take twice as long
+    disturbed_in_parallel: int = 0  # as do parallel runs in this many first rounds
     seed: int = 0
 
     def prepare(self, cache, mpi):
@@ -67,6 +68,7 @@ class ScriptedExecutor:
             seconds = ideal * kernel.sharing * kernel.crowding if workers > 1 else kernel.alone
         seconds *= kernel.seconds * math.exp(abs(self.random.gauss(0, kernel.noise)))
         seconds *= 2 if self.count in kernel.slow_runs else 1
+        seconds *= 2 if workers > 1 and request.round < kernel.disturbed_in_parallel else 1
         self.elapsed, self.count = self.elapsed + seconds, self.count + 1
         run = Run(request.cell, request.role, request.round, 1.7e9, seconds, {PROGRAM: seconds})
         run.intruders = kernel.intruders * seconds

@@ -187,3 +187,8 @@ def test_counts_that_were_left_out_do_not_flood_the_table():
     sweep = scripted_sweep(ScriptedKernel(), threads="1:128", inputs=range(50), repetitions=1)
     assert len(cell_table(Estimates(sweep))[1]) == 100
     assert "Counts left out: 3, 4, " in sweep.notes[0]
+
+
+def test_three_disturbed_runs_of_the_old_commit_do_not_excuse_a_regression():
+    old = ScriptedKernel(disturbed_in_parallel=3)
+    assert scripted_sweep(ScriptedKernel(serial=0.1), against=old).outcome == "fail"

@@ -27,8 +27,8 @@ class Side:
     cell: Cell
 
     def seconds(self, since: int = 0) -> dict[int, float]:
-        both = {**self.estimates.seconds(self.cell, role="witness"), **self.estimates.seconds(self.cell)}
-        return {number: value for number, value in both.items() if number >= since}
+        seconds = self.estimates.separate_seconds(self.cell)
+        return {number: value for number, value in seconds.items() if number >= since}
 
     def replayed_seconds(self) -> list[float]:
         """The parallel time with a CPU for every thread, which a busy neighbour does not lengthen."""
@@ -179,6 +179,11 @@ class Comparison:
     def _faster(self) -> bool:
         return self.timeable and self.change.high < 1 and self.best < 1 - self.tolerance
 
+    def _surely_faster(self) -> bool:
+        """One burst of a neighbour can slow all of the first few runs on one side."""
+        no_more_to_come = not self.interleaved or not self.can_measure
+        return self._faster() and (len(self.before) >= 2 * FEWEST_PROBES or no_more_to_come)
+
     def _replays_wanted(self) -> tuple[Role, ...]:
         return replays_wanted(self.new.estimates, self.new.cell, MOST_REPLAYS)
 
@@ -225,14 +230,14 @@ class Comparison:
                 f"nothing is comparable with {self.reference}: the CPU model differs, and there is no replay"
             )
             return Judgement(Verdict(CHECK, "inconclusive", message))
-        structure_holds, time_holds = self._faster() or self._structure_holds(), self._time_holds()
+        structure_holds, time_holds = self._surely_faster() or self._structure_holds(), self._time_holds()
         if structure_holds and time_holds:
             gained = self._faster() and self.change.high < 1 / self.margin
             message = f"parallel time fell by {1 - self.change:.0%}" if gained else "no regression"
             return Judgement(self._verdict("pass", message))
         doubt = "structural efficiency" if not structure_holds else f"parallel time ({self.change - 1:+.0%})"
         wants: tuple[Role, ...] = () if structure_holds else self._replays_wanted()
-        if not time_holds or (self.loss is not None and self.loss > self.tolerance):
+        if not time_holds or self._faster() or (self.loss is not None and self.loss > self.tolerance):
             wants += ("witness",) if self.interleaved else ("control", "witness")
         return Judgement(
             self._verdict("inconclusive", f"the change in {doubt} cannot be told from noise"), wants

@@ -26,6 +26,11 @@ def _steps_seen(run: Run) -> float:
     return math.prod(loop.seen for loop in run.loops if loop.kind == "step")
 
 
+def _within_its_own_error(evening: float, loop: Loop) -> float:
+    """Other rounds may take out as much imbalance as this run's sample could have caused, and add none."""
+    return min(max(evening, 1 / (1 + 3 * math.sqrt(loop.variance * len(loop.shares)))), 1.0)
+
+
 class Estimates:
     """A view of the runs made so far. `keys` name the regions to add up; none means the judged one."""
 
@@ -120,23 +125,35 @@ class Estimates:
         shares = stats.steadied(np.array([other.shares for other in (loop, *alike)]), variance, lasting)
         return float(shares[0].max()) / max(loop.shares)
 
-    def _projected(self, run: Run, keys: Keys) -> float:
+    def _projected(self, run: Run, keys: Keys, pooled: bool) -> float:
         seconds = sum(run.times.get(key, 0.0) for key in keys)
         cell = self.baseline(run.cell) if run.role == "control" else run.cell
         for loop in run.loops:
             if loop.truncated:
-                seconds += sum(loop.overlap.get(key, 0.0) for key in keys) * (self._over_flat(cell, loop) - 1)
-        return seconds
+                factor = self._over_flat(cell, loop)
+                if loop.kind == "sample" and self.sweep.estimator != "median" and not pooled:
+                    factor = _within_its_own_error(factor, loop)
+                seconds += sum(loop.overlap.get(key, 0.0) for key in keys) * (factor - 1)
+        return float(seconds)
 
     def seconds(self, cell: Cell, keys: Keys = (), role: Role = "timed") -> dict[int, float]:
         """Each round's time for a full run, measured or estimated."""
         keys = keys or self.judged
         if (cell, keys, role) not in self._seconds:
             runs = [run for run in self.runs(cell, role) if any(key in run.times for key in keys)]
-            values = {run.round: self._projected(run, keys) for run in runs}
+            values = {run.round: self._projected(run, keys, pooled=role == "timed") for run in runs}
             correction = self._pooling(cell, keys, list(values.values())) if role == "timed" else 1.0
             self._seconds[cell, keys, role] = {number: value * correction for number, value in values.items()}
         return self._seconds[cell, keys, role]
+
+    def separate_seconds(self, cell: Cell) -> dict[int, float]:
+        """Timed and witness runs, each on its own evidence. Pooling is right on average, but it spreads a
+        thread that was held up in one round over all rounds, so that none looks undisturbed."""
+        return {
+            run.round: self._projected(run, self.judged, pooled=False)
+            for run in (*self.runs(cell, "witness"), *self.runs(cell))
+            if any(key in run.times for key in self.judged)
+        }
 
     def _pooling(self, cell: Cell, keys: Keys, values: list[float]) -> float:
         """Rounds sample different iterations, and a rare dear one shows in few of them. So the mean
@@ -207,8 +224,8 @@ class Estimates:
 
     def quiet_efficiency(self, cell: Cell) -> float:
         """From the runs that were disturbed least, erring low."""
-        parallel = [*self.seconds(cell).values(), *self.seconds(cell, role="witness").values()]
-        return min(self.seconds(self.baseline(cell)).values()) / stats.quiet(parallel) / self.ideal(cell)
+        base, parallel = (list(self.separate_seconds(each).values()) for each in (self.baseline(cell), cell))
+        return min(base) / stats.quiet(parallel) / self.ideal(cell)
 
     def controlled_efficiency(self, cell: Cell, confidence: float = CONFIDENCE) -> Figure | None:
         """Against copies of the baseline that ran side by side, and so met the same machine."""

@@ -88,9 +88,9 @@ def judge_scaling(estimates: Estimates, check: Check, confidence: float) -> Judg
         return settled("pass", "Noise widens the interval, but the least disturbed runs meet the limit too.")
 
     if measured >= limit:
-        why = "but too narrowly for the noise" + f": the least disturbed runs give {quiet * scale:.2f}" * (
-            quiet < limit
-        )
+        why = "but too narrowly for the noise"
+        if quiet < limit:
+            why += f": the least disturbed runs give {quiet * scale:.2f}"
     elif controlled is not None and controlled >= max(limit, measured + CLEAR_GAP):
         why = "but independent copies slow down too, so the machine is the limit (noise, or memory bandwidth)"
     elif measured.high >= limit:
