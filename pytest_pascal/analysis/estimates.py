@@ -46,7 +46,7 @@ class Estimates:
         self.ids = region_ids(list(sweep.regions))
         self.judged = sweep.keys(region or sweep.judged_region)
         self._models: dict[tuple[Cell, int], StepModel] = {}
-        self._seconds: dict[tuple[Cell, Keys, Role], dict[int, float]] = {}
+        self._seconds: dict[tuple[Cell, Keys, Role, bool], dict[int, float]] = {}
 
     def runs(self, cell: Cell, role: Role = "timed") -> list[Run]:
         return self._runs.get((cell, role), [])
@@ -90,7 +90,7 @@ class Estimates:
             self._models[cell, loop_id] = model or StepModel(0, math.nan, 0.0)
         return self._models[cell, loop_id]
 
-    def _over_flat(self, cell: Cell, loop: Loop) -> float:
+    def _over_flat(self, cell: Cell, loop: Loop, pooled: bool) -> float:
         """The loop's estimated time over its flat projection, which is what a run's times hold."""
         if self.sweep.estimator == "median":
             return loop.median_ratio
@@ -98,7 +98,8 @@ class Estimates:
         if not costs.sum():
             return 1.0
         if loop.kind == "sample":
-            return self._evening(cell, loop)
+            evening = self._evening(cell, loop)
+            return evening if pooled else _within_its_own_error(evening, loop)
         if loop.kind == "paramount":
             return loop.seen + (1 - loop.seen) * steps.steady_mean(costs, loop.lanes) / float(costs.mean())
         if ratios := self._as_those_that_ran_further(cell, loop):
@@ -130,30 +131,27 @@ class Estimates:
         cell = self.baseline(run.cell) if run.role == "control" else run.cell
         for loop in run.loops:
             if loop.truncated:
-                factor = self._over_flat(cell, loop)
-                if loop.kind == "sample" and self.sweep.estimator != "median" and not pooled:
-                    factor = _within_its_own_error(factor, loop)
+                factor = self._over_flat(cell, loop, pooled)
                 seconds += sum(loop.overlap.get(key, 0.0) for key in keys) * (factor - 1)
         return float(seconds)
 
-    def seconds(self, cell: Cell, keys: Keys = (), role: Role = "timed") -> dict[int, float]:
-        """Each round's time for a full run, measured or estimated."""
-        keys = keys or self.judged
-        if (cell, keys, role) not in self._seconds:
+    def seconds(
+        self, cell: Cell, keys: Keys = (), role: Role = "timed", pooled: bool = True
+    ) -> dict[int, float]:
+        """Each round's time for a full run, measured or estimated. Only timed runs are ever pooled."""
+        keys, pooled = keys or self.judged, pooled and role == "timed"
+        asked = cell, keys, role, pooled
+        if asked not in self._seconds:
             runs = [run for run in self.runs(cell, role) if any(key in run.times for key in keys)]
-            values = {run.round: self._projected(run, keys, pooled=role == "timed") for run in runs}
-            correction = self._pooling(cell, keys, list(values.values())) if role == "timed" else 1.0
-            self._seconds[cell, keys, role] = {number: value * correction for number, value in values.items()}
-        return self._seconds[cell, keys, role]
+            values = {run.round: self._projected(run, keys, pooled) for run in runs}
+            correction = self._pooling(cell, keys, list(values.values())) if pooled else 1.0
+            self._seconds[asked] = {number: value * correction for number, value in values.items()}
+        return self._seconds[asked]
 
     def separate_seconds(self, cell: Cell) -> dict[int, float]:
         """Timed and witness runs, each on its own evidence. Pooling is right on average, but it spreads a
         thread that was held up in one round over all rounds, so that none looks undisturbed."""
-        return {
-            run.round: self._projected(run, self.judged, pooled=False)
-            for run in (*self.runs(cell, "witness"), *self.runs(cell))
-            if any(key in run.times for key in self.judged)
-        }
+        return {**self.seconds(cell, role="witness"), **self.seconds(cell, pooled=False)}
 
     def _pooling(self, cell: Cell, keys: Keys, values: list[float]) -> float:
         """Rounds sample different iterations, and a rare dear one shows in few of them. So the mean
