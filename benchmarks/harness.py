@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pytest_pascal.engine.conduct import conduct
-from pytest_pascal.engine.job import Earlier, Job
-from pytest_pascal.engine.study import LocalStudy
+from pytest_pascal.engine.experiment import LocalExperiment
+from pytest_pascal.engine.job import Job, Reference
 from pytest_pascal.kernels.compiled import Sources
 from pytest_pascal.kernels.program import Kernel
-from pytest_pascal.record import Sweep
+from pytest_pascal.model import Sweep
 from pytest_pascal.settings.measuring import resolve
 from tests.scripted import Silence
 
@@ -32,7 +32,7 @@ def built(kernel: Sources) -> str:
 
 
 def job(kernel: Kernel, against: Kernel | None = None, explain: bool = False, **settings: object) -> Job:
-    earlier = Earlier("before", against, KERNELS) if against else None
+    earlier = Reference("before", against, KERNELS) if against else None
     resolved = resolve(("the benchmark", {"threads": [1, 2], **settings}))
     return Job("benchmark", kernel, resolved, KERNELS, WORK, earlier=earlier, explain=explain)
 
@@ -41,7 +41,7 @@ def measure(
     kernel: Kernel, against: Kernel | None = None, explain: bool = False, **settings: object
 ) -> Sweep:
     planned = job(kernel, against, explain, **settings)
-    return conduct(planned, LocalStudy(planned, Silence()), lambda sweep: None)
+    return conduct(planned, LocalExperiment(planned, Silence()), lambda sweep: None)
 
 
 def row(*cells: object) -> None:

@@ -11,9 +11,9 @@ from dataclasses import replace
 from multiprocessing import get_context
 
 from benchmarks.harness import WORK, header, job, measure, row, sources
-from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.cli.main import main as command_line
-from pytest_pascal.cluster.study import ClusterStudy
+from pytest_pascal.cluster.experiment import ClusterExperiment
 from pytest_pascal.diagnosis.diagnose import diagnose
 from pytest_pascal.engine.conduct import conduct
 from pytest_pascal.report.html import write_html
@@ -98,8 +98,8 @@ def _plan(scale: float) -> str:
         ),
         cache=WORK / "cache",
     )
-    study = ClusterStudy(planned, Silence(), ClusterSettings(scheduler="slurm"), InstantCluster)
-    sweep = conduct(planned, study, lambda sweep: write_pascal(sweep, WORK / "plan.json"))
+    experiment = ClusterExperiment(planned, Silence(), ClusterSettings(scheduler="slurm"), InstantCluster)
+    sweep = conduct(planned, experiment, lambda sweep: write_pascal(sweep, WORK / "plan.json"))
     Screen(colour=False).sweep(sweep)
     write_html(WORK / "plan.html", [sweep], [], [])
     return f"{len(sweep.runs)} runs in {time.monotonic() - begun:.1f} s"

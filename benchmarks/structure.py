@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from benchmarks.harness import header, measure, row, sources
-from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.checks.estimates import Estimates
 
 COUNTS = (8, 16, 32, 64)
 SERIAL_SHARE = 0.05

@@ -7,17 +7,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
 
-from pytest_pascal.analysis import stats
-from pytest_pascal.analysis.estimates import Estimates, Keys
-from pytest_pascal.analysis.stats import Figure
-from pytest_pascal.analysis.verdicts import FEWEST_PROBES, why_no_replay
+from pytest_pascal import stats
+from pytest_pascal.checks.estimates import Estimates, Keys
+from pytest_pascal.checks.verdicts import FEWEST_PROBES, why_no_replay
 from pytest_pascal.diagnosis import probes
 from pytest_pascal.diagnosis.diagnose import Diagnosis, diagnose
 from pytest_pascal.diagnosis.facts import Finding
 from pytest_pascal.errors import FileError, NotMeasuredError, TooFewCoresError, suggestion
-from pytest_pascal.record import PROGRAM, Cell, Sweep
+from pytest_pascal.model import PROGRAM, Cell, Sweep
 from pytest_pascal.settings.inputs import input_label
 from pytest_pascal.settings.measuring import MAX_THREADS
+from pytest_pascal.stats import Figure
 from pytest_pascal.store.reading import read_any
 
 Region = int | str | None

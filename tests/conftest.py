@@ -13,11 +13,11 @@ from hypothesis import settings
 
 import pytest_pascal.plugin.closing
 import pytest_pascal.plugin.fixture  # noqa: F401
-from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.cli.main import main
 from pytest_pascal.engine.conduct import conduct
+from pytest_pascal.engine.experiment import LocalExperiment
 from pytest_pascal.engine.job import Job
-from pytest_pascal.engine.study import LocalStudy
 from pytest_pascal.kernels.compiled import Sources
 from pytest_pascal.result import Result
 from pytest_pascal.settings.measuring import resolve
@@ -129,8 +129,10 @@ def measure(kernel, tmp_path, tmp_path_factory):
         built = kernel(code) if isinstance(code, str) else code
         cache = tmp_path_factory.getbasetemp() / "cache"
         job = Job("test", built, resolve(("the test", defaults | given)), tmp_path, cache, gaps=gaps)
-        study = LocalStudy(job, Silence())
-        return Measured(conduct(job, study, lambda sweep: None), tmp_path, job.settings.inputs, study.probe)
+        experiment = LocalExperiment(job, Silence())
+        return Measured(
+            conduct(job, experiment, lambda sweep: None), tmp_path, job.settings.inputs, experiment.probe
+        )
 
     return run
 

@@ -8,12 +8,12 @@ from pathlib import Path
 from pytest_pascal.cluster import node
 from pytest_pascal.cluster.scheduler import Status
 from pytest_pascal.engine.conduct import conduct
-from pytest_pascal.engine.job import Earlier, Job
-from pytest_pascal.engine.study import LocalStudy
+from pytest_pascal.engine.experiment import LocalExperiment
+from pytest_pascal.engine.job import Job, Reference
 from pytest_pascal.kernels.program import Program
 from pytest_pascal.measure.machine import Machine
 from pytest_pascal.measure.request import Answer
-from pytest_pascal.record import PROGRAM, Hardware, Run
+from pytest_pascal.model import PROGRAM, Hardware, Run
 from pytest_pascal.settings.measuring import resolve
 
 
@@ -83,7 +83,7 @@ class ScriptedExecutor:
 
 def scripted_job(kernel, against=None, stored=None, replay=False, cache=Path(), **settings):
     tree = Path("no-sources")  # a regression reads the whole of the earlier tree
-    earlier = Earlier("before", against, tree, sweep=stored) if against or stored else None
+    earlier = Reference("before", against, tree, sweep=stored) if against or stored else None
     resolved = resolve(("the test", {"budget": 200, **settings}))
     return Job("scripted", kernel, resolved, Path(), cache, earlier=earlier, replay=replay)
 
@@ -99,8 +99,8 @@ def scripted_sweep(kernel, on=None, **settings):
         return sum(each.elapsed for each in executors)
 
     random.seed(kernel.seed)
-    study = LocalStudy(job, Silence(), machine=on or machine(), executor=executor, clock=clock)
-    return conduct(job, study, lambda sweep: None)
+    experiment = LocalExperiment(job, Silence(), machine=on or machine(), executor=executor, clock=clock)
+    return conduct(job, experiment, lambda sweep: None)
 
 
 class InstantCluster:

@@ -4,15 +4,15 @@ from pathlib import Path
 
 import pytest
 
-from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.cluster import parts
+from pytest_pascal.cluster.experiment import ClusterExperiment
 from pytest_pascal.cluster.scheduler import Resources
 from pytest_pascal.cluster.slots import Slots
-from pytest_pascal.cluster.study import ClusterStudy
 from pytest_pascal.kernels.mpi import Mpi
 from pytest_pascal.measure.placement import places
 from pytest_pascal.measure.request import Request
-from pytest_pascal.record import Cell, Truncation
+from pytest_pascal.model import Cell, Truncation
 from pytest_pascal.settings.cluster import ClusterSettings
 from tests.scripted import InstantCluster, ScriptedKernel, Silence, machine, scripted_job
 
@@ -21,11 +21,11 @@ from tests.scripted import InstantCluster, ScriptedKernel, Silence, machine, scr
 def run(tmp_path):
     def carry_out(kernel, resume=False, **settings):
         job = scripted_job(kernel, cache=tmp_path / "cache", repetitions=3, **settings)
-        study = ClusterStudy(
+        experiment = ClusterExperiment(
             job, Silence(), ClusterSettings(scheduler="slurm", resume=resume), InstantCluster
         )
-        study.run()
-        return study.sweeps[0]
+        experiment.run()
+        return experiment.sweeps[0]
 
     return carry_out
 

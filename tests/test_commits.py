@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from pytest_pascal.analysis.history import change_points
-from pytest_pascal.record import Record
+from pytest_pascal.model import Record
+from pytest_pascal.report.history import change_points
 from pytest_pascal.store.records import Store
 from tests.conftest import ROOT, need, with_serial
 from tests.scripted import ScriptedKernel, scripted_sweep

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import pytest
 
-from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.diagnosis import message_rules, models
 from pytest_pascal.diagnosis.diagnose import diagnose
 from pytest_pascal.diagnosis.facts import RULES, Bound, Case, Copies, Idle, Inflated, Sent, derive
 from pytest_pascal.diagnosis.farm import Farm
 from pytest_pascal.diagnosis.schedules import best_schedule
 from pytest_pascal.diagnosis.source import LOOP, Source, Sources
-from pytest_pascal.record import Account, Hotspot, Loss
+from pytest_pascal.model import Hotspot, Loss, TimeBreakdown
 from tests.conftest import line_of, with_serial, write_source
 from tests.scripted import ScriptedKernel, machine, scripted_sweep
 
@@ -60,7 +60,7 @@ def case_of(*facts, peak_bytes=0):
     sweep.runs[1].hotspots = [
         Hotspot(REGION, REGION, 1.0, [at("save();"), at("put(i)")], 0, [at("tally(totals)")])
     ]
-    account = Account(1.0, ["rank 0", "rank 1"], [1.0, 0.4], [], alone=[0.6, 0.0], place=REGION)
+    account = TimeBreakdown(1.0, ["rank 0", "rank 1"], [1.0, 0.4], [], alone=[0.6, 0.0], place=REGION)
     return Case(Estimates(sweep), sweep.cells[1], account, Sources({"k.c": SOURCE}), dict.fromkeys(facts))
 
 

@@ -12,13 +12,13 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import pytest_pascal
-from pytest_pascal.analysis.digest import Digest
 from pytest_pascal.errors import PascalError
-from pytest_pascal.measure import assembly, tracefile
-from pytest_pascal.measure.symbols import Symbols
-from pytest_pascal.record import Cell, Run
+from pytest_pascal.measure.summary import RunSummary
+from pytest_pascal.model import Cell, Run
 from pytest_pascal.store.pascal_reader import ordered_arguments
 from pytest_pascal.store.pascal_writer import COLUMNS
+from pytest_pascal.trace import assembly, tracefile
+from pytest_pascal.trace.symbols import Symbols
 from tests.conftest import EVEN, ROOT
 
 SHARED = ROOT.parent / "shared" / "pascal-files"
@@ -244,7 +244,7 @@ def test_damaged_samples_are_read_or_refused_but_never_crash(trace_file, tmp_pat
             with contextlib.suppress(PascalError):
                 processes = tracefile.read_folder(tmp_path)
                 origin = processes[0].header.born_nanoseconds if processes else 0
-                digest = Digest(
+                digest = RunSummary(
                     assembly.assemble(processes, origin, 1.0, Symbols(tmp_path), tmp_path, tmp_path)
                 )
                 digest.add_times(run := Run(Cell(0, 1, 2), "timed", 0, 0.0, 1.0, {}))

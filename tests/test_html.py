@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from pytest_pascal.record import Record
+from pytest_pascal.model import Record
 from pytest_pascal.report.html import write_html
 from pytest_pascal.store.reading import read_any
 from tests.browser import open_page

@@ -22,7 +22,7 @@ def test_a_run_without_scalability_tests_is_left_alone(pytester):
     pytester.makepyfile("""
         import sys
         def test_nothing_heavy_is_loaded():
-            assert not {"numpy", "scipy", "rich", "msgspec", "pytest_pascal.record"} & set(sys.modules)
+            assert not {"numpy", "scipy", "rich", "msgspec", "pytest_pascal.model"} & set(sys.modules)
     """)
     pytester.makepyfile(spy="""
         import sys

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from pytest_pascal.analysis.estimates import Estimates
-from pytest_pascal.analysis.verdicts import Check, judge_scaling
+from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.checks.verdicts import Check, judge_scaling
 from pytest_pascal.engine.regression import compare_stored
-from pytest_pascal.record import PROGRAM, Loop, Run
+from pytest_pascal.model import PROGRAM, Loop, Run
 from tests.scripted import ScriptedKernel, scripted_sweep
 
 EVEN, HELD_UP = ([0.5, 0.5], 0.005), ([1.2, 0.5], 0.3)

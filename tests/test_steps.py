@@ -5,9 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_pascal.analysis import stats, steps
+from pytest_pascal import stats
 from pytest_pascal.engine.tuning import STEP_DOUBT
-from pytest_pascal.record import Loop
+from pytest_pascal.extrapolation import steps
+from pytest_pascal.model import Loop
 
 N = 500
 J = np.arange(N)

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.errors import SettingError
 from pytest_pascal.report.summary import cell_table, failure_text
 from tests.scripted import ScriptedKernel, machine, scripted_sweep

@@ -7,11 +7,11 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_pascal.analysis.history import find_series
 from pytest_pascal.cli.shared import AddParser, add_store_options, screen, store_of, tolerance_of
 from pytest_pascal.engine.regression import compare_stored
 from pytest_pascal.errors import FileError
-from pytest_pascal.record import Record
+from pytest_pascal.model import Record
+from pytest_pascal.report.history import find_series
 from pytest_pascal.report.summary import Tally
 from pytest_pascal.store.reading import read_any
 from pytest_pascal.store.records import Store, label

@@ -10,14 +10,14 @@ import sys
 from pathlib import Path
 
 from pytest_pascal.cli.shared import AddParser, screen
-from pytest_pascal.cluster.runner import runner_for
+from pytest_pascal.cluster.backend import backend_for
 from pytest_pascal.engine.conduct import conduct
 from pytest_pascal.engine.folders import cache_folder, user_cache
 from pytest_pascal.engine.job import Job
 from pytest_pascal.errors import DryRun, SettingError
 from pytest_pascal.files import check_file, write_atomically
 from pytest_pascal.kernels.command import Command
-from pytest_pascal.record import Sweep
+from pytest_pascal.model import Sweep
 from pytest_pascal.report.progress import ProgressLine
 from pytest_pascal.settings.cluster import CLUSTER_SPECS, resolve_cluster
 from pytest_pascal.settings.measuring import SPECS, parse_seconds, resolve
@@ -195,7 +195,7 @@ def _job(arguments: argparse.Namespace) -> Job:
 def run(arguments: argparse.Namespace) -> int:
     job = _job(arguments)
     options = {name: value for name in CLUSTER_SPECS if (value := getattr(arguments, name)) is not None}
-    runner = runner_for(resolve_cluster(options, arguments.dry_run, arguments.resume))
+    runner = backend_for(resolve_cluster(options, arguments.dry_run, arguments.resume))
     for path in filter(None, (arguments.outp, arguments.record)):
         check_file(path)
 

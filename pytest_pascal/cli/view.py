@@ -7,12 +7,12 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_pascal.analysis import diagrams
-from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.cli.shared import AddParser, screen
 from pytest_pascal.errors import FileError, suggestion
 from pytest_pascal.files import check_file
-from pytest_pascal.record import Record, Sweep
+from pytest_pascal.model import Record, Sweep
+from pytest_pascal.report import diagrams
 from pytest_pascal.report.html import write_html
 from pytest_pascal.store.reading import read_any
 from pytest_pascal.store.records import in_history_order, label

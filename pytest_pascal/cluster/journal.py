@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from pytest_pascal.record import Run, Sweep
+from pytest_pascal.model import Run, Sweep
 from pytest_pascal.store.records import encode
 
 

@@ -13,11 +13,11 @@ import msgspec
 
 from pytest_pascal import errors
 from pytest_pascal.cluster.journal import FileJournal, read_journal
+from pytest_pascal.engine.experiment import ExecutorFactory, LocalExperiment, local_executor
 from pytest_pascal.engine.job import Job
-from pytest_pascal.engine.study import ExecutorFactory, LocalStudy, local_executor
 from pytest_pascal.files import write_atomically
 from pytest_pascal.measure.machine import Machine
-from pytest_pascal.record import Cell, Role, Sweep
+from pytest_pascal.model import Cell, Role, Sweep
 from pytest_pascal.store.records import encode
 
 Probe = tuple[Cell, tuple[Role, ...], int]
@@ -58,15 +58,15 @@ def work(folder: Folder, machine: Machine | None = None, executor: ExecutorFacto
     sys.path += [entry for entry in path if entry not in sys.path]
     job, probes = pickle.loads(order)
     resumed = read_journal(folder.journal)
-    study = LocalStudy(job, folder, FileJournal(folder.journal), resumed, machine, executor)
-    ending = Ending(study.sweeps)
+    experiment = LocalExperiment(job, folder, FileJournal(folder.journal), resumed, machine, executor)
+    ending = Ending(experiment.sweeps)
     try:
         if probes:
-            study.prepare()
+            experiment.prepare()
         else:
-            study.run()
+            experiment.run()
         for probe in probes:
-            study.probe(*probe)
+            experiment.probe(*probe)
     except errors.PascalError as error:
         ending.error, ending.error_type = str(error), type(error).__name__
     write_atomically(folder.ending, encode(ending))

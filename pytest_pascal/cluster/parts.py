@@ -10,7 +10,7 @@ from pytest_pascal.cluster.scheduler import Resources
 from pytest_pascal.engine import plan
 from pytest_pascal.engine.job import Job
 from pytest_pascal.kernels.command import Command
-from pytest_pascal.record import Cell, Sweep
+from pytest_pascal.model import Cell, Sweep
 from pytest_pascal.settings.cluster import ClusterSettings
 from pytest_pascal.settings.inputs import input_label
 

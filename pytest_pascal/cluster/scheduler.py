@@ -1,4 +1,4 @@
-"""What a cluster study needs of a batch system."""
+"""What a cluster experiment needs of a batch system."""
 
 from __future__ import annotations
 

@@ -6,11 +6,11 @@ import difflib
 import re
 from collections import defaultdict
 
-from pytest_pascal.analysis.comparison import Side
+from pytest_pascal.checks.comparison import Side
 from pytest_pascal.diagnosis.diagnose import every_finding
 from pytest_pascal.diagnosis.observe import inflation
 from pytest_pascal.diagnosis.source import Source, Sources, split
-from pytest_pascal.record import Role, Sweep
+from pytest_pascal.model import Role, Sweep
 
 SMALLEST_CHANGE = 0.015
 SHOWN_EDITS = 5

@@ -6,7 +6,7 @@ import re
 
 from pytest_pascal.diagnosis.facts import Case
 from pytest_pascal.diagnosis.source import LOOP, split
-from pytest_pascal.record import Hotspot, Loss
+from pytest_pascal.model import Hotspot, Loss
 
 ONE_THREAD = r"omp\s+(single|master|masked)"
 WORK_SHARING = r"omp\s+(parallel\s+)?(for|do|sections|taskloop)\b"

@@ -5,11 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from pytest_pascal.analysis.accounting import FINE_GRAIN, GIL, IMBALANCE, LOCK, OVERHEAD, SERIAL
 from pytest_pascal.diagnosis.constructs import WORK_SHARING, directive_for, shared_write
 from pytest_pascal.diagnosis.facts import Case, Copies, Fact, Finding, Idle, Inflated, by_place, rule
-from pytest_pascal.kernels.watcher import AT_LOCK, INTERPRETING, MAIN_WAITING, MAIN_WORKING, THREADS
-from pytest_pascal.record import Loss
+from pytest_pascal.kernels.python_child.watcher import (
+    AT_LOCK,
+    INTERPRETING,
+    MAIN_WAITING,
+    MAIN_WORKING,
+    THREADS,
+)
+from pytest_pascal.model import Loss
+from pytest_pascal.trace.accounting import FINE_GRAIN, GIL, IMBALANCE, LOCK, OVERHEAD, SERIAL
 
 CLEAR_INFLATION = 0.08
 BANDWIDTH_SLOWDOWN = 1.15

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
-from pytest_pascal.analysis.accounting import IMBALANCE, LOCK, OVERHEAD, SERIAL
-from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.diagnosis import contention_rules, message_rules, models, thread_rules
 from pytest_pascal.diagnosis.facts import SMALLEST_FINDING, Case, Finding, Idle, Inflated, derive
 from pytest_pascal.diagnosis.observe import observe, pooled_account
 from pytest_pascal.diagnosis.source import Sources, split
-from pytest_pascal.record import Account, Cell, Role, largest
+from pytest_pascal.model import Cell, Role, TimeBreakdown, largest
+from pytest_pascal.trace.accounting import IMBALANCE, LOCK, OVERHEAD, SERIAL
 
 REPLAYED = (SERIAL, IMBALANCE, OVERHEAD, LOCK)
 RULE_MODULES = (thread_rules, contention_rules, message_rules)  # importing them registers their rules
@@ -19,7 +19,7 @@ RULE_MODULES = (thread_rules, contention_rules, message_rules)  # importing them
 @dataclass
 class Diagnosis:
     cell: Cell | None = None
-    account: Account | None = None
+    account: TimeBreakdown | None = None
     findings: list[Finding] = field(default_factory=list)
     recommended_workers: int | None = None
     losses: dict[str, float] = field(default_factory=dict)
@@ -53,7 +53,7 @@ def _distinct(findings: list[Finding], smallest: float = SMALLEST_FINDING) -> li
     ]
 
 
-def _examine(estimates: Estimates, cell: Cell, account: Account, sources: Sources) -> Case:
+def _examine(estimates: Estimates, cell: Cell, account: TimeBreakdown, sources: Sources) -> Case:
     case = Case(estimates, cell, account, sources)
     case.facts = dict.fromkeys(observe(case))
     derive(case)

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.diagnosis.source import Sources
-from pytest_pascal.record import Account, Cell, Hotspot, Loss
+from pytest_pascal.model import Cell, Hotspot, Loss, TimeBreakdown
 
 SMALLEST_FINDING = 0.04
 
@@ -86,7 +86,7 @@ class Case:
 
     estimates: Estimates
     cell: Cell
-    account: Account
+    account: TimeBreakdown
     sources: Sources
     facts: dict[Fact, None] = field(default_factory=dict)
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.diagnosis.observe import pooled_account
-from pytest_pascal.record import Account, Cell
+from pytest_pascal.model import Cell, TimeBreakdown
 
 MOST_WORKERS = 4096
 NEAR_BEST = 1.05
@@ -32,13 +32,13 @@ class Farm:
         return next(workers for workers, seconds in enumerate(times, 1) if seconds <= good_enough)
 
 
-def _master_costs(account: Account, master: int) -> tuple[float, float]:
+def _master_costs(account: TimeBreakdown, master: int) -> tuple[float, float]:
     """The master's work and its messages' time."""
     lane = account.lanes.index(f"rank {master}")
     return account.busy[lane], sum(route.count * route.transfer for route in account.messages)
 
 
-def _slowest_worker(account: Account, master: int) -> float:
+def _slowest_worker(account: TimeBreakdown, master: int) -> float:
     return max(
         (busy for lane, busy in zip(account.lanes, account.busy, strict=True) if lane != f"rank {master}"),
         default=0.0,

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from pytest_pascal.diagnosis.source import FORTRAN, split
-from pytest_pascal.record import Sweep
+from pytest_pascal.model import Sweep
 
 LARGEST_SOURCE = 400_000
 MOST_EDITED = 30  # more than that point nowhere

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from statistics import median
 
-from pytest_pascal.analysis.accounting import COLLECTIVE, LATE_RECEIVER, LATE_SENDER, SERIAL, TRANSFER
 from pytest_pascal.diagnosis.constructs import split_by_rank, statement
 from pytest_pascal.diagnosis.facts import (
     SMALLEST_FINDING,
@@ -20,6 +19,7 @@ from pytest_pascal.diagnosis.facts import (
     rule,
 )
 from pytest_pascal.diagnosis.farm import Farm, fit_farm
+from pytest_pascal.trace.accounting import COLLECTIVE, LATE_RECEIVER, LATE_SENDER, SERIAL, TRANSFER
 
 WAITS = (LATE_SENDER, LATE_RECEIVER, COLLECTIVE)
 PEER_LIKE = 1.25

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_pascal.analysis import accounting
-from pytest_pascal.analysis.estimates import Estimates
-from pytest_pascal.analysis.trace import Floats
+from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.diagnosis.facts import Case, Idle
 from pytest_pascal.diagnosis.observe import busy_share, inflation
-from pytest_pascal.record import Account, Cell
+from pytest_pascal.model import Cell, TimeBreakdown
+from pytest_pascal.trace import accounting
+from pytest_pascal.trace.events import Floats
 
 PARTS = ("serial", "imbalance", "synchronisation", "overhead", "inflation")
 OWN_PART = (accounting.SERIAL, accounting.IMBALANCE, accounting.OVERHEAD)
@@ -36,7 +36,7 @@ def split_losses(case: Case) -> dict[str, float]:
     return parts
 
 
-def pop_metrics(estimates: Estimates, cell: Cell, account: Account) -> dict[str, float]:
+def pop_metrics(estimates: Estimates, cell: Cell, account: TimeBreakdown) -> dict[str, float]:
     """As the POP Centre of Excellence defines them. Their product is the efficiency, where the baseline
     never waits."""
     useful = busy_share(estimates, cell)

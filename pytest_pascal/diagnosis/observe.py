@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from statistics import median
 
-from pytest_pascal.analysis import accounting, stats
-from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal import stats
+from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.diagnosis.facts import Bound, Case, Copies, Fact, Idle, Inflated, Sent
-from pytest_pascal.record import Account, Cell, Loss, Role
+from pytest_pascal.model import Cell, Loss, Role, TimeBreakdown
+from pytest_pascal.trace import accounting
 
 STEADY = 0.05
 BETWEEN_CALLS = (accounting.SERIAL, accounting.IMBALANCE)
@@ -27,7 +28,7 @@ WORDS = {
 }
 
 
-def pooled_account(estimates: Estimates, cell: Cell, role: Role = "timed") -> Account | None:
+def pooled_account(estimates: Estimates, cell: Cell, role: Role = "timed") -> TimeBreakdown | None:
     """The run of middling length, with each loss replaced by its median over all runs."""
     accounts = sorted(
         (run.account for run in estimates.runs(cell, role) if run.account), key=lambda a: a.seconds

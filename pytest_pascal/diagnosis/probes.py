@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from pytest_pascal.analysis.accounting import IMBALANCE
-from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.diagnosis.contention_rules import CLEAR_INFLATION
 from pytest_pascal.diagnosis.diagnose import focus
 from pytest_pascal.diagnosis.facts import SMALLEST_FINDING
 from pytest_pascal.diagnosis.observe import inflation, pooled_account
-from pytest_pascal.record import Cell, Role, Sweep
+from pytest_pascal.model import Cell, Role, Sweep
+from pytest_pascal.trace.accounting import IMBALANCE
 
 Probe = Callable[[Cell, tuple[Role, ...], int], None]
 LINES: tuple[Role, ...] = ("lines",)

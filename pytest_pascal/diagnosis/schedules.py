@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from pytest_pascal.analysis.trace import Floats
+from pytest_pascal.trace.events import Floats
 
 DISPATCH_SECONDS = 0.2e-6
 CHUNK_SECONDS = 50e-6  # long enough to hide a dispatch

@@ -7,7 +7,6 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from pytest_pascal.analysis.accounting import IMBALANCE, SERIAL
 from pytest_pascal.diagnosis.constructs import (
     ONE_THREAD,
     WORK_SHARING,
@@ -19,8 +18,9 @@ from pytest_pascal.diagnosis.constructs import (
 from pytest_pascal.diagnosis.facts import Bound, Case, Fact, Finding, Idle, by_place, rule
 from pytest_pascal.diagnosis.schedules import best_schedule
 from pytest_pascal.diagnosis.source import split
-from pytest_pascal.kernels.watcher import MAIN_WAITING, MAIN_WORKING, THREADS
-from pytest_pascal.record import Hotspot, Loss
+from pytest_pascal.kernels.python_child.watcher import MAIN_WAITING, MAIN_WORKING, THREADS
+from pytest_pascal.model import Hotspot, Loss
+from pytest_pascal.trace.accounting import IMBALANCE, SERIAL
 
 
 def _hotspot(case: Case, loss: Loss) -> Hotspot | None:

@@ -1,13 +1,13 @@
-"""Sees a study through, so that whatever it finished is kept however it ends."""
+"""Sees an experiment through, so that whatever it finished is kept however it ends."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
-from pytest_pascal.engine.job import Job, Study
-from pytest_pascal.engine.remarks import add_remarks
+from pytest_pascal.engine.job import Experiment, Job
+from pytest_pascal.engine.notices import add_remarks
 from pytest_pascal.errors import AbsentKernelError, DryRun, PascalError
-from pytest_pascal.record import Sweep, Verdict
+from pytest_pascal.model import Sweep, Verdict
 
 ABSENT = "absent"  # the check of an error that says there is no such kernel
 
@@ -19,10 +19,10 @@ def error_verdict(error: PascalError) -> Verdict:
     )
 
 
-def conduct(job: Job, study: Study, keep: Callable[[Sweep], None]) -> Sweep:
+def conduct(job: Job, experiment: Experiment, keep: Callable[[Sweep], None]) -> Sweep:
     ending: Verdict | None = Verdict("run", "error", "interrupted")
     try:
-        study.run()
+        experiment.run()
         ending = None
     except PascalError as error:
         ending = error_verdict(error)
@@ -31,7 +31,11 @@ def conduct(job: Job, study: Study, keep: Callable[[Sweep], None]) -> Sweep:
         ending = Verdict("run", "inconclusive", "a dry run measures nothing")
         raise
     finally:
-        sweep = study.sweeps[0] if study.sweeps else Sweep(job.name, [], [], program=job.kernel.identity())
+        sweep = (
+            experiment.sweeps[0]
+            if experiment.sweeps
+            else Sweep(job.name, [], [], program=job.kernel.identity())
+        )
         if ending:
             sweep.verdicts = [ending]
         add_remarks(sweep)

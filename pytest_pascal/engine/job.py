@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Protocol
 
 from pytest_pascal.kernels.program import Kernel
-from pytest_pascal.record import Cell, Role, Run, Sweep
+from pytest_pascal.model import Cell, Role, Run, Sweep
 from pytest_pascal.settings.measuring import Settings
 
 
 @dataclass(frozen=True)
-class Earlier:
+class Reference:
     """What to compare with: another commit's kernel, to be measured too, or a stored sweep."""
 
     reference: str
@@ -31,7 +31,7 @@ class Job:
     root: Path
     cache: Path
     cpus: frozenset[int] = frozenset()  # empty: whatever the process may use
-    earlier: Earlier | None = None
+    earlier: Reference | None = None
     replay: bool = False  # record structural efficiency even where no verdict needs it
     explain: bool | None = None  # make the runs that a diagnosis needs; None: only after a failure
     gaps: bool = False
@@ -49,7 +49,7 @@ class Journal(Protocol):
         """Called whenever runs are made or change their role."""
 
 
-class Study(Protocol):
+class Experiment(Protocol):
     """A job being carried out. `sweeps` holds what is finished, also after an error: this commit's,
     and then the other's if it was measured."""
 
@@ -61,5 +61,5 @@ class Study(Protocol):
         """Makes further runs, until there are `times` of each role."""
 
 
-class Runner(Protocol):
-    def __call__(self, job: Job, progress: Progress) -> Study: ...
+class Backend(Protocol):
+    def __call__(self, job: Job, progress: Progress) -> Experiment: ...

@@ -5,12 +5,12 @@ from __future__ import annotations
 import random
 import shlex
 
-from pytest_pascal.analysis.verdicts import Check
+from pytest_pascal.checks.verdicts import Check
 from pytest_pascal.engine.job import Job
 from pytest_pascal.errors import SettingError
 from pytest_pascal.kernels.program import Program
 from pytest_pascal.measure.machine import Machine
-from pytest_pascal.record import Cell, Sweep, Truncation, Verdict
+from pytest_pascal.model import Cell, Sweep, Truncation, Verdict
 from pytest_pascal.settings.inputs import input_label
 from pytest_pascal.settings.measuring import DEFAULT_RATE, MAX_CELLS, MAX_THREADS, Settings, Threshold
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from pytest_pascal.analysis.comparison import CHECK, Comparison, Side, matching_cells
-from pytest_pascal.analysis.estimates import Estimates
-from pytest_pascal.analysis.verdicts import Judgement, confidence_to_fail
+from pytest_pascal.checks.comparison import CHECK, Comparison, Side, matching_cells
+from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.checks.verdicts import Judgement, confidence_to_fail
 from pytest_pascal.diagnosis.changes import what_changed
-from pytest_pascal.record import PROGRAM, Cell, Sweep, Verdict
+from pytest_pascal.model import PROGRAM, Cell, Sweep, Verdict
 
 
 def _pairs(old: Sweep, new: Sweep) -> list[tuple[Side, Side]]:

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pytest_pascal.analysis.estimates import Estimates
-from pytest_pascal.engine.job import Job, Progress, Runner
+from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.engine.job import Backend, Job, Progress
 from pytest_pascal.errors import PascalError, SettingError, import_extra
 from pytest_pascal.settings.measuring import THRESHOLDS
 
@@ -29,7 +29,7 @@ class Trial:
 class _Trials:
     """Each input is measured once, so Hypothesis always gets the same answer for it, whatever the noise."""
 
-    def __init__(self, job: Job, runner: Runner, progress: Progress, clock: Callable[[], float]) -> None:
+    def __init__(self, job: Job, runner: Backend, progress: Progress, clock: Callable[[], float]) -> None:
         self._job, self._runner, self._progress, self._clock = job, runner, progress, clock
         self._deadline = clock() + job.settings.budget
         self.made: dict[str, Trial] = {}
@@ -52,11 +52,11 @@ class _Trials:
 
     def _measure(self, value: object) -> Trial:
         settings = replace(self._job.settings, inputs=(value,), repetitions=3, budget=0.0)
-        study = self._runner(
+        experiment = self._runner(
             replace(self._job, settings=settings, earlier=None, replay=False, explain=False), self._progress
         )
-        study.run()
-        estimates = Estimates(study.sweeps[0])
+        experiment.run()
+        estimates = Estimates(experiment.sweeps[0])
         efficiencies = [
             float(estimates.efficiency(cell)) for cell in estimates.cells if estimates.has_ratio(cell)
         ]
@@ -64,7 +64,7 @@ class _Trials:
 
 
 def search(
-    job: Job, strategy: Any, runner: Runner, progress: Progress, clock: Callable[[], float] = time.monotonic
+    job: Job, strategy: Any, runner: Backend, progress: Progress, clock: Callable[[], float] = time.monotonic
 ) -> list[Trial]:
     """Every input tried: those that missed first, the simplest leading; then the least efficient."""
     hypothesis = import_extra("hypothesis", "hypothesis", "pascal.search")

@@ -6,10 +6,10 @@ import math
 from dataclasses import replace
 from statistics import median
 
-from pytest_pascal.analysis import stats
-from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal import stats
+from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.measure.request import Request
-from pytest_pascal.record import PROGRAM, Cell, Loop, Run, Sweep, Truncation
+from pytest_pascal.model import PROGRAM, Cell, Loop, Run, Sweep, Truncation
 from pytest_pascal.settings.measuring import Settings
 
 DEFAULT_ERROR = 0.03

@@ -23,7 +23,7 @@ from pytest_pascal.files import digest, write_atomically
 from pytest_pascal.kernels.cache import file_digest
 from pytest_pascal.kernels.mpi import find_mpi
 from pytest_pascal.kernels.program import Program, Relocation
-from pytest_pascal.kernels.worker import Parcel
+from pytest_pascal.kernels.python_child.worker import Parcel
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -107,7 +107,7 @@ class Function:
             argv=(
                 sys.executable,
                 "-m",
-                "pytest_pascal.kernels.worker",
+                "pytest_pascal.kernels.python_child.worker",
                 _keep(cache, pickle.dumps(self.parcel)),
             ),
             cwd=self.folder,

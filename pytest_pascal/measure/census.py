@@ -6,8 +6,8 @@ import itertools
 from collections.abc import Mapping
 
 from pytest_pascal.kernels.program import Program
-from pytest_pascal.measure.tracefile import HOOKED, SHELL, Header
-from pytest_pascal.record import Cell
+from pytest_pascal.model import Cell
+from pytest_pascal.trace.tracefile import HOOKED, SHELL, Header
 
 HOW_TO_PASS = "Take the count from OMP_NUM_THREADS, or put __nt__ in the input."
 HOW_TO_SIZE = "Size its pool by the `threads` argument."

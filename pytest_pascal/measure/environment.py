@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 
-from pytest_pascal.analysis.steps import FEWEST_STEPS
+from pytest_pascal.extrapolation.steps import FEWEST_STEPS
 from pytest_pascal.kernels import native
 from pytest_pascal.kernels.program import Program
-from pytest_pascal.kernels.watcher import WATCH_LINES
+from pytest_pascal.kernels.python_child.watcher import WATCH_LINES
 from pytest_pascal.measure.machine import cycle_counter_is_safe
 from pytest_pascal.measure.request import Request
-from pytest_pascal.record import Cell, Sweep
+from pytest_pascal.model import Cell, Sweep
 
 POOL_SIZES = (
     *("PASCAL_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS"),

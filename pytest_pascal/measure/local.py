@@ -12,21 +12,22 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from pytest_pascal.analysis.digest import Digest
-from pytest_pascal.analysis.hotspots import find_hotspots
-from pytest_pascal.analysis.trace import Kind, Trace
 from pytest_pascal.errors import RunError
 from pytest_pascal.kernels.process import Exit, Launch, run_together
 from pytest_pascal.kernels.program import Program
-from pytest_pascal.kernels.watcher import LINES_FILE
-from pytest_pascal.measure import assembly, census, environment, placement, tracefile
+from pytest_pascal.kernels.python_child.watcher import LINES_FILE
+from pytest_pascal.measure import census, environment, placement
 from pytest_pascal.measure.energy import Meter
 from pytest_pascal.measure.machine import Machine, busy_seconds
 from pytest_pascal.measure.placement import Place
 from pytest_pascal.measure.request import Answer, Request
 from pytest_pascal.measure.scratch import Scratch
-from pytest_pascal.measure.symbols import Symbols
-from pytest_pascal.record import PROGRAM, Cell, Run, Sweep
+from pytest_pascal.measure.summary import RunSummary
+from pytest_pascal.model import PROGRAM, Cell, Run, Sweep
+from pytest_pascal.trace import assembly, tracefile
+from pytest_pascal.trace.events import Kind, Trace
+from pytest_pascal.trace.hotspots import find_hotspots
+from pytest_pascal.trace.symbols import Symbols
 
 UNATTACHED = (
     "Automatic instrumentation could not attach (a static or set-uid binary?), so only marks and the "
@@ -161,7 +162,7 @@ class LocalExecutor:
         return answer
 
     def _digest(self, trace: Trace, request: Request, answer: Answer) -> None:
-        digest = Digest(trace, self.sweep.gaps)
+        digest = RunSummary(trace, self.sweep.gaps)
         digest.add_times(answer.run)
         answer.regions = digest.regions
         if trace.looks:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pytest_pascal.kernels.toolchain import processor
-from pytest_pascal.record import Hardware
+from pytest_pascal.model import Hardware
 
 SAME_KIND = 0.85  # cores within this share of the fastest count as one kind
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pytest_pascal.kernels.mpi import OPEN_MPI, Mpi
 from pytest_pascal.measure.machine import Machine
 from pytest_pascal.measure.request import Request
-from pytest_pascal.record import Cell
+from pytest_pascal.model import Cell
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from pytest_pascal.record import Cell, Region, Role, Run, Truncation
+from pytest_pascal.model import Cell, Region, Role, Run, Truncation
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from pytest_pascal.errors import FileError
-from pytest_pascal.measure.tracefile import LARGEST_BYTES
+from pytest_pascal.trace.tracefile import LARGEST_BYTES
 
 PREFIX = "pytest-pascal-"
 JUST_MADE = 10.0  # seconds in which a folder's owner may not have locked it yet

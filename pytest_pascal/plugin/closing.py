@@ -13,9 +13,9 @@ from pytest_pascal.engine.commits import BISECTING, Export
 from pytest_pascal.errors import FileError, PascalError
 from pytest_pascal.files import write_atomically
 from pytest_pascal.kernels.process import run_tool
+from pytest_pascal.model import Sweep
 from pytest_pascal.plugin.options import LATEST
 from pytest_pascal.plugin.workspace import Workspace
-from pytest_pascal.record import Sweep
 from pytest_pascal.report.html import write_html
 from pytest_pascal.report.markdown import markdown
 from pytest_pascal.report.summary import Tally

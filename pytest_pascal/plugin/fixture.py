@@ -13,7 +13,7 @@ from typing import Any
 
 import pytest
 
-from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.engine.commits import BISECTING
 from pytest_pascal.engine.conduct import conduct, error_verdict
 from pytest_pascal.engine.job import Job
@@ -24,9 +24,9 @@ from pytest_pascal.kernels.command import Command
 from pytest_pascal.kernels.compiled import Sources
 from pytest_pascal.kernels.function import Function
 from pytest_pascal.kernels.program import Kernel
+from pytest_pascal.model import Sweep
 from pytest_pascal.plugin.outcomes import Missed, TestLog, marker_settings
 from pytest_pascal.plugin.workspace import Workspace
-from pytest_pascal.record import Sweep
 from pytest_pascal.report.progress import ProgressLine
 from pytest_pascal.report.summary import failure_text
 from pytest_pascal.result import Result
@@ -198,11 +198,11 @@ class Pascal:
         if not self._workspace.options.cluster.dry_run:
             path.unlink(missing_ok=True)  # an earlier run's must not pass for this one's
         with self._progress() as progress:
-            study = self._workspace.runner(job, progress)
-            sweep = conduct(job, study, keep)
+            experiment = self._workspace.runner(job, progress)
+            sweep = conduct(job, experiment, keep)
 
         def probe(*arguments: Any) -> None:
-            study.probe(*arguments)
+            experiment.probe(*arguments)
             progress.close()
 
         return sweep, Result(sweep, path, job.settings.inputs, probe)

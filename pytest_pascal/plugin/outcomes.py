@@ -14,7 +14,7 @@ from pytest_pascal.errors import DryRun, PascalError, TooFewCoresError
 from pytest_pascal.settings.measuring import MAX_INPUTS, THRESHOLDS, resolve
 
 if TYPE_CHECKING:
-    from pytest_pascal.record import Sweep
+    from pytest_pascal.model import Sweep
 
 CARRIED = "pascal_sweeps"  # on a report, as JSON: under xdist only builtin types cross
 PARAMS = "pascal_params"
@@ -95,7 +95,7 @@ class TestLog:
     def attach(self, item: pytest.Item, report: pytest.TestReport) -> None:
         if not self.sweeps:
             return
-        from pytest_pascal.record import Verdict
+        from pytest_pascal.model import Verdict
         from pytest_pascal.store.records import encode
 
         last = self.sweeps[-1]

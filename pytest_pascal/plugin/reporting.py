@@ -13,9 +13,9 @@ from pytest_pascal.plugin.options import Options
 from pytest_pascal.plugin.outcomes import CARRIED, PARAMS
 
 if TYPE_CHECKING:
+    from pytest_pascal.model import Sweep
     from pytest_pascal.plugin.closing import Closing
     from pytest_pascal.plugin.workspace import Workspace
-    from pytest_pascal.record import Sweep
 
 
 class Reporter:

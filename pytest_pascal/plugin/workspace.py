@@ -9,15 +9,15 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_pascal.cluster.runner import runner_for
+from pytest_pascal.cluster.backend import backend_for
 from pytest_pascal.engine.commits import BISECTING, Export
 from pytest_pascal.engine.folders import cache_folder, own_folder
-from pytest_pascal.engine.job import Earlier, Job
+from pytest_pascal.engine.job import Job, Reference
 from pytest_pascal.errors import AbsentKernelError, FileError
 from pytest_pascal.files import check_file, check_folder
 from pytest_pascal.kernels.program import Kernel
+from pytest_pascal.model import Record, Sweep
 from pytest_pascal.plugin.options import LATEST, Options
-from pytest_pascal.record import Record, Sweep
 from pytest_pascal.settings.measuring import THRESHOLDS, Settings
 from pytest_pascal.store.records import Store, label
 
@@ -26,7 +26,7 @@ class Workspace:
     def __init__(self, root: Path, options: Options, cpus: frozenset[int]) -> None:
         self.root, self.options, self.cpus = root, options, cpus
         self.store = Store(options.store, root)
-        self.runner = runner_for(options.cluster)
+        self.runner = backend_for(options.cluster)
         self.in_progress: list[Sweep] = []  # of a test that has not been reported yet
         self._exports: dict[str, Export] = {}
 
@@ -95,18 +95,18 @@ class Workspace:
         shown = options.html or options.save or options.verbose
         return replace(job, replay=bool(options.save), explain=True if shown else None)
 
-    def _earlier(self, name: str, kernel: Kernel) -> Earlier | None:
+    def _earlier(self, name: str, kernel: Kernel) -> Reference | None:
         if self.options.against:
             export = self.export(self.options.against)
             try:
-                return Earlier(export.label, kernel.relocated(export.relocation), export.root, export.cache)
+                return Reference(export.label, kernel.relocated(export.relocation), export.root, export.cache)
             except AbsentKernelError as error:
-                return Earlier(export.label, absent=str(error))
+                return Reference(export.label, absent=str(error))
         records: Iterable[Record] = [self.stored] if self.stored else []
         if self.stored and self.options.compare == LATEST:  # the latest may be of a few tests only
             records = itertools.chain(records, self.store.sound(skip_damaged=True))
         for record in records:
             for sweep in record.sweeps:
                 if sweep.name == name and sweep.runs:
-                    return Earlier(label(record), sweep=replace(sweep, earlier=None))
+                    return Reference(label(record), sweep=replace(sweep, earlier=None))
         return None

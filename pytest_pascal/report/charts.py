@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from pytest_pascal.analysis.estimates import Estimates
-from pytest_pascal.analysis.history import TIME, Series
-from pytest_pascal.analysis.stats import Figure
-from pytest_pascal.analysis.timeline import TIMELINE_SPANS
+from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.diagnosis.diagnose import Diagnosis
-from pytest_pascal.record import Cell, Loop
+from pytest_pascal.model import Cell, Loop
+from pytest_pascal.report.history import TIME, Series
 from pytest_pascal.report.summary import duration
+from pytest_pascal.stats import Figure
 from pytest_pascal.store.records import label
+from pytest_pascal.trace.timeline import TIMELINE_SPANS
 
 Chart = dict[str, Any]
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from pytest_pascal.analysis import diagrams
-from pytest_pascal.analysis.estimates import Estimates, Keys
-from pytest_pascal.analysis.stats import Figure
-from pytest_pascal.record import Cell
+from pytest_pascal.checks.estimates import Estimates, Keys
+from pytest_pascal.model import Cell
+from pytest_pascal.report import diagrams
 from pytest_pascal.report.charts import Chart, count_name, input_names, rounded
+from pytest_pascal.stats import Figure
 
 TITLES = {
     "time": "Time",

@@ -7,16 +7,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pytest_pascal.analysis import diagrams
-from pytest_pascal.analysis.estimates import Estimates
-from pytest_pascal.analysis.history import Series, find_series
+from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.diagnosis.diagnose import Diagnosis, diagnose
 from pytest_pascal.diagnosis.facts import Finding
 from pytest_pascal.errors import import_extra
 from pytest_pascal.files import write_atomically
-from pytest_pascal.record import MARKED, PROGRAM, Record, Sweep, largest
-from pytest_pascal.report import charts, heat_maps, summary
+from pytest_pascal.model import MARKED, PROGRAM, Record, Sweep, largest
+from pytest_pascal.report import charts, diagrams, heat_maps, summary
 from pytest_pascal.report.charts import Chart
+from pytest_pascal.report.history import Series, find_series
 from pytest_pascal.settings.measuring import Settings
 from pytest_pascal.store.records import encode
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import html
 import re
 
-from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.diagnosis.diagnose import diagnose
 from pytest_pascal.diagnosis.probes import is_in_question
-from pytest_pascal.record import Sweep
+from pytest_pascal.model import Sweep
 from pytest_pascal.report import summary
 
 MOST_ROWS = 200  # GitHub refuses a summary above 1 MB

@@ -6,11 +6,11 @@ import re
 from dataclasses import dataclass, field
 from statistics import median
 
-from pytest_pascal.analysis import diagrams
-from pytest_pascal.analysis.comparison import CHECK, differences, matching_cells
-from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.checks.comparison import CHECK, differences, matching_cells
+from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.diagnosis.diagnose import Diagnosis, diagnose
-from pytest_pascal.record import MARKED, PROGRAM, SEVERITY, Cell, Sweep, Verdict, worst
+from pytest_pascal.model import MARKED, PROGRAM, SEVERITY, Cell, Sweep, Verdict, worst
+from pytest_pascal.report import diagrams
 
 SHOWN_FINDINGS = 3
 SHOWN_LEFT_OUT = 24

@@ -8,14 +8,13 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from pytest_pascal.analysis import diagrams
-from pytest_pascal.analysis.comparison import CHECK, differences
-from pytest_pascal.analysis.estimates import Estimates
-from pytest_pascal.analysis.history import TIME, Series
+from pytest_pascal.checks.comparison import CHECK, differences
+from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.diagnosis.diagnose import diagnose
 from pytest_pascal.diagnosis.probes import is_in_question
-from pytest_pascal.record import PROGRAM, Sweep, Verdict, largest
-from pytest_pascal.report import summary
+from pytest_pascal.model import PROGRAM, Sweep, Verdict, largest
+from pytest_pascal.report import diagrams, summary
+from pytest_pascal.report.history import TIME, Series
 from pytest_pascal.report.summary import printable
 from pytest_pascal.store.records import label
 

@@ -6,9 +6,9 @@ import json
 import time
 from pathlib import Path
 
-from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.files import write_atomically
-from pytest_pascal.record import PROGRAM, Run, Sweep
+from pytest_pascal.model import PROGRAM, Run, Sweep
 
 COLUMNS = ["start_time", "stop_time", "start_line", "stop_line", "thread_id", "filename"]
 ENERGY = "rapl-sysfs"

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from pytest_pascal.errors import FileError
-from pytest_pascal.record import PROGRAM, RECORD_FORMAT, RECORD_VERSION, Record, Run, Sweep
+from pytest_pascal.model import PROGRAM, RECORD_FORMAT, RECORD_VERSION, Record, Run, Sweep
 from pytest_pascal.store.pascal_reader import read_pascal
 
 MAX_BYTES = 512 << 20

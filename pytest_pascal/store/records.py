@@ -12,10 +12,10 @@ from pathlib import Path
 
 import msgspec
 
-from pytest_pascal.analysis.comparison import CHECK
+from pytest_pascal.checks.comparison import CHECK
 from pytest_pascal.errors import FileError
 from pytest_pascal.files import bounded_name, write_atomically
-from pytest_pascal.record import Record, Sweep
+from pytest_pascal.model import Record, Sweep
 from pytest_pascal.store.git import GitError, Repository
 from pytest_pascal.store.reading import read_any
 

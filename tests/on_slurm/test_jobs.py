@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_pascal.cluster import study
+from pytest_pascal.cluster import experiment as experiment
 from tests.conftest import EVEN, ROOT, with_serial
 
 SLURM = "--pascal-scheduler=slurm"
@@ -243,14 +243,14 @@ def test_the_command_line_and_its_dry_run(cli, tmp_path, monkeypatch):
     ],
 )
 def test_refusals_come_in_slurms_own_words(project, monkeypatch, flag, words):
-    monkeypatch.setattr(study, "STUCK_SECONDS", 1)
+    monkeypatch.setattr(experiment, "STUCK_SECONDS", 1)
     result = project.test("ranks=[1]").run(SLURM, flag)
     result.assert_outcomes(failed=1)
     result.stdout.re_match_lines([f".*({words})"])
 
 
 def test_dead_nodes(project, monkeypatch):
-    monkeypatch.setattr(study, "STUCK_SECONDS", 1)
+    monkeypatch.setattr(experiment, "STUCK_SECONDS", 1)
     slurm("scontrol", "update", "nodename=first,second", "state=down", "reason=test")
     # The words depend on which of Slurm's schedulers looked at the job last.
     words = "cannot start.*(DOWN|ReqNodeNotAvail)|refused.*not available"

@@ -1,1 +1,0 @@
-"""Pure functions from traces and runs to estimates and verdicts."""

@@ -1,0 +1,1 @@
+"""From runs to evidence, and from evidence to decisions."""

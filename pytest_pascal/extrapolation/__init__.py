@@ -1,0 +1,1 @@
+"""From a run that was cut short to a whole one."""

@@ -1,0 +1,234 @@
+"""What the first steps of a loop say about the rest: warm-up, trend and periodic heavy steps."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from pytest_pascal.extrapolation.periods import WIGGLE, cycle_of, heavy_steps
+from pytest_pascal.model import Loop
+from pytest_pascal.stats import deviation
+from pytest_pascal.trace.events import Floats
+
+FEWEST_STEPS = 12  # shows a step that comes every tenth time
+TREND_POINTS = 40
+SURE = 0.01
+STRAY = 2.0  # times its usual cost
+SLOPE_POINTS = 10
+CLEAR_WARM_UP = 0.1
+FADINGS = (0.7, 1.0, 1.5, 2.2, 3.3, 5.0, 7.5)  # points in which a warm-up falls to a third
+TRENDING = 0.25  # the share of loops assumed to have a trend
+USUAL_TREND = 0.8  # and its size, relative, over the whole loop
+DRIFT = 0.25  # over the whole loop, were the first iterations' slope to hold
+
+Shape = Callable[[Floats], list[Floats]]  # columns of a linear model, over the loop's progress from 0 to 1
+SHAPES: dict[str, tuple[Shape, float]] = {  # with the price of choosing it, in parameters
+    "flat": (lambda x: [np.ones_like(x)], 1),
+    "linear": (lambda x: [np.ones_like(x), x], 2),
+    "shrinking": (lambda x: [1 - x], 1),
+    "shrinking quadratically": (lambda x: [(1 - x) ** 2], 1),
+    "shrinking cubically": (lambda x: [(1 - x) ** 3], 1),
+    "shrinking to a floor": (lambda x: [np.ones_like(x), (1 - x) ** 2], 4),
+    "growing quadratically": (lambda x: [np.ones_like(x), x**2], 4),
+    "curved": (lambda x: [np.ones_like(x), x, x**2], 9),
+}
+
+
+@dataclass(frozen=True)
+class StepModel:
+    warm_up: int  # points left out of the projection
+    factor: float  # the cost of all unseen steps over that of the seen ones after warm-up
+    doubt: float  # standard deviation of the projected total, relative
+    trend: str = "flat"
+    period: int = 0
+    usual: Floats | None = field(default=None, compare=False, repr=False)  # each seen step, as it recurs
+
+    def total(self, costs: Floats) -> float:
+        """A slow step that does not recur has cost its time once, and stands for no others."""
+        recurring = costs
+        if self.usual is not None and len(self.usual) == len(costs):
+            recurring = np.minimum(costs, STRAY * self.usual * np.median(costs / self.usual))
+        return float(costs.sum() + self.factor * recurring[self.warm_up :].sum())
+
+
+@dataclass
+class _Fit:
+    trend: str
+    warm_up: int
+    price: float
+    misfit: Floats
+    noise: float
+    unseen: float  # the mean unseen step
+    variance: float
+
+
+def _fits(x: Floats, y: Floats, future: Floats) -> Iterator[_Fit]:
+    """Every shape after every kind of warm-up: none, one that ends at once, and one that fades."""
+    size = len(y)
+    clearly_dear = y > (1 + CLEAR_WARM_UP) * np.median(y[size // 2 :])
+    abrupt = [
+        (count, 0.0) for count in range(1, size // 2 + 1) if y[count - 1] > (1 + CLEAR_WARM_UP) * y[count]
+    ]
+    starts = [(0, 0.0), *(start for start in abrupt if clearly_dear[: start[0]].all())][:4]
+    starts += [(dropped, fading) for dropped, _ in starts[:2] for fading in FADINGS if 4 * fading < size]
+    for (dropped, fading), (name, (shape, price)) in itertools.product(starts, SHAPES.items()):
+        kept = size - dropped
+        price += 1.5 * bool(dropped) + (0 if not fading else 2 if name == "flat" else 4)
+        if price > 1 and kept < price + 2:
+            continue
+        columns = [*shape(x[dropped:]), *([np.exp(-np.arange(kept) / fading)] if fading else [])]
+        design = np.column_stack(columns) / y[dropped:, None]
+        inverse = np.linalg.pinv(design.T @ design)
+        weights = inverse @ design.sum(axis=0)
+        ahead = np.column_stack([*shape(future), *([np.zeros_like(future)] if fading else [])])
+        if (fading and weights[-1] < CLEAR_WARM_UP * y[-1]) or (ahead @ weights).min() < -0.02 * y.mean():
+            continue
+        misfit, mean = design @ weights - 1, ahead.mean(axis=0)
+        noise = max(float(misfit @ misfit) / max(kept - len(weights), 1), WIGGLE**2)
+        warm_up = min(dropped + math.ceil(3 * fading), size // 2)
+        yield _Fit(
+            name, warm_up, price, misfit, noise, float(mean @ weights), noise * float(mean @ inverse @ mean)
+        )
+
+
+def _average(fits: list[_Fit], size: int) -> tuple[_Fit, float, float]:
+    """The best fit by BIC, and the mean and variance of the unseen step over all of them."""
+    best = min(fits, key=lambda fit: size * math.log(fit.noise) + fit.price * math.log(size))
+    # A misfit that lasts from point to point means fewer independent points, or a shape that none has.
+    lasting = float(best.misfit[1:] @ best.misfit[:-1]) / (best.noise * len(best.misfit))
+    dependence = (1 + max(lasting, 0)) / (1 - min(max(lasting, 0), 0.9))
+    scores = np.array([size / dependence * math.log(fit.noise) + fit.price * math.log(size) for fit in fits])
+    belief, unseen = np.exp((scores.min() - scores) / 2), np.array([fit.unseen for fit in fits])
+    mean = float(np.average(unseen, weights=belief))
+    spreads = (unseen - mean) ** 2 + [dependence * fit.variance for fit in fits]
+    return fits[scores.argmin()], mean, float(np.average(spreads, weights=belief))
+
+
+def _slope(runs: Floats) -> tuple[float, float]:
+    """The relative change across the prefix and its standard error, from after any warm-up. A machine
+    that changes speed makes a slope in one run; the program makes it in all."""
+    size = runs.shape[1]
+    parts = np.array_split(np.arange(size // 6, size), min(size - size // 6, SLOPE_POINTS))
+    if len(parts) < 4:
+        return 0.0, math.inf
+    x = np.array([part.mean() for part in parts]) / size
+    x -= x.mean()
+    levels = np.log([np.quantile(runs[:, part], 0.25, axis=1) for part in parts]).T
+    slopes = levels @ x / (x @ x)
+    misfit = levels - levels.mean(axis=1, keepdims=True) - np.outer(slopes, x)
+    within = np.maximum((misfit**2).sum(axis=1) / (len(x) - 2), WIGGLE**2 / 12) / (x @ x)
+    weights = 1 / (within + np.median(within))  # a run that changed speed midway says little
+    slope = float(np.average(slopes, weights=weights))
+    between = float(np.average((slopes - slope) ** 2, weights=weights)) * len(runs) / max(len(runs) - 1, 1)
+    return slope, math.sqrt(max(between, float(np.average(within, weights=weights))) / len(runs))
+
+
+def _chance_of_trend(runs: Floats, length: float) -> float:
+    """Most loops have none. A short or noisy prefix cannot rule one out, and leaves a doubt."""
+    slope, error = _slope(runs)
+    if math.isinf(error):
+        return 0.0
+    if_trend = error**2 + (USUAL_TREND * runs.shape[1] / length) ** 2
+    evidence = error / math.sqrt(if_trend) * math.exp(min(slope**2 / 2 * (1 / error**2 - 1 / if_trend), 50))
+    return TRENDING * evidence / (TRENDING * evidence + 1 - TRENDING)
+
+
+def _profile(runs: Floats, rank: float = 0.25) -> Floats:
+    """What recurs from run to run is the program's cost. Noise mostly adds, so the lower values tell it."""
+    level = runs / np.quantile(runs / runs.min(axis=0), 0.25, axis=1, keepdims=True)
+    return np.asarray(np.sort(level, axis=0)[int((len(runs) - 1) * rank)])
+
+
+def fit_steps(runs: Floats, length: float) -> StepModel:
+    """`runs`: a row of step costs for each run. `length`: the whole loop, in the same steps."""
+    runs = np.maximum(runs, 1e-12)
+    if length <= runs.shape[1]:
+        return StepModel(0, 0.0, 0.0)
+    profile = _profile(runs)
+    models = [_fit_profile(runs, profile, length)]
+    if models[0].doubt >= SURE and len(runs) >= 3:
+        # A machine can also speed up for a while, which the lower values would take for the program.
+        models.append(_fit_profile(runs, _profile(runs, 0.5), length))
+    if models[0].doubt >= SURE and (cycle := cycle_of(profile)):
+        models.append(_fit_cycles(runs, profile, length, cycle))
+    return min(models, key=lambda model: model.doubt)
+
+
+def _fit_cycles(runs: Floats, profile: Floats, length: float, cycle: int) -> StepModel:
+    """Whole cycles are smooth, whatever goes on within one."""
+    whole = len(profile) // cycle * cycle
+    sums = profile[:whole].reshape(-1, cycle).sum(axis=1)
+    model = _fit_profile(runs[:, :whole].reshape(len(runs), -1, cycle).sum(axis=2), sums, length / cycle)
+    warm_up = model.warm_up * cycle
+    rest = max(model.total(sums) - float(profile.sum()), 0.0)
+    factor = rest / float(profile[warm_up:].sum())
+    return StepModel(warm_up, factor, model.doubt, model.trend, cycle, np.median(runs, axis=0))
+
+
+def _fit_profile(runs: Floats, profile: Floats, length: float) -> StepModel:
+    seen = len(profile)
+    heavy = heavy_steps(profile, length)
+    starts = np.unique(np.linspace(0, seen, min(seen, TREND_POINTS), endpoint=False).astype(int))
+    widths = np.diff(starts, append=seen)
+    plain = np.maximum(profile - heavy.seen, 1e-12)
+    smooth = np.array([np.median(part) for part in np.split(plain, starts[1:])])
+    future = (seen + (np.arange(64) + 0.5) / 64 * (length - seen)) / length
+    fits = list(_fits((starts + widths / 2) / length, smooth, future))
+    flat, flat_mean, flat_variance = _average([fit for fit in fits if fit.trend == "flat"], len(smooth))
+    shaped, mean, variance = _average(fits, len(smooth))
+    settled = starts[flat.warm_up] if shaped.trend == "flat" else 0
+    steady = np.maximum(runs - heavy.seen, runs / 10)[:, settled:]
+    chance = _chance_of_trend(steady, length)
+    if chance > 0.5:  # a simple shape may fit a noisy slope by luck, so it is no surer than that slope
+        variance = max(variance, (_slope(steady)[1] * length / steady.shape[1] * mean / 3) ** 2)
+    variance = chance * variance + (1 - chance) * (flat_variance + chance * (mean - flat_mean) ** 2)
+    # The likelier case alone gives the figure: a blend would be right for neither.
+    best, mean = (shaped, mean) if chance > 0.5 else (flat, flat_mean)
+    warm_up = max(int(starts[best.warm_up]), heavy.lead)
+    level = float(plain[warm_up:].sum() / np.repeat(smooth, widths)[warm_up:].sum())  # means over medians
+    rest = mean * level * (length - seen) + heavy.unseen
+    doubt = math.sqrt(variance * (length - seen) ** 2 + heavy.variance) / (float(profile.sum()) + rest)
+    return StepModel(
+        warm_up,
+        rest / float(profile[warm_up:].sum()),
+        doubt,
+        best.trend,
+        heavy.period,
+        np.median(runs, axis=0),
+    )
+
+
+def points_in_loop(loop: Loop) -> float:
+    return loop.length / (loop.index[1] - loop.index[0] if len(loop.index) > 1 else 1)
+
+
+def cost_rows(loops: list[Loop]) -> Floats:
+    size = min(len(loop.cost) for loop in loops)
+    return np.array([loop.cost[:size] for loop in loops])
+
+
+def steady_mean(costs: Floats, lanes: int = 1) -> float:
+    """Without the first iterations, where these are dearer than the rest."""
+    lead = min(max(lanes, len(costs) // 20), len(costs) // 3)
+    return float(min(costs.mean(), costs[lead:].mean()))
+
+
+def drift(loops: list[Loop]) -> float:
+    """How much dearer the last of a prefix's iterations are than the first, if that recurs and matters."""
+    runs = np.maximum(cost_rows(loops), 1e-12)
+    if _chance_of_trend(runs, len(runs[0]) * loops[0].length / loops[0].ran) < 0.5:
+        return 0.0
+    profile, third = _profile(runs), runs.shape[1] // 3
+    early, late = profile[third // 2 : third + third // 2], profile[-third:]
+    change = float(np.median(late) / np.median(early)) - 1
+    scatter = (
+        math.hypot(deviation(early.tolist()), deviation(late.tolist()))
+        / math.sqrt(third)
+        / float(np.median(early))
+    )
+    whole = change * 2 * loops[0].length / loops[0].ran
+    return change if abs(whole) > DRIFT and abs(change) > max(3 * scatter, 0.03) else 0.0

@@ -1,0 +1,1 @@
+"""Runs inside the measured Python process."""

@@ -1,0 +1,1 @@
+"""One run's events: reading them, regions, idle time and the replay."""

@@ -1,0 +1,76 @@
+"""Sets of time intervals, and maps from measured time to projected time."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pytest_pascal.trace.events import Floats, Ints
+
+
+@dataclass(frozen=True)
+class Spans:
+    """Sorted and disjoint."""
+
+    start: Floats
+    stop: Floats
+
+    @classmethod
+    def covering(cls, start: Floats, stop: Floats) -> Spans:
+        if len(start) < 2:
+            return cls(start, stop)
+        order = np.argsort(start, kind="stable")
+        start, reach = start[order], np.maximum.accumulate(stop[order])
+        opens = np.concatenate(([True], start[1:] > reach[:-1]))
+        return cls(start[opens], reach[np.roll(opens, -1)])
+
+    @classmethod
+    def between(cls, start: float, stop: float) -> Spans:
+        return cls(np.array([start]), np.array([stop]))
+
+    @property
+    def lengths(self) -> Floats:
+        return self.stop - self.start
+
+    @property
+    def seconds(self) -> float:
+        return float(self.lengths.sum())
+
+    def holding(self, times: Floats) -> Ints:
+        """The last span that starts by each time."""
+        return np.searchsorted(self.start, times, "right") - 1
+
+    def accumulate(self, times: Floats, amounts: Floats | None = None) -> Floats:
+        """How much has gathered by each time, with each span's amount (its length) spread over it."""
+        if not len(self.start):
+            return np.zeros(len(times))
+        after = np.cumsum(self.lengths if amounts is None else amounts)
+        before = np.concatenate(([0.0], after[:-1]))
+        return np.interp(
+            times, np.column_stack((self.start, self.stop)).ravel(), np.column_stack((before, after)).ravel()
+        )
+
+    def overlap(self, other: Spans) -> float:
+        return float((self.accumulate(other.stop) - self.accumulate(other.start)).sum())
+
+
+@dataclass(frozen=True)
+class TimeMap:
+    """Stretches the iterations that ran, until they also take the time of those that did not.
+
+    Whatever lies around a marked loop or inside its iterations then has its full length.
+    """
+
+    stages: tuple[tuple[Spans, Floats], ...] = ()
+
+    def __call__(self, times: Floats) -> Floats:
+        for spans, extra in self.stages:
+            times = times + spans.accumulate(times, extra)
+        return times
+
+    def spans(self, spans: Spans) -> Spans:
+        return Spans(self(spans.start), self(spans.stop))
+
+    def then(self, spans: Spans, extra: Floats) -> TimeMap:
+        return TimeMap((*self.stages, (spans, extra)))
