@@ -1,12 +1,18 @@
 import argparse
 import importlib
+import sys
 import time
+
+if sys.argv[1:2] == ["field"]:  # it has flags of its own, and must not import the package's internals
+    sys.exit(importlib.import_module("benchmarks.field.cli").main(sys.argv[2:]))
 
 from pytest_pascal.measure.machine import detect
 
 NAMES = ("estimates", "paper", "overhead", "structure", "gate", "diagnosis", "sizes", "example")
 
-parser = argparse.ArgumentParser(prog="python -m benchmarks")
+parser = argparse.ArgumentParser(
+    prog="python -m benchmarks", epilog="For public programs, see: python -m benchmarks field --help"
+)
 parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(NAMES)} (default: all)")
 parser.add_argument("--effort", type=float, default=1.0, help="scales sizes and trials, for a quick look")
 parser.add_argument("--only", default="", help="only the kernels or rows with this in their name")
