@@ -14,8 +14,8 @@ PROGRAMS = (
         "fasttreeMP",
         Command("fasttreeMP -quiet -nt -out /dev/null alignment.fasta"),
         inputs.alignment,
-        short=100,
-        long=2500,
+        short=80,
+        long=1800,
     ),
     Program(
         "graphicsmagick",
@@ -41,8 +41,8 @@ PROGRAMS = (
             ),
         ),
         inputs.fixed(inputs.space_points, 1000),
-        short=200,
-        long=5000,
+        short=150,
+        long=4000,
     ),
     Program(
         "pykdtree",
@@ -54,7 +54,7 @@ PROGRAMS = (
             ("points = np.load('points.npy')", "KDTree(points).query(points, k=16)"),
         ),
         inputs.space_points,
-        short=200_000,
+        short=120_000,
     ),
     Program(
         "kmeans",
@@ -66,8 +66,8 @@ PROGRAMS = (
             ("KMeans(100, init='random', n_init=1, tol=0, random_state=0).fit(np.load('points.npy'))",),
         ),
         inputs.feature_points,
-        short=40_000,
-        long=600_000,
+        short=30_000,
+        long=500_000,
     ),
     Program(
         "opentsne",
@@ -83,7 +83,7 @@ PROGRAMS = (
         ),
         inputs.fixed(inputs.feature_points, 1500),
         short=120,
-        long=3000,
+        long=2400,
     ),
     Program(
         "gromacs",
@@ -92,8 +92,8 @@ PROGRAMS = (
         "../lib/*/libgromacs.so.*",
         Command("gmx -quiet -nobackup mdrun -ntmpi 1 -ntomp __nt__ -pin off -notunepme -noconfout"),
         inputs.water_box,
-        short=500,
-        long=15_000,
+        short=200,
+        long=7000,
     ),
     Program(
         "lightgbm",
@@ -110,7 +110,7 @@ PROGRAMS = (
         ),
         inputs.fixed(inputs.samples, 50_000),
         short=150,
-        long=6000,
+        long=5000,
     ),
     Program(
         "xtb",
@@ -119,17 +119,23 @@ PROGRAMS = (
         "xtb",
         Command("xtb water.xyz --md --input md.inp --norestart"),
         inputs.water_cluster,
-        short=8,
-        long=250,
+        short=6,
+        long=170,
     ),
     Program(
         "camb",
         "OpenMP, Fortran",
         PyPI("camb", "2.0.5"),
         "camb/camblib.so",
-        Call("import camb", ("camb.get_results(camb.set_params(H0=67.5, ombh2=0.022, lmax=size))",)),
+        Call(
+            "import camb",
+            (
+                "model = camb.set_params(H0=67.5, lmax=size, DoLensing=False, NonLinear='NonLinear_none')",
+                "camb.get_results(model)",
+            ),
+        ),
         inputs.nothing,
-        short=1000,
+        short=600,
     ),
     Program(
         "zstd",
@@ -138,7 +144,7 @@ PROGRAMS = (
         "zstd",
         Command("zstd -q -f -12 -T__nt__ -B2M text.txt -o /dev/null"),
         inputs.text,
-        short=16,
+        short=12,
     ),
     Program(
         "scipy-fft",
@@ -153,8 +159,8 @@ PROGRAMS = (
             ),
         ),
         inputs.fixed(inputs.cube, 128),
-        short=25,
-        long=800,
+        short=20,
+        long=600,
     ),
     Program(
         "lammps",
@@ -179,7 +185,7 @@ PROGRAMS = (
             ),
         ),
         inputs.mesh,
-        short=70,
+        short=60,
     ),
     Program(
         "polars",
@@ -195,7 +201,7 @@ PROGRAMS = (
             ),
         ),
         inputs.sales,
-        short=2_000_000,
+        short=3_000_000,
     ),
     Program(
         "flake8",
@@ -204,7 +210,7 @@ PROGRAMS = (
         "",
         Command("flake8 --isolated --exit-zero --jobs __nt__ sources"),
         inputs.python_sources,
-        short=50,
+        short=45,
     ),
 )
 CATALOGUE = {program.name: program for program in PROGRAMS}
