@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 
 from pytest_pascal.analysis.comparison import TIME_TOLERANCES, same_hardware
 from pytest_pascal.analysis.estimates import Estimates
@@ -34,22 +35,33 @@ class Series:
     changes: list[Change] = field(default_factory=list)
 
 
+def segment_ends(signal: NDArray[np.float64], penalty: float) -> list[int]:
+    """The cut with the least squared error plus `penalty` for each segment (PELT; Killick et al. 2012)."""
+    least, last_start, starts = [0.0], [0], [0]
+    for end in range(1, len(signal) + 1):
+        costs = {
+            start: least[start] + (float(signal[start:end].var()) * (end - start) + penalty)
+            for start in starts
+        }
+        last_start.append(min(costs, key=costs.__getitem__))
+        least.append(costs[last_start[end]])
+        starts = [*(start for start, cost in costs.items() if cost <= least[end] + penalty), end]
+    ends = [len(signal)]
+    while last_start[ends[0]]:
+        ends.insert(0, last_start[ends[0]])
+    return ends
+
+
 def change_points(values: list[float], smallest: float) -> list[Change]:
     """By PELT. A slow drift is cut into steps, which are reported once they add up to `smallest`."""
     if len(values) < 3:
         return []
-    import ruptures  # slow to import, and only history needs it
-
     signal = np.array(values)
     steps = np.diff(signal)
     noise = max(1.48 * float(np.quantile(np.abs(steps), 0.5, method="lower")) / np.sqrt(2), SMALLEST_NOISE)
     # A lone odd record is no change. The newest counts, since it may be the first of one.
     signal[1:-1] = np.median(sliding_window_view(signal, 3), axis=1)
-    ends = (
-        ruptures.Pelt(model="l2", min_size=1, jump=1)
-        .fit(signal)
-        .predict(pen=4 * noise**2 * np.log(len(values)))
-    )
+    ends = segment_ends(signal, 4 * noise**2 * np.log(len(values)))
     changes, level = [], float(np.median(signal[: ends[0]]))
     for start, end in itertools.pairwise(ends):
         now = float(np.median(signal[start:end]))
