@@ -20,7 +20,7 @@ from pytest_pascal.kernels.command import Command
 from pytest_pascal.record import Sweep
 from pytest_pascal.report.progress import ProgressLine
 from pytest_pascal.settings.cluster import CLUSTER_SPECS, resolve_cluster
-from pytest_pascal.settings.measuring import SPECS, parse_seconds, resolve
+from pytest_pascal.settings.measuring import SPECS, parse_seconds, resolve, split_inputs
 from pytest_pascal.store.pascal_writer import write_pascal
 from pytest_pascal.store.records import encode, new_record
 
@@ -166,7 +166,7 @@ def _job(arguments: argparse.Namespace) -> Job:
         "oversubscribe": arguments.oversubscribe,
     }
     if arguments.ipts is not None:
-        given["inputs"] = [piece.strip() for piece in arguments.ipts.split(",")]
+        given["inputs"] = split_inputs(arguments.ipts)
     if arguments.mpi is not None and "ranks" not in given:
         raise SettingError("--mpi needs --ranks, such as --ranks 1,2,4")
     argv = arguments.program

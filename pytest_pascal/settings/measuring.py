@@ -10,8 +10,10 @@ from typing import Any, cast
 
 from pytest_pascal.errors import SettingError, suggestion
 from pytest_pascal.settings.parsers import (
+    Ambiguous,
     Parser,
     auto_or,
+    check_commas,
     choice_setting,
     counts,
     parsed,
@@ -57,6 +59,8 @@ def _region(value: object) -> str:
 def _inputs(value: object) -> tuple[object, ...]:
     if isinstance(value, str):  # an ini value: a list as in Python, one input a line, or commas between them
         text = value.strip()
+        if "\n" not in text or text.startswith(("[", "(")):
+            check_commas(text)
         pieces = [piece.strip(" \t\r,") for piece in text.split("\n" if "\n" in text else ",")]
         value = ast.literal_eval(text) if text.startswith(("[", "(")) else filter(None, pieces)
     if isinstance(value, (Mapping, set, bytes)):
@@ -141,6 +145,15 @@ def parse_setting(name: str, value: object, source: str) -> object:
     if value is None:
         return getattr(Settings(), name)
     return parsed(name, SPECS[name], value, source)
+
+
+def split_inputs(text: str) -> list[str]:
+    """As the PaScal Analyzer's -i does."""
+    try:
+        check_commas(text)
+    except Ambiguous as why:
+        raise SettingError(f"in the inputs on the command line, {why}") from None
+    return [piece.strip() for piece in text.split(",")]
 
 
 def parse_seconds(name: str, value: object) -> float:

@@ -14,12 +14,37 @@ from pytest_pascal.errors import SettingError
 Parser = Callable[[Any], Any]
 
 
+class Ambiguous(ValueError):
+    """Its message says how the text can be read, and what to write instead."""
+
+
+def check_commas(text: str, most: float = math.inf) -> None:
+    """Refuses a list whose commas may as well lie within numbers of up to `most`. `100,200,400` is a list
+    of three. `10,000` is not clear, nor is `1,500, 2,500`, which has commas of two kinds."""
+    body = re.sub(r"^[\[(]|[\])]$", "", text.strip())
+    body = re.sub(r""""[^"]*"|'[^']*'|[\[(][^\[\]()]*[\])]""", "x", body)
+    grouped = re.findall(r"(?<![\w.,])[1-9]\d{0,2}(?:,\d{3})+(?![\w]|,\d)", body)
+    decimal = re.findall(r"(?<![\w.,])\d+,\d+(?![\w.]|,\d)", body) if most == math.inf else []
+    doubtful = re.findall(r"(?<![\w.])[1-9]\d{0,2}(?:,\d{3})*?,0\d\d(?:,000)*(?!\d)", body)
+    if re.search(r"\d(,\s+|\s*;\s*)\S|\d\s+\d+,\d{3}", body):
+        doubtful += [number for number in grouped if float(number.replace(",", "")) <= most]
+        doubtful += decimal if len(decimal) > 1 else [number for number in decimal if number[:2] == "0,"]
+    if doubtful:
+        found = doubtful[0][:40]
+        plain = found.replace(",", "" if re.fullmatch(r"[1-9]\d*(,\d{3})+", found) else ".")
+        raise Ambiguous(
+            f"{found} is ambiguous: write {plain} for one number, or put a blank after every comma "
+            "that separates two"
+        )
+
+
 def _number(value: object, is_share: bool = False) -> float:
     if isinstance(value, str):
         text = value.strip()
         text, scale = (text[:-1], 100) if is_share and text.endswith("%") else (text, 1)
         if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
-            raise ValueError("the comma is ambiguous")
+            either = f"{text.replace(',', '')} or {text.replace(',', '.')}"
+            raise Ambiguous(f"{text} is ambiguous: write {either}")
         value = float(text.replace(",", ".")) / scale
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value):
         raise ValueError
@@ -58,14 +83,15 @@ def _choice(*choices: str) -> Parser:
     return parse
 
 
-def counts(most: int) -> Parser:
+def counts(most: int, least: int = 1) -> Parser:
     def parse(value: object) -> tuple[int, ...]:
         if isinstance(value, str):
+            check_commas(value, most)
             value = re.findall(r"[^\s,;]+", re.sub(r"\s*:\s*", ":", value.strip().strip("[]()")))
         found: set[int] = set()
         for piece in value if isinstance(value, Iterable) else [value]:
             first, last = piece.split(":") if isinstance(piece, str) and ":" in piece else (piece, piece)
-            span = range(whole(first, most), whole(last, most) + 1)
+            span = range(whole(first, most, least), whole(last, most, least) + 1)
             if not span:
                 raise ValueError
             found.update(span)
@@ -92,7 +118,8 @@ def choice_setting(default: str | None, about: str, *choices: str) -> Any:
 def parsed(name: str, spec: Mapping[str, Any], value: object, source: str) -> object:
     try:
         return spec["parse"](value)
-    except (ValueError, TypeError, KeyError, OverflowError, SyntaxError, RecursionError, MemoryError):
+    except (ValueError, TypeError, KeyError, OverflowError, SyntaxError, RecursionError, MemoryError) as why:
         shown = repr(value)
         shown = shown if len(shown) < 80 else shown[:77] + "..."
-        raise SettingError(f"{name} must be {spec['expects']}; got {shown} in {source}") from None
+        advice = f". {why}" if isinstance(why, Ambiguous) else ""
+        raise SettingError(f"{name} must be {spec['expects']}; got {shown} in {source}{advice}") from None
