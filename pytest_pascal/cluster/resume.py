@@ -10,13 +10,13 @@ from pytest_pascal.files import digest
 from pytest_pascal.kernels.command import Command
 from pytest_pascal.kernels.toolchain import stamp
 from pytest_pascal.settings.cluster import ClusterSettings
-from pytest_pascal.settings.inputs import input_label
+from pytest_pascal.settings.inputs import input_label, input_text
 from pytest_pascal.store.git import GitError, Repository
 
 
 def resume_key(job: Job, cluster: ClusterSettings) -> str:
     """What must be the same for runs to be resumed. The node also checks the kernel that it builds."""
-    words = [word for value in job.settings.inputs for word in input_label(value).split()]
+    words = [word for value in job.settings.inputs for word in input_text(value).split()]
     folders = {job.root, getattr(job.kernel, "folder", job.root), getattr(job.kernel, "cwd", job.root)}
     files = sorted(
         stamp(folder / word) for folder in folders for word in words if os.path.isfile(folder / word)
@@ -30,6 +30,7 @@ def resume_key(job: Job, cluster: ClusterSettings) -> str:
     ]
     return digest(
         measured,
+        [input_label(value) for value in job.settings.inputs],
         kernel,
         files,
         job.earlier and job.earlier.reference,

@@ -24,6 +24,7 @@ from pytest_pascal.kernels.cache import file_digest
 from pytest_pascal.kernels.mpi import find_mpi
 from pytest_pascal.kernels.program import Program, Relocation
 from pytest_pascal.kernels.worker import Parcel
+from pytest_pascal.settings.inputs import quoted
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -34,13 +35,13 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(value)
 
 
-def _pickled(value: object, what: str) -> bytes:
+def _pickled(value: object, what: str = "") -> bytes:
     try:
         _Pickler(file := io.BytesIO()).dump(value)
         return file.getvalue()
     except Exception as error:
         raise BuildError(
-            f"{what} cannot be sent to a fresh process: {error}. "
+            f"{what or f'the input {quoted(value)}'} cannot be sent to a fresh process: {error}. "
             "Create files, locks, connections and the like inside the kernel, not around it."
         ) from None
 
@@ -132,4 +133,4 @@ def _keep(cache: Path, data: bytes) -> str:
 def _arguments(cache: Path, value: object, threads: int) -> list[str]:
     if isinstance(value, str):
         value = value.replace("__nt__", str(threads))
-    return [str(threads), _keep(cache, _pickled(value, f"the input {value!r}"))]
+    return [str(threads), _keep(cache, _pickled(value))]

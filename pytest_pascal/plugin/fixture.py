@@ -30,6 +30,7 @@ from pytest_pascal.record import Sweep
 from pytest_pascal.report.progress import ProgressLine
 from pytest_pascal.report.summary import failure_text
 from pytest_pascal.result import Result
+from pytest_pascal.settings.inputs import quoted
 from pytest_pascal.settings.measuring import resolve
 from pytest_pascal.store.pascal_writer import write_pascal
 
@@ -132,7 +133,7 @@ class Pascal:
             if sweep.outcome == "fail":
                 break
         kind = "simplest that missed" if trial.missed else "least efficient"
-        sweep.note(f"The search tried {len(trials)} inputs, of which {trial.value!r} is the {kind}.")
+        sweep.note(f"The search tried {len(trials)} inputs, of which {quoted(trial.value)} is the {kind}.")
         return self._judged(sweep, result, f"\n{sweep.notes[-1]}")
 
     def _name(self) -> str:

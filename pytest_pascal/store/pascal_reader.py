@@ -13,6 +13,7 @@ from pytest_pascal.analysis.spans import Spans
 from pytest_pascal.record import MARKED, PROGRAM, Cell, Hardware, Region, Run, Sweep
 from pytest_pascal.settings.measuring import MAX_CELLS
 from pytest_pascal.store.pascal_writer import COLUMNS, ENERGY
+from pytest_pascal.settings.inputs import abridged
 
 OURS = "pytest-pascal run "
 FAILED_RUN = 0.01  # seconds; the Analyzer keeps no exit status
@@ -200,7 +201,7 @@ def read_pascal(document: dict[str, Any], name: str) -> Sweep:
             if index - from_one < len(labels)
             else f"input {index}" * ("input" in fields)
         )
-        sweep.inputs.append(f"{label} ({variant})" if variant else label)
+        sweep.inputs.append(abridged(f"{label} ({variant})" if variant else label))
 
     for key, numbers, variant in parsed:
         cell = Cell(columns_of[numbers["input"], variant], numbers["ranks"], numbers["cores"])
