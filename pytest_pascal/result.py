@@ -16,7 +16,7 @@ from pytest_pascal.diagnosis.diagnose import Diagnosis, diagnose
 from pytest_pascal.diagnosis.facts import Finding
 from pytest_pascal.errors import FileError, NotMeasuredError, TooFewCoresError, suggestion
 from pytest_pascal.record import PROGRAM, Cell, Sweep
-from pytest_pascal.settings.inputs import input_label
+from pytest_pascal.settings.inputs import input_label, quoted
 from pytest_pascal.settings.measuring import MAX_THREADS
 from pytest_pascal.store.reading import read_any
 
@@ -144,7 +144,7 @@ class Result:
             if isinstance(given, (int, float)) and isinstance(value, (int, float)) and given == value:
                 return index
         raise NotMeasuredError(
-            f"input {value!r} was not measured. The inputs are: {', '.join(labels) or '(none)'}."
+            f"input {quoted(value)} was not measured. The inputs are: {', '.join(labels) or '(none)'}."
         )
 
     def _cell(self, threads: int, value: object, ranks: int | None) -> Cell:
