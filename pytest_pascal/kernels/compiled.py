@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pytest_pascal.errors import AbsentKernelError, BuildError
 from pytest_pascal.files import digest
-from pytest_pascal.kernels import native, toolchain
+from pytest_pascal.kernels import fortran, native, toolchain
 from pytest_pascal.kernels.cache import cached, file_digest
 from pytest_pascal.kernels.mpi import find_mpi, find_wrapper
 from pytest_pascal.kernels.ordering import in_module_order, main_source
@@ -17,6 +17,7 @@ from pytest_pascal.kernels.process import run_build
 from pytest_pascal.kernels.program import Program, Relocation
 from pytest_pascal.kernels.toolchain import CXX, FORTRAN, LANGUAGES, C, Language, language_of
 
+RECIPE_VERSION = 2  # raised when the same sources are to be built in another way
 LINKABLE = (".o", ".a", ".so")
 BUILD_VARIABLES = (
     *("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH"),
@@ -67,6 +68,7 @@ class Sources:
         compilers = {language: self._compiler(language, language is used[-1]) for language in used}
         linker = compilers[used[-1]]
         recipe = digest(
+            RECIPE_VERSION,
             self,
             [
                 (command, toolchain.stamp(command[0]), toolchain.version(command))
@@ -109,17 +111,16 @@ class Sources:
                 objects.append(str(source))
                 continue
             output, depends = product.with_name(f"{number}.o"), product.with_name(f"{number}.d")
-            own = ["-cpp", "-J", str(product.parent)] if language is FORTRAN else []
             chosen = [] if source == native.FORTRAN_MODULE else compile_flags
-            command = [
-                *compilers[language],
-                *native.compile_flags(),
-                *chosen,
-                *own,
-                "-MD",
-                "-MF",
-                str(depends),
-            ]
+            command = [*compilers[language], *native.compile_flags(), *chosen]
+            listing = ["-MD", "-MF", str(depends)]
+            if language is not FORTRAN:
+                command += listing
+            elif fortran.needs_preprocessor(source, command):
+                command += ["-J", str(product.parent), "-cpp", *listing]
+            else:
+                read += fortran.files_read(source, command, self.folder)
+                command += ["-J", str(product.parent)]
             run_build([*command, "-c", str(source), "-o", str(output)], source.name, self.folder)
             objects.append(str(output))
             read += _prerequisites(depends)
