@@ -112,6 +112,9 @@ class InstantCluster:
     def node_cpus(self):
         return 128
 
+    def cpus_per_core(self):
+        return 1
+
     def submit(self, name, folder, resources):
         node.work(folder, machine(128), ScriptedExecutor)
         return name

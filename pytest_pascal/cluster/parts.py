@@ -42,12 +42,14 @@ def split(job: Job) -> list[Job]:
     return parts
 
 
-def resources(job: Job, cluster: ClusterSettings, node_cpus: int) -> Resources:
+def resources(job: Job, cluster: ClusterSettings, node_cpus: int, cpus_per_core: int = 1) -> Resources:
+    """A core for each worker, where a scheduler's CPUs are hardware threads."""
     mpi = job.settings.ranks is not None or getattr(job.kernel, "mpi", False)
-    cells = plan.grid(job.settings, node_cpus * ((cluster.nodes or 1) if mpi else 1), mpi)
-    needed = max(math.ceil(cell.ranks / max(node_cpus // cell.threads, 1)) for cell in cells)
+    cores = max(node_cpus // cpus_per_core, 1)
+    cells = plan.grid(job.settings, cores * ((cluster.nodes or 1) if mpi else 1), mpi)
+    needed = max(math.ceil(cell.ranks / max(cores // cell.threads, 1)) for cell in cells)
     nodes = (cluster.nodes or (1 if job.settings.oversubscribe else needed)) if mpi else 1
-    widest = max(cell.workers for cell in cells)
+    widest = max(cell.workers for cell in cells) * cpus_per_core
     return Resources(nodes, node_cpus if cluster.exclusive or nodes > 1 else min(widest, node_cpus))
 
 

@@ -28,6 +28,9 @@ class Status:
 class Scheduler(Protocol):
     def node_cpus(self) -> int: ...
 
+    def cpus_per_core(self) -> int:
+        """Above 1 where those CPUs are hardware threads."""
+
     def submit(self, name: str, folder: Folder, resources: Resources) -> str:
         """Runs the folder's script, and gives the job's id."""
 

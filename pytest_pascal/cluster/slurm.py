@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import datetime
+import functools
 import os
 import re
 import shutil
@@ -19,7 +20,11 @@ from pytest_pascal.kernels.process import run_tool
 from pytest_pascal.settings.cluster import ClusterSettings
 
 POLL_SECONDS = 2
-HOPELESS = re.compile(r"Partition(Down|Inactive|NodeLimit|TimeLimit|Config)|Invalid|BadConstraints|held")
+# Limits on one job or node never clear. Those on a user, an account or a group do, as other jobs end.
+HOPELESS = re.compile(
+    r"Partition(Down|Inactive|NodeLimit|TimeLimit|Config|MinNodes|MaxNodes)|Invalid|BadConstraints|held"
+    r"|(QOS|Assoc)Max\w+Per(Job|Node)|QOSMin|(QOS|Account)NotAllowed|MaxMemPerLimit|DependencyNeverSatisfied"
+)
 NODES_DOWN = re.compile(r"DOWN|NodeDown|ReqNodeNotAvail")  # also said of nodes that are merely taken
 
 
@@ -80,24 +85,32 @@ class Slurm:
         """Those of the partition's smallest node."""
         if self._allocation:
             return min(map(int, re.findall(r"(?:^|,)(\d+)", os.environ.get("SLURM_JOB_CPUS_PER_NODE", "1"))))
-        partitions = [
-            line.split("|") for line in _ask("sinfo", "--noheader", "--exact", "--format=%P|%c").splitlines()
-        ]
+        return min(cpus for cpus, _ in self._sizes)
+
+    def cpus_per_core(self) -> int:
+        """Not asked within an allocation, whose size is given."""
+        return 1 if self._allocation else max(1, *(cpus // max(cores, 1) for cpus, cores in self._sizes))
+
+    @functools.cached_property
+    def _sizes(self) -> list[tuple[int, int]]:
+        """The CPUs and cores of each kind of node in the partition."""
+        listing = _ask("sinfo", "--noheader", "--exact", "--format=%P|%c|%X|%Y")
+        partitions = [line.split("|") for line in listing.splitlines()]
         wanted = (self._settings.partition or "").split(",")
         sizes = [
-            int(cpus.rstrip("+"))
-            for name, cpus in partitions
+            (int(cpus.rstrip("+")), int(sockets.rstrip("+")) * int(cores.rstrip("+")))
+            for name, cpus, sockets, cores in partitions
             if name.rstrip("*") in wanted or (wanted == [""] and name.endswith("*"))
         ]
         if not sizes:
             asked = [f"--partition={self._settings.partition}"] if self._settings.partition else []
             refusal = run_tool(["sbatch", "--test-only", *asked, "--wrap=true"]).text(1).strip()
-            known = ", ".join(dict.fromkeys(name.rstrip("*") for name, _ in partitions))
+            known = ", ".join(dict.fromkeys(name.rstrip("*") for name, *_ in partitions))
             raise SchedulerError(
                 f"Slurm has no partition {self._settings.partition or 'by default'}; "
                 f"choose one of: {known}\n{refusal}"
             )
-        return min(sizes)
+        return sizes
 
     def _connected(self) -> Any:
         if self._executor is None:

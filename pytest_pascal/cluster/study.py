@@ -69,7 +69,7 @@ class ClusterStudy:
         ]
 
     def run(self) -> None:
-        self._node_cpus = self._scheduler.node_cpus()
+        self._node = self._scheduler.node_cpus(), self._scheduler.cpus_per_core()
         if self._cluster.dry_run:
             raise DryRun(self._describe())
         for part in self._parts:
@@ -87,7 +87,7 @@ class ClusterStudy:
     def _describe(self) -> str:
         hours, lines = 0.0, []
         for part in self._parts:
-            asked = parts.resources(part.job, self._cluster, self._node_cpus)
+            asked = parts.resources(part.job, self._cluster, *self._node)
             own = asked.nodes * asked.cpus * self._cluster.time_limit / 60
             inputs = ", ".join(input_label(value) or "(none)" for value in part.job.settings.inputs)
             lines.append(
@@ -129,7 +129,7 @@ class ClusterStudy:
         ]
         write_atomically(folder.script, "\n".join(lines) + "\n")
         part.job_id = self._scheduler.submit(
-            part.name, folder, parts.resources(part.job, self._cluster, self._node_cpus)
+            part.name, folder, parts.resources(part.job, self._cluster, *self._node)
         )
         write_atomically(folder.job_id, part.job_id)
 

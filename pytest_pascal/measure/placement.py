@@ -63,6 +63,9 @@ def _srun(mpi: Mpi, cell: Cell, place: Place, machine: Machine, env: dict[str, s
     if cell.workers > machine.usable * machine.nodes:
         return [*words, "--cpus-per-task=1", "--overcommit", "--cpu-bind=none"]
     if not place.cpus:
+        # A Slurm CPU is a hardware thread, so two of a rank's CPUs would be the halves of one core.
+        on_a_node = math.ceil(cell.ranks / _nodes_for(cell, machine)) * cell.threads
+        words += ["--threads-per-core=1"] * (on_a_node <= machine.physical < len(machine.cpus))
         return [*words, f"--cpus-per-task={cell.threads}", "--cpu-bind=cores"]
     # Slurm would bind steps that overlap to the same CPUs. So each asks for the node, and takes its part.
     if len(place.cpus) == cell.workers:
