@@ -42,11 +42,13 @@ PASSED_ON = (
     "verify",
     "budget",
     "timeout",
+    "exit_codes",
+    "thread_check",
     "scaling",
     "region",
 )
 INSTRUMENTS = {"aut": "auto", "man": "manual"}
-LISTS = ("-c", "--cors", "--threads", "--ranks", "-i", "--ipts")
+LISTS = ("-c", "--cors", "--threads", "--ranks", "--exit-codes", "-i", "--ipts")
 
 
 def add_commands(add_parser: AddParser) -> None:
@@ -61,7 +63,7 @@ def add_commands(add_parser: AddParser) -> None:
     )
     for name in PASSED_ON:
         about = f"{SPECS[name]['about']}: {SPECS[name]['expects']}".replace("%", "%%")
-        add(*ANALYZER_NAMES.get(name, ()), f"--{name}", dest=name, help=about)
+        add(*ANALYZER_NAMES.get(name, ()), f"--{name.replace('_', '-')}", dest=name, help=about)
     add(
         "-i",
         "--ipts",

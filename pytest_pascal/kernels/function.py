@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import io
@@ -23,7 +24,7 @@ from pytest_pascal.files import digest, write_atomically
 from pytest_pascal.kernels.cache import file_digest
 from pytest_pascal.kernels.mpi import find_mpi
 from pytest_pascal.kernels.program import Program, Relocation
-from pytest_pascal.kernels.worker import Parcel
+from pytest_pascal.kernels.worker import Parcel, with_constants
 from pytest_pascal.settings.inputs import quoted
 
 
@@ -31,7 +32,11 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: object) -> object:
         """cloudpickle may drop a closure's file name, which its marks, findings and counterpart need."""
         if isinstance(value, types.CodeType):
-            return marshal.loads, (marshal.dumps(value, 2),)  # the last version whose bytes repeat
+            # 2 is the last version whose bytes repeat. It lacks slices, which are constants from 3.14 on.
+            with contextlib.suppress(ValueError):
+                return marshal.loads, (marshal.dumps(value, 2),)
+            bare = value.replace(co_consts=(None,) * len(value.co_consts))
+            return with_constants, (marshal.dumps(bare, 2), value.co_consts)
         return super().reducer_override(value)
 
 
@@ -50,6 +55,20 @@ def _innermost(function: Any) -> Any:
     while isinstance(function, functools.partial):
         function = function.func
     return inspect.unwrap(function)
+
+
+def _import_path(kernel_file: str, folder: Path) -> list[str]:
+    """With --import-mode=importlib, pytest names modules after a folder that is not on the path. The worker
+    needs that folder, and so do the processes that the kernel starts."""
+    path = [os.path.abspath(entry) for entry in sys.path]
+    beside_or_above = {str(each) for each in (folder, *folder.parents)}
+    for name, module in list(sys.modules.items()):
+        file = getattr(module, "__dict__", {}).get("__file__")
+        if isinstance(file, str) and (file == kernel_file or os.path.dirname(file) in beside_or_above):
+            stem, relative = file.removesuffix(".py").removesuffix("/__init__"), "/" + name.replace(".", "/")
+            if stem.endswith(relative) and (root := stem.removesuffix(relative) or "/") not in path:
+                path.append(root)
+    return path
 
 
 @dataclass(frozen=True)
@@ -76,7 +95,7 @@ class Function:
             module=module.__name__ if module and file and module.__name__ != "__main__" else "",
             file=file,
             by_value=isinstance(inner, types.FunctionType) and "<" in name,
-            path=[os.path.abspath(entry) for entry in sys.path],
+            path=_import_path(file, folder),
         )
         files = [getattr(loaded, "__dict__", {}).get("__file__") for loaded in list(sys.modules.values())]
         installed = (sys.base_prefix + "/lib", sys.prefix + "/lib")

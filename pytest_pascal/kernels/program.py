@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
 from pytest_pascal.kernels.mpi import Mpi
 from pytest_pascal.settings.inputs import input_arguments
+from pytest_pascal.settings.measuring import Settings
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,14 @@ class Program:
     mpi: Mpi | None = None
     python: bool = False
     arguments: Callable[[object, int], list[str]] = input_arguments
+    exit_codes: tuple[int, ...] = (0,)
+    thread_check: bool = True
+
+    def under(self, settings: Settings) -> Program:
+        """With what counts as a good run. A Python kernel's status is the worker's, and only tells of an
+        exception."""
+        exit_codes = (0,) if self.python else settings.exit_codes
+        return replace(self, exit_codes=exit_codes, thread_check=settings.thread_check)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import functools
 import importlib
 import importlib.util
 import inspect
+import marshal
 import os
 import pickle
 import sys
@@ -22,6 +23,8 @@ import threadpoolctl
 from pytest_pascal.kernels.native import WARMING_UP, runtime
 from pytest_pascal.kernels.watcher import WATCH_LINES, watching
 
+NO_POOL_CHECK = "PASCAL_NO_POOL_CHECK"
+
 
 @dataclass(frozen=True)
 class Parcel:
@@ -34,18 +37,40 @@ class Parcel:
     forbidden: str = ""  # at another commit: the checkout that nothing may be imported from
 
 
+def with_constants(bare: bytes, constants: tuple[object, ...]) -> types.CodeType:
+    code: types.CodeType = marshal.loads(bare)
+    return code.replace(co_consts=constants)
+
+
 def _import_home(parcel: Parcel) -> None:
-    """pytest can load a test file under a name that no import would find."""
+    """pytest can load a test file under a name that no import would find, in packages that it makes up."""
     try:
         if os.path.samefile(importlib.import_module(parcel.module).__file__ or "", parcel.file):
             return
     except ModuleNotFoundError as error:
         if not f"{parcel.module}.".startswith(f"{error.name}."):
             raise
+    home = Path(parcel.file)
+    package, folder = parcel.module, home.parent if home.stem == "__init__" else home
+    while package := package.rpartition(".")[0]:
+        folder = folder.parent
+        module = sys.modules.setdefault(package, types.ModuleType(package))
+        module.__path__ = [*getattr(module, "__path__", ()), str(folder)]
     spec = importlib.util.spec_from_file_location(parcel.module, parcel.file)
     if spec and spec.loader:
         sys.modules[parcel.module] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(sys.modules[parcel.module])
+
+
+def _unpickled(data: bytes, parcel: Parcel) -> Any:
+    """A closure's module is loaded only if something of it is needed."""
+    try:
+        return pickle.loads(data)
+    except ModuleNotFoundError:
+        if not parcel.module:
+            raise
+    _import_home(parcel)
+    return pickle.loads(data)
 
 
 def _nested(
@@ -107,13 +132,39 @@ def _import_ahead(kernel: Any) -> None:
                     importlib.import_module(names[instruction.opname])
 
 
-def _check_pools(threads: int, *also_right: int) -> None:
-    for pool in threadpoolctl.threadpool_info():
-        if (size := pool["num_threads"]) not in (threads, *also_right):
+def _pool_sizes() -> dict[str, int]:
+    return {pool["filepath"]: pool["num_threads"] for pool in threadpoolctl.threadpool_info()}
+
+
+def _check_pools(threads: int) -> None:
+    """One thread is right for a serial build, and beneath a pool of the kernel's own. A library may also
+    have a largest size. If the kernel's work lies in such a pool, the count of its threads shows that."""
+    odd = {file: size for file, size in _pool_sizes().items() if size not in (threads, 1)}
+    if odd:
+        threadpoolctl.threadpool_limits(threads)
+    for file, size in odd.items():
+        if size > threads or size != _pool_sizes()[file]:
             sys.exit(
-                f"set-up error: the thread pool of {pool['filepath']} has {size} threads, not the {threads} "
-                "asked for. Is its size fixed, or does the kernel set it?"
+                f"set-up error: the thread pool of {file} has {size} threads, not the {threads} asked for. "
+                "Is its size fixed, or does the kernel set it? If that is meant, set thread_check=False."
             )
+
+
+def _share_among_joblib_workers(threads: int) -> None:
+    """joblib divides the CPUs between its workers' pools, unless it inherits sizes, as it does from us.
+    Its public way to set them would also choose the back end."""
+    backend = getattr(sys.modules.get("joblib._parallel_backends"), "ParallelBackendBase", None)
+    if backend is None or not (prepare := getattr(backend, "_prepare_worker_env", None)):
+        return
+
+    def prepare_with_shares(self: Any, n_jobs: int) -> dict[str, str]:
+        env: dict[str, str] = prepare(self, n_jobs)
+        if getattr(self, "inner_max_num_threads", None) is not None:
+            return env
+        ours = [name for name, size in env.items() if name.endswith("_THREADS") and size == str(threads)]
+        return env | dict.fromkeys(ours, str(max(threads // n_jobs, 1)))
+
+    backend._prepare_worker_env = prepare_with_shares
 
 
 def main(parcel_file: str, threads_text: str, input_file: str) -> None:
@@ -122,13 +173,13 @@ def main(parcel_file: str, threads_text: str, input_file: str) -> None:
     sys.path[:] = parcel.path
     if parcel.module and (parcel.forbidden or not parcel.by_value):
         _import_home(parcel)
-    kernel = pickle.loads(parcel.pickled)
+    kernel = _unpickled(parcel.pickled, parcel)
     if parcel.forbidden and parcel.by_value:
         kernel = _as_committed(kernel, parcel)
-    value = pickle.loads(Path(input_file).read_bytes())
+    value = _unpickled(Path(input_file).read_bytes(), parcel)
     _import_ahead(kernel)
     threadpoolctl.threadpool_limits(threads)
-    _check_pools(threads)
+    _share_among_joblib_workers(threads)
     if "numba" in sys.modules:
         sys.modules["numba"].set_num_threads(threads)
         os.environ[WARMING_UP] = "1"  # Numba compiles at the first call
@@ -145,7 +196,8 @@ def main(parcel_file: str, threads_text: str, input_file: str) -> None:
             ("coroutine", "asyncio.run()") if inspect.iscoroutine(returned) else ("generator", "list()")
         )
         sys.exit(f"the kernel returned a {what} and did no work. Wrap it in a function that calls {runner}.")
-    _check_pools(threads, 1)  # one thread each is right beneath a pool of the kernel's own
+    if NO_POOL_CHECK not in os.environ:
+        _check_pools(threads)
     if parcel.forbidden:
         _check_origins(parcel.forbidden)
 

@@ -3,31 +3,31 @@
 from __future__ import annotations
 
 import os
+import re
 
 from pytest_pascal.analysis.steps import FEWEST_STEPS
 from pytest_pascal.kernels import native
 from pytest_pascal.kernels.program import Program
 from pytest_pascal.kernels.watcher import WATCH_LINES
+from pytest_pascal.kernels.worker import NO_POOL_CHECK
 from pytest_pascal.measure.machine import cycle_counter_is_safe
 from pytest_pascal.measure.request import Request
 from pytest_pascal.record import Cell, Sweep
 
+BLAS_SIZES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS")  # else OMP_NUM_THREADS counts
 POOL_SIZES = (
-    *("PASCAL_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS"),
-    *("NUMBA_NUM_THREADS", "NUMEXPR_NUM_THREADS", "RAYON_NUM_THREADS", "PYTHON_CPU_COUNT"),
+    *("PASCAL_THREADS", "OMP_NUM_THREADS", *BLAS_SIZES, "NUMBA_NUM_THREADS", "NUMEXPR_NUM_THREADS"),
+    *("RAYON_NUM_THREADS", "POLARS_MAX_THREADS", "JULIA_NUM_THREADS", "PYTHON_CPU_COUNT"),
 )
 # Coverage tracers, bindings that escape the CPU mask, and the traces of an MPI job or step around us.
-DROPPED = (
-    *(
-        "PASCAL_",
-        "COV_CORE_",
-        "COVERAGE_PROCESS_",
-        "GOMP_CPU_AFFINITY",
-        "KMP_AFFINITY",
-        "PYTEST_CURRENT_TEST",
-    ),
-    *("PMI_", "PMIX_", "OMPI_COMM_WORLD_", "OMPI_MCA_ess", "OMPI_MCA_orte_", "MPI_LOCAL", "HYDI_"),
-    *("SLURM_CPU_BIND", "SLURM_CPUS_PER_TASK", "SLURM_TRES_PER_TASK", "SLURM_NTASKS", "SLURM_NPROCS"),
+# Other MCA parameters are the user's or the site's, and MPI may not start without them.
+DROPPED = re.compile(
+    r"PASCAL_|COV_CORE_|COVERAGE_PROCESS_|GOMP_CPU_AFFINITY|KMP_AFFINITY|PYTEST_CURRENT_TEST"
+    r"|PMI_|PMIX_(?!MCA_|INSTALL_PREFIX)|OMPI_COMM_WORLD_|OMPI_MCA_ess|MPI_LOCAL|HYDI_"
+    r"|OMPI_MCA_orte_(ess_|peer_|num_|cpu_|\w+_(uri|session_dir)$)"
+    r"|OMPI_MCA_orte_(launch|app_num|node_regex|precondition_transports)$"
+    r"|OMPI_MCA_orte_(bound_at_launch|externally_bound|(base_)?applied_binding)$"
+    r"|SLURM_(CPU_BIND|CPUS_PER_TASK|TRES_PER_TASK|NTASKS|NPROCS)"
 )
 SLEEP_WHEN_IDLE = {"OMP_WAIT_POLICY": "passive", "KMP_BLOCKTIME": "0", "OPENBLAS_THREAD_TIMEOUT": "4"}
 
@@ -37,25 +37,33 @@ def _joined(separator: str, *parts: str | None) -> str:
 
 
 def base_environment(program: Program, sweep: Sweep) -> dict[str, str]:
-    env = {name: value for name, value in os.environ.items() if not name.startswith(DROPPED)}
+    env = {name: value for name, value in os.environ.items() if not DROPPED.match(name)}
     env |= {"OMP_DYNAMIC": "false", "MKL_DYNAMIC": "false", **program.env}
     folders = [str(native.ROOT), *([str(program.mpi.layer.parent)] if program.mpi else [])]
     env["LD_LIBRARY_PATH"] = _joined(":", *folders, env.get("LD_LIBRARY_PATH"))
     env["ASAN_OPTIONS"] = _joined(":", "verify_asan_link_order=0", env.get("ASAN_OPTIONS"))
     env["PASCAL_SEED"] = str(sweep.seed)
     env["PASCAL_FEWEST_STEPS"] = str(FEWEST_STEPS if sweep.estimator == "auto" else 1)
+    if not program.thread_check:
+        env[NO_POOL_CHECK] = "1"
     if cycle_counter_is_safe() and not (program.mpi and program.mpi.through_srun):
         env["PASCAL_CYCLE_COUNTER"] = "1"
     return env
 
 
-def run_environment(
-    base: dict[str, str], request: Request, cell: Cell, folder: str, sweep: Sweep
-) -> dict[str, str]:
+def sized(env: dict[str, str], program: Program, threads: int) -> dict[str, str]:
+    """joblib shares the CPUs out between its workers' BLAS pools, unless it inherits a size for them. So
+    a Python script gets none. For a callable, kernels/worker.py sees to that."""
+    env = env | dict.fromkeys(POOL_SIZES, str(threads))
+    if not program.python and os.path.basename(program.argv[0]).startswith(("python", "pypy")):
+        return {name: value for name, value in env.items() if name not in (*BLAS_SIZES, "GOTO_NUM_THREADS")}
+    return env
+
+
+def run_environment(base: dict[str, str], request: Request, folder: str, sweep: Sweep) -> dict[str, str]:
     plan = request.truncation
     millionths = {loop: round(rate * 1e6) for loop, rate in plan.rates.items()}
-    env = base | dict.fromkeys(POOL_SIZES, str(cell.threads))
-    env |= {
+    env = base | {
         "PASCAL_TRACE": folder,
         "PASCAL_RATE": str(round(plan.rate * 1e6)),
         "PASCAL_ROUND": str(request.round),

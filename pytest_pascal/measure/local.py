@@ -19,7 +19,7 @@ from pytest_pascal.errors import RunError
 from pytest_pascal.kernels.process import Exit, Launch, run_together
 from pytest_pascal.kernels.program import Program
 from pytest_pascal.kernels.watcher import LINES_FILE
-from pytest_pascal.measure import assembly, census, environment, placement, tracefile
+from pytest_pascal.measure import assembly, census, environment, placement, status, tracefile
 from pytest_pascal.measure.energy import Meter
 from pytest_pascal.measure.machine import Machine, busy_seconds
 from pytest_pascal.measure.placement import Place
@@ -28,6 +28,7 @@ from pytest_pascal.measure.scratch import Scratch
 from pytest_pascal.measure.symbols import Symbols
 from pytest_pascal.record import PROGRAM, Cell, Run, Sweep
 
+LONGEST_COMMAND = 4000
 UNATTACHED = (
     "Automatic instrumentation could not attach (a static or set-uid binary?), so only marks and the "
     "whole program are timed, and the thread count is not checked."
@@ -97,12 +98,14 @@ class LocalExecutor:
 
     def _launch(self, request: Request, folder: str, place: Place, copies: int) -> Launch:
         program, cell = self.program, request.copies_of or request.cell
-        env = environment.run_environment(self._base, request, cell, folder, self.sweep)
+        sized = environment.sized(self._base, program, cell.threads)
+        env = environment.run_environment(sized, request, folder, self.sweep)
         argv = [word.replace("__nt__", str(cell.threads)) for word in program.argv]
         argv += program.arguments(self.inputs[cell.input], cell.threads)
         preload = environment.preload(program, self.sweep, env)
         if program.mpi:  # the launcher itself is not what we measure
             own = [
+                *status.around_rank(program),
                 "env",
                 f"LD_PRELOAD={preload}",
                 *(["sh", "-c", 'exec "$@"', "sh"] if "=" in argv[0] else []),
@@ -117,10 +120,10 @@ class LocalExecutor:
 
     def _read(self, request: Request, cell: Cell, launch: Launch, result: Exit, folder: str) -> Answer:
         fail = functools.partial(self._error, cell)
-        if not result.ok:
+        if failure := status.failure(result, self.program, folder):
             after = f" after {request.timeout:g} s (the timeout setting)" if result.timed_out else ""
-            command = "" if self.program.python else f"\n$ {shlex.join(launch.argv)}"
-            raise fail(result.what_happened() + after, f"{command}\n{result.output()}".rstrip())
+            command = "" if self.program.python else f"\n$ {_command_text(launch.argv)}"
+            raise fail(failure + after, f"{command}\n{result.output()}".rstrip())
         processes = tracefile.read_folder(folder)
         headers = [process.header for process in processes]
         if fault := next(filter(None, (process.fault() for process in processes)), None):
@@ -177,6 +180,11 @@ class LocalExecutor:
 
     def _error(self, cell: Cell, what: str, rest: str) -> RunError:
         return RunError(f"{self.program.name} {what} at {self.sweep.describe(cell)}{rest}")
+
+
+def _command_text(argv: Sequence[str]) -> str:
+    text = shlex.join(argv)
+    return text if len(text) <= LONGEST_COMMAND else f"{text[: LONGEST_COMMAND // 2]} [...] {text[-100:]}"
 
 
 def _ranks_are_done(folder: str) -> bool:

@@ -122,7 +122,7 @@ def read_options(config: pytest.Config) -> Options:
     for name in ("save", "compare"):
         _check_not_a_test(config, f"--pascal-{name}", flag(name))
     for name in SPECS:
-        for values, source in ((flags, f"--pascal-{name}"), (ini, f"the ini key pascal_{name}")):
+        for values, source in ((flags, f"--pascal-{name.replace('_', '-')}"), (ini, f"the ini key pascal_{name}")):
             if name in values:
                 parse_setting(name, values[name], source)
     for first, second in (("skip", "only"), ("against", "compare")):

@@ -111,6 +111,15 @@ class Settings:
         "time for a test's extra runs (default 15)",
     )
     timeout: float = setting(600.0, within(0, 1e6), "seconds, above 0", "time for one run (default 600)")
+    exit_codes: tuple[int, ...] = setting(
+        (0,),
+        counts(255, least=0),
+        "statuses from 0 to 255, such as 0,1 or 0:3",
+        "a program's exit statuses that count as success (default 0)",
+    )
+    thread_check: bool = setting(
+        True, switch, "true or false", "refuse a run that used another thread count (default true)"
+    )
     instrument: str = choice_setting("auto", "what is recorded", "auto", "manual", "none")
     scaling: str = choice_setting("strong", "weak pairs the n-th input with the n-th count", "strong", "weak")
     region: str | None = setting(None, _region, 'a region id, or "program"', "what thresholds judge")
