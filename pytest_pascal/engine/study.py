@@ -36,6 +36,7 @@ ExecutorFactory = Callable[[Job, Program, Sweep, Machine], Executor]
 
 
 def local_executor(job: Job, program: Program, sweep: Sweep, machine: Machine) -> Executor:
+    program = program.under(job.settings)
     return LocalExecutor(program, sweep, job.settings.inputs, machine, job.cache, job.echo)
 
 
