@@ -59,6 +59,11 @@ def check_folder(folder: Path) -> None:
         raise _cannot_write(folder, error) from None
 
 
+def can_write(folder: Path) -> bool:
+    """Without making it."""
+    return os.access(next(filter(os.path.exists, (folder, *folder.parents))), os.W_OK | os.X_OK)
+
+
 def check_file(path: Path) -> None:
     if path.is_dir():
         raise FileError(f"cannot write {path}: it is a folder. Give a file name.")

@@ -12,8 +12,8 @@ from pytest_pascal.cli.shared import AddParser, add_store_options, screen, store
 from pytest_pascal.engine.regression import compare_stored
 from pytest_pascal.errors import FileError
 from pytest_pascal.record import Record
-from pytest_pascal.report.summary import Tally
-from pytest_pascal.store.reading import read_any
+from pytest_pascal.report.summary import Tally, printable
+from pytest_pascal.store.reading import damage
 from pytest_pascal.store.records import Store, label
 
 
@@ -36,7 +36,7 @@ def add_commands(add_parser: AddParser) -> None:
 
 def _record(reference: str, store: Store) -> Record:
     if Path(reference).is_file() or reference.endswith(".json"):
-        return read_any(Path(reference))
+        return store.open(Path(reference))
     if record := store.find(reference):
         return record
     raise FileError(store.nothing_for(reference, store.history(10)))
@@ -44,7 +44,7 @@ def _record(reference: str, store: Store) -> Record:
 
 def _warn_of_skipped(store: Store) -> None:
     for why in dict.fromkeys(store.skipped):
-        print(f"pytest-pascal: warning: {why}", file=sys.stderr)
+        print(f"pytest-pascal: warning: {printable(why)}", file=sys.stderr)
 
 
 def compare(arguments: argparse.Namespace) -> int:
@@ -56,6 +56,8 @@ def compare(arguments: argparse.Namespace) -> int:
         earlier = {new.sweeps[0].name: old.sweeps[0]}  # PaScal JSON names no test
     sweeps = []
     for sweep in new.sweeps:
+        if damage([sweep]):
+            continue
         verdicts = (
             compare_stored(earlier[sweep.name], sweep, tolerance, label(old)) if sweep.name in earlier else []
         )

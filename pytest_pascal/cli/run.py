@@ -15,14 +15,14 @@ from pytest_pascal.engine.conduct import conduct
 from pytest_pascal.engine.folders import cache_folder, user_cache
 from pytest_pascal.engine.job import Job
 from pytest_pascal.errors import DryRun, SettingError
-from pytest_pascal.files import check_file, write_atomically
+from pytest_pascal.files import check_file
 from pytest_pascal.kernels.command import Command
 from pytest_pascal.record import Sweep
 from pytest_pascal.report.progress import ProgressLine
 from pytest_pascal.settings.cluster import CLUSTER_SPECS, resolve_cluster
 from pytest_pascal.settings.measuring import SPECS, parse_seconds, resolve, split_inputs
 from pytest_pascal.store.pascal_writer import write_pascal
-from pytest_pascal.store.records import encode, new_record
+from pytest_pascal.store.records import new_record, write_record
 
 UNSUPPORTED = {
     ("-f", "--freq", "--frqs"): "CPU frequency sweeps",
@@ -213,7 +213,7 @@ def run(arguments: argparse.Namespace) -> int:
         if arguments.outp:
             write_pascal(sweep, arguments.outp)
         if arguments.record:
-            write_atomically(arguments.record, encode(new_record([sweep], "", job.root)))
+            write_record(arguments.record, new_record([sweep], "", job.root))
         with screen() as shown:
             shown.sweep(sweep, explain=True)
             shown.regions(sweep)

@@ -14,7 +14,8 @@ from pytest_pascal.errors import FileError, suggestion
 from pytest_pascal.files import check_file
 from pytest_pascal.record import Record, Sweep
 from pytest_pascal.report.html import write_html
-from pytest_pascal.store.reading import read_any
+from pytest_pascal.report.summary import printable
+from pytest_pascal.store.reading import damage, read_any
 from pytest_pascal.store.records import in_history_order, label
 
 
@@ -59,6 +60,8 @@ def show(arguments: argparse.Namespace) -> int:
     if not sweeps or (arguments.json and len(sweeps) > 1):
         hint = suggestion(arguments.test, [sweep.name for sweep in every])
         raise FileError(f"{arguments.file} holds {len(sweeps)} matching tests: name one with --test. {hint}")
+    if len(faults := damage(sweeps)) == len(sweeps):
+        raise FileError(printable(faults[0]))
     if arguments.json:
         print(_as_json(sweeps[0]))
         return 0

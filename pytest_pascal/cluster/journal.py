@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from pytest_pascal.record import Run, Sweep
-from pytest_pascal.store.records import encode
+from pytest_pascal.store.codec import decode, encode
 
 
 @dataclass
@@ -40,11 +40,10 @@ class FileJournal:
 def read_journal(path: Path) -> list[Sweep]:
     sweeps: dict[int, Sweep] = {}
     runs: dict[int, dict[int, Run]] = {}
-    decoder = msgspec.json.Decoder(Entry)
     for line in path.read_bytes().splitlines() if path.exists() else []:
         try:
-            entry = decoder.decode(line)
-        except msgspec.DecodeError:
+            entry = decode(line, Entry)
+        except (msgspec.DecodeError, ValueError):
             continue  # the job was ended in the middle of this line
         if entry.sweep:
             known = sweeps.get(entry.side)

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import cloudpickle
-import msgspec
 
 from pytest_pascal import errors
 from pytest_pascal.cluster.journal import FileJournal, read_journal
@@ -18,7 +17,7 @@ from pytest_pascal.engine.study import ExecutorFactory, LocalStudy, local_execut
 from pytest_pascal.files import write_atomically
 from pytest_pascal.measure.machine import Machine
 from pytest_pascal.record import Cell, Role, Sweep
-from pytest_pascal.store.records import encode
+from pytest_pascal.store.codec import decode, encode
 
 Probe = tuple[Cell, tuple[Role, ...], int]
 
@@ -47,7 +46,7 @@ class Folder:
         write_atomically(self.order, pickle.dumps((sys.path, cloudpickle.dumps((job, probes)))))
 
     def read_ending(self) -> Ending | None:
-        return msgspec.json.decode(self.ending.read_bytes(), type=Ending) if self.ending.exists() else None
+        return decode(self.ending.read_bytes(), Ending) if self.ending.exists() else None
 
     def update(self, text: str, news: bool = False) -> None:
         self.status.write_text(text, errors="replace")

@@ -12,7 +12,7 @@ from pytest_pascal.kernels.watcher import WATCH_LINES
 from pytest_pascal.kernels.worker import NO_POOL_CHECK
 from pytest_pascal.measure.machine import cycle_counter_is_safe
 from pytest_pascal.measure.request import Request
-from pytest_pascal.record import Cell, Sweep
+from pytest_pascal.record import Sweep
 
 BLAS_SIZES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS")  # else OMP_NUM_THREADS counts
 POOL_SIZES = (

@@ -15,7 +15,9 @@ from pytest_pascal.record import Sweep
 def add_rows(config: pytest.Config, sweep: Sweep, params: dict[str, object]) -> None:
     """`params`: the test's own, which rows can be grouped by."""
     session = getattr(config, "_benchmarksession", None)
-    disabled = config.getoption("benchmark_disable", False) and not config.getoption("benchmark_enable", False)
+    disabled = config.getoption("benchmark_disable", False) and not config.getoption(
+        "benchmark_enable", False
+    )
     if session is None or disabled:  # not session.disabled, which xdist sets too
         return
     from pytest_benchmark.stats import Metadata

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from pytest_pascal.engine.commits import BISECTING, Export
 from pytest_pascal.errors import FileError, PascalError
 from pytest_pascal.files import write_atomically
 from pytest_pascal.kernels.process import run_tool
+from pytest_pascal.plugin.faults import despite_faults, fault_text
 from pytest_pascal.plugin.options import LATEST
 from pytest_pascal.plugin.workspace import Workspace
 from pytest_pascal.record import Sweep
@@ -26,18 +28,21 @@ HISTORY_SHOWN = 50
 
 
 class Closing:
-    def __init__(self, config: pytest.Config, workspace: Workspace, sweeps: list[Sweep]) -> None:
-        self._config, self._workspace, self._options, self._sweeps = (
-            config,
-            workspace,
-            workspace.options,
-            sweeps,
-        )
+    def __init__(
+        self,
+        config: pytest.Config,
+        workspace: Workspace,
+        sweeps: list[Sweep],
+        json_folders: list[str],
+        problems: list[str],
+    ) -> None:
+        self._config, self._workspace, self._options = config, workspace, workspace.options
+        self._sweeps, self._json_folders, self._problems = sweeps, json_folders, problems
         self._comparison: list[str] = []
         self._written: list[str] = []
-        self._problems: list[str] = []
+        self._tables = ""
 
-    def finish(self) -> bool:
+    def finish(self, colour: bool) -> bool:
         """Whether all went well. One step's failure costs none of the others."""
         options = self._options
         steps: list[tuple[object, Callable[[], None]]] = [
@@ -51,19 +56,37 @@ class Closing:
                 step()
             except PascalError as error:
                 self._problems.append(str(error))
+            except Exception as error:
+                self._problems.append(fault_text(error))
+        self._tables = "".join(self._table(sweep, colour) for sweep in self._sweeps)
         return not self._problems
 
-    def text(self, colour: bool) -> str:
+    def _table(self, sweep: Sweep, colour: bool) -> str:
         screen = Screen(colour)
-        for sweep in self._sweeps:
+        try:
             screen.sweep(sweep, explain=self._options.verbose)
-        if any(sweep.runs for sweep in self._sweeps):
-            screen.line(f"PaScal JSON: {self._options.json}")
-        skipped = [f"warning: {why}" for why in dict.fromkeys(self._workspace.store.skipped)]
+        except Exception as error:
+            self._problems.append(f"{sweep.name}: {fault_text(error)}")
+        return screen.text() + "\n"
+
+    def text(self, colour: bool) -> str:
+        screen, workspace = Screen(colour), self._workspace
+        for folder in self._json_folders if any(sweep.runs for sweep in self._sweeps) else []:
+            screen.line(f"PaScal JSON: {folder}")
+            if not self._options.json and Path(folder) != workspace.usual_folder("json"):
+                screen.line(self._moved("json"))
+        skipped = [f"warning: {why}" for why in dict.fromkeys(workspace.store.skipped)]
         screen.lines([*self._written, *skipped, *self._comparison])
-        for problem in self._problems:
-            screen.line(f"error: {problem}", "bold red")
-        return screen.text()
+        for problem in dict.fromkeys(self._problems):
+            for line in f"error: {problem}".splitlines():
+                screen.line(line, "bold red")
+        return self._tables + screen.text()
+
+    def _moved(self, name: str) -> str:
+        return (
+            f"note: {self._workspace.usual_folder(name)} is read-only, so the cache was used instead. "
+            f"--pascal-{name}=DIR names another place."
+        )
 
     def _count(self) -> None:
         workspace, against = self._workspace, self._options.against
@@ -121,10 +144,13 @@ class Closing:
         self._written.append(
             f"Record: {self._workspace.store.save(new_record(self._sweeps, name, self._workspace.root))}"
         )
+        if self._workspace.store.also:
+            self._written.append(self._moved("store"))
 
     def _markdown(self) -> None:
         assert self._options.markdown
-        text = markdown(self._sweeps, [*self._comparison, *self._problems])
+        closing = [*self._comparison, *(problem.partition("\n")[0] for problem in self._problems)]
+        text = despite_faults(lambda sweeps: markdown(sweeps, closing), self._sweeps, self._problems)
         write_atomically(self._options.markdown, text)
         self._written.append(f"Markdown: {self._options.markdown}")
         step_summary = os.environ.get("GITHUB_STEP_SUMMARY")
@@ -146,5 +172,14 @@ class Closing:
         )
         if stored and not self._options.save:
             stored.append(new_record(self._sweeps, "this run", self._workspace.root))
-        write_html(self._options.html, self._sweeps, stored, self._comparison)
+        path = self._options.html
+
+        def write(sweeps: list[Sweep]) -> None:
+            names = {sweep.name for sweep in sweeps if sweep.runs}
+            past = [
+                replace(record, sweeps=[s for s in record.sweeps if s.name in names]) for record in stored
+            ]
+            write_html(path, sweeps, past, self._comparison)
+
+        despite_faults(write, self._sweeps, self._problems)
         self._written.append(f"HTML report: {self._options.html}")

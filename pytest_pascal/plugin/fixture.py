@@ -18,12 +18,13 @@ from pytest_pascal.engine.commits import BISECTING
 from pytest_pascal.engine.conduct import conduct, error_verdict
 from pytest_pascal.engine.job import Job
 from pytest_pascal.engine.search import search
-from pytest_pascal.errors import BuildError, DryRun, SettingError
+from pytest_pascal.errors import BuildError, DryRun, PascalError, SettingError
 from pytest_pascal.files import bounded_name
 from pytest_pascal.kernels.command import Command
 from pytest_pascal.kernels.compiled import Sources
 from pytest_pascal.kernels.function import Function
 from pytest_pascal.kernels.program import Kernel
+from pytest_pascal.plugin.faults import in_place_of
 from pytest_pascal.plugin.outcomes import Missed, TestLog, marker_settings
 from pytest_pascal.plugin.workspace import Workspace
 from pytest_pascal.record import Sweep
@@ -188,7 +189,19 @@ class Pascal:
             line.close()
 
     def _measure(self, job: Job) -> tuple[Sweep, Result]:
+        __tracebackhide__ = True
+        before = len(self._log.sweeps)
+        try:
+            return self._conduct(job)
+        except (PascalError, DryRun):
+            raise
+        except Exception as error:
+            self._log.sweeps[before:] = [in_place_of(job.name, error)]
+            raise
+
+    def _conduct(self, job: Job) -> tuple[Sweep, Result]:
         path = self._workspace.json_folder() / f"{bounded_name(job.name)}.json"
+        self._log.json_folder = str(path.parent)
 
         def keep(sweep: Sweep) -> None:
             self._log.sweeps.append(sweep)

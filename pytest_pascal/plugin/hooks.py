@@ -13,6 +13,7 @@ from pytest_pascal.plugin.exclusive import Turns
 from pytest_pascal.plugin.options import Options, add_options, read_options
 from pytest_pascal.plugin.outcomes import LOG, TestLog, as_outcome
 from pytest_pascal.plugin.reporting import Reporter
+from pytest_pascal.plugin.termination import Termination
 
 if TYPE_CHECKING:
     from pytest_pascal.plugin.fixture import Pascal
@@ -23,6 +24,7 @@ STARTING_CPUS = frozenset(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffi
 OPTIONS = pytest.StashKey[Options]()
 WORKSPACE: pytest.StashKey[Workspace] = pytest.StashKey()
 TURNS = pytest.StashKey[Turns]()
+TERMINATION = pytest.StashKey[Termination]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -35,10 +37,12 @@ def pytest_configure(config: pytest.Config) -> None:
         config.stash[OPTIONS] = options = read_options(config)
     except PascalError as error:
         raise pytest.UsageError(str(error)) from None
+    config.stash[TERMINATION] = termination = Termination()
+    config.pluginmanager.register(termination, "pascal-termination")
+    config.add_cleanup(termination.close)  # our first, so that it runs last
     if not hasattr(config, "workerinput"):
-        config.pluginmanager.register(
-            Reporter(config, options, lambda: _workspace(config)), "pascal-reporter"
-        )
+        reporter = Reporter(config, options, lambda: _workspace(config), termination)
+        config.pluginmanager.register(reporter, "pascal-reporter")
 
 
 @pytest.hookimpl(optionalhook=True)
@@ -70,8 +74,10 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
         )
         items[:] = [item for item in items if _is_scalability_test(item) == options.only]
     elsewhere = options.cluster.scheduler != "local" and "SLURM_JOB_ID" not in os.environ
-    if hasattr(config, "workerinput") and not elsewhere and any(map(_is_scalability_test, items)):
-        config.stash[TURNS] = Turns(config.workerinput["testrunuid"])
+    if any(map(_is_scalability_test, items)):
+        config.stash[TERMINATION].watch()
+        if hasattr(config, "workerinput") and not elsewhere:
+            config.stash[TURNS] = Turns(config.workerinput["testrunuid"])
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)  # outside pytest-timeout, whose clock must not count the wait
@@ -117,7 +123,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
 def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
     if LOG in item.stash:
-        item.stash[LOG].attach(item, report)
+        item.stash[LOG].attach(item, report, item.config.stash[OPTIONS])
         if report.when == "teardown":
             del item.stash[LOG]
     return report

@@ -71,8 +71,8 @@ class Options:
     flags: dict[str, object]
     ini: dict[str, object]
     cluster: ClusterSettings
-    json: Path
-    store: Path
+    json: Path | None
+    store: Path | None
     html: Path | None
     markdown: Path | None
     against: str | None
@@ -122,7 +122,10 @@ def read_options(config: pytest.Config) -> Options:
     for name in ("save", "compare"):
         _check_not_a_test(config, f"--pascal-{name}", flag(name))
     for name in SPECS:
-        for values, source in ((flags, f"--pascal-{name.replace('_', '-')}"), (ini, f"the ini key pascal_{name}")):
+        for values, source in (
+            (flags, f"--pascal-{name.replace('_', '-')}"),
+            (ini, f"the ini key pascal_{name}"),
+        ):
             if name in values:
                 parse_setting(name, values[name], source)
     for first, second in (("skip", "only"), ("against", "compare")):
@@ -133,8 +136,8 @@ def read_options(config: pytest.Config) -> Options:
         flags={name: value for name, value in flags.items() if name in SPECS},
         ini={name: value for name, value in ini.items() if name in SPECS},
         cluster=resolve_cluster(cluster, flag("dry_run"), flag("resume")),
-        json=path("json") or config.rootpath / ".pascal" / "json",
-        store=path("store") or config.rootpath / ".pascal" / "store",
+        json=path("json"),
+        store=path("store"),
         verbose=config.getoption("verbose", 0) > 1,
         html=path("html"),
         markdown=path("markdown"),

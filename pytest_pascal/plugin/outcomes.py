@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NoReturn
 
 import pytest
 
 from pytest_pascal.errors import DryRun, PascalError, TooFewCoresError
+from pytest_pascal.plugin.options import Options
+from pytest_pascal.settings.inputs import abridged
 from pytest_pascal.settings.measuring import MAX_INPUTS, THRESHOLDS, resolve
 
 if TYPE_CHECKING:
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
 
 CARRIED = "pascal_sweeps"  # on a report, as JSON: under xdist only builtin types cross
 PARAMS = "pascal_params"
+MEASURING = "pascal_json"  # on every report of a test with the fixture: its PaScal JSON's folder, if any
 
 
 class Missed(pytest.fail.Exception, AssertionError):  # type: ignore[misc, name-defined]
@@ -75,6 +78,7 @@ class TestLog:
 
     __test__ = False
     sweeps: list[Sweep] = field(default_factory=list)
+    json_folder: str = ""
 
     def conclude(self, item: pytest.Item, strict: bool) -> None:
         """Doubt is raised only now, so that it hides no failure later in the test."""
@@ -92,28 +96,55 @@ class TestLog:
         if doubts:
             inconclusive(doubts[0] + f" (and {len(doubts) - 1} more)" * (len(doubts) > 1), strict)
 
-    def attach(self, item: pytest.Item, report: pytest.TestReport) -> None:
+    def attach(self, item: pytest.Item, report: pytest.TestReport, options: Options) -> None:
+        setattr(report, MEASURING, self.json_folder)
         if not self.sweeps:
             return
-        from pytest_pascal.record import Verdict
-        from pytest_pascal.store.records import encode
+        from pytest_pascal.plugin.faults import carried, rehearse
+        from pytest_pascal.store.codec import encode
 
-        last = self.sweeps[-1]
-        if report.when == "call" and hasattr(report, "wasxfail") and report.skipped:
-            last.note("The test is marked as expected to fail.")
-        elif (
-            report.when == "call" and report.failed and all(sweep.outcome == "pass" for sweep in self.sweeps)
-        ):
-            crash = getattr(getattr(report.longrepr, "reprcrash", None), "message", str(report.longrepr))
-            last.verdicts.append(Verdict("test", "fail", "the test failed: " + crash.partition("\n")[0]))
+        if report.when == "call":
+            self._note_outcome(report)
+            self._isolate(lambda sweep: rehearse(sweep, options), report)
         elif report.when == "teardown":
+            self._isolate(carried, report)
             setattr(report, CARRIED, encode(self.sweeps).decode())
             given = getattr(getattr(item, "callspec", None), "params", {})
-            plain = {
-                name: value if type(value) in (int, float, bool) else str(value)
-                for name, value in given.items()
-            }
-            setattr(report, PARAMS, plain)
+            setattr(report, PARAMS, {name: _plain(value) for name, value in given.items()})
+
+    def _note_outcome(self, report: pytest.TestReport) -> None:
+        from pytest_pascal.record import Verdict
+
+        last = self.sweeps[-1]
+        if hasattr(report, "wasxfail") and report.skipped:
+            last.note("The test is marked as expected to fail.")
+        elif report.failed and all(sweep.outcome == "pass" for sweep in self.sweeps):
+            crash = getattr(getattr(report.longrepr, "reprcrash", None), "message", str(report.longrepr))
+            last.verdicts.append(Verdict("test", "fail", "the test failed: " + crash.partition("\n")[0]))
+
+    def _isolate(self, attempt: Callable[[Sweep], object], report: pytest.TestReport) -> None:
+        """An exception that left a hook would end the whole run. This fails the test instead."""
+        from pytest_pascal.plugin.faults import fault_text, in_place_of
+
+        for position, sweep in enumerate(self.sweeps):
+            try:
+                attempt(sweep)
+            except Exception as error:
+                self.sweeps[position] = in_place_of(sweep.name, error)
+                if report.failed:
+                    report.sections.append(("pytest-pascal", fault_text(error)))
+                else:
+                    report.outcome, report.longrepr = "failed", fault_text(error)
+                    vars(report).pop("wasxfail", None)
+
+
+def _plain(value: object) -> object:
+    if type(value) in (int, float, bool):
+        return value
+    try:
+        return abridged(str(value).encode(errors="replace").decode())
+    except Exception:
+        return type(value).__name__
 
 
 LOG = pytest.StashKey[TestLog]()

@@ -10,7 +10,8 @@ import pytest
 
 from pytest_pascal.errors import PascalError
 from pytest_pascal.plugin.options import Options
-from pytest_pascal.plugin.outcomes import CARRIED, PARAMS
+from pytest_pascal.plugin.outcomes import CARRIED, MEASURING, PARAMS
+from pytest_pascal.plugin.termination import Termination
 
 if TYPE_CHECKING:
     from pytest_pascal.plugin.closing import Closing
@@ -19,9 +20,18 @@ if TYPE_CHECKING:
 
 
 class Reporter:
-    def __init__(self, config: pytest.Config, options: Options, workspace: Callable[[], Workspace]) -> None:
+    def __init__(
+        self,
+        config: pytest.Config,
+        options: Options,
+        workspace: Callable[[], Workspace],
+        termination: Termination,
+    ) -> None:
         self._config, self._options, self._workspace = config, options, workspace
+        self._termination = termination
         self._sweeps: list[Sweep] = []
+        self._json_folders: dict[str, None] = {}
+        self._problems: list[str] = []
         self._closing: Closing | None = None
         self._active = options.has_output and not (options.skip or config.getoption("collectonly"))
 
@@ -34,13 +44,26 @@ class Reporter:
                 raise pytest.UsageError(str(error)) from None
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if MEASURING in vars(report):
+            self._json_folders[vars(report).pop(MEASURING)] = None
+            self._termination.watch()  # xdist's controller collects nothing, and learns of them only here
         if carried := vars(report).pop(CARRIED, None):
-            from pytest_pascal.plugin import benchmark
-            from pytest_pascal.store.records import decode_sweeps
+            from pytest_pascal.plugin import benchmark, faults
+            from pytest_pascal.record import Sweep
+            from pytest_pascal.store.codec import decode
 
-            for sweep in decode_sweeps(carried):
+            for sweep in decode(carried, list[Sweep]):
                 self._sweeps.append(sweep)
-                benchmark.add_rows(self._config, sweep, vars(report).get(PARAMS, {}))
+                try:
+                    benchmark.add_rows(self._config, sweep, vars(report).get(PARAMS, {}))
+                except Exception as error:
+                    self._problems.append(f"{sweep.name}: {faults.fault_text(error)}")
+
+    def _folders(self) -> list[str]:
+        """An interrupted test has not told its own."""
+        return [
+            folder for folder in dict.fromkeys([*self._json_folders, self._workspace().json_used]) if folder
+        ]
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if not self._sweeps and not self._active:
@@ -50,9 +73,12 @@ class Reporter:
         known = {sweep.name for sweep in self._sweeps}
         self._sweeps += [
             sweep for sweep in self._workspace().in_progress if sweep.name not in known
-        ]  # after Ctrl-C
-        self._closing = Closing(self._config, self._workspace(), self._sweeps)
-        if not self._closing.finish() and session.exitstatus in (
+        ]  # after Ctrl-C or SIGTERM
+        self._closing = Closing(
+            self._config, self._workspace(), self._sweeps, self._folders(), self._problems
+        )
+        colour = getattr(self._config.pluginmanager.get_plugin("terminalreporter"), "hasmarkup", False)
+        if not self._closing.finish(colour) and session.exitstatus in (
             pytest.ExitCode.OK,
             pytest.ExitCode.NO_TESTS_COLLECTED,
         ):

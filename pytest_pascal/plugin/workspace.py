@@ -14,7 +14,7 @@ from pytest_pascal.engine.commits import BISECTING, Export
 from pytest_pascal.engine.folders import cache_folder, own_folder
 from pytest_pascal.engine.job import Earlier, Job
 from pytest_pascal.errors import AbsentKernelError, FileError
-from pytest_pascal.files import check_file, check_folder
+from pytest_pascal.files import bounded_name, can_write, check_file, check_folder
 from pytest_pascal.kernels.program import Kernel
 from pytest_pascal.plugin.options import LATEST, Options
 from pytest_pascal.record import Record, Sweep
@@ -25,9 +25,9 @@ from pytest_pascal.store.records import Store, label
 class Workspace:
     def __init__(self, root: Path, options: Options, cpus: frozenset[int]) -> None:
         self.root, self.options, self.cpus = root, options, cpus
-        self.store = Store(options.store, root)
         self.runner = runner_for(options.cluster)
         self.in_progress: list[Sweep] = []  # of a test that has not been reported yet
+        self.json_used = ""
         self._exports: dict[str, Export] = {}
 
     def close(self) -> None:
@@ -38,12 +38,25 @@ class Workspace:
     def cache(self) -> Path:
         return cache_folder(self.root)
 
+    def usual_folder(self, name: str) -> Path:
+        return self.root / ".pascal" / name
+
+    def _writable_folder(self, name: str) -> Path:
+        """A project may be mounted read-only."""
+        usual = self.usual_folder(name)
+        return usual if can_write(usual) else self.cache / "projects" / bounded_name(str(self.root)) / name
+
+    @functools.cached_property
+    def store(self) -> Store:
+        folder, usual = self.options.store or self._writable_folder("store"), self.usual_folder("store")
+        return Store(folder, self.root, also=None if self.options.store or folder == usual else usual)
+
     def check(self) -> None:
         """Finds what would spoil the run at its end, before any time is spent."""
         for path in filter(None, (self.options.html, self.options.markdown)):
             check_file(path)
         if self.options.save:
-            check_folder(self.options.store)
+            check_folder(self.store.folder)
         if self.options.against:
             self.export(self.options.against)
         wanted = self.options.compare
@@ -53,13 +66,15 @@ class Workspace:
             raise FileError(f"{why}. If this is the first run, add --pascal-first-run.")
 
     def json_folder(self) -> Path:
+        folder = self.options.json or self._writable_folder("json")
         try:
-            if self.options.json.parent == self.root / ".pascal":
+            if folder.parent == self.root / ".pascal":
                 own_folder(self.root)
-            check_folder(self.options.json)
+            check_folder(folder)
         except FileError as error:
             raise FileError(f"{error} --pascal-json=DIR names the place.") from None
-        return self.options.json
+        self.json_used = str(folder)
+        return folder
 
     def export(self, reference: str) -> Export:
         if reference not in self._exports:

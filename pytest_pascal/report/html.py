@@ -18,7 +18,7 @@ from pytest_pascal.record import MARKED, PROGRAM, Record, Sweep, largest
 from pytest_pascal.report import charts, heat_maps, summary
 from pytest_pascal.report.charts import Chart
 from pytest_pascal.settings.measuring import Settings
-from pytest_pascal.store.records import encode
+from pytest_pascal.store.codec import encode
 
 PAGE = Path(__file__).parent / "page"
 CONTEXT_LINES = 4

@@ -30,7 +30,9 @@ def input_arguments(value: object, threads: int) -> list[str]:
     elif isinstance(value, Iterable) and not isinstance(value, (Mapping, bytes)):
         words = [str(word) for word in value]
     else:
-        raise SettingError(f"a program's input is a number, a string or a list of arguments; got {quoted(value)}")
+        raise SettingError(
+            f"a program's input is a number, a string or a list of arguments; got {quoted(value)}"
+        )
     if any("\0" in word for word in words):
         raise SettingError(f"input {quoted(value)} holds a NUL character, which no program can be given")
     return [word.replace("__nt__", str(threads)) for word in words]

@@ -11,9 +11,9 @@ import numpy as np
 
 from pytest_pascal.analysis.spans import Spans
 from pytest_pascal.record import MARKED, PROGRAM, Cell, Hardware, Region, Run, Sweep
+from pytest_pascal.settings.inputs import abridged
 from pytest_pascal.settings.measuring import MAX_CELLS
 from pytest_pascal.store.pascal_writer import COLUMNS, ENERGY
-from pytest_pascal.settings.inputs import abridged
 
 OURS = "pytest-pascal run "
 FAILED_RUN = 0.01  # seconds; the Analyzer keeps no exit status

@@ -5,6 +5,8 @@ from __future__ import annotations
 import gc
 import json
 import math
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +14,13 @@ import msgspec
 
 from pytest_pascal.errors import FileError
 from pytest_pascal.record import PROGRAM, RECORD_FORMAT, RECORD_VERSION, Record, Run, Sweep
+from pytest_pascal.settings.inputs import abridged
+from pytest_pascal.store.codec import encode, mended
 from pytest_pascal.store.pascal_reader import read_pascal
 
 MAX_BYTES = 512 << 20
 MAX_NESTING = 64
+DAMAGED = "damaged"  # the check of the error that stands in for a test which cannot be read
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -53,7 +58,8 @@ def _parse(data: bytes) -> Any:
 
 
 def _plain(value: Any, depth: int = 0) -> Any:
-    """Checks the nesting and the numbers, and mends text that could not be printed."""
+    """Checks the nesting and the integers, and mends text that could not be printed. A float that no
+    measurement gives becomes null, as NaN does in writing."""
     if depth > MAX_NESTING:
         raise ValueError(f"it nests deeper than the limit of {MAX_NESTING} levels")
     if isinstance(value, str):
@@ -62,17 +68,18 @@ def _plain(value: Any, depth: int = 0) -> Any:
         return {_plain(key): _plain(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list):
         return [_plain(item, depth + 1) for item in value]
-    if isinstance(value, (int, float)) and not abs(value) < 1e18:
+    if isinstance(value, int) and abs(value) >= 2**63:
         raise ValueError(f"it holds the number {value!s:.30}")
-    return value
+    return None if isinstance(value, float) and not abs(value) < 1e19 else value
 
 
 def _check_run(run: Run) -> bool:
     account = run.account
     timeline = account and account.timeline
+    given_up = run.role == "lines" and not run.times
     return all(
         (
-            run.role in ("structure", "control") or PROGRAM in run.times,
+            run.role in ("structure", "control") or PROGRAM in run.times or given_up,
             all(math.isfinite(seconds) and seconds >= 0 for seconds in (*run.times.values(), run.wall)),
             not run.observed or run.observed.keys() == run.times.keys(),
             all(0 < value <= ceiling + 1e-9 for value, ceiling in run.structure.values()),
@@ -106,31 +113,75 @@ def _check_sweep(sweep: Sweep) -> None:
     }
     fitting = all(0 <= cell.input < len(sweep.inputs) and min(cell.ranks, cell.threads) > 0 for cell in cells)
     if not fitting or not all(_check_run(run) for run in sweep.runs):
-        raise ValueError(f"it is damaged: the runs of {sweep.name!r:.80} contradict themselves")
+        raise ValueError("its runs contradict themselves")
     if sweep.earlier:
         _check_sweep(sweep.earlier)
 
 
-def _record(document: dict[str, Any]) -> Record:
+def _sweep(document: Any) -> Sweep:
+    document = side = _plain(document)
+    while isinstance(side, dict):  # the first release stored long inputs whole
+        if isinstance(side.get("inputs"), list):
+            side["inputs"] = [abridged(text) if isinstance(text, str) else text for text in side["inputs"]]
+        side = side.get("earlier")
+    try:
+        sweep = mended(document, Sweep)
+    except msgspec.ValidationError as error:  # not a ValueError in every msgspec
+        raise ValueError(error) from None
+    _check_sweep(sweep)
+    return sweep
+
+
+def read_back(sweep: Sweep) -> Sweep:
+    """What a record that holds it gives. Raises where that would be damaged."""
+    return _sweep(json.loads(encode(sweep)))
+
+
+def stand_in(name: str, check: str, text: str) -> Sweep:
+    """For a test whose figures are lost: its name, and an error that says why."""
+    message, *details = text.splitlines()
+    verdict = {"check": check, "outcome": "error", "message": message, "details": details}
+    return _sweep({"name": name, "inputs": [], "cells": [], "verdicts": [verdict]})
+
+
+def damage(sweeps: Iterable[Sweep]) -> list[str]:
+    """A note for each that could not be read."""
+    return [verdict.message for sweep in sweeps for verdict in sweep.verdicts if verdict.check == DAMAGED]
+
+
+def _sweeps(documents: list[Any], path: Path) -> list[Sweep]:
+    sweeps, faults = [], []
+    for number, document in enumerate(documents, 1):
+        try:
+            sweeps.append(_sweep(document))
+        except ValueError as error:
+            name = document.get("name") if isinstance(document, dict) else None
+            name = name if isinstance(name, str) else f"number {number}"
+            faults.append(f"the test {name!r:.300} is damaged: {error}")
+            sweeps.append(stand_in(name, DAMAGED, f"in {path}, {faults[-1]}"))
+    if faults and len(faults) == len(sweeps):
+        raise ValueError(faults[0])
+    return sweeps
+
+
+def _record(document: dict[str, Any], path: Path) -> Record:
     version = document.get("version")
     if type(version) is int and version > RECORD_VERSION:
         raise ValueError(
             f"it is a record of version {version}, from a newer pytest-pascal; this one reads up to version "
             f"{RECORD_VERSION}. Upgrade pytest-pascal"
         )
-    if version != RECORD_VERSION or "sweeps" not in document:
+    if version != RECORD_VERSION or not isinstance(document.get("sweeps"), list):
         raise ValueError("it is damaged: its version or its sweeps are missing")
     try:
-        record = msgspec.convert(_plain(document), Record, str_keys=True)
+        record = msgspec.convert(_plain(document | {"sweeps": []}), Record, str_keys=True)
     except msgspec.ValidationError as error:
         raise ValueError(f"it is damaged: {error}") from None
-    for sweep in record.sweeps:
-        _check_sweep(sweep)
-    return record
+    return replace(record, sweeps=_sweeps(document["sweeps"], path))
 
 
 def read_any(path: Path) -> Record:
-    """PaScal JSON reads as a record of one sweep."""
+    """PaScal JSON reads as a record of one sweep. A damaged test among others gets a stand-in."""
     try:
         with path.open("rb") as file:
             if path.stat().st_size > MAX_BYTES or len(data := file.read(MAX_BYTES + 1)) > MAX_BYTES:
@@ -147,7 +198,7 @@ def read_any(path: Path) -> Record:
         if not isinstance(document, dict):
             raise ValueError('it is not PaScal JSON, which is an object with "config" and "data"')
         if document.get("format") == RECORD_FORMAT:
-            return _record(document)
+            return _record(document, path)
         sweep = read_pascal(document | {"config": _plain(document.get("config"))}, _plain(path.name))
         return Record(name=sweep.name, sweeps=[sweep])
     except OSError as error:

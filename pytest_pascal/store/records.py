@@ -3,31 +3,38 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-
-import msgspec
 
 from pytest_pascal.analysis.comparison import CHECK
 from pytest_pascal.errors import FileError
 from pytest_pascal.files import bounded_name, write_atomically
 from pytest_pascal.record import Record, Sweep
+from pytest_pascal.store.codec import encode
 from pytest_pascal.store.git import GitError, Repository
-from pytest_pascal.store.reading import read_any
+from pytest_pascal.store.reading import DAMAGED, MAX_BYTES, damage, read_any, read_back, stand_in
 
 SEARCHED = 50  # records, for one that holds a given test
 
 
-def encode(value: object) -> bytes:
+def write_record(path: Path, record: Record) -> None:
+    """Writes only what `read_any` takes."""
+    data = encode(replace(record, sweeps=[_storable(sweep) for sweep in record.sweeps])) + b"\n"
+    if len(data) > MAX_BYTES:
+        raise FileError(
+            f"cannot write {path}: it would exceed {MAX_BYTES >> 20} MB. Save fewer tests at once."
+        )
+    write_atomically(path, data)
+
+
+def _storable(sweep: Sweep) -> Sweep:
     try:
-        return msgspec.json.encode(value)
-    except UnicodeEncodeError:  # a file name that is not UTF-8
-        text = json.dumps(msgspec.to_builtins(value, str_keys=True), ensure_ascii=False)
-        return text.encode(errors="replace")
+        return read_back(sweep)
+    except (ValueError, TypeError) as error:
+        return stand_in(sweep.name, "run", f"pytest-pascal could not store this test: {error}")
 
 
 def new_record(sweeps: list[Sweep], name: str, folder: Path) -> Record:
@@ -42,7 +49,7 @@ def new_record(sweeps: list[Sweep], name: str, folder: Path) -> Record:
 
 def _is_sound(record: Record) -> bool:
     """A regression must not become the baseline just by being run again, nor a run that broke off."""
-    verdicts = [verdict for sweep in record.sweeps for verdict in sweep.verdicts]
+    verdicts = [verdict for sweep in record.sweeps for verdict in sweep.verdicts if verdict.check != DAMAGED]
     return not any(
         each.outcome == "error" or (each.check, each.outcome) == (CHECK, "fail") for each in verdicts
     )
@@ -59,22 +66,29 @@ def label(record: Record) -> str:
 class Store:
     folder: Path
     project: Path  # where git is asked what a reference means
-    skipped: list[str] = field(default_factory=list)  # why files were passed over
+    skipped: list[str] = field(default_factory=list)  # why files or tests were passed over
+    also: Path | None = None  # a further folder to read
 
     def save(self, record: Record) -> Path:
         stamp = time.strftime("%Y%m%dT%H%M%S", time.gmtime(record.created)) + f"{record.created % 1:.6f}"[1:]
         parts = [stamp, record.commit[:12], record.name and bounded_name(record.name), os.urandom(3).hex()]
         path = self.folder / ("_".join(filter(None, parts)) + ".json")
-        write_atomically(path, encode(record) + b"\n")
+        write_record(path, record)
         return path
 
     def _paths(self) -> list[Path]:
-        return sorted(self.folder.glob("*.json"), reverse=True)
+        paths = [path for folder in filter(None, (self.folder, self.also)) for path in folder.glob("*.json")]
+        return sorted(paths, key=lambda path: path.name, reverse=True)
+
+    def open(self, path: Path) -> Record:
+        record = read_any(path)
+        self.skipped += damage(record.sweeps)
+        return record
 
     def _read(self, most: int | None, skip_damaged: bool) -> Iterator[Record]:
         for path in self._paths()[:most]:
             try:
-                yield read_any(path)
+                yield self.open(path)
             except FileError as error:
                 if not skip_damaged:
                     raise
@@ -94,7 +108,7 @@ class Store:
         of_commit: list[Record] = []
         for path in self._paths():
             try:
-                record = read_any(path)
+                record = self.open(path)
             except FileError as error:
                 if bounded_name(reference) in path.name or (f"_{commit[:12]}" in path.name and not of_commit):
                     raise
@@ -125,7 +139,3 @@ def in_history_order(records: list[Record], project: Path) -> list[Record]:
     if all(record.commit in positions for record in records):
         return sorted(records, key=lambda record: (positions[record.commit], record.created))
     return sorted(records, key=lambda record: (record.commit_time or record.created, record.created))
-
-
-def decode_sweeps(text: str | bytes) -> list[Sweep]:
-    return msgspec.json.decode(text, type=list[Sweep])
