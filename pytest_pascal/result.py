@@ -18,7 +18,7 @@ from pytest_pascal.errors import FileError, NotMeasuredError, TooFewCoresError, 
 from pytest_pascal.record import PROGRAM, Cell, Sweep
 from pytest_pascal.settings.inputs import input_label, quoted
 from pytest_pascal.settings.measuring import MAX_THREADS
-from pytest_pascal.store.reading import read_any
+from pytest_pascal.store.reading import damage, read_any
 
 Region = int | str | None
 
@@ -204,4 +204,6 @@ def load(path: str | os.PathLike[str], test: str | None = None) -> Result:
     if len(chosen) != 1:
         hint = suggestion(test or "", [sweep.name for sweep in sweeps])
         raise FileError(f"{path} holds {len(chosen)} matching tests: name one with test=. {hint}")
+    for fault in damage(chosen):
+        raise FileError(fault)
     return Result(chosen[0], Path(path))
