@@ -15,10 +15,10 @@ from pytest_pascal.diagnosis.diagnose import Diagnosis, diagnose
 from pytest_pascal.diagnosis.facts import Finding
 from pytest_pascal.errors import FileError, NotMeasuredError, TooFewCoresError, suggestion
 from pytest_pascal.model import PROGRAM, Cell, Sweep
-from pytest_pascal.settings.inputs import input_label
+from pytest_pascal.settings.inputs import input_label, quoted
 from pytest_pascal.settings.measuring import MAX_THREADS
 from pytest_pascal.stats import Figure
-from pytest_pascal.store.reading import read_any
+from pytest_pascal.store.reading import damage, read_any
 
 Region = int | str | None
 
@@ -144,7 +144,7 @@ class Result:
             if isinstance(given, (int, float)) and isinstance(value, (int, float)) and given == value:
                 return index
         raise NotMeasuredError(
-            f"input {value!r} was not measured. The inputs are: {', '.join(labels) or '(none)'}."
+            f"input {quoted(value)} was not measured. The inputs are: {', '.join(labels) or '(none)'}."
         )
 
     def _cell(self, threads: int, value: object, ranks: int | None) -> Cell:
@@ -204,4 +204,6 @@ def load(path: str | os.PathLike[str], test: str | None = None) -> Result:
     if len(chosen) != 1:
         hint = suggestion(test or "", [sweep.name for sweep in sweeps])
         raise FileError(f"{path} holds {len(chosen)} matching tests: name one with test=. {hint}")
+    for fault in damage(chosen):
+        raise FileError(fault)
     return Result(chosen[0], Path(path))

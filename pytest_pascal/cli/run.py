@@ -15,14 +15,14 @@ from pytest_pascal.engine.conduct import conduct
 from pytest_pascal.engine.folders import cache_folder, user_cache
 from pytest_pascal.engine.job import Job
 from pytest_pascal.errors import DryRun, SettingError
-from pytest_pascal.files import check_file, write_atomically
+from pytest_pascal.files import check_file
 from pytest_pascal.kernels.command import Command
 from pytest_pascal.model import Sweep
 from pytest_pascal.report.progress import ProgressLine
 from pytest_pascal.settings.cluster import CLUSTER_SPECS, resolve_cluster
-from pytest_pascal.settings.measuring import SPECS, parse_seconds, resolve
+from pytest_pascal.settings.measuring import SPECS, parse_seconds, resolve, split_inputs
 from pytest_pascal.store.pascal_writer import write_pascal
-from pytest_pascal.store.records import encode, new_record
+from pytest_pascal.store.records import new_record, write_record
 
 UNSUPPORTED = {
     ("-f", "--freq", "--frqs"): "CPU frequency sweeps",
@@ -42,11 +42,13 @@ PASSED_ON = (
     "verify",
     "budget",
     "timeout",
+    "exit_codes",
+    "thread_check",
     "scaling",
     "region",
 )
 INSTRUMENTS = {"aut": "auto", "man": "manual"}
-LISTS = ("-c", "--cors", "--threads", "--ranks", "-i", "--ipts")
+LISTS = ("-c", "--cors", "--threads", "--ranks", "--exit-codes", "-i", "--ipts")
 
 
 def add_commands(add_parser: AddParser) -> None:
@@ -61,7 +63,7 @@ def add_commands(add_parser: AddParser) -> None:
     )
     for name in PASSED_ON:
         about = f"{SPECS[name]['about']}: {SPECS[name]['expects']}".replace("%", "%%")
-        add(*ANALYZER_NAMES.get(name, ()), f"--{name}", dest=name, help=about)
+        add(*ANALYZER_NAMES.get(name, ()), f"--{name.replace('_', '-')}", dest=name, help=about)
     add(
         "-i",
         "--ipts",
@@ -166,7 +168,7 @@ def _job(arguments: argparse.Namespace) -> Job:
         "oversubscribe": arguments.oversubscribe,
     }
     if arguments.ipts is not None:
-        given["inputs"] = [piece.strip() for piece in arguments.ipts.split(",")]
+        given["inputs"] = split_inputs(arguments.ipts)
     if arguments.mpi is not None and "ranks" not in given:
         raise SettingError("--mpi needs --ranks, such as --ranks 1,2,4")
     argv = arguments.program
@@ -211,7 +213,7 @@ def run(arguments: argparse.Namespace) -> int:
         if arguments.outp:
             write_pascal(sweep, arguments.outp)
         if arguments.record:
-            write_atomically(arguments.record, encode(new_record([sweep], "", job.root)))
+            write_record(arguments.record, new_record([sweep], "", job.root))
         with screen() as shown:
             shown.sweep(sweep, explain=True)
             shown.regions(sweep)

@@ -17,7 +17,7 @@ from pytest_pascal.report import charts, diagrams, heat_maps, summary
 from pytest_pascal.report.charts import Chart
 from pytest_pascal.report.history import Series, find_series
 from pytest_pascal.settings.measuring import Settings
-from pytest_pascal.store.records import encode
+from pytest_pascal.store.codec import encode
 
 PAGE = Path(__file__).parent / "page"
 CONTEXT_LINES = 4
