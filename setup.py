@@ -13,15 +13,16 @@ from setuptools.command.build_ext import build_ext
 from setuptools.errors import CompileError
 
 NATIVE = Path("native")
-MARKS = ["trace", "clock", "sites", "plan", "marks", "loops", "paramount", "fortran"]
-HOOKS = ["hooks", "gomp", "ompt", "pthreads", "looks"]
+MARKS = sorted([*NATIVE.glob("runtime/*.c"), *NATIVE.glob("marks/*.c")])
+HOOKS = sorted(NATIVE.glob("hooks/*.c"))
 # What users compile against, and the MPI layer, which is built with their own compiler wrapper.
 SHIPPED = {
-    "include": ["pascalops.h", "pascalops.f90"],
-    "mpi": ["mpi.c", "caller.h", "runtime.h", "trace.h", "pascalops.h"],
-    "cmake": ["PascalConfig.cmake"],
+    "include": ["include/pascalops.h", "include/pascalops.f90"],
+    "mpi": ["mpi/mpi.c", "runtime/caller.h", "runtime/runtime.h", "runtime/trace.h", "include/pascalops.h"],
+    "cmake": ["include/PascalConfig.cmake"],
 }
 FLAGS = ["-std=c11", "-O2", "-Wall", "-Wextra", "-fPIC", "-fvisibility=hidden", "-pthread"]
+INCLUDES = [f"-I{NATIVE / 'include'}", f"-I{NATIVE / 'runtime'}"]
 
 
 def run(tool: str, default: str, *arguments: object) -> None:
@@ -33,7 +34,7 @@ def run(tool: str, default: str, *arguments: object) -> None:
 
 
 def compile_c(*arguments: object) -> None:
-    run("CC", "cc", *FLAGS, *shlex.split(os.environ.get("CFLAGS", "")), *arguments)
+    run("CC", "cc", *FLAGS, *INCLUDES, *shlex.split(os.environ.get("CFLAGS", "")), *arguments)
 
 
 class BuildRuntime(build_ext):
@@ -46,17 +47,16 @@ class BuildRuntime(build_ext):
         for folder, names in SHIPPED.items():
             (target / folder).mkdir(parents=True)
             for name in names:
-                shutil.copyfile(NATIVE / name, target / folder / name)
+                shutil.copyfile(NATIVE / name, target / folder / Path(name).name)
         with tempfile.TemporaryDirectory() as scratch:
-            objects = [Path(scratch, f"{name}.o") for name in MARKS]
-            for name, output in zip(MARKS, objects, strict=True):
-                compile_c("-c", NATIVE / f"{name}.c", "-o", output)
+            objects = [Path(scratch, f"{source.stem}.o") for source in MARKS]
+            for source, output in zip(MARKS, objects, strict=True):
+                compile_c("-c", source, "-o", output)
             compile_c("-shared", *objects, "-Wl,-soname,libmpascalops.so", "-o", target / "libmpascalops.so")
             run("AR", "ar", "rcs", target / "libmpascalops.a", *objects)
-        hooks = [NATIVE / f"{name}.c" for name in HOOKS]
         link = [f"-L{target}", "-lmpascalops", "-ldl", "-Wl,-rpath,$ORIGIN"]
-        compile_c("-shared", *hooks, *link, "-o", target / "libpascal_hooks.so")
-        supervisor = (NATIVE / "supervise.c", "-o", target / "pascal-supervise")
+        compile_c("-shared", *HOOKS, *link, "-o", target / "libpascal_hooks.so")
+        supervisor = (NATIVE / "supervisor/supervise.c", "-o", target / "pascal-supervise")
         try:  # it starts before every run, and a static program starts in half the time
             compile_c("-static", "-s", *supervisor)
         except subprocess.CalledProcessError:
@@ -77,6 +77,6 @@ class AnyPythonWheel(bdist_wheel):
 
 
 setup(
-    ext_modules=[Extension("pytest_pascal._native", sorted(map(str, NATIVE.iterdir())))],
+    ext_modules=[Extension("pytest_pascal._native", sorted(map(str, NATIVE.glob("*/*"))))],
     cmdclass={"build_ext": BuildRuntime, "bdist_wheel": AnyPythonWheel},
 )

@@ -245,16 +245,14 @@ int main(void) {
 @pytest.mark.parametrize("sanitizer", ["thread", "address,undefined"])
 def test_the_runtime_is_clean_under_sanitizers(tmp_path, sanitizer):
     need("gcc", "setarch")
-    parts = [
-        ROOT / "native" / f"{name}.c"
-        for name in ("trace", "clock", "sites", "plan", "marks", "loops", "paramount")
-    ]
+    parts = [*ROOT.glob("native/runtime/*.c"), *ROOT.glob("native/marks/*.c")]
     flags = [
         "-g",
         "-O1",
         f"-fsanitize={sanitizer}",
         "-fno-sanitize-recover=all",
-        f"-I{ROOT / 'native'}",
+        f"-I{ROOT / 'native/include'}",
+        f"-I{ROOT / 'native/runtime'}",
         "-pthread",
     ]
     flags.append("-fno-sanitize=null")  # misfires on a thread-local's address once the linker has relaxed it

@@ -1,4 +1,4 @@
-"""Reads the files that native/trace.h describes."""
+"""Reads the files that native/runtime/trace.h describes."""
 
 from __future__ import annotations
 
