@@ -25,21 +25,21 @@ __attribute__((constructor)) static void attach_hooks(void) {
     for (size_t i = 0; i < sizeof shells / sizeof *shells; i++)
         if (!strcmp(program_invocation_short_name, shells[i])) pascal_trace->header.flags |= SHELL;
     pascal_records_calls = getenv("PASCAL_RECORD_CALLS") != NULL;
-    if (!(pascal_trace->header.flags & SHELL)) looks_attach();
+    if (!(pascal_trace->header.flags & SHELL)) stack_samples_attach();
 }
 
 struct span hook_begin(enum kind kind, const void *code, const void *object) {
     struct thread *self = pascal_hooked_thread();
-    return self ? pascal_begin(self, kind, code, (intptr_t)object, 0) : (struct span){0};
+    return self ? pascal_begin(self, kind, code, (intptr_t)object) : (struct span){0};
 }
 
 void hook_end(struct span *span) {
-    if (span->probe && pascal_self) pascal_end(pascal_self, span);
+    if (span->cached && pascal_self) pascal_end(pascal_self, span);
 }
 
 static bool inside(const struct thread *self, enum kind kind) {
     for (unsigned depth = 0; depth < self->depth; depth++)
-        if (self->frames[depth].span.probe->kind == (uint32_t)kind) return true;
+        if (self->frames[depth].span.cached->kind == (uint32_t)kind) return true;
     return false;
 }
 
@@ -55,12 +55,12 @@ void team_fork(struct team *team, const void *code) {
     struct thread *self = pascal_thread();
     if (!self || self->muted) return;
     if (_pascal_gate.run && !_pascal_gate.open) pascal_settle(self, false);
-    struct probe *probe = pascal_probe(self, PARALLEL, 0, 0, code, pascal_parent(self));
-    if (!probe || !pascal_records_calls) return;
+    struct cached_site *cached = pascal_site(self, PARALLEL, 0, 0, code, pascal_parent(self));
+    if (!cached || !pascal_records_calls) return;
     /* Ranks may enter a region different numbers of times, yet must agree on the sample. */
-    team->salt = team->level || pascal_trace->header.world > 1 ? self->salt : probe->opened;
+    team->salt = team->level || pascal_trace->header.world > 1 ? self->salt : cached->opened;
     team->serial = atomic_fetch_add_explicit(&serial, 1, memory_order_relaxed) + 1;
-    team->span = pascal_begin_at(self, probe, pascal_now(self), team->serial, 0);
+    team->span = pascal_begin_at(self, cached, pascal_now(self), team->serial);
 }
 
 void team_join(struct team *team) { hook_end(&team->span); }
@@ -71,7 +71,7 @@ void member_begin(struct member *member, struct team *team, unsigned size, unsig
     struct thread *self = pascal_thread();
     if (!self) return;
     pascal_raise(&pascal_trace->header.largest_team, size);
-    if (!number && team->span.event) team->span.event->b = size;
+    if (!number && team->span.event) team->span.event->team.size = size;
     member->outer_team = self->team;
     member->outer_salt = self->salt;
     member->outer_self_scheduled = self->self_scheduled;
@@ -80,12 +80,14 @@ void member_begin(struct member *member, struct team *team, unsigned size, unsig
     self->self_scheduled = false;
     if (!team->level) leave_loops(self);
     if (!team->serial || self->muted) return;
-    member->work = pascal_begin(self, TEAM_WORK, team->code, team->serial, size);
-    if (member->work.event) member->work.event->c = number << 8 | (team->level & 0xFF);
+    member->work = pascal_begin(self, TEAM_WORK, team->code, team->serial);
+    if (!member->work.event) return;
+    member->work.event->team.size = size;
+    member->work.event->team.member = number << 8 | (team->level & 0xFF);
 }
 
 static void end_chunk(struct member *member, uint64_t now) {
-    if (member->chunk.event) member->chunk.event->b = member->chunks;
+    if (member->chunk.event) member->chunk.event->chunks.count = member->chunks;
     pascal_end_at(&member->chunk, now);
     member->chunks = 0;
 }
@@ -95,7 +97,7 @@ void member_end(struct member *member) {
     if (self) {
         if (!member->level) leave_loops(self);
         uint64_t now = pascal_now(self);
-        if (member->chunk.probe) end_chunk(member, now);
+        if (member->chunk.cached) end_chunk(member, now);
         pascal_end_at(&member->work, now);
         self->team = member->outer_team;
         self->salt = member->outer_salt;
@@ -107,10 +109,10 @@ void member_end(struct member *member) {
 /* Called on either side of a request for more work. */
 void chunk_ask(void) {
     struct member *member = pascal_member;
-    if (!member || !member->work.probe) return;
-    if (member->chunk.probe && member->chunks < member->stride) return;
+    if (!member || !member->work.cached) return;
+    if (member->chunk.cached && member->chunks < member->stride) return;
     member->asked = pascal_now(pascal_self);
-    if (!member->chunk.probe) return;
+    if (!member->chunk.cached) return;
     uint64_t length = member->asked - member->chunk.start;
     if (length < SHORT_CHUNK_TICKS && member->stride < MAX_STRIDE) member->stride *= 2;
     else if (length > 4 * SHORT_CHUNK_TICKS) member->stride = 1;
@@ -122,17 +124,19 @@ void chunk_answer(bool got_one, int64_t first) {
     struct thread *self = pascal_self;
     if (!member || !self) return;
     self->self_scheduled = got_one;
-    if (!member->work.probe) return;
+    if (!member->work.cached) return;
     if (!got_one) {
-        if (member->chunk.probe) end_chunk(member, pascal_now(self));
+        if (member->chunk.cached) end_chunk(member, pascal_now(self));
         member->stride = 1;
         return;
     }
     if (member->chunks++) return;
     uint64_t dispatch = pascal_now(self) - member->asked;
-    member->chunk = pascal_begin_at(self, pascal_probe(self, CHUNK, 0, 0, member->code, 0),
-                                    member->asked + dispatch, first, 1);
-    if (member->chunk.event) member->chunk.event->c = dispatch > UINT32_MAX ? UINT32_MAX : (uint32_t)dispatch;
+    member->chunk = pascal_begin_at(self, pascal_site(self, CHUNK, 0, 0, member->code, 0),
+                                    member->asked + dispatch, first);
+    if (!member->chunk.event) return;
+    member->chunk.event->chunks.count = 1;
+    member->chunk.event->chunks.dispatch_ticks = dispatch > UINT32_MAX ? UINT32_MAX : (uint32_t)dispatch;
 }
 
 struct span barrier_begin(const void *code, const void *object) {
@@ -145,12 +149,12 @@ struct span barrier_begin(const void *code, const void *object) {
 void lock_acquired(struct span *wait, const void *code, const void *object) {
     struct thread *self = pascal_hooked_thread();
     if (!self) return;
-    if (self->lane->cut && !wait->probe) return; /* past the log's end, only waits are worth timing */
+    if (self->record->cut && !wait->cached) return; /* past the log's end, only waits are worth timing */
     uint64_t now = pascal_now(self);
     pascal_end_at(wait, now);
     if (held_count == MAX_HELD) return;
-    struct probe *probe = pascal_probe(self, LOCK_HOLD, 0, 0, code, 0);
-    held[held_count++] = (struct hold){object, pascal_begin_at(self, probe, now, (intptr_t)object, 0)};
+    struct cached_site *cached = pascal_site(self, LOCK_HOLD, 0, 0, code, 0);
+    held[held_count++] = (struct hold){object, pascal_begin_at(self, cached, now, (intptr_t)object)};
 }
 
 bool lock_released(const void *object) {

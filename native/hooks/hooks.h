@@ -52,8 +52,8 @@ struct span hook_begin(enum kind kind, const void *code, const void *object);
 void hook_end(struct span *span);
 void lock_acquired(struct span *wait, const void *code, const void *object);
 bool lock_released(const void *object);
-void looks_attach(void);
-void looks_begin(void);
-void looks_end(void);
+void stack_samples_attach(void);
+void stack_samples_begin(void);
+void stack_samples_end(void);
 
 #endif

@@ -29,7 +29,7 @@ static struct span wait_begin(enum kind kind, const void *caller, const void *ob
 
 static void signal_event(const void *caller, const void *object) {
     struct span span = hook_begin(SIGNAL, caller, object);
-    if (span.probe) pascal_end_at(&span, span.start);
+    if (span.cached) pascal_end_at(&span, span.start);
 }
 
 /* Threads */
@@ -46,7 +46,7 @@ struct launch {
 
 static void end_thread(void *argument) {
     struct launch *launch = argument;
-    looks_end();
+    stack_samples_end();
     hook_end(&launch->life);
     free(launch);
 }
@@ -57,9 +57,9 @@ static void *run_thread(void *argument) {
     struct thread *self = pascal_thread();
     void *result;
     if (self) self->muted = launch->muted;
-    if (self && launch->token)
-        launch->life = pascal_begin(self, THREAD, launch->code, (int64_t)launch->token, (uint64_t)pthread_self());
-    if (!launch->muted) looks_begin();
+    if (self && launch->token) launch->life = pascal_begin(self, THREAD, launch->code, (int64_t)launch->token);
+    if (launch->life.event) launch->life.event->thread.handle = (uint64_t)pthread_self();
+    if (!launch->muted) stack_samples_begin();
     pthread_cleanup_push(end_thread, launch);
     result = launch->function(launch->argument);
     pthread_cleanup_pop(1);
@@ -203,7 +203,7 @@ UNLOCK(pthread_rwlock_unlock, pthread_rwlock_t)
     EXPORT int name(pthread_cond_t *condition, pthread_mutex_t *mutex UNPACK parameters) { \
         bool held = lock_released(mutex);                                 \
         struct span span = wait_begin(calling(CALLER) == INTERPRETER ? GIL_WAIT : WAIT, CALLER, condition); \
-        const void *code = span.probe ? span.probe->place : CALLER;       \
+        const void *code = span.cached ? span.cached->place : CALLER;       \
         int error = CURRENT(name)(condition, mutex UNPACK arguments);     \
         hook_end(&span);                                                  \
         if (held) lock_acquired(&span, code, mutex);                      \
@@ -240,9 +240,9 @@ EXPORT int sem_init(sem_t *semaphore, int shared, unsigned value) {
     EXPORT int name(sem_t *semaphore UNPACK parameters) {                 \
         bool is_lock = *binary_slot(semaphore) == semaphore;              \
         struct span span = wait_begin(is_lock ? LOCK_WAIT : WAIT, CALLER, semaphore); \
-        bool held = pascal_hold_looks();                                  \
+        bool held = pascal_hold_stack_samples();                                  \
         int result = NEXT(name)(semaphore UNPACK arguments);              \
-        pascal_release_looks(held);                                       \
+        pascal_release_stack_samples(held);                                       \
         if (is_lock && !result) lock_acquired(&span, CALLER, semaphore);  \
         hook_end(&span);                                                  \
         return result;                                                    \
@@ -289,10 +289,10 @@ __attribute__((constructor)) static void look_for_python(void) {
 /* A Python process pool waits on pipes and children, which must not count as work. */
 #define BLOCKS(RESULT, name, parameters, arguments)                       \
     EXPORT RESULT name parameters {                                       \
-        bool waits = in_python && calling(CALLER) == INTERPRETER, held = pascal_hold_looks(); \
+        bool waits = in_python && calling(CALLER) == INTERPRETER, held = pascal_hold_stack_samples(); \
         struct span span = waits ? hook_begin(WAIT, CALLER, NULL) : (struct span){0}; \
         RESULT result = NEXT(name) arguments;                             \
-        pascal_release_looks(held);                                       \
+        pascal_release_stack_samples(held);                                       \
         hook_end(&span);                                                  \
         return result;                                                    \
     }

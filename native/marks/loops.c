@@ -2,7 +2,6 @@
 #include "runtime.h"
 
 #include <limits.h>
-#include <string.h>
 
 static void set_gate(long id, long total, long i, long end, unsigned long long *count, int run) {
     _pascal_gate = (struct _pascal_gate){id, total, i + 1, end, count, run, run};
@@ -15,20 +14,20 @@ static int run_unrecorded(long id, long i, long total) {
 }
 
 /* A loop is known by its id alone: an optimiser may copy its mark to several addresses. */
-struct probe *pascal_loop(struct thread *self, enum kind kind, long id, int line, const char *file) {
+struct cached_site *pascal_loop(struct thread *self, enum kind kind, long id, int line, const char *file) {
     if (id < 0) pascal_fault(NEGATIVE_ID, id, line, file);
-    struct probe *pass = pascal_probe(self, PASS, id, 0, NULL, 0);
+    struct cached_site *pass = pascal_site(self, PASS, id, 0, NULL, 0);
     if (!pass) return NULL;
     if (!pass->loop || pass->loop->kind != (uint32_t)kind || pass->loop->parent != pascal_parent(self))
         pass->loop = pascal_mark(self, kind, id, line, file);
     return pass->loop;
 }
 
-void pascal_begin_pass(struct thread *self, struct probe *loop, long total) {
-    struct probe *probe = pascal_probe(self, PASS, loop->id, 0, NULL, 0);
-    struct span span = pascal_begin_at(self, probe, pascal_now(self), total, 0);
+void pascal_begin_pass(struct thread *self, struct cached_site *loop, long total) {
+    struct cached_site *cached = pascal_site(self, PASS, loop->id, 0, NULL, 0);
+    struct span span = pascal_begin_at(self, cached, pascal_now(self), total);
     loop->pass = span.event ? span.event : &loop->unlogged_pass;
-    loop->pass->c = self->team | (self->self_scheduled ? PASS_DYNAMIC : 0);
+    loop->pass->pass.team = self->team | (self->self_scheduled ? PASS_DYNAMIC : 0);
     loop->pass->stop = span.start;
     loop->total = total;
     loop->epoch = self->epoch;
@@ -36,24 +35,24 @@ void pascal_begin_pass(struct thread *self, struct probe *loop, long total) {
 }
 
 /* A thread has entered the loop anew when its indices turn round. */
-static bool continues(const struct thread *self, const struct probe *loop, long i, long total) {
+static bool continues(const struct thread *self, const struct cached_site *loop, long i, long total) {
     if (!loop->pass || loop->total != total || i == loop->last) return false;
     if (loop->kind == STEP) return i > loop->last;
     return loop->epoch == self->epoch && loop->direction != (i > loop->last ? -1 : 1);
 }
 
-static struct probe *enter(struct thread *self, enum kind kind, long id, long i, long total, int line,
+static struct cached_site *enter(struct thread *self, enum kind kind, long id, long i, long total, int line,
                            const char *file) {
     const struct _pascal_gate *gate = &_pascal_gate;
-    struct probe *gated = self->gated;
+    struct cached_site *gated = self->gated;
     if (gated && gate->next - 1 > gated->last) gated->direction = 1;
     pascal_settle(self, gated && gated->id == id && gate->total == total && i >= gate->next);
     for (unsigned depth = 0; depth < self->depth; depth++) {
-        if (self->frames[depth].span.probe->id != id) continue;
+        if (self->frames[depth].span.cached->id != id) continue;
         pascal_fault(ITERATION_NOT_STOPPED, id, line, file);
         return NULL;
     }
-    struct probe *loop = pascal_loop(self, kind, id, line, file);
+    struct cached_site *loop = pascal_loop(self, kind, id, line, file);
     if (!loop) return NULL;
     if (continues(self, loop, i, total)) loop->direction = i > loop->last ? 1 : -1;
     else pascal_begin_pass(self, loop, total);
@@ -61,22 +60,22 @@ static struct probe *enter(struct thread *self, enum kind kind, long id, long i,
     return loop;
 }
 
-static int skip(struct thread *self, struct probe *loop, long i, long end) {
-    loop->pass->b++;
-    set_gate(loop->id, loop->total, i, end, &loop->pass->b, 0);
+static int skip(struct thread *self, struct cached_site *loop, long i, long end) {
+    loop->pass->pass.skipped++;
+    set_gate(loop->id, loop->total, i, end, &loop->pass->pass.skipped, 0);
     self->gated = loop;
     return 0;
 }
 
-static struct frame *run(struct thread *self, struct probe *loop, long i, float weight) {
+static struct frame *run(struct thread *self, struct cached_site *loop, long i, float weight) {
     struct frame *frame = pascal_push(self, loop, (int)loop->line, loop->place);
     if (!frame) return NULL;
     frame->weight = weight;
     struct event *event = frame->span.event;
     if (event) {
-        event->a = i;
-        event->b = 1;
-        memcpy(&event->c, &weight, sizeof weight);
+        event->iterations.first = i;
+        event->iterations.count = 1;
+        event->iterations.weight = weight;
     }
     return frame;
 }
@@ -96,7 +95,7 @@ int _pascal_sample(long id, long i, long total, int line, const char *file) {
     struct thread *self = pascal_thread();
     if (!self) return run_unrecorded(id, i, total);
     if (ends_open_block(self, id, i, total)) return 1;
-    struct probe *loop = enter(self, SAMPLE, id, i, total, line, file);
+    struct cached_site *loop = enter(self, SAMPLE, id, i, total, line, file);
     if (!loop) return 1;
     if (i < 0 || i >= total) { /* a wrong total: the reader reports it */
         run(self, loop, i, 1);
@@ -107,7 +106,7 @@ int _pascal_sample(long id, long i, long total, int line, const char *file) {
     struct frame *frame = run(self, loop, i, pick.weight);
     if (frame && i + 1 < pick.end) {
         struct event *event = frame->span.event;
-        set_gate(id, total, i, pick.end - 1, event ? &event->b : &frame->unlogged_count, 1);
+        set_gate(id, total, i, pick.end - 1, event ? &event->iterations.count : &frame->unlogged_count, 1);
         self->gated = loop;
     }
     return 1;
@@ -116,7 +115,7 @@ int _pascal_sample(long id, long i, long total, int line, const char *file) {
 int _pascal_step(long id, long i, long total, int line, const char *file) {
     struct thread *self = pascal_thread();
     if (!self) return run_unrecorded(id, i, total);
-    struct probe *loop = enter(self, STEP, id, i, total, line, file);
+    struct cached_site *loop = enter(self, STEP, id, i, total, line, file);
     if (!loop) return 1;
     long prefix = pascal_prefix(pascal_plan(id, total).rate, total);
     /* Steps past the declared total run, or a loop that waits for convergence would never end. */

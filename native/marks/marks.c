@@ -3,32 +3,32 @@
 
 #include <string.h>
 
-struct probe *pascal_mark(struct thread *self, enum kind kind, long id, int line, const char *file) {
-    return pascal_probe(self, kind, id, line, file, pascal_parent(self));
+struct cached_site *pascal_mark(struct thread *self, enum kind kind, long id, int line, const char *file) {
+    return pascal_site(self, kind, id, line, file, pascal_parent(self));
 }
 
-struct frame *pascal_push(struct thread *self, struct probe *probe, int line, const char *file) {
+struct frame *pascal_push(struct thread *self, struct cached_site *cached, int line, const char *file) {
     if (UNLIKELY(self->depth == MAX_DEPTH)) {
-        pascal_fault(TOO_DEEP, probe->id, line, file);
+        pascal_fault(TOO_DEEP, cached->id, line, file);
         return NULL;
     }
     struct frame *frame = &self->frames[self->depth++];
     frame->reentered = 0;
     frame->weight = 1;
-    frame->span.probe = probe;
+    frame->span.cached = cached;
     frame->span.start = pascal_now(self);
     /* Logging an entry costs more than timing it, which a very short region would feel. */
-    if (UNLIKELY(probe->opened == LOGGED_SHORT_ENTRIES) && probe->kind == REGION &&
-        probe->site->ticks < LOGGED_SHORT_ENTRIES * SHORT_ENTRY_TICKS)
-        probe->opened = LOGGED_ENTRIES;
-    bool enough = probe->kind == REGION && probe->opened >= LOGGED_ENTRIES;
-    frame->span.event = enough ? NULL : pascal_log(self, probe, frame->span.start);
+    if (UNLIKELY(cached->opened == LOGGED_SHORT_ENTRIES) && cached->kind == REGION &&
+        cached->site->ticks < LOGGED_SHORT_ENTRIES * SHORT_ENTRY_TICKS)
+        cached->opened = LOGGED_ENTRIES;
+    bool enough = cached->kind == REGION && cached->opened >= LOGGED_ENTRIES;
+    frame->span.event = enough ? NULL : pascal_log(self, cached, frame->span.start);
     return frame;
 }
 
 static inline struct frame *find_open(struct thread *self, long id) {
     for (unsigned depth = self->depth; depth-- > 0;)
-        if (self->frames[depth].span.probe->id == id) return &self->frames[depth];
+        if (self->frames[depth].span.cached->id == id) return &self->frames[depth];
     return NULL;
 }
 
@@ -39,7 +39,7 @@ static inline void pop(struct thread *self, struct frame *frame) {
 
 static inline void end_frame(struct frame *frame, uint64_t now) {
     if (frame->weight > 1)
-        frame->span.probe->site->owed += (double)(now - frame->span.start) * (frame->weight - 1);
+        frame->span.cached->site->skipped_ticks += (double)(now - frame->span.start) * (frame->weight - 1);
     pascal_end_at(&frame->span, now);
 }
 
@@ -47,7 +47,7 @@ static inline void end_frame(struct frame *frame, uint64_t now) {
  * here. Unless the thread comes straight from it (`prompt`), its end is left for the reader to infer. */
 void pascal_settle(struct thread *self, bool prompt) {
     struct _pascal_gate *gate = &_pascal_gate;
-    struct probe *loop = self->gated;
+    struct cached_site *loop = self->gated;
     if (!loop) return;
     loop->last = gate->next - 1;
     struct frame *frame = gate->run && !gate->open ? find_open(self, loop->id) : NULL;
@@ -69,8 +69,8 @@ void _pascal_start(long id, int line, const char *file) {
         open->reentered++;
         return;
     }
-    struct probe *probe = pascal_mark(self, REGION, id, line, file);
-    if (probe) pascal_push(self, probe, line, file);
+    struct cached_site *cached = pascal_mark(self, REGION, id, line, file);
+    if (cached) pascal_push(self, cached, line, file);
 }
 
 void _pascal_stop(long id, int line, const char *file) {
@@ -92,11 +92,11 @@ void _pascal_stop(long id, int line, const char *file) {
         frame->reentered--;
         return;
     }
-    struct probe *probe = frame->span.probe;
-    probe->site->stop_line = (uint32_t)line;
+    struct cached_site *cached = frame->span.cached;
+    cached->site->stop_line = (uint32_t)line;
     end_frame(frame, pascal_now(self));
     pop(self, frame);
-    if (UNLIKELY(probe->kind == PARAMOUNT)) pascal_paramount_stopped(id);
+    if (UNLIKELY(cached->kind == PARAMOUNT)) pascal_paramount_stopped(id);
 }
 
 static struct span program;
@@ -105,8 +105,8 @@ static struct span program;
 void pascal_program_begin(void) {
     struct thread *self = pascal_thread();
     if (self) pascal_queueing_restart();
-    if (self && program.probe && program.event) program.event->start = program.start = pascal_now(self);
-    else if (self) program = pascal_begin(self, PROGRAM, NULL, 0, 0);
+    if (self && program.cached && program.event) program.event->start = program.start = pascal_now(self);
+    else if (self) program = pascal_begin(self, PROGRAM, NULL, 0);
 }
 
 void pascal_program_end(void) {

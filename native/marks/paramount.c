@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 enum { MAX_LOOPS = 64, NAP_NS = 50000, FIRST_PATIENCE_NS = 100000000 };
@@ -75,33 +74,32 @@ void _pascal_paramount(long id, long paramount, long total, int line, const char
     struct thread *self = pascal_thread();
     if (!self) return;
     pascal_settle(self, false);
-    if (self->depth && self->frames[self->depth - 1].span.probe->id == id) {
+    if (self->depth && self->frames[self->depth - 1].span.cached->id == id) {
         pascal_fault(ITERATION_NOT_STOPPED, id, line, file);
         return;
     }
-    struct probe *probe = pascal_loop(self, PARAMOUNT, id, line, file);
-    struct loop *loop = probe ? find_loop(id) : NULL;
+    struct cached_site *cached = pascal_loop(self, PARAMOUNT, id, line, file);
+    struct loop *loop = cached ? find_loop(id) : NULL;
     if (!loop) {
         pascal_fault(TOO_MANY_SITES, id, line, file);
         return;
     }
-    if (!probe->pass || probe->total != total) {
+    if (!cached->pass || cached->total != total) {
         long count = pascal_paramount_count(id, paramount, total);
         if (paramount < 1 || total < 1) pascal_fault(BAD_COUNT, id, line, file);
         atomic_store(&loop->limit, count > 0 && count < total ? count : 0);
-        if (!probe->pass) loop->threads++;
-        pascal_begin_pass(self, probe, total);
+        if (!cached->pass) loop->threads++;
+        pascal_begin_pass(self, cached, total);
     }
     bool delayed = false;
     long ticket = take_ticket(loop, &delayed);
-    struct frame *frame = pascal_push(self, probe, line, file);
+    struct frame *frame = pascal_push(self, cached, line, file);
     if (!frame) {
         atomic_fetch_sub(&loop->state, 1);
     } else if (frame->span.event) {
-        float weight = delayed ? 0 : 1;
-        frame->span.event->a = ticket;
-        frame->span.event->b = 1;
-        memcpy(&frame->span.event->c, &weight, sizeof weight);
+        frame->span.event->iterations.first = ticket;
+        frame->span.event->iterations.count = 1;
+        frame->span.event->iterations.weight = delayed ? 0 : 1;
     }
 }
 

@@ -86,7 +86,7 @@ static struct call enter(const void *caller) {
 static void open_span(struct call *call, enum kind kind) {
     if (!call->self) return;
     if (kind == COLLECTIVE && _pascal_gate.run && !_pascal_gate.open) pascal_settle(call->self, false);
-    call->span = pascal_begin(call->self, kind, call->code, -1, 0);
+    call->span = pascal_begin(call->self, kind, call->code, -1);
     call->self->muted++;
 }
 
@@ -94,9 +94,10 @@ static void describe(struct event *event, struct message message) {
     if (!event) return;
     const struct members *members = members_of(message.comm);
     int peer = message.peer >= 0 && message.peer < members->size ? members->world_rank[message.peer] : -1;
-    event->a = message.kind == COLLECTIVE ? peer : (int64_t)peer * (1ll << 32) + (uint32_t)message.tag;
-    event->b = message.bytes;
-    event->c = members->identity;
+    if (message.kind == COLLECTIVE) event->collective.root = peer;
+    else event->message.peer_and_tag = (int64_t)peer * (1ll << 32) + (uint32_t)message.tag;
+    event->message.bytes = message.bytes;
+    event->message.communicator = members->identity;
 }
 
 static void leave(struct call *call) {
@@ -119,8 +120,8 @@ static struct message received(const MPI_Status *status, MPI_Comm comm) {
 
 /* Logs a message over the time from `start` until now. */
 static void log_message(const struct call *call, uint64_t start, struct message message) {
-    struct probe *probe = pascal_probe(call->self, message.kind, 0, 0, call->code, 0);
-    struct span span = pascal_begin_at(call->self, probe, start, -1, 0);
+    struct cached_site *cached = pascal_site(call->self, message.kind, 0, 0, call->code, 0);
+    struct span span = pascal_begin_at(call->self, cached, start, -1);
     describe(span.event, message);
     pascal_end(call->self, &span);
 }
@@ -194,7 +195,7 @@ static void meet_other_copies(void) {
 static struct thread *mute(void) {
     struct thread *self = pascal_thread();
     if (self) self->muted++;
-    pascal_hold_looks();
+    pascal_hold_stack_samples();
     return self;
 }
 
@@ -212,7 +213,7 @@ static int started(struct thread *self, int error) {
         REAL(Barrier)(MPI_COMM_WORLD); /* ranks leave MPI_Init at very different times */
         pascal_program_begin();
     }
-    if (!--self->muted) pascal_release_looks(pascal_takes_looks);
+    if (!--self->muted) pascal_release_stack_samples(pascal_takes_looks);
     return error;
 }
 

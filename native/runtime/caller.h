@@ -7,9 +7,9 @@
 #include <execinfo.h>
 
 static inline enum owner owner_at(struct thread *self, const void *code) {
-    /* A probe that never logs serves as this thread's memory of the address. */
-    const struct probe *probe = pascal_probe(self, SIGNAL, 0, 0, code, 0);
-    return probe ? probe->owner : USER;
+    /* A site that never logs serves as this thread's memory of the address. */
+    const struct cached_site *cached = pascal_site(self, SIGNAL, 0, 0, code, 0);
+    return cached ? cached->owner : USER;
 }
 
 static inline const void *user_caller(struct thread *self, const void *caller) {

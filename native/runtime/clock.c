@@ -44,10 +44,10 @@ static uint64_t read_queued(int file) {
     return strtoull(rest, NULL, 10);
 }
 
-static long long queued_in(const struct lane *lane) {
+static long long queued_in(const struct thread_record *record) {
     char path[64];
     int saved = errno;
-    snprintf(path, sizeof path, "/proc/self/task/%d/schedstat", (int)lane->tid);
+    snprintf(path, sizeof path, "/proc/self/task/%d/schedstat", (int)record->tid);
     int file = open(path, O_RDONLY | O_CLOEXEC);
     uint64_t queued = read_queued(file);
     if (file >= 0) close(file);
@@ -57,8 +57,8 @@ static long long queued_in(const struct lane *lane) {
 
 static long long queued_in_all(void) {
     long long total = 0;
-    for (unsigned number = 0; number < pascal_trace->header.lanes; number++)
-        if (pascal_trace->lanes[number].busy) total += queued_in(&pascal_trace->lanes[number]);
+    for (unsigned number = 0; number < pascal_trace->header.threads; number++)
+        if (pascal_trace->threads[number].busy) total += queued_in(&pascal_trace->threads[number]);
     return total;
 }
 
@@ -67,8 +67,8 @@ void pascal_queueing_restart(void) {
     if (counts_queueing) pascal_trace->header.queued = -queued_in_all();
 }
 
-void pascal_queueing_leave(const struct lane *lane) {
-    if (counts_queueing) pascal_trace->header.queued += queued_in(lane);
+void pascal_queueing_leave(const struct thread_record *record) {
+    if (counts_queueing) pascal_trace->header.queued += queued_in(record);
 }
 
 void pascal_queueing_end(void) {
@@ -82,8 +82,8 @@ static void log_stall(struct thread *self, uint64_t now) {
     if (!self->schedstat) self->schedstat = open("/proc/thread-self/schedstat", O_RDONLY | O_CLOEXEC);
     uint64_t stalled = read_queued(self->schedstat);
     if (stalled <= self->stalled) return;
-    struct span span = pascal_begin_at(self, pascal_probe(self, STALL, 0, 0, NULL, 0), now,
-                                       (int64_t)(stalled - self->stalled), 0);
+    struct span span = pascal_begin_at(self, pascal_site(self, STALL, 0, 0, NULL, 0), now, 0);
+    if (span.event) span.event->stall.nanoseconds = (int64_t)(stalled - self->stalled);
     pascal_end_at(&span, now);
     self->stalled = stalled;
 }
@@ -92,8 +92,8 @@ static void log_stall(struct thread *self, uint64_t now) {
 void pascal_upkeep(struct thread *self, uint64_t now) {
     int saved = errno;
     struct clock_pair born = pascal_trace->header.born;
-    if (!records_stalls || now - self->lane->latest.ticks > (now - born.ticks) / 2)
-        self->lane->latest = read_pair();
+    if (!records_stalls || now - self->record->latest.ticks > (now - born.ticks) / 2)
+        self->record->latest = read_pair();
     self->next_upkeep = now + (records_stalls ? STALL_CHECK_TICKS : now - born.ticks);
     if (records_stalls) log_stall(self, now);
     errno = saved;

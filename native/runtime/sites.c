@@ -67,23 +67,23 @@ static uint32_t append_name(const char *name) {
 }
 
 static uint32_t name_number(const struct thread *self, const char *name) {
-    for (uint32_t i = self->lane->sites; i-- > 0;)
+    for (uint32_t i = self->record->sites; i-- > 0;)
         if (!strcmp(pascal_trace->names + self->sites[i].name, name)) return self->sites[i].name;
     return append_name(name);
 }
 
-struct probe *pascal_new_probe(struct thread *self, struct probe **slot, enum kind kind, long id,
-                               int line, const void *place, uint32_t parent) {
-    uint32_t count = self->lane->sites;
+struct cached_site *pascal_new_probe(struct thread *self, struct cached_site **slot, enum kind kind, long id,
+                                     int line, const void *place, uint32_t parent) {
+    uint32_t count = self->record->sites;
     if (id < 0 || count == MAX_SITES) {
         pascal_fault(id < 0 ? NEGATIVE_ID : TOO_MANY_SITES, id, line, place);
         return NULL;
     }
     int saved = errno;
     struct site *site = &self->sites[count];
-    struct probe *probe = &self->probes[count];
+    struct cached_site *cached = &self->site_cache[count];
     *site = (struct site){.id = id, .kind = kind, .parent = (uint16_t)parent, .line = (uint32_t)line};
-    *probe = (struct probe){.place = place, .id = id, .kind = kind, .parent = parent,
+    *cached = (struct cached_site){.place = place, .id = id, .kind = kind, .parent = parent,
                             .line = (uint32_t)line, .number = count + 1, .site = site};
     if (place && line) {
         site->name = name_number(self, place);
@@ -92,11 +92,11 @@ struct probe *pascal_new_probe(struct thread *self, struct probe **slot, enum ki
         struct object object = find_object(place, own_path, sizeof own_path);
         site->name = name_number(self, object.path);
         site->address = object.address - object.base;
-        probe->owner = owner_of(object.path);
+        cached->owner = owner_of(object.path);
     }
-    self->lane->sites = count + 1;
+    self->record->sites = count + 1;
     errno = saved;
-    return *slot = probe;
+    return *slot = cached;
 }
 
 /* Keeps the first misuse for the report. The program goes on: its output never changes. */

@@ -17,7 +17,7 @@ THREAD_LOCAL struct thread *pascal_self;
 THREAD_LOCAL struct _pascal_gate _pascal_gate;
 
 static pthread_key_t exit_key;
-static struct thread *threads[MAX_LANES];
+static struct thread *threads[MAX_THREADS];
 static THREAD_LOCAL bool retired;
 
 int pascal_abi(void) { return PASCAL_ABI; }
@@ -50,23 +50,23 @@ static void map_trace(void) {
     trace->header.magic = PASCAL_MAGIC;
 }
 
-static void release_lane(void *state) {
+static void release_thread(void *state) {
     struct thread *self = state;
     if (self != pascal_self) return; /* left over from before a fork */
     pascal_settle(self, false);
     if (self->schedstat > 0) close(self->schedstat);
-    pascal_queueing_leave(self->lane);
+    pascal_queueing_leave(self->record);
     pascal_self = NULL;
     retired = true;
-    atomic_store(&self->lane->busy, 0);
+    atomic_store(&self->record->busy, 0);
 }
 
 struct thread *pascal_enrol(void) {
     if (retired) return NULL;
     retired = true; /* also keeps out hooks that the calls below may reach */
-    for (unsigned number = 0; number < MAX_LANES; number++) {
-        struct lane *lane = &pascal_trace->lanes[number];
-        if (atomic_load(&lane->busy) || atomic_exchange(&lane->busy, 1)) continue;
+    for (unsigned number = 0; number < MAX_THREADS; number++) {
+        struct thread_record *record = &pascal_trace->threads[number];
+        if (atomic_load(&record->busy) || atomic_exchange(&record->busy, 1)) continue;
         if (!threads[number]) {
             void *memory = mmap(NULL, sizeof(struct thread), PROT_READ | PROT_WRITE,
                                 MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -74,14 +74,14 @@ struct thread *pascal_enrol(void) {
             threads[number] = memory;
         }
         struct thread *self = threads[number];
-        self->lane = lane;
-        lane->tid = (int32_t)syscall(SYS_gettid);
+        self->record = record;
+        record->tid = (int32_t)syscall(SYS_gettid);
         self->sites = pascal_trace->sites[number];
         self->depth = self->muted = self->team = 0;
         self->schedstat = 0;
         self->stalled = self->salt = self->next_upkeep = 0;
         self->epoch++;
-        pascal_raise(&pascal_trace->header.lanes, number + 1);
+        pascal_raise(&pascal_trace->header.threads, number + 1);
         pthread_setspecific(exit_key, self);
         retired = false;
         return pascal_self = self;
@@ -96,11 +96,11 @@ struct event *pascal_next_chunk(struct thread *self, bool essential, uint64_t no
     unsigned number = atomic_load_explicit(taken, memory_order_relaxed);
     while (number < limit && !atomic_compare_exchange_weak(taken, &number, number + 1)) {}
     if (number >= limit) {
-        if (!self->lane->cut) self->lane->cut = now;
+        if (!self->record->cut) self->record->cut = now;
         return NULL;
     }
     self->chunk = &pascal_trace->chunks[number];
-    self->chunk->lane = (uint32_t)(self->lane - pascal_trace->lanes);
+    self->chunk->thread = (uint32_t)(self->record - pascal_trace->threads);
     self->chunk->used = 1;
     return self->chunk->events;
 }
@@ -122,12 +122,12 @@ static void restart_in_child(void) {
     pascal_trace->header.flags = hooked;
     /* The child may stop the regions that were open at the fork. */
     for (unsigned depth = 0; parent && depth < parent->depth; depth++) {
-        const struct probe *open = parent->frames[depth].span.probe;
-        struct probe *probe = pascal_mark(self, REGION, open->id, (int)open->line, open->place);
-        if (!probe) continue;
-        probe->opened = LOGGED_ENTRIES; /* their time is the parent's to record */
-        pascal_push(self, probe, 0, NULL);
-        probe->opened = 0;
+        const struct cached_site *open = parent->frames[depth].span.cached;
+        struct cached_site *cached = pascal_mark(self, REGION, open->id, (int)open->line, open->place);
+        if (!cached) continue;
+        cached->opened = LOGGED_ENTRIES; /* their time is the parent's to record */
+        pascal_push(self, cached, 0, NULL);
+        cached->opened = 0;
     }
 }
 
@@ -135,7 +135,7 @@ __attribute__((constructor)) void pascal_attach(void) {
     const char *path = getenv("PASCAL_TRACE");
     if (pascal_folder[0] || !path || !*path || strlen(path) >= sizeof pascal_folder) return;
     strcpy(pascal_folder, path);
-    if (pthread_key_create(&exit_key, release_lane) != 0) return;
+    if (pthread_key_create(&exit_key, release_thread) != 0) return;
     pascal_plan_read();
     map_trace();
     pascal_thread();

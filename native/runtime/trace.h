@@ -1,6 +1,6 @@
 /* The trace file that each measured process maps. measure/tracefile.py reads the same layout.
  *
- *   header | lanes | names | sites of each lane | chunks of events
+ *   header | threads | names | sites of each thread | chunks of events
  *
  * The file is sparse, and survives a crash or an early exit as far as it was written.
  */
@@ -14,8 +14,8 @@
 #define PASCAL_MAGIC 0x4543415254534150ull /* "PASTRACE" */
 
 enum {
-    MAX_LANES = 1024, /* threads alive at once; a finished thread's lane is reused */
-    MAX_SITES = 2048, /* for each lane */
+    MAX_THREADS = 1024, /* alive at once; a finished thread's record is reused */
+    MAX_SITES = 2048, /* for each thread */
     MAX_DEPTH = 64,
     NAME_BYTES = 1 << 18,
     CHUNK_EVENTS = 409, /* fills 16 KiB */
@@ -26,34 +26,34 @@ enum {
     DETAIL_CHUNKS = 2800, /* the rest is kept for marked loops, which estimates depend on */
 };
 
-/* What a site records, and what its events carry. */
+/* What a site records, and the view of `struct event` that its events use. */
 enum kind {
     REGION = 1,
-    SAMPLE,       /* a: first index, b: iterations timed, c: weight (float) */
-    STEP,         /* the same */
-    PARAMOUNT,    /* a: ticket, b: 1, c: 1.0, or 0.0 if the runtime delayed it */
-    PASS,         /* a thread's way through a loop. a: total, b: skipped, c: team and PASS_DYNAMIC */
-    PROGRAM,      /* what stands for the whole program: a Python call, MPI_Init to MPI_Finalize */
-    STALL,        /* a: nanoseconds that the thread waited for a CPU just before `start` */
-    PARALLEL,     /* fork to join. a: serial number, b: team size */
-    TEAM_WORK,    /* one thread's share. a: serial number, b: team size, c: thread number << 8 | nesting level */
-    CHUNK,        /* self-scheduled work. a: first index, b: chunks, c: ticks of one dispatch */
+    SAMPLE,      /* iterations */
+    STEP,        /* iterations */
+    PARAMOUNT,   /* iterations: one, numbered over all threads, of weight 0 if the runtime delayed it */
+    PASS,        /* pass: a thread's way through a loop */
+    PROGRAM,     /* what stands for the whole program: a Python call, MPI_Init to MPI_Finalize */
+    STALL,       /* stall */
+    PARALLEL,    /* team: fork to join */
+    TEAM_WORK,   /* team: one thread's share */
+    CHUNK,       /* chunks: self-scheduled work */
     TASK,
-    THREAD,       /* a: token of its SIGNAL, b: pthread_t */
-    BARRIER,      /* a: object, or 0 for the team's */
+    THREAD,      /* thread: its whole life */
+    BARRIER,     /* sync, with no object for the team's */
     TASK_WAIT,
-    LOCK_WAIT,    /* a: object */
-    LOCK_HOLD,    /* a: object */
-    WAIT,         /* for a SIGNAL. a: object */
-    SIGNAL,       /* a: object */
-    JOIN,         /* a: pthread_t */
+    LOCK_WAIT,   /* sync */
+    LOCK_HOLD,   /* sync */
+    WAIT,        /* sync: for a SIGNAL */
+    SIGNAL,      /* sync */
+    JOIN,        /* sync: the object is a pthread_t */
     GIL_WAIT,
-    SEND,         /* a: peer and tag, b: bytes, c: communicator */
-    RECEIVE,      /* the same */
-    COLLECTIVE,   /* a: root, or -1, b: bytes, c: communicator */
-    SEND_POSTED,  /* a non-blocking send, as SEND */
-    SEND_WAIT,    /* waiting for one to complete, as SEND */
-    MPI_OTHER,    /* a probe, or a wait whose request is unknown */
+    SEND,        /* message */
+    RECEIVE,     /* message */
+    COLLECTIVE,  /* collective */
+    SEND_POSTED, /* message: a non-blocking send */
+    SEND_WAIT,   /* message: waiting for one to complete */
+    MPI_OTHER,   /* MPI_Probe, or a wait whose request is unknown */
 };
 #define PASS_DYNAMIC 0x80000000u
 
@@ -69,11 +69,57 @@ enum fault {
 
 enum flag { ENDED_EARLY = 1, HOOKED = 2, ASKED_TRUNCATED = 4, SHELL = 8 };
 
+/* Every view lays out the same three fields, which the reader calls a, b and c. `site` lies in their
+ * padding, so assign a view's members, never a whole view. */
 struct event {
     uint64_t start, stop; /* ticks; stop is 0 until the event ends */
-    int64_t a;
-    unsigned long long b;
-    uint32_t c, site;
+    union {
+        struct {
+            int64_t first;
+            unsigned long long count;
+            float weight; /* iterations that each of them stands for */
+        } iterations;
+        struct {
+            int64_t total;
+            unsigned long long skipped;
+            uint32_t team; /* its size, and PASS_DYNAMIC */
+        } pass;
+        struct {
+            int64_t nanoseconds; /* that the thread waited for a CPU just before `start` */
+        } stall;
+        struct {
+            int64_t serial;
+            uint64_t size;
+            uint32_t member; /* thread number << 8 | nesting level */
+        } team;
+        struct {
+            int64_t first;
+            uint64_t count;
+            uint32_t dispatch_ticks; /* of one request for work */
+        } chunks;
+        struct {
+            int64_t token; /* the object of the SIGNAL that started it */
+            uint64_t handle;
+        } thread;
+        struct {
+            int64_t object;
+        } sync;
+        struct {
+            int64_t peer_and_tag; /* peer << 32 | tag */
+            uint64_t bytes;
+            uint32_t communicator;
+        } message;
+        struct {
+            int64_t root; /* or -1 */
+            uint64_t bytes;
+            uint32_t communicator;
+        } collective;
+        struct {
+            int64_t subject; /* the first field of any view */
+            uint32_t other_fields[3];
+            uint32_t site;
+        };
+    };
 };
 
 /* A place in the program, with totals that keep counting after the event log is full. */
@@ -81,7 +127,7 @@ struct site {
     int64_t id;
     uint64_t address; /* within the object file `name`, where line is 0 */
     uint64_t count, ticks, last; /* last: when it last ended */
-    double owed; /* ticks that skipped iterations would have taken, by a flat projection */
+    double skipped_ticks; /* what skipped iterations would have taken, by a flat projection */
     uint32_t name, line, stop_line;
     uint16_t kind, parent;
 };
@@ -90,7 +136,7 @@ struct clock_pair {
     uint64_t ticks, nanoseconds;
 };
 
-struct lane {
+struct thread_record {
     _Alignas(64) atomic_uint busy;
     uint32_t sites;
     uint64_t cut;             /* when the log first refused an event */
@@ -99,7 +145,7 @@ struct lane {
 };
 
 struct chunk {
-    _Alignas(64) uint32_t lane;
+    _Alignas(64) uint32_t thread;
     uint32_t used;
     struct event events[CHUNK_EVENTS];
 };
@@ -113,7 +159,7 @@ struct header {
     atomic_llong queued; /* nanoseconds that the program's threads waited for a CPU */
     uint32_t abi, pid;
     int32_t rank, world;
-    atomic_uint flags, lanes, chunks, name_bytes;
+    atomic_uint flags, threads, chunks, name_bytes;
     atomic_uint largest_team, started_threads;
     atomic_uint fault;
     uint32_t fault_line, fault_name;
@@ -122,13 +168,13 @@ struct header {
 
 struct trace {
     struct header header;
-    _Alignas(256) struct lane lanes[MAX_LANES];
+    _Alignas(256) struct thread_record threads[MAX_THREADS];
     char names[NAME_BYTES];
-    struct site sites[MAX_LANES][MAX_SITES];
+    struct site sites[MAX_THREADS][MAX_SITES];
     _Alignas(16384) struct chunk chunks[MAX_CHUNKS];
 };
 
 _Static_assert(sizeof(struct event) == 40 && sizeof(struct site) == 64, "layout is shared");
-_Static_assert(sizeof(struct lane) == 64 && sizeof(struct chunk) == 16384, "layout is shared");
+_Static_assert(sizeof(struct thread_record) == 64 && sizeof(struct chunk) == 16384, "layout is shared");
 
 #endif

@@ -1,4 +1,4 @@
-/* Looks at each thread's stack, many times a second, to learn which lines it works on between the calls
+/* Samples each thread's stack, many times a second, to learn which lines it works on between the calls
  * that the trace records. This disturbs the program, so it is done in one run of its own, whose time is
  * not used. measure/looks.py reads the files. */
 #undef _FORTIFY_SOURCE
@@ -18,12 +18,12 @@
 enum {
     FRAMES = 45,
     FIRST_PERIOD = 250000,  /* nanoseconds, by the wall clock, so that blocking calls are seen too */
-    LOOKS_AT_A_PERIOD = 500, /* then it doubles, which bounds the file */
+    SAMPLES_AT_A_PERIOD = 500, /* then it doubles, which bounds the file */
 };
 
-struct look {
+struct stack_sample {
     uint64_t since, now; /* ticks */
-    uint32_t lane, depth;
+    uint32_t thread, depth;
     void *frames[FRAMES];
 };
 
@@ -31,7 +31,7 @@ static int file = -1;
 static THREAD_LOCAL struct {
     int timer;
     bool running;
-    unsigned looks;
+    unsigned samples;
     uint64_t since;
 } own;
 
@@ -40,31 +40,31 @@ static void set_period(long nanoseconds) {
     syscall(SYS_timer_settime, own.timer, 0, &(struct itimerspec){period, period}, NULL);
 }
 
-static void take_look(int signal) {
+static void take_sample(int signal) {
     (void)signal;
     struct thread *self = pascal_self;
     if (!self || !own.running) return;
     int saved = errno;
-    struct look look = {own.since, pascal_ticks(), (uint32_t)(self->lane - pascal_trace->lanes), 0, {0}};
+    struct stack_sample sample = {own.since, pascal_ticks(), (uint32_t)(self->record - pascal_trace->threads), 0, {0}};
     self->muted++; /* the unwinder may take locks */
-    look.depth = (uint32_t)backtrace(look.frames, FRAMES);
+    sample.depth = (uint32_t)backtrace(sample.frames, FRAMES);
     self->muted--;
-    if (write(file, &look, sizeof look) < 0) own.running = false;
-    if (++own.looks % LOOKS_AT_A_PERIOD == 0) set_period((long)FIRST_PERIOD << own.looks / LOOKS_AT_A_PERIOD);
+    if (write(file, &sample, sizeof sample) < 0) own.running = false;
+    if (++own.samples % SAMPLES_AT_A_PERIOD == 0) set_period((long)FIRST_PERIOD << own.samples / SAMPLES_AT_A_PERIOD);
     own.since = pascal_ticks();
     errno = saved;
 }
 
-void looks_begin(void) {
+void stack_samples_begin(void) {
     if (!pascal_takes_looks) return;
-    struct sigevent event = {.sigev_notify = SIGEV_THREAD_ID, .sigev_signo = LOOK_SIGNAL};
+    struct sigevent event = {.sigev_notify = SIGEV_THREAD_ID, .sigev_signo = STACK_SAMPLE_SIGNAL};
     event._sigev_un._tid = (pid_t)syscall(SYS_gettid);
     own.since = pascal_ticks();
     own.running = syscall(SYS_timer_create, CLOCK_MONOTONIC, &event, &own.timer) == 0;
     if (own.running) set_period(FIRST_PERIOD);
 }
 
-void looks_end(void) {
+void stack_samples_end(void) {
     if (own.running) syscall(SYS_timer_delete, own.timer);
     own.running = false;
 }
@@ -92,7 +92,7 @@ static int list_object(struct dl_phdr_info *object, size_t size, void *list) {
 /* Again at the end, for what the program has loaded since. */
 __attribute__((destructor)) static void list_objects(void) {
     if (!pascal_takes_looks || !pascal_trace) return;
-    looks_end();
+    stack_samples_end();
     int list = open_beside_trace("objects");
     dl_iterate_phdr(list_object, &list);
     close(list);
@@ -103,25 +103,25 @@ static void start_in_process(void) {
     if (!pascal_trace) return;
     file = open_beside_trace("looks");
     list_objects();
-    looks_begin();
+    stack_samples_begin();
 }
 
-void looks_attach(void) {
+void stack_samples_attach(void) {
     if (!getenv("PASCAL_LOOKS")) return;
     void *frame;
     backtrace(&frame, 1); /* loads the unwinder, which a signal handler must not do */
-    sigaction(LOOK_SIGNAL, &(struct sigaction){.sa_handler = take_look, .sa_flags = SA_RESTART}, NULL);
+    sigaction(STACK_SAMPLE_SIGNAL, &(struct sigaction){.sa_handler = take_sample, .sa_flags = SA_RESTART}, NULL);
     pascal_takes_looks = true;
     start_in_process();
     pthread_atfork(NULL, NULL, start_in_process);
 }
 
-/* A signal would cut these short. The look that falls due in one is taken as it ends, and stands for it. */
+/* A signal would cut these short. The sample that falls due in one is taken as it ends, and stands for it. */
 #define UNDISTURBED(RESULT, name, parameters, arguments) \
     EXPORT RESULT name parameters {                      \
-        bool held = pascal_hold_looks();                 \
+        bool held = pascal_hold_stack_samples();                 \
         RESULT result = NEXT(name) arguments;            \
-        pascal_release_looks(held);                      \
+        pascal_release_stack_samples(held);                      \
         return result;                                   \
     }
 UNDISTURBED(unsigned, sleep, (unsigned seconds), (seconds))
