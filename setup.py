@@ -15,6 +15,7 @@ from setuptools.errors import CompileError
 NATIVE = Path("native")
 MARKS = sorted([*NATIVE.glob("runtime/*.c"), *NATIVE.glob("marks/*.c")])
 HOOKS = sorted(NATIVE.glob("hooks/*.c"))
+PROGRAMS = {"pascal-supervise": "supervisor/supervise.c", "pascal-bind-rank": "mpi/bind_rank.c"}
 # What users compile against, and the MPI layer, which is built with their own compiler wrapper.
 SHIPPED = {
     "include": ["include/pascalops.h", "include/pascalops.f90"],
@@ -55,12 +56,13 @@ class BuildRuntime(build_ext):
             compile_c("-shared", *objects, "-Wl,-soname,libmpascalops.so", "-o", target / "libmpascalops.so")
             run("AR", "ar", "rcs", target / "libmpascalops.a", *objects)
         link = [f"-L{target}", "-lmpascalops", "-ldl", "-Wl,-rpath,$ORIGIN"]
+        link.append(f"-Wl,--version-script={NATIVE / 'hooks/versions.map'}")
         compile_c("-shared", *HOOKS, *link, "-o", target / "libpascal_hooks.so")
-        supervisor = (NATIVE / "supervisor/supervise.c", "-o", target / "pascal-supervise")
-        try:  # it starts before every run, and a static program starts in half the time
-            compile_c("-static", "-s", *supervisor)
-        except subprocess.CalledProcessError:
-            compile_c(*supervisor)
+        for name, source in PROGRAMS.items():
+            try:  # it starts before every run, and a static program starts in half the time
+                compile_c("-static", "-s", NATIVE / source, "-o", target / name)
+            except subprocess.CalledProcessError:
+                compile_c(NATIVE / source, "-o", target / name)
 
     def get_outputs(self) -> list[str]:
         return []

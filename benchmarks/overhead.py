@@ -70,6 +70,24 @@ def _regions() -> None:
         )
 
 
+def _short_threads() -> None:
+    """A timed run as the engine makes it, between two plain ones on the same CPUs."""
+    kernel, ratios = sources(EXAMPLES.parent / "tests/cases/short_threads.c"), []
+    env = {**os.environ, "OMP_NUM_THREADS": "2"}
+    argv = ["taskset", "--cpu-list", ",".join(map(str, sorted(os.sched_getaffinity(0))[:2])), built(kernel)]
+
+    def plain() -> float:
+        begun = time.perf_counter()
+        subprocess.run(argv, env=env, stdout=subprocess.DEVNULL, check=True)
+        return time.perf_counter() - begun
+
+    for _ in range(9):
+        before = plain()
+        hooked = measure(kernel, repetitions=1).runs
+        ratios.append(next(run.wall for run in hooked if run.cell.threads == 2) / ((before + plain()) / 2))
+    row("pytest-pascal on 1500 short threads, 2 at a time", f"{median(ratios) - 1:+.2%}")
+
+
 def _large(effort: float) -> None:
     def peak(instrument: str, what: str, *flags: str, **settings: object) -> tuple[Estimates, float]:
         sweep = measure(
@@ -113,7 +131,13 @@ def _each_run() -> None:
 
 def main(effort: float, only: str) -> None:
     header(["Cost", "Measured"])
-    parts = {"marks": _marks, "regions": _regions, "large": lambda: _large(effort), "run": _each_run}
+    parts = {
+        "marks": _marks,
+        "regions": _regions,
+        "threads": _short_threads,
+        "large": lambda: _large(effort),
+        "run": _each_run,
+    }
     for name, part in parts.items():
         if only in name:
             part()

@@ -2,61 +2,55 @@
  * are interposed. Static loops are inlined by the compiler: only their region is seen. */
 #include "hooks.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-
 typedef void (*body)(void *);
 typedef unsigned long long ull;
 
-enum { MAX_ENTRY_POINTS = 128, MAX_LIBRARIES = 64, MAX_TASK_BODIES = 256 };
+enum { MAX_TASK_BODIES = 256, MAX_ENTERED = 16 };
 
-/* Python wheels bring private copies of libgomp, so the real function depends on who calls. */
-struct library {
-    void *_Atomic handle;
-    void *_Atomic functions[MAX_ENTRY_POINTS];
-};
-static struct library global_library, private_libraries[MAX_LIBRARIES];
-static THREAD_LOCAL struct library *team_library;
+THREAD_LOCAL bool pascal_in_gomp;
 
-static struct library *library_for(const void *code) {
-    static THREAD_LOCAL const void *last_code;
-    static THREAD_LOCAL struct library *last_library;
-    static atomic_int global; /* 1: everyone shares one copy; -1: not so */
-    if (!global) global = dlsym(RTLD_NEXT, "GOMP_barrier") ? 1 : -1;
-    if (global > 0) return &global_library;
-    if (code == last_code) return last_library;
-    Dl_info caller, provider;
-    void *handle = dladdr(code, &caller) ? dlopen(caller.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
-    void *sample = handle ? dlsym(handle, "omp_get_num_threads") : NULL;
-    handle = sample && dladdr(sample, &provider) ? dlopen(provider.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
-    last_code = code;
-    for (struct library *library = private_libraries; handle && library < private_libraries + MAX_LIBRARIES; library++) {
-        void *known = NULL;
-        if (atomic_compare_exchange_strong(&library->handle, &known, handle) || known == handle)
-            return last_library = library;
-    }
-    return last_library = team_library ? team_library : &global_library;
+static inline bool set_in_gomp(bool value) {
+    bool before = pascal_in_gomp;
+    pascal_in_gomp = value;
+    return before;
 }
 
-static void *find(struct library *library, int slot, const char *name) {
-    void *function = atomic_load_explicit(&library->functions[slot], memory_order_relaxed);
-    if (function) return function;
-    function = dlsym(library->handle ? library->handle : RTLD_NEXT, name);
-    if (!function) {
-        fprintf(stderr, "pytest-pascal: cannot find %s; set instrument=\"none\"\n", name);
-        abort();
-    }
-    library->functions[slot] = function;
-    return function;
+static inline void restore_in_gomp(const bool *before) { pascal_in_gomp = *before; }
+
+/* Until the end of the block. */
+#define IN_GOMP(value) __attribute__((cleanup(restore_in_gomp), unused)) const bool was_in_gomp = set_in_gomp(value)
+
+#define REAL(name) BOUND(name, CALLER)
+#define CODE(function) (__extension__(const char *) function)
+
+/* The call that ends a loop or frees a lock is often in tail position, where its return address says
+ * nothing of who made it. It goes to the runtime that ran the loop, or that gave the lock. */
+static THREAD_LOCAL struct binding *finished_loop;
+static THREAD_LOCAL struct entered {
+    const void *object;
+    struct binding *binding;
+} entered[MAX_ENTERED];
+static THREAD_LOCAL unsigned entered_count;
+
+static inline struct binding *take_finished_loop(void) {
+    struct binding *binding = finished_loop;
+    finished_loop = NULL;
+    return binding;
 }
 
-_Static_assert(__COUNTER__ == 0, "slots are numbered from here");
-#define REAL_IN(library, name) (__extension__(__typeof__(&name)) find(library, __COUNTER__, #name))
-#define REAL(name) REAL_IN(team_library ? team_library : library_for(CALLER), name)
+static inline void remember_entry(const void *object) {
+    if (entered_count < MAX_ENTERED) entered[entered_count++] = (struct entered){object, latest_binding};
+}
 
-int omp_get_num_threads(void);
-int omp_get_thread_num(void);
-void omp_get_schedule(int *kind, int *chunk);
+static inline struct binding *take_entry(const void *object) {
+    for (unsigned at = entered_count; at-- > 0;) {
+        if (entered[at].object != object) continue;
+        struct binding *binding = entered[at].binding;
+        for (entered_count--; at < entered_count; at++) entered[at] = entered[at + 1];
+        return binding;
+    }
+    return NULL;
+}
 
 /* Parallel regions */
 
@@ -64,37 +58,42 @@ struct fork {
     void *reductions; /* GOMP_parallel_reductions reads the first word of its data */
     body function;
     void *data;
-    struct library *library;
+    struct binding *binding;
     struct team team;
 };
 
 static void run_member(void *argument) {
+    IN_GOMP(false);
     struct fork *fork = argument;
-    struct library *outer = team_library;
-    team_library = fork->library;
+    struct binding *outer = team_binding;
+    team_binding = latest_binding = fork->binding;
+    finished_loop = NULL;
     struct member member;
-    bool recorded = !pascal_ompt_active;
-    if (recorded)
-        member_begin(&member, &fork->team, (unsigned)REAL_IN(fork->library, omp_get_num_threads)(),
-                     (unsigned)REAL_IN(fork->library, omp_get_thread_num)());
+    member_begin(&member, &fork->team, (unsigned)QUERY(fork->binding, omp_get_num_threads)(),
+                 (unsigned)QUERY(fork->binding, omp_get_thread_num)());
     fork->function(fork->data);
-    if (recorded) member_end(&member);
-    team_library = outer;
+    member_end(&member);
+    finished_loop = NULL;
+    team_binding = outer;
+    if (outer) latest_binding = outer;
 }
 
-static void begin_fork(struct fork *fork, body function, void *data) {
-    const char *code = __extension__(const char *) function;
-    *fork = (struct fork){.function = function, .data = data, .library = library_for(code)};
-    /* Sites are return addresses, which the reader steps back from by one. */
-    if (!pascal_ompt_active) team_fork(&fork->team, code + 1);
+static void begin_fork(struct fork *fork, body function, void *data, unsigned threads) {
+    fork->function = function;
+    fork->data = data;
+    fork->binding = latest_binding;
+    if (threads == 1) team_declined(QUERY(fork->binding, omp_get_max_threads), QUERY(fork->binding, omp_get_thread_limit));
+    team_fork(&fork->team, CODE(function) + 1); /* sites are return addresses, which the reader steps back from */
 }
 
 #define UNPACK(...) __VA_ARGS__
 #define PARALLEL(name, parameters, arguments)                           \
     EXPORT void name(body function, void *data, UNPACK parameters) {    \
+        IN_GOMP(true);                                                  \
+        __typeof__(&name) real = BOUND(name, CODE(function));           \
         struct fork fork;                                               \
-        begin_fork(&fork, function, data);                              \
-        REAL_IN(fork.library, name)(run_member, &fork, UNPACK arguments); \
+        begin_fork(&fork, function, data, threads);                     \
+        real(run_member, &fork, UNPACK arguments);                      \
         team_join(&fork.team);                                          \
     }
 #define PARALLEL_LOOP(schedule)                                                                  \
@@ -117,10 +116,12 @@ PARALLEL_RUNTIME_LOOP(nonmonotonic_runtime)
 PARALLEL_RUNTIME_LOOP(maybe_nonmonotonic_runtime)
 
 EXPORT unsigned GOMP_parallel_reductions(body function, void *data, unsigned threads, unsigned flags) {
+    IN_GOMP(true);
+    __typeof__(&GOMP_parallel_reductions) real = BOUND(GOMP_parallel_reductions, CODE(function));
     struct fork fork;
-    begin_fork(&fork, function, data);
+    begin_fork(&fork, function, data, threads);
     fork.reductions = *(void **)data;
-    unsigned size = REAL_IN(fork.library, GOMP_parallel_reductions)(run_member, &fork, threads, flags);
+    unsigned size = real(run_member, &fork, threads, flags);
     team_join(&fork.team);
     return size;
 }
@@ -129,15 +130,18 @@ EXPORT unsigned GOMP_parallel_reductions(body function, void *data, unsigned thr
 
 static bool runtime_schedule_is_dynamic(void) {
     int kind = 0, chunk;
-    if (team_library) REAL_IN(team_library, omp_get_schedule)(&kind, &chunk);
+    QUERY(latest_binding, omp_get_schedule)(&kind, &chunk);
     return (kind & 0xFF) == 2 || (kind & 0xFF) == 3;
 }
 
 #define DISPATCH(name, INDEX, dynamic, parameters, arguments)           \
     EXPORT bool name(UNPACK parameters INDEX *first, INDEX *last) {     \
+        IN_GOMP(true);                                                  \
+        __typeof__(&name) real = REAL(name);                            \
         bool recorded = dynamic;                                        \
         if (recorded) chunk_ask();                                      \
-        bool more = REAL(name)(UNPACK arguments first, last);           \
+        bool more = real(UNPACK arguments first, last);                 \
+        finished_loop = more ? NULL : latest_binding;                   \
         if (recorded) chunk_answer(more, more ? (int64_t)*first : 0);   \
         return more;                                                    \
     }
@@ -162,46 +166,48 @@ RUNTIME_LOOP(maybe_nonmonotonic_runtime)
 
 #define SECTIONS(name, parameters, arguments)        \
     EXPORT unsigned name parameters {                \
+        IN_GOMP(true);                               \
         chunk_ask();                                 \
         unsigned section = REAL(name) arguments;     \
+        finished_loop = section ? NULL : latest_binding; \
         chunk_answer(section != 0, section);         \
         return section;                              \
     }
 SECTIONS(GOMP_sections_start, (unsigned count), (count))
 SECTIONS(GOMP_sections_next, (void), ())
 
-/* Waits. A call in tail position returns to run_member, so it is put down to the region. */
+/* Waits. A call in tail position returns to the hooks, so it is put down to the region. */
 
-static const void *site(const void *caller) {
-    uintptr_t past_entry = (uintptr_t)caller - (uintptr_t)run_member;
-    return pascal_member && past_entry < 512 ? pascal_member->code : caller;
-}
+static const void *site(const void *caller) { return pascal_member && in_hooks(caller) ? pascal_member->code : caller; }
 
-#define BARRIER_BEGIN() (pascal_ompt_active ? (struct span){0} : barrier_begin(site(CALLER), NULL))
-#define WAIT_BEGIN(kind, object) (pascal_ompt_active ? (struct span){0} : hook_begin(kind, site(CALLER), object))
-#define WAITS(name, begin)                  \
+#define BARRIER_BEGIN() barrier_begin(site(CALLER), NULL)
+#define WAIT_BEGIN(kind, object) hook_begin(kind, site(CALLER), object)
+#define WAITS(name, begin, binding)         \
     EXPORT void name(void) {                \
+        IN_GOMP(true);                      \
         struct span span = begin;           \
-        REAL(name)();                       \
+        BOUND_VIA(binding, name, CALLER)(); \
         hook_end(&span);                    \
     }
-#define CANCELLABLE_BARRIER(name)           \
-    EXPORT bool name(void) {                \
-        struct span span = BARRIER_BEGIN(); \
-        bool cancelled = REAL(name)();      \
-        hook_end(&span);                    \
-        return cancelled;                   \
+#define CANCELLABLE_BARRIER(name, binding)                   \
+    EXPORT bool name(void) {                                 \
+        IN_GOMP(true);                                       \
+        struct span span = BARRIER_BEGIN();                  \
+        bool cancelled = BOUND_VIA(binding, name, CALLER)(); \
+        hook_end(&span);                                     \
+        return cancelled;                                    \
     }
-WAITS(GOMP_barrier, BARRIER_BEGIN())
-WAITS(GOMP_loop_end, BARRIER_BEGIN())
-WAITS(GOMP_sections_end, BARRIER_BEGIN())
-WAITS(GOMP_taskwait, WAIT_BEGIN(TASK_WAIT, NULL))
-WAITS(GOMP_taskgroup_end, WAIT_BEGIN(TASK_WAIT, NULL))
-CANCELLABLE_BARRIER(GOMP_barrier_cancel)
-CANCELLABLE_BARRIER(GOMP_loop_end_cancel)
-CANCELLABLE_BARRIER(GOMP_sections_end_cancel)
+WAITS(GOMP_barrier, BARRIER_BEGIN(), NULL)
+WAITS(GOMP_loop_end, BARRIER_BEGIN(), take_finished_loop())
+WAITS(GOMP_sections_end, BARRIER_BEGIN(), take_finished_loop())
+WAITS(GOMP_taskwait, WAIT_BEGIN(TASK_WAIT, NULL), NULL)
+WAITS(GOMP_taskgroup_end, WAIT_BEGIN(TASK_WAIT, NULL), NULL)
+CANCELLABLE_BARRIER(GOMP_barrier_cancel, NULL)
+CANCELLABLE_BARRIER(GOMP_loop_end_cancel, take_finished_loop())
+CANCELLABLE_BARRIER(GOMP_sections_end_cancel, take_finished_loop())
 
 EXPORT void *GOMP_single_copy_start(void) {
+    IN_GOMP(true);
     struct span span = WAIT_BEGIN(TASK_WAIT, NULL);
     void *copied = REAL(GOMP_single_copy_start)();
     hook_end(&span);
@@ -212,15 +218,18 @@ EXPORT void *GOMP_single_copy_start(void) {
 
 static const char unnamed_critical, atomic_section, ordered_section;
 
-#define CRITICAL(start, end, parameters, arguments, object)                 \
-    EXPORT void start parameters {                                          \
-        struct span wait = WAIT_BEGIN(LOCK_WAIT, object);                   \
-        REAL(start) arguments;                                              \
-        if (!pascal_ompt_active) lock_acquired(&wait, site(CALLER), object); \
-    }                                                                       \
-    EXPORT void end parameters {                                            \
-        if (!pascal_ompt_active) lock_released(object);                     \
-        REAL(end) arguments;                                                \
+#define CRITICAL(start, end, parameters, arguments, object)     \
+    EXPORT void start parameters {                              \
+        IN_GOMP(true);                                          \
+        struct span wait = WAIT_BEGIN(LOCK_WAIT, object);       \
+        REAL(start) arguments;                                  \
+        remember_entry(object);                                 \
+        lock_acquired(&wait, site(CALLER), object);             \
+    }                                                           \
+    EXPORT void end parameters {                                \
+        IN_GOMP(true);                                          \
+        lock_released(object);                                  \
+        BOUND_VIA(take_entry(object), end, CALLER) arguments;   \
     }
 CRITICAL(GOMP_critical_start, GOMP_critical_end, (void), (), &unnamed_critical)
 CRITICAL(GOMP_critical_name_start, GOMP_critical_name_end, (void **name), (name), name)
@@ -229,18 +238,20 @@ CRITICAL(GOMP_ordered_start, GOMP_ordered_end, (void), (), &ordered_section)
 
 #define LOCK(kind, suffix)                                                  \
     EXPORT void omp_set_##kind##suffix(void *lock) {                        \
-        struct span wait = hook_begin(LOCK_WAIT, site(CALLER), lock);       \
+        struct span wait = WAIT_BEGIN(LOCK_WAIT, lock);                     \
         REAL(omp_set_##kind##suffix)(lock);                                 \
+        remember_entry(lock);                                               \
         lock_acquired(&wait, site(CALLER), lock);                           \
     }                                                                       \
     EXPORT int omp_test_##kind##suffix(void *lock) {                        \
         int acquired = REAL(omp_test_##kind##suffix)(lock);                 \
+        if (acquired) remember_entry(lock);                                 \
         if (acquired) lock_acquired(&(struct span){0}, site(CALLER), lock); \
         return acquired;                                                    \
     }                                                                       \
     EXPORT void omp_unset_##kind##suffix(void *lock) {                      \
         lock_released(lock);                                                \
-        REAL(omp_unset_##kind##suffix)(lock);                               \
+        BOUND_VIA(take_entry(lock), omp_unset_##kind##suffix, CALLER)(lock); \
     }
 LOCK(lock, )
 LOCK(lock, _)
@@ -253,11 +264,12 @@ LOCK(nest_lock, _)
 static body _Atomic task_bodies[MAX_TASK_BODIES];
 
 static __attribute__((noinline)) void run_task(unsigned slot, void *data) {
+    IN_GOMP(false);
     body function = task_bodies[slot];
     struct thread *self = pascal_thread();
     bool outer = self && self->self_scheduled;
     if (self) self->self_scheduled = true;
-    struct span span = hook_begin(TASK, (__extension__(const char *) function) + 1, NULL);
+    struct span span = hook_begin(TASK, CODE(function) + 1, NULL);
     function(data);
     if (self && !_pascal_gate.open) pascal_settle(self, false);
     hook_end(&span);
@@ -277,7 +289,7 @@ TIMES_256(DEFINE_TRAMPOLINE)
 
 static body traced(body function) {
     static const body trampolines[MAX_TASK_BODIES] = {TIMES_256(NAME_TRAMPOLINE)};
-    if (!pascal_records_calls || pascal_ompt_active) return function;
+    if (!pascal_records_calls) return function;
     for (unsigned slot = 0; slot < MAX_TASK_BODIES; slot++) {
         body known = task_bodies[slot];
         if (!known && atomic_compare_exchange_strong(&task_bodies[slot], &known, function)) known = function;
@@ -286,11 +298,10 @@ static body traced(body function) {
     return function;
 }
 
-#define TASK_LIBRARY(function) (team_library ? team_library : library_for(__extension__(const void *) function))
-
 EXPORT void GOMP_task(body function, void *data, void *copy, long size, long alignment, bool deferrable,
                       unsigned flags, void **depend, int priority, void *detach) {
-    REAL_IN(TASK_LIBRARY(function), GOMP_task)
+    IN_GOMP(true);
+    BOUND(GOMP_task, CODE(function))
     (traced(function), data, copy, size, alignment, deferrable, flags, depend, priority, detach);
 }
 
@@ -298,11 +309,10 @@ EXPORT void GOMP_task(body function, void *data, void *copy, long size, long ali
     EXPORT void name(body function, void *data, void *copy, long size, long alignment, unsigned flags, \
                      unsigned long tasks, int priority, INDEX start, INDEX end, INDEX step) {         \
         struct span span = WAIT_BEGIN(TASK_WAIT, NULL);                                               \
-        REAL_IN(TASK_LIBRARY(function), name)                                                         \
+        IN_GOMP(true);                                                                                \
+        BOUND(name, CODE(function))                                                                   \
         (traced(function), data, copy, size, alignment, flags, tasks, priority, start, end, step);    \
         hook_end(&span);                                                                              \
     }
 TASKLOOP(GOMP_taskloop, long)
 TASKLOOP(GOMP_taskloop_ull, ull)
-
-_Static_assert(__COUNTER__ <= MAX_ENTRY_POINTS, "every entry point needs a slot");

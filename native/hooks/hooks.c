@@ -8,6 +8,7 @@ enum {
     MAX_HELD = 8,
     SHORT_CHUNK_TICKS = 40000, /* shorter chunks are timed several at once */
     MAX_STRIDE = 1024,
+    FREE_LOCK_TICKS = 250, /* taking a lock is this quick only if no other thread has it */
 };
 
 THREAD_LOCAL struct member *pascal_member;
@@ -15,7 +16,8 @@ static THREAD_LOCAL struct hold {
     const void *object;
     struct span span;
 } held[MAX_HELD];
-static THREAD_LOCAL unsigned held_count;
+THREAD_LOCAL unsigned held_count;
+bool is_replay_run;
 
 __attribute__((constructor)) static void attach_hooks(void) {
     pascal_attach();
@@ -24,6 +26,10 @@ __attribute__((constructor)) static void attach_hooks(void) {
     static const char *const shells[] = {"sh", "bash", "dash", "zsh", "ksh", "env", "time", "timeout"};
     for (size_t i = 0; i < sizeof shells / sizeof *shells; i++)
         if (!strcmp(program_invocation_short_name, shells[i])) pascal_trace->header.flags |= SHELL;
+    if (program_calls("GOMP_parallel") || program_calls("__kmpc_fork_call")) pascal_trace->header.flags |= HAS_REGIONS;
+    if (dlsym(RTLD_DEFAULT, "TBB_runtime_interface_version")) pascal_trace->header.flags |= HAS_POOL;
+    else dlerror();
+    is_replay_run = getenv("PASCAL_STALLS") != NULL;
     pascal_records_calls = getenv("PASCAL_RECORD_CALLS") != NULL;
     if (!(pascal_trace->header.flags & SHELL)) stack_samples_attach();
 }
@@ -51,7 +57,8 @@ static void leave_loops(struct thread *self) {
 
 void team_fork(struct team *team, const void *code) {
     static atomic_llong serial;
-    *team = (struct team){.code = code, .level = pascal_member ? pascal_member->level + 1 : 0};
+    const struct member *outer = pascal_member;
+    *team = (struct team){.code = code, .level = outer ? outer->level + 1 : 0, .outer_threads = outer ? outer->threads : 1};
     struct thread *self = pascal_thread();
     if (!self || self->muted) return;
     if (_pascal_gate.run && !_pascal_gate.open) pascal_settle(self, false);
@@ -63,14 +70,23 @@ void team_fork(struct team *team, const void *code) {
     team->span = pascal_begin_at(self, cached, pascal_now(self), team->serial);
 }
 
+/* A region has asked for one thread, as it does where its `if` clause is false. */
+void team_declined(int (*max_threads)(void), int (*thread_limit)(void)) {
+    if (!pascal_trace || pascal_member || !max_threads || !thread_limit) return;
+    int threads = max_threads(), limit = thread_limit();
+    pascal_raise(&pascal_trace->header.offered_threads, (unsigned)(threads < limit ? threads : limit));
+}
+
 void team_join(struct team *team) { hook_end(&team->span); }
 
 void member_begin(struct member *member, struct team *team, unsigned size, unsigned number) {
     *member = (struct member){.outer = pascal_member, .code = team->code, .level = team->level, .stride = 1};
+    member->threads = team->outer_threads * size;
     pascal_member = member;
     struct thread *self = pascal_thread();
     if (!self) return;
-    pascal_raise(&pascal_trace->header.largest_team, size);
+    if (!number) pascal_raise(&pascal_trace->header.largest_team, size);
+    if (!number && team->level) pascal_raise(&pascal_trace->header.nested_threads, member->threads);
     if (!number && team->span.event) team->span.event->team.size = size;
     member->outer_team = self->team;
     member->outer_salt = self->salt;
@@ -146,18 +162,29 @@ struct span barrier_begin(const void *code, const void *object) {
     return hook_begin(BARRIER, code, object);
 }
 
+/* Takes the thread's latest event out of the log again. It still counts in its site's totals. */
+static void unlog(struct thread *self, struct event *event) {
+    if (!event || event != &self->chunk->events[self->chunk->used - 1]) return;
+    *event = (struct event){0};
+    self->chunk->used--;
+}
+
 void lock_acquired(struct span *wait, const void *code, const void *object) {
     struct thread *self = pascal_hooked_thread();
     if (!self) return;
     if (self->record->cut && !wait->cached) return; /* past the log's end, only waits are worth timing */
+    struct cached_site *hold = pascal_site(self, LOCK_HOLD, 0, 0, code, 0);
+    bool routine = is_routine_hold(hold);
+    if (routine && !wait->cached) return;
     uint64_t now = pascal_now(self);
+    bool was_free = wait->cached && now - wait->start < FREE_LOCK_TICKS;
     pascal_end_at(wait, now);
-    if (held_count == MAX_HELD) return;
-    struct cached_site *cached = pascal_site(self, LOCK_HOLD, 0, 0, code, 0);
-    held[held_count++] = (struct hold){object, pascal_begin_at(self, cached, now, (intptr_t)object)};
+    if (routine && was_free) unlog(self, wait->event);
+    if (routine || held_count == MAX_HELD) return;
+    held[held_count++] = (struct hold){object, pascal_begin_at(self, hold, now, (intptr_t)object)};
 }
 
-bool lock_released(const void *object) {
+bool end_hold(const void *object) {
     for (unsigned at = held_count; at-- > 0;) {
         if (held[at].object != object) continue;
         hook_end(&held[at].span);

@@ -2,18 +2,9 @@
 #ifndef PASCAL_HOOKS_H
 #define PASCAL_HOOKS_H
 
-#include "runtime.h"
+#include "binding.h"
 
-#include <dlfcn.h>
-
-/* The function that a hook stands in front of. */
-#define NEXT(name)                                                                  \
-    __extension__({                                                                 \
-        static void *_Atomic found;                                                 \
-        void *next = atomic_load_explicit(&found, memory_order_relaxed);            \
-        if (UNLIKELY(!next)) found = next = dlsym(RTLD_NEXT, #name);                \
-        (__typeof__(&name))next;                                                    \
-    })
+#pragma GCC visibility push(hidden)
 
 /* One entry into a parallel region, kept by the thread that forks. */
 struct team {
@@ -21,7 +12,7 @@ struct team {
     const void *code;
     int64_t serial;
     uint64_t salt;
-    unsigned level;
+    unsigned level, outer_threads;
 };
 
 /* One thread's share of it. */
@@ -31,6 +22,7 @@ struct member {
     const void *code;
     uint64_t outer_salt;
     unsigned outer_team, level;
+    unsigned threads; /* the size of its team, times those of the teams around it */
     unsigned chunks, stride;
     uint64_t asked;
     bool outer_self_scheduled;
@@ -38,10 +30,15 @@ struct member {
 
 extern THREAD_LOCAL struct member *pascal_member;
 
-/* LLVM's runtime also serves libgomp's calls, and then reports them itself through OMPT. */
-extern atomic_bool pascal_ompt_active;
+/* LLVM's runtime also serves libgomp's calls, and reports them through OMPT with a hook's address.
+ * So gomp.c records those calls, and ompt.c passes over what it is told during one. */
+extern THREAD_LOCAL bool pascal_in_gomp;
+
+extern THREAD_LOCAL unsigned held_count; /* of locks whose holds are being timed */
+extern bool is_replay_run;
 
 void team_fork(struct team *team, const void *code);
+void team_declined(int (*max_threads)(void), int (*thread_limit)(void));
 void team_join(struct team *team);
 void member_begin(struct member *member, struct team *team, unsigned size, unsigned number);
 void member_end(struct member *member);
@@ -51,9 +48,21 @@ struct span barrier_begin(const void *code, const void *object);
 struct span hook_begin(enum kind kind, const void *code, const void *object);
 void hook_end(struct span *span);
 void lock_acquired(struct span *wait, const void *code, const void *object);
-bool lock_released(const void *object);
+bool end_hold(const void *object);
 void stack_samples_attach(void);
 void stack_samples_begin(void);
 void stack_samples_end(void);
+
+/* Whether the thread was holding it. */
+static inline bool lock_released(const void *object) { return held_count && end_hold(object); }
+
+/* A replay needs every hold. Other runs only draw them, so once a site's have proved many and short,
+ * they are left out: timing one costs several times as much as a free lock does. */
+static inline bool is_routine_hold(const struct cached_site *hold) {
+    return hold && hold->opened >= LOGGED_SHORT_ENTRIES && !is_replay_run &&
+           hold->site->ticks < hold->opened * SHORT_ENTRY_TICKS;
+}
+
+#pragma GCC visibility pop
 
 #endif

@@ -20,7 +20,7 @@ enum { SYNC_IMPLICIT = 2, SYNC_TASKWAIT = 5, SYNC_TASKGROUP = 6, SYNC_REDUCTION 
 enum { TASK_COMPLETE = 1, TASK_CANCEL = 3, TASK_DETACH = 4, TASK_LATE_FULFILL = 6, TASK_EARLY_FULFILL = 5 };
 enum { MAX_NESTING = 256 };
 
-atomic_bool pascal_ompt_active;
+static int (*max_threads)(void), (*thread_limit)(void);
 
 /* Waits and tasks nest inside each other on one thread. */
 struct nesting {
@@ -56,7 +56,10 @@ static bool on_top(const void *owner) {
 
 static void parallel_begin(ompt_data *task, const void *frame, ompt_data *parallel, unsigned threads,
                            int flags, const void *code) {
-    (void)task, (void)frame, (void)threads, (void)flags;
+    (void)task, (void)frame, (void)flags;
+    parallel->pointer = NULL;
+    if (pascal_in_gomp) return;
+    if (threads == 1) team_declined(max_threads, thread_limit);
     if ((parallel->pointer = malloc(sizeof(struct team)))) team_fork(parallel->pointer, code);
 }
 
@@ -77,7 +80,7 @@ static void implicit_task(int endpoint, ompt_data *parallel, ompt_data *task, un
                           unsigned index, int flags) {
     if (flags & TASK_INITIAL) return;
     if (endpoint != SCOPE_BEGIN) end_implicit_task(task);
-    else if (parallel->pointer && (task->pointer = malloc(sizeof(struct member))))
+    else if ((task->pointer = parallel->pointer ? malloc(sizeof(struct member)) : NULL))
         member_begin(task->pointer, parallel->pointer, size, index);
 }
 
@@ -88,6 +91,8 @@ static void sync_wait(int kind, int endpoint, ompt_data *parallel, ompt_data *ta
     if (kind == SYNC_REDUCTION) return;
     if (endpoint != SCOPE_BEGIN) {
         pop();
+    } else if (pascal_in_gomp) {
+        push((struct span){0}, NULL);
     } else if (kind == SYNC_CLOSING || (kind == SYNC_IMPLICIT && (!code || (pascal_member && code == pascal_member->code)))) {
         end_implicit_task(task);
         push((struct span){0}, NULL);
@@ -104,7 +109,7 @@ static void sync_wait(int kind, int endpoint, ompt_data *parallel, ompt_data *ta
 static void task_create(ompt_data *parent, const void *frame, ompt_data *task, int flags, int depends,
                         const void *code) {
     (void)parent, (void)frame, (void)depends;
-    if (flags & TASK_EXPLICIT) task->value = (uintptr_t)code | EXPLICIT;
+    if (flags & TASK_EXPLICIT) task->value = pascal_in_gomp ? 0 : (uintptr_t)code | EXPLICIT;
 }
 
 static void task_schedule(ompt_data *prior, int status, ompt_data *next) {
@@ -121,18 +126,20 @@ static void task_schedule(ompt_data *prior, int status, ompt_data *next) {
 }
 
 /* Lock routines are interposed in gomp.c, which sees their true caller. */
+static bool is_ours(int mutex_kind) { return mutex_kind >= MUTEX_CRITICAL && !pascal_in_gomp; }
+
 static void mutex_acquire(int kind, unsigned hint, unsigned method, uint64_t object, const void *code) {
     (void)hint, (void)method;
-    if (kind >= MUTEX_CRITICAL) own_nesting()->mutex = hook_begin(LOCK_WAIT, code, (void *)(uintptr_t)object);
+    if (is_ours(kind)) own_nesting()->mutex = hook_begin(LOCK_WAIT, code, (void *)(uintptr_t)object);
 }
 
 static void mutex_acquired(int kind, uint64_t object, const void *code) {
-    if (kind >= MUTEX_CRITICAL) lock_acquired(&own_nesting()->mutex, code, (void *)(uintptr_t)object);
+    if (is_ours(kind)) lock_acquired(&own_nesting()->mutex, code, (void *)(uintptr_t)object);
 }
 
 static void mutex_released(int kind, uint64_t object, const void *code) {
     (void)code;
-    if (kind >= MUTEX_CRITICAL) lock_released((void *)(uintptr_t)object);
+    if (is_ours(kind)) lock_released((void *)(uintptr_t)object);
 }
 
 static int initialise(ompt_function (*look_up)(const char *), int device, ompt_data *data) {
@@ -149,7 +156,8 @@ static int initialise(ompt_function (*look_up)(const char *), int device, ompt_d
         set(ON_MUTEX_ACQUIRED, (ompt_function)mutex_acquired);
         set(ON_MUTEX_RELEASED, (ompt_function)mutex_released);
     }
-    pascal_ompt_active = true;
+    max_threads = __extension__(int (*)(void)) find_beside(__extension__(const void *) look_up, "omp_get_max_threads");
+    thread_limit = __extension__(int (*)(void)) find_beside(__extension__(const void *) look_up, "omp_get_thread_limit");
     return 1;
 }
 
@@ -171,40 +179,26 @@ EXPORT void *ompt_start_tool(unsigned version, const char *runtime) {
 
 static THREAD_LOCAL bool dispatch_is_dynamic;
 
-static bool is_dynamic(int schedule, void (*get_schedule)(int *, int *)) {
+static bool is_dynamic(int schedule) {
     enum { DYNAMIC = 35, GUIDED = 36, RUNTIME = 37, AUTO = 38 };
     int kind = 0, chunk;
     schedule &= 0xFFFF;
-    if (schedule == RUNTIME && get_schedule) get_schedule(&kind, &chunk);
+    if (schedule == RUNTIME) QUERY(latest_binding, omp_get_schedule)(&kind, &chunk);
     return schedule == DYNAMIC || schedule == GUIDED || schedule == AUTO || (kind & 0xFF) > 1;
 }
-
-/* A library opened privately is not among the next ones, but its user can see it. */
-static void *in_runtime(void *_Atomic *found, const char *name, const void *caller) {
-    void *function = atomic_load_explicit(found, memory_order_relaxed);
-    Dl_info info;
-    if (function) return function;
-    if (!(function = dlsym(RTLD_NEXT, name)) && dladdr(caller, &info))
-        function = dlsym(dlopen(info.dli_fname, RTLD_LAZY | RTLD_NOLOAD), name);
-    *found = function;
-    return function;
-}
-#define IN_RUNTIME(name) \
-    __extension__({ static void *_Atomic found; (__typeof__(&name))in_runtime(&found, #name, CALLER); })
-
-void omp_get_schedule(int *kind, int *chunk);
 
 #define DISPATCHER(suffix, INDEX, STEP)                                                            \
     EXPORT void __kmpc_dispatch_init_##suffix(void *place, int thread, int schedule, INDEX first,  \
                                               INDEX last, STEP step, STEP chunk) {                 \
-        dispatch_is_dynamic = is_dynamic(schedule, IN_RUNTIME(omp_get_schedule));                  \
-        IN_RUNTIME(__kmpc_dispatch_init_##suffix)(place, thread, schedule, first, last, step, chunk); \
+        BOUND(__kmpc_dispatch_init_##suffix, CALLER)(place, thread, schedule, first, last, step, chunk); \
+        dispatch_is_dynamic = is_dynamic(schedule);                                                \
     }                                                                                              \
     EXPORT int __kmpc_dispatch_next_##suffix(void *place, int thread, int *is_last, INDEX *first,  \
                                              INDEX *last, STEP *step) {                            \
-        if (dispatch_is_dynamic) chunk_ask();                                                      \
-        int more = IN_RUNTIME(__kmpc_dispatch_next_##suffix)(place, thread, is_last, first, last, step); \
-        if (dispatch_is_dynamic) chunk_answer(more, more ? (int64_t)*first : 0);                   \
+        bool recorded = dispatch_is_dynamic && !pascal_in_gomp;                                    \
+        if (recorded) chunk_ask();                                                                 \
+        int more = BOUND(__kmpc_dispatch_next_##suffix, CALLER)(place, thread, is_last, first, last, step); \
+        if (recorded) chunk_answer(more, more ? (int64_t)*first : 0);                              \
         return more;                                                                               \
     }
 DISPATCHER(4, int32_t, int32_t)

@@ -34,29 +34,50 @@ static void signal_event(const void *caller, const void *object) {
 
 /* Threads */
 
+enum {
+    /* Placing a thread takes up to 0.1 ms, so this keeps it under 1% of a program that starts many. */
+    PLACING_PERIOD_NS = 10000000,
+    PLACED_AT_ONCE = 2, /* for each CPU, before that limit applies */
+};
+
 struct launch {
     void *(*function)(void *);
     void *argument;
     const void *code;
     uintptr_t token;
-    bool muted;
-    atomic_bool placed;
+    uint64_t created;
+    bool muted, counted;
+    atomic_bool being_placed;
     struct span life;
 };
+
+/* Of the threads that the program started itself. */
+static atomic_uint alive, started_since_join;
+
+static void forget_threads(void) { alive = started_since_join = 0; }
+
+/* A short thread may end before the last of its batch has started, and still counts with them. */
+static void count_thread(bool detached) {
+    unsigned now_alive = ++alive, batch = detached ? 0 : ++started_since_join;
+    pascal_trace->header.started_threads++;
+    pascal_raise(&pascal_trace->header.concurrent_threads, now_alive > batch ? now_alive : batch);
+}
 
 static void end_thread(void *argument) {
     struct launch *launch = argument;
     stack_samples_end();
     hook_end(&launch->life);
+    if (launch->counted && alive) alive--;
     free(launch);
 }
 
 static void *run_thread(void *argument) {
     struct launch *launch = argument;
-    while (!launch->placed) sched_yield();
+    while (launch->being_placed) sched_yield(); /* or it would see, and pass on, a mask of one CPU */
     struct thread *self = pascal_thread();
     void *result;
     if (self) self->muted = launch->muted;
+    if (self) self->created = launch->created;
     if (self && launch->token) launch->life = pascal_begin(self, THREAD, launch->code, (int64_t)launch->token);
     if (launch->life.event) launch->life.event->thread.handle = (uint64_t)pthread_self();
     if (!launch->muted) stack_samples_begin();
@@ -66,7 +87,16 @@ static void *run_thread(void *argument) {
     return result;
 }
 
-static THREAD_LOCAL unsigned started_since_join;
+static unsigned usable_cpus;
+static THREAD_LOCAL unsigned placed_since_join;
+
+static bool may_place(uint64_t now) {
+    static _Atomic uint64_t paid_until;
+    uint64_t paid = paid_until;
+    if (usable_cpus < 2 || paid >= now + (uint64_t)usable_cpus * PLACED_AT_ONCE * PLACING_PERIOD_NS) return false;
+    paid_until = (paid > now ? paid : now) + PLACING_PERIOD_NS;
+    return true;
+}
 
 /* Linux may leave a new thread behind a busy one for several time slices, which would swamp a short
  * run. So new threads are dealt out over the CPUs, their creator's last, and then set free again. */
@@ -74,7 +104,7 @@ static void place(pthread_t thread) {
     cpu_set_t allowed, chosen;
     int saved = errno, cpu = sched_getcpu();
     if (cpu >= 0 && pthread_getaffinity_np(thread, sizeof allowed, &allowed) == 0 && CPU_COUNT(&allowed) > 1) {
-        for (unsigned steps = 1 + started_since_join++ % (unsigned)CPU_COUNT(&allowed); steps;) {
+        for (unsigned steps = 1 + placed_since_join++ % (unsigned)CPU_COUNT(&allowed); steps;) {
             cpu = (cpu + 1) % CPU_SETSIZE;
             if (CPU_ISSET(cpu, &allowed)) steps--;
         }
@@ -86,15 +116,23 @@ static void place(pthread_t thread) {
     errno = saved;
 }
 
+static bool is_detached(const pthread_attr_t *attributes) {
+    int state = PTHREAD_CREATE_JOINABLE;
+    if (attributes) pthread_attr_getdetachstate(attributes, &state);
+    return state == PTHREAD_CREATE_DETACHED;
+}
+
 EXPORT int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*function)(void *),
                           void *argument) {
     static atomic_uintptr_t tokens;
     struct thread *self = pascal_thread();
-    struct launch *launch = self ? calloc(1, sizeof *launch) : NULL;
+    struct launch *launch = self ? malloc(sizeof *launch) : NULL;
     if (!launch) return NEXT(pthread_create)(thread, attributes, function, argument);
-    *launch = (struct launch){.function = function, .argument = argument, .muted = self->muted};
-    bool counted = !self->muted && owner_at(self, CALLER) != OPENMP_RUNTIME;
-    if (counted) pascal_trace->header.started_threads++;
+    uint64_t now = pascal_nanoseconds();
+    bool counted = !self->muted && owner_at(self, CALLER) != OPENMP_RUNTIME, placed = may_place(now);
+    *launch = (struct launch){.function = function, .argument = argument, .created = now,
+                              .muted = self->muted, .counted = counted, .being_placed = placed};
+    if (counted) count_thread(is_detached(attributes));
     if (counted && pascal_records_calls) {
         launch->code = user_caller(self, CALLER);
         launch->token = 2 * atomic_fetch_add(&tokens, 1) + 1; /* odd, so never an object's address */
@@ -102,20 +140,33 @@ EXPORT int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, v
     }
     int error = NEXT(pthread_create)(thread, attributes, run_thread, launch);
     if (error) {
+        if (counted) alive--;
         free(launch);
-        return error;
+    } else if (placed) {
+        place(*thread);
+        launch->being_placed = false;
     }
-    place(*thread);
-    launch->placed = true;
-    return 0;
+    return error;
 }
 
 EXPORT int pthread_join(pthread_t thread, void **result) {
-    started_since_join = 0;
+    placed_since_join = 0;
+    atomic_store_explicit(&started_since_join, 0, memory_order_relaxed);
     struct span span = wait_begin(JOIN, CALLER, (void *)thread);
     int error = NEXT(pthread_join)(thread, result);
     hook_end(&span);
     return error;
+}
+
+EXPORT int pthread_detach(pthread_t thread) {
+    atomic_store_explicit(&started_since_join, 0, memory_order_relaxed);
+    return NEXT(pthread_detach)(thread);
+}
+
+__attribute__((constructor)) static void prepare_for_threads(void) {
+    cpu_set_t cpus;
+    if (sched_getaffinity(0, sizeof cpus, &cpus) == 0) usable_cpus = (unsigned)CPU_COUNT(&cpus);
+    pthread_atfork(NULL, NULL, forget_threads);
 }
 
 /* glibc's C11 threads do not pass through the functions above. */
@@ -147,6 +198,8 @@ EXPORT int thrd_join(thrd_t thread, int *result) {
     return thrd_success;
 }
 
+EXPORT int thrd_detach(thrd_t thread) { return pthread_detach(thread) == 0 ? thrd_success : thrd_error; }
+
 /* Forked workers leave this way, past the destructor that notes the time. */
 EXPORT void _exit(int status) {
     pascal_record_exit();
@@ -164,10 +217,12 @@ EXPORT int pthread_barrier_wait(pthread_barrier_t *barrier) {
 
 #define LOCK(name, try, TYPE, exclusive)                                  \
     EXPORT int name(TYPE *lock) {                                         \
-        enum owner owner = calling(CALLER);                               \
-        if (owner == OPENMP_RUNTIME || owner == INTERPRETER) return NEXT(name)(lock); \
-        struct span wait = {0};                                           \
+        struct thread *self = pascal_hooked_thread();                     \
+        const struct cached_site *hold = self ? pascal_site(self, LOCK_HOLD, 0, 0, CALLER, 0) : NULL; \
+        if (!hold || hold->owner == OPENMP_RUNTIME || hold->owner == INTERPRETER) return NEXT(name)(lock); \
         int error = NEXT(try)(lock);                                      \
+        if (!error && is_routine_hold(hold)) return 0;                    \
+        struct span wait = {0};                                           \
         if (error == EBUSY) {                                             \
             wait = hook_begin(LOCK_WAIT, CALLER, (const void *)lock);     \
             error = NEXT(name)(lock);                                     \
@@ -189,22 +244,26 @@ UNLOCK(pthread_mutex_unlock, pthread_mutex_t)
 UNLOCK(pthread_spin_unlock, pthread_spinlock_t)
 UNLOCK(pthread_rwlock_unlock, pthread_rwlock_t)
 
-/* Condition variables. Old glibc keeps two versions of these, and dlsym may give the older. */
+/* Condition variables. Where glibc also keeps an older kind, of another layout, the hooks carry the
+ * version of the current one. The loader then sends old programs past them, to what they asked for. */
 
-#define CURRENT(name)                                                     \
-    __extension__({                                                       \
-        static void *_Atomic versioned;                                   \
-        if (!versioned) versioned = dlvsym(RTLD_NEXT, #name, "GLIBC_2.3.2"); \
-        if (!versioned) versioned = dlsym(RTLD_NEXT, #name);              \
-        (__typeof__(&name))versioned;                                     \
-    })
+#if defined(__x86_64__) || defined(__i386__)
+#define CONDITION_VERSION "GLIBC_2.3.2"
+__asm__(".symver pthread_cond_wait, pthread_cond_wait@@@" CONDITION_VERSION);
+__asm__(".symver pthread_cond_timedwait, pthread_cond_timedwait@@@" CONDITION_VERSION);
+__asm__(".symver pthread_cond_signal, pthread_cond_signal@@@" CONDITION_VERSION);
+__asm__(".symver pthread_cond_broadcast, pthread_cond_broadcast@@@" CONDITION_VERSION);
+#else
+#define CONDITION_VERSION NULL
+#endif
+
 #define UNPACK(...) __VA_ARGS__
-#define CONDITION_WAIT(name, parameters, arguments)                       \
+#define CONDITION_WAIT(name, version, parameters, arguments)              \
     EXPORT int name(pthread_cond_t *condition, pthread_mutex_t *mutex UNPACK parameters) { \
         bool held = lock_released(mutex);                                 \
         struct span span = wait_begin(calling(CALLER) == INTERPRETER ? GIL_WAIT : WAIT, CALLER, condition); \
         const void *code = span.cached ? span.cached->place : CALLER;       \
-        int error = CURRENT(name)(condition, mutex UNPACK arguments);     \
+        int error = NEXT_OF_VERSION(name, version)(condition, mutex UNPACK arguments); \
         hook_end(&span);                                                  \
         if (held) lock_acquired(&span, code, mutex);                      \
         return error;                                                     \
@@ -213,10 +272,10 @@ UNLOCK(pthread_rwlock_unlock, pthread_rwlock_t)
     EXPORT int name(pthread_cond_t *condition) {                          \
         enum owner owner = calling(CALLER);                               \
         if (owner == USER || owner == BINDING) signal_event(CALLER, condition); \
-        return CURRENT(name)(condition);                                  \
+        return NEXT_OF_VERSION(name, CONDITION_VERSION)(condition);       \
     }
-CONDITION_WAIT(pthread_cond_wait, (), ())
-CONDITION_WAIT(pthread_cond_timedwait, (, const struct timespec *until), (, until))
+CONDITION_WAIT(pthread_cond_wait, CONDITION_VERSION, (), ())
+CONDITION_WAIT(pthread_cond_timedwait, CONDITION_VERSION, (, const struct timespec *until), (, until))
 CONDITION_SIGNAL(pthread_cond_signal)
 CONDITION_SIGNAL(pthread_cond_broadcast)
 
@@ -225,6 +284,7 @@ CONDITION_SIGNAL(pthread_cond_broadcast)
 
 enum { BINARY_SLOTS = 61 };
 static const sem_t *_Atomic binary[BINARY_SLOTS];
+static THREAD_LOCAL const sem_t *taken; /* last, which is known also where its hold is not timed */
 
 static const sem_t *_Atomic *binary_slot(const sem_t *semaphore) {
     return &binary[(uintptr_t)semaphore % BINARY_SLOTS];
@@ -243,6 +303,7 @@ EXPORT int sem_init(sem_t *semaphore, int shared, unsigned value) {
         bool held = pascal_hold_stack_samples();                                  \
         int result = NEXT(name)(semaphore UNPACK arguments);              \
         pascal_release_stack_samples(held);                                       \
+        if (is_lock && !result) taken = semaphore;                        \
         if (is_lock && !result) lock_acquired(&span, CALLER, semaphore);  \
         hook_end(&span);                                                  \
         return result;                                                    \
@@ -251,12 +312,14 @@ SEMAPHORE_WAIT(sem_wait, (), ())
 SEMAPHORE_WAIT(sem_timedwait, (, const struct timespec *until), (, until))
 
 #if __GLIBC_PREREQ(2, 30)
-CONDITION_WAIT(pthread_cond_clockwait, (, clockid_t clock, const struct timespec *until), (, clock, until))
+CONDITION_WAIT(pthread_cond_clockwait, NULL, (, clockid_t clock, const struct timespec *until), (, clock, until))
 SEMAPHORE_WAIT(sem_clockwait, (, clockid_t clock, const struct timespec *until), (, clock, until))
 #endif
 
 EXPORT int sem_post(sem_t *semaphore) {
-    if (!lock_released(semaphore)) {
+    bool was_taken = taken == semaphore;
+    if (was_taken) taken = NULL;
+    if (!lock_released(semaphore) && !was_taken) {
         if (*binary_slot(semaphore) == semaphore) *binary_slot(semaphore) = NULL;
         if (calling(CALLER) != OPENMP_RUNTIME) signal_event(CALLER, semaphore);
     }
@@ -283,7 +346,7 @@ static bool in_python;
 
 __attribute__((constructor)) static void look_for_python(void) {
     in_python = dlsym(RTLD_DEFAULT, "Py_GetVersion") != NULL;
-    syscall(SYS_getpid); /* finds the real one now, which _exit could not do safely after a fork */
+    dlerror();
 }
 
 /* A Python process pool waits on pipes and children, which must not count as work. */

@@ -128,22 +128,12 @@ static void log_message(const struct call *call, uint64_t start, struct message 
 
 /* Start and end */
 
-/* Launchers bind ranks differently at different counts, so their binding is off and this is used. */
-__attribute__((constructor)) static void bind_rank(void) {
-    const char *threads_text = getenv("PASCAL_RANK_THREADS"), *rank_text = getenv("OMPI_COMM_WORLD_LOCAL_RANK");
-    if (!rank_text) rank_text = getenv("MPI_LOCALRANKID");
-    if (!rank_text) rank_text = getenv("SLURM_LOCALID");
-    cpu_set_t all, own;
-    if (!threads_text || !rank_text || sched_getaffinity(0, sizeof all, &all) != 0) return;
-    int threads = atoi(threads_text), first = atoi(rank_text) * threads, position = 0;
-    CPU_ZERO(&own);
-    for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
-        if (!CPU_ISSET(cpu, &all)) continue;
-        if (position >= first && position < first + threads) CPU_SET(cpu, &own);
-        position++;
-    }
-    if (CPU_COUNT(&own) == threads) sched_setaffinity(0, sizeof own, &own);
-    unsetenv("PASCAL_RANK_THREADS"); /* a script's children inherit the binding */
+/* As bind_rank.c found them, before an OpenMP runtime could bind this thread to one of them. */
+static uint32_t rank_cpus(void) {
+    const char *count = getenv("PASCAL_RANK_CPUS");
+    cpu_set_t cpus;
+    if (count) return (uint32_t)atoi(count);
+    return sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? (uint32_t)CPU_COUNT(&cpus) : 0;
 }
 
 /* Each rank asks rank 0 the time, and keeps the answer with the shortest round trip. An offset
@@ -203,10 +193,9 @@ static int started(struct thread *self, int error) {
     if (!self) return error;
     if (error == MPI_SUCCESS && self->muted == 1) {
         struct header *header = &pascal_trace->header;
-        cpu_set_t cpus;
         PMPI_Comm_rank(MPI_COMM_WORLD, &header->rank);
         PMPI_Comm_size(MPI_COMM_WORLD, &header->world);
-        if (sched_getaffinity(0, sizeof cpus, &cpus) == 0) header->cpus = (uint32_t)CPU_COUNT(&cpus);
+        header->cpus = rank_cpus();
         PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, free_members, &members_key, NULL);
         if (getenv("PASCAL_ALIGN_CLOCKS")) header->clock_offset = clock_offset(header->rank, header->world);
         if (header->rank == 0) meet_other_copies();

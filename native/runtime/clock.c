@@ -5,14 +5,18 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 bool pascal_counts_cycles;
 static bool records_stalls, counts_queueing;
 
-/* Shorter than any time slice that a thread could lose. */
-enum { STALL_CHECK_TICKS = 40000 };
+enum {
+    STALL_CHECK_TICKS = 40000, /* shorter than any time slice that a thread could lose */
+    STALL_READ_ATTEMPTS = 3,
+    SHORT_LIFE_NS = 3000000, /* reading a thread's schedstat as it ends takes about 1% of this */
+};
 
 /* The tightest of a few tries, since a thread can lose its CPU between two readings. */
 static struct clock_pair read_pair(void) {
@@ -34,25 +38,28 @@ void pascal_clock_start(void) {
     pascal_trace->header.born = read_pair();
 }
 
-/* Nanoseconds that a thread has waited for a CPU, from its schedstat file. */
-static uint64_t read_queued(int file) {
+/* Nanoseconds that a thread has waited for a CPU, or -1. The file is not kept open: descriptors are
+ * the program's, and growing their table stops every thread for milliseconds. These are raw system
+ * calls because the library's are points where a thread can be cancelled. */
+static long long read_queued(const char *schedstat) {
     char text[96], *rest;
-    long length = syscall(SYS_pread64, file, text, sizeof text - 1, 0);
-    if (length <= 0) return 0;
-    text[length] = 0;
+    long file = syscall(SYS_openat, AT_FDCWD, schedstat, O_RDONLY | O_CLOEXEC);
+    if (file < 0) return -1;
+    long length = syscall(SYS_read, file, text, sizeof text - 1);
+    syscall(SYS_close, file);
+    text[length > 0 ? length : 0] = 0;
     strtoull(text, &rest, 10);
-    return strtoull(rest, NULL, 10);
+    long long queued = strtoll(rest, &rest, 10), time_slices = strtoll(rest, NULL, 10);
+    return time_slices ? queued : -1; /* a kernel that keeps no count writes zeros */
 }
 
 static long long queued_in(const struct thread_record *record) {
     char path[64];
     int saved = errno;
     snprintf(path, sizeof path, "/proc/self/task/%d/schedstat", (int)record->tid);
-    int file = open(path, O_RDONLY | O_CLOEXEC);
-    uint64_t queued = read_queued(file);
-    if (file >= 0) close(file);
+    long long queued = read_queued(path);
     errno = saved;
-    return (long long)queued;
+    return queued > 0 ? queued : 0;
 }
 
 static long long queued_in_all(void) {
@@ -67,8 +74,9 @@ void pascal_queueing_restart(void) {
     if (counts_queueing) pascal_trace->header.queued = -queued_in_all();
 }
 
-void pascal_queueing_leave(const struct thread_record *record) {
-    if (counts_queueing) pascal_trace->header.queued += queued_in(record);
+void pascal_queueing_leave(const struct thread *self) {
+    if (!counts_queueing || pascal_nanoseconds() - self->created < SHORT_LIFE_NS) return;
+    pascal_trace->header.queued += queued_in(self->record);
 }
 
 void pascal_queueing_end(void) {
@@ -76,25 +84,41 @@ void pascal_queueing_end(void) {
     counts_queueing = false;
 }
 
-/* Logs how long the thread has waited for a CPU since the last check. Without those waits, many
- * threads on one CPU show what each would have cost on a CPU of its own. */
-static void log_stall(struct thread *self, uint64_t now) {
-    if (!self->schedstat) self->schedstat = open("/proc/thread-self/schedstat", O_RDONLY | O_CLOEXEC);
-    uint64_t stalled = read_queued(self->schedstat);
-    if (stalled <= self->stalled) return;
-    struct span span = pascal_begin_at(self, pascal_site(self, STALL, 0, 0, NULL, 0), now, 0);
-    if (span.event) span.event->stall.nanoseconds = (int64_t)(stalled - self->stalled);
-    pascal_end_at(&span, now);
-    self->stalled = stalled;
+static unsigned context_switches(void) {
+    struct rusage usage = {0};
+    getrusage(RUSAGE_THREAD, &usage);
+    return (unsigned)(usage.ru_nvcsw + usage.ru_nivcsw);
 }
 
-/* Runs each time the process's age doubles, so that ticks convert well however the run ends. */
-void pascal_upkeep(struct thread *self, uint64_t now) {
+/* Logs how long the thread has waited for a CPU since the last check, and returns the time after it.
+ * Without those waits, many threads on one CPU show what each would have cost on a CPU of its own. */
+static uint64_t log_stall(struct thread *self, uint64_t now) {
+    long long stalled = (long long)self->stalled;
+    /* Only a context switch makes a thread wait. One during the reading leaves it out of date. */
+    for (int attempt = 0; attempt < STALL_READ_ATTEMPTS; attempt++) {
+        unsigned switches = context_switches() + 1;
+        if (switches == self->switches) break;
+        self->switches = switches;
+        if ((stalled = read_queued("/proc/thread-self/schedstat")) < 0) pascal_trace->header.flags |= NO_SCHEDSTAT;
+        now = pascal_ticks();
+    }
+    if (stalled <= (long long)self->stalled) return now;
+    struct span span = pascal_begin_at(self, pascal_site(self, STALL, 0, 0, NULL, 0), now, 0);
+    if (span.event) span.event->stall.nanoseconds = stalled - (long long)self->stalled;
+    pascal_end_at(&span, now);
+    self->stalled = (uint64_t)stalled;
+    return now;
+}
+
+/* Runs each time the process's age doubles, so that ticks convert well however the run ends. Returns
+ * the time to use in place of `now`. */
+uint64_t pascal_upkeep(struct thread *self, uint64_t now) {
     int saved = errno;
     struct clock_pair born = pascal_trace->header.born;
     if (!records_stalls || now - self->record->latest.ticks > (now - born.ticks) / 2)
         self->record->latest = read_pair();
+    if (records_stalls) now = log_stall(self, now);
     self->next_upkeep = now + (records_stalls ? STALL_CHECK_TICKS : now - born.ticks);
-    if (records_stalls) log_stall(self, now);
     errno = saved;
+    return now;
 }

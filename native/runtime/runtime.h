@@ -65,11 +65,12 @@ struct thread {
     bool self_scheduled;
     uint64_t salt;       /* the same on all threads of a team; varies the sample between entries */
     struct cached_site *gated; /* the loop that the gate answers for */
-    int schedstat;
+    unsigned switches;   /* context switches, plus one, when `stalled` was read */
     uint64_t stalled;
     struct frame frames[MAX_DEPTH];
     struct cached_site *site_index[2 * MAX_SITES];
     struct cached_site site_cache[MAX_SITES];
+    uint64_t created; /* nanoseconds; 0 if that was not seen */
 };
 
 /* Released libraries export these names, so they stay as they are. */
@@ -86,7 +87,7 @@ extern THREAD_LOCAL struct thread *pascal_self;
 int pascal_abi(void);
 void pascal_attach(void);
 struct thread *pascal_enrol(void);
-void pascal_upkeep(struct thread *self, uint64_t now);
+uint64_t pascal_upkeep(struct thread *self, uint64_t now);
 struct event *pascal_next_chunk(struct thread *self, bool essential, uint64_t now);
 /* Adds a site to the thread's cache. */
 struct cached_site *pascal_new_probe(struct thread *self, struct cached_site **slot, enum kind kind, long id,
@@ -102,7 +103,7 @@ void pascal_program_end(void);
 
 void pascal_clock_start(void);
 void pascal_queueing_restart(void);
-void pascal_queueing_leave(const struct thread_record *record);
+void pascal_queueing_leave(const struct thread *self);
 void pascal_queueing_end(void);
 void pascal_plan_read(void);
 void pascal_paramount_stopped(long id);
@@ -142,8 +143,7 @@ static inline uint64_t pascal_ticks(void) {
 
 static inline uint64_t pascal_now(struct thread *self) {
     uint64_t now = pascal_ticks();
-    if (UNLIKELY(now >= self->next_upkeep)) pascal_upkeep(self, now);
-    return now;
+    return UNLIKELY(now >= self->next_upkeep) ? pascal_upkeep(self, now) : now;
 }
 
 /* Whether this call changed the thread's signal mask. */

@@ -54,8 +54,7 @@ static void release_thread(void *state) {
     struct thread *self = state;
     if (self != pascal_self) return; /* left over from before a fork */
     pascal_settle(self, false);
-    if (self->schedstat > 0) close(self->schedstat);
-    pascal_queueing_leave(self->record);
+    pascal_queueing_leave(self);
     pascal_self = NULL;
     retired = true;
     atomic_store(&self->record->busy, 0);
@@ -78,8 +77,8 @@ struct thread *pascal_enrol(void) {
         record->tid = (int32_t)syscall(SYS_gettid);
         self->sites = pascal_trace->sites[number];
         self->depth = self->muted = self->team = 0;
-        self->schedstat = 0;
-        self->stalled = self->salt = self->next_upkeep = 0;
+        self->switches = 0;
+        self->created = self->stalled = self->salt = self->next_upkeep = 0;
         self->epoch++;
         pascal_raise(&pascal_trace->header.threads, number + 1);
         pthread_setspecific(exit_key, self);
@@ -109,7 +108,7 @@ struct event *pascal_next_chunk(struct thread *self, bool essential, uint64_t no
  * so that mapping is replaced by private memory rather than removed. */
 static void restart_in_child(void) {
     if (!pascal_trace) return;
-    unsigned hooked = pascal_trace->header.flags & (HOOKED | SHELL);
+    unsigned hooked = pascal_trace->header.flags & (HOOKED | SHELL | HAS_REGIONS | HAS_POOL);
     mmap(pascal_trace, sizeof(struct trace), PROT_READ | PROT_WRITE,
          MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE, -1, 0);
     struct thread *parent = pascal_self;

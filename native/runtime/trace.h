@@ -10,7 +10,7 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
-#define PASCAL_ABI 1
+#define PASCAL_ABI 2
 #define PASCAL_MAGIC 0x4543415254534150ull /* "PASTRACE" */
 
 enum {
@@ -67,7 +67,15 @@ enum fault {
     NEGATIVE_ID,
 };
 
-enum flag { ENDED_EARLY = 1, HOOKED = 2, ASKED_TRUNCATED = 4, SHELL = 8 };
+enum flag {
+    ENDED_EARLY = 1,
+    HOOKED = 2,
+    ASKED_TRUNCATED = 4,
+    SHELL = 8,
+    NO_SCHEDSTAT = 16, /* the kernel did not say how long some thread waited for a CPU */
+    HAS_REGIONS = 32,  /* the program was compiled with OpenMP, whether or not it enters a region */
+    HAS_POOL = 64,     /* it links oneTBB, which starts threads only when it has work and CPUs for them */
+};
 
 /* Every view lays out the same three fields, which the reader calls a, b and c. `site` lies in their
  * padding, so assign a view's members, never a whole view. */
@@ -163,7 +171,10 @@ struct header {
     atomic_uint largest_team, started_threads;
     atomic_uint fault;
     uint32_t fault_line, fault_name;
-    uint32_t cpus; /* that a rank may run on */
+    uint32_t cpus;                  /* that a rank may run on */
+    atomic_uint concurrent_threads; /* the most of started_threads at one time */
+    atomic_uint offered_threads;    /* what a region that asked for one thread could have had */
+    atomic_uint nested_threads;     /* the largest product of the sizes of nested teams; 0 without any */
 };
 
 struct trace {

@@ -14,8 +14,8 @@ from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.engine import tuning
 from pytest_pascal.engine.job import Journal, Progress
 from pytest_pascal.errors import NotMeasuredError, RunError
-from pytest_pascal.measure.census import HOW_TO_PASS, HOW_TO_SIZE
 from pytest_pascal.measure.request import Answer, Executor, Request
+from pytest_pascal.measure.thread_check import fixed_threads
 from pytest_pascal.record import PROGRAM, Cell, Role, Run, Sweep, Truncation
 from pytest_pascal.settings.measuring import Settings
 
@@ -152,17 +152,9 @@ class Sweeper:
             if last_of_input or run.cell.workers == 1:
                 raise NotMeasuredError(sweep.no_such_region(sweep.region, run.cell))
         base = self.made[sweep.baseline(run.cell), "timed"].get(run.round)
-        usual = 2 if sweep.python else 1  # a pool of one works beside the main thread, and grows on demand
-        fixed = (
-            base and base.cell.threads < run.cell.threads and usual < base.threads_seen == run.threads_seen
-        )
-        if fixed and run.cell.workers == self._widest:
-            advice = HOW_TO_SIZE if sweep.python else HOW_TO_PASS
-            raise RunError(
-                f"{sweep.program} has a set-up error at {sweep.describe(run.cell)}: "
-                f"it used {run.threads_seen} "
-                f"threads, just as it did when asked for one. {advice}"
-            )
+        seen = {each.cell.threads: each.threads_seen for each in (base, run) if each}
+        if run.cell.workers == self._widest and (error := fixed_threads(seen, sweep.python)):
+            raise RunError(f"{sweep.program} has a set-up error at {sweep.describe(run.cell)}: {error}")
 
     def _demote(self, run: Run, role: Role) -> None:
         del self.made[run.cell, run.role][run.round]

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from pytest_pascal.errors import PascalError
 
-ABI = 1
+ABI = 2
+OLDEST_ABI = 1  # whose traces can still be read: a program may have the released runtime linked in
 ROOT = Path(__file__).resolve().parent.parent / "_native"
 INCLUDE = ROOT / "include"
 FORTRAN_MODULE = INCLUDE / "pascalops.f90"
@@ -18,6 +19,7 @@ MPI_SOURCES = ROOT / "mpi"
 LIBRARY = ROOT / "libmpascalops.so"
 HOOKS = ROOT / "libpascal_hooks.so"
 SUPERVISOR = ROOT / "pascal-supervise"
+BIND_RANK = ROOT / "pascal-bind-rank"
 STALE = "the C runtime is missing or does not match this pytest-pascal: install the package again"
 WARMING_UP = "PASCAL_WARMING_UP"  # set while a Python kernel is called only to compile it
 

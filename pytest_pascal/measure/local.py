@@ -16,10 +16,11 @@ from pytest_pascal.analysis.digest import Digest
 from pytest_pascal.analysis.hotspots import find_hotspots
 from pytest_pascal.analysis.trace import Kind, Trace
 from pytest_pascal.errors import RunError
+from pytest_pascal.kernels import native
 from pytest_pascal.kernels.process import Exit, Launch, run_together
 from pytest_pascal.kernels.program import Program
 from pytest_pascal.kernels.watcher import LINES_FILE
-from pytest_pascal.measure import assembly, census, environment, placement, tracefile
+from pytest_pascal.measure import assembly, environment, placement, thread_check, tracefile
 from pytest_pascal.measure.energy import Meter
 from pytest_pascal.measure.machine import Machine, busy_seconds
 from pytest_pascal.measure.placement import Place
@@ -103,6 +104,7 @@ class LocalExecutor:
         preload = environment.preload(program, self.sweep, env)
         if program.mpi:  # the launcher itself is not what we measure
             own = [
+                str(native.BIND_RANK),
                 "env",
                 f"LD_PRELOAD={preload}",
                 *(["sh", "-c", 'exec "$@"', "sh"] if "=" in argv[0] else []),
@@ -126,17 +128,21 @@ class LocalExecutor:
         if fault := next(filter(None, (process.fault() for process in processes)), None):
             raise fail("misused a mark", f": {fault}")
         crowded = cell.workers > self.machine.usable * self.machine.nodes
-        problem = census.wrong_ranks(headers, cell, self.program, crowded)
-        if problem := problem or census.wrong_threads(headers, cell, self.program, launch.env):
-            raise fail("has a set-up error", f": {problem}\n{result.output()}".rstrip())
+        checked = thread_check.check_run(processes, cell, self.program, launch.env, crowded)
+        if checked.error:
+            raise fail("has a set-up error", f": {checked.error}\n{result.output()}".rstrip())
+        if checked.shortfall and request.role == "structure":
+            raise fail("cannot be replayed", f": {checked.shortfall}")
 
         wall = (result.stop - result.start) / 1e9
         run = Run(request.cell, request.role, request.round, 0.0, wall, {PROGRAM: wall})
-        run.threads_seen, run.peak_bytes = census.threads_seen(headers), result.peak_bytes
+        run.threads_seen, run.peak_bytes = thread_check.threads_seen(headers), result.peak_bytes
         run.intruders = sum(max(header.queued, 0) for header in headers) / 1e9
         answer = Answer(
             run, asked_truncated=any(header.flags & tracefile.ASKED_TRUNCATED for header in headers)
         )
+        if checked.note:
+            answer.notes.append(checked.note)
         if self.sweep.instrument == "auto" and not run.threads_seen:
             answer.notes.append(UNATTACHED)
         root = Path(self.sweep.root)

@@ -16,9 +16,9 @@ from pytest_pascal.kernels import native
 
 MAGIC = 0x4543415254534150
 MAX_LANES, MAX_SITES, MAX_DEPTH, MAX_CHUNKS, CHUNK_EVENTS, NAME_BYTES = 1024, 2048, 64, 3200, 409, 1 << 18
-ENDED_EARLY, HOOKED, ASKED_TRUNCATED, SHELL = 1, 2, 4, 8
+ENDED_EARLY, HOOKED, ASKED_TRUNCATED, SHELL, NO_SCHEDSTAT, HAS_REGIONS, HAS_POOL = 1, 2, 4, 8, 16, 32, 64
 
-HEADER = struct.Struct("=4Q3q2I2i10I")
+HEADER = struct.Struct("=4Q3q2I2i13I")
 LANE = struct.Struct("=2I3Q32x")
 SITE = struct.Struct("=q4Qd3I2H")
 EVENT = np.dtype([("start", "u8"), ("stop", "u8"), ("a", "i8"), ("b", "i8"), ("c", "u4"), ("site", "u4")])
@@ -66,6 +66,14 @@ class Header(NamedTuple):
     fault_line: int
     fault_name: int
     cpus: int
+    concurrent_threads: int = 0
+    offered_threads: int = 0
+    nested_threads: int = 0
+
+    @property
+    def lacks_schedstat(self) -> bool:
+        """In a replay run: waits for the CPU went unseen and would count as work, so it gives no bound."""
+        return bool(self.flags & NO_SCHEDSTAT)
 
 
 class LaneRow(NamedTuple):
@@ -141,7 +149,7 @@ def read_process(path: str | Path) -> Process | None:
         if not any(start[:8]):
             return None
         header = Header(*HEADER.unpack(read(0, HEADER.size)))
-        if header.magic == MAGIC and header.abi != native.ABI:
+        if header.magic == MAGIC and not native.OLDEST_ABI <= header.abi <= native.ABI:
             raise PascalError(native.STALE)
         if (
             header.magic != MAGIC
