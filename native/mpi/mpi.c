@@ -86,7 +86,7 @@ static struct call enter(const void *caller) {
 static void open_span(struct call *call, enum kind kind) {
     if (!call->self) return;
     if (kind == COLLECTIVE && _pascal_gate.run && !_pascal_gate.open) pascal_settle(call->self, false);
-    call->span = pascal_begin(call->self, kind, call->code, -1, 0);
+    call->span = pascal_begin(call->self, kind, call->code, -1);
     call->self->muted++;
 }
 
@@ -94,9 +94,10 @@ static void describe(struct event *event, struct message message) {
     if (!event) return;
     const struct members *members = members_of(message.comm);
     int peer = message.peer >= 0 && message.peer < members->size ? members->world_rank[message.peer] : -1;
-    event->a = message.kind == COLLECTIVE ? peer : (int64_t)peer * (1ll << 32) + (uint32_t)message.tag;
-    event->b = message.bytes;
-    event->c = members->identity;
+    if (message.kind == COLLECTIVE) event->collective.root = peer;
+    else event->message.peer_and_tag = (int64_t)peer * (1ll << 32) + (uint32_t)message.tag;
+    event->message.bytes = message.bytes;
+    event->message.communicator = members->identity;
 }
 
 static void leave(struct call *call) {
@@ -119,30 +120,20 @@ static struct message received(const MPI_Status *status, MPI_Comm comm) {
 
 /* Logs a message over the time from `start` until now. */
 static void log_message(const struct call *call, uint64_t start, struct message message) {
-    struct probe *probe = pascal_probe(call->self, message.kind, 0, 0, call->code, 0);
-    struct span span = pascal_begin_at(call->self, probe, start, -1, 0);
+    struct cached_site *cached = pascal_site(call->self, message.kind, 0, 0, call->code, 0);
+    struct span span = pascal_begin_at(call->self, cached, start, -1);
     describe(span.event, message);
     pascal_end(call->self, &span);
 }
 
 /* Start and end */
 
-/* Launchers bind ranks differently at different counts, so their binding is off and this is used. */
-__attribute__((constructor)) static void bind_rank(void) {
-    const char *threads_text = getenv("PASCAL_RANK_THREADS"), *rank_text = getenv("OMPI_COMM_WORLD_LOCAL_RANK");
-    if (!rank_text) rank_text = getenv("MPI_LOCALRANKID");
-    if (!rank_text) rank_text = getenv("SLURM_LOCALID");
-    cpu_set_t all, own;
-    if (!threads_text || !rank_text || sched_getaffinity(0, sizeof all, &all) != 0) return;
-    int threads = atoi(threads_text), first = atoi(rank_text) * threads, position = 0;
-    CPU_ZERO(&own);
-    for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
-        if (!CPU_ISSET(cpu, &all)) continue;
-        if (position >= first && position < first + threads) CPU_SET(cpu, &own);
-        position++;
-    }
-    if (CPU_COUNT(&own) == threads) sched_setaffinity(0, sizeof own, &own);
-    unsetenv("PASCAL_RANK_THREADS"); /* a script's children inherit the binding */
+/* As bind_rank.c found them, before an OpenMP runtime could bind this thread to one of them. */
+static uint32_t rank_cpus(void) {
+    const char *count = getenv("PASCAL_RANK_CPUS");
+    cpu_set_t cpus;
+    if (count) return (uint32_t)atoi(count);
+    return sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? (uint32_t)CPU_COUNT(&cpus) : 0;
 }
 
 /* Each rank asks rank 0 the time, and keeps the answer with the shortest round trip. An offset
@@ -194,7 +185,7 @@ static void meet_other_copies(void) {
 static struct thread *mute(void) {
     struct thread *self = pascal_thread();
     if (self) self->muted++;
-    pascal_hold_looks();
+    pascal_hold_stack_samples();
     return self;
 }
 
@@ -202,17 +193,16 @@ static int started(struct thread *self, int error) {
     if (!self) return error;
     if (error == MPI_SUCCESS && self->muted == 1) {
         struct header *header = &pascal_trace->header;
-        cpu_set_t cpus;
         PMPI_Comm_rank(MPI_COMM_WORLD, &header->rank);
         PMPI_Comm_size(MPI_COMM_WORLD, &header->world);
-        if (sched_getaffinity(0, sizeof cpus, &cpus) == 0) header->cpus = (uint32_t)CPU_COUNT(&cpus);
+        header->cpus = rank_cpus();
         PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, free_members, &members_key, NULL);
         if (getenv("PASCAL_ALIGN_CLOCKS")) header->clock_offset = clock_offset(header->rank, header->world);
         if (header->rank == 0) meet_other_copies();
         REAL(Barrier)(MPI_COMM_WORLD); /* ranks leave MPI_Init at very different times */
         pascal_program_begin();
     }
-    if (!--self->muted) pascal_release_looks(pascal_takes_looks);
+    if (!--self->muted) pascal_release_stack_samples(pascal_takes_looks);
     return error;
 }
 
