@@ -1,7 +1,7 @@
 # Each target sets up what it needs in .venv.
 PYTHON ?= python3
 BIN := .venv/bin
-SOURCES := pyproject.toml setup.py $(wildcard native/*)
+SOURCES := pyproject.toml setup.py $(wildcard native/* native/*/*)
 
 .PHONY: example test lint benchmarks
 

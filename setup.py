@@ -56,6 +56,7 @@ class BuildRuntime(build_ext):
         hooks = [NATIVE / f"{name}.c" for name in HOOKS]
         link = [f"-L{target}", "-lmpascalops", "-ldl", "-Wl,-rpath,$ORIGIN"]
         compile_c("-shared", *hooks, *link, "-o", target / "libpascal_hooks.so")
+        compile_c("-shared", *sorted(NATIVE.glob("replay/*.c")), "-o", target / "libpascal_replay.so")
         supervisor = (NATIVE / "supervise.c", "-o", target / "pascal-supervise")
         try:  # it starts before every run, and a static program starts in half the time
             compile_c("-static", "-s", *supervisor)
@@ -77,6 +78,6 @@ class AnyPythonWheel(bdist_wheel):
 
 
 setup(
-    ext_modules=[Extension("pytest_pascal._native", sorted(map(str, NATIVE.iterdir())))],
+    ext_modules=[Extension("pytest_pascal._native", sorted(map(str, NATIVE.rglob("*.*"))))],
     cmdclass={"build_ext": BuildRuntime, "bdist_wheel": AnyPythonWheel},
 )

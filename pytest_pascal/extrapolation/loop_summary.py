@@ -6,85 +6,58 @@ import math
 
 import numpy as np
 
-from pytest_pascal.extrapolation.loops import Debt, MarkedLoop
-from pytest_pascal.model import Loop, LoopKind
-from pytest_pascal.trace.events import Floats, Ints, Kind, group_sum, ordinals
+from pytest_pascal.extrapolation.loops import Costs, MarkedLoop
+from pytest_pascal.model import Loop
+from pytest_pascal.trace.arrays import Floats, Ints, group_sum, groups
 
-STEP_POINTS = 2048  # enough to see a period
-OTHER_POINTS = 200
-NAMES: dict[int, LoopKind] = {Kind.SAMPLE: "sample", Kind.STEP: "step", Kind.PARAMOUNT: "paramount"}
+DIGITS = 5  # more than timings repeat to, and short in a record
+
+
+def _rounded(values: list[float]) -> list[float]:
+    return [float(f"{value:.{DIGITS}g}") for value in values]
 
 
 def _binned(index: Ints, cost: Floats, count: Ints, most: int) -> tuple[list[int], list[float]]:
-    distinct = np.unique(index)
+    """At most `most` points: the first index of each, and the mean cost of an iteration there."""
+    rank = groups(index)
+    distinct = np.empty(rank.max() + 1, np.int64)
+    distinct[rank] = index
     width = math.ceil(len(distinct) / most)
-    bins = np.searchsorted(distinct, index) // width
-    means = group_sum(bins, cost) / group_sum(bins, count)
-    return distinct[::width].tolist(), [float(f"{mean:.5g}") for mean in means]
+    bins = rank // width
+    return distinct[::width].tolist(), _rounded((group_sum(bins, cost) / group_sum(bins, count)).tolist())
 
 
-def _sampling_variance(loop: MarkedLoop, debt: Debt, entries: int) -> float:
-    stood_for = debt.cost * loop.weight
-    variance = loop.squared_errors(stood_for).sum() / max(stood_for.sum(), 1e-15) ** 2
-    same_picks = len(np.unique(loop.index)) * entries < 1.5 * len(loop.index)
-    return float(variance * (entries if same_picks else 1))
-
-
-def _shares(loop: MarkedLoop, debt: Debt) -> list[float]:
-    if loop.kind != Kind.SAMPLE or loop.seat is None or loop.lanes == 1:
-        return []
-    return [float(f"{share:.5g}") for share in group_sum(loop.seat, debt.cost + debt.owed) if share > 0]
-
-
-def summarise(loop: MarkedLoop, debt: Debt) -> Loop:
-    trace = loop.trace
-    entries = len(loop.entries.start)
-    totals, frequency = np.unique(loop.declared[loop.way], return_counts=True)
-    declared = int(totals[frequency.argmax()])
-    typical = loop.declared[loop.way] == declared
-    index, variance = loop.index, 0.0
-    if loop.kind == Kind.STEP:
-        # Threads and ranks pass the same steps; the one that spends longest in them sets the pace.
-        typical &= loop.lane == group_sum(loop.lane[typical], debt.cost[typical]).argmax()
-        ways = np.unique(loop.way[typical])
-        length, ran = int(np.median((loop.ran + loop.left_out())[ways])), int(np.median(loop.ran[ways]))
-        index = ordinals(loop.way)
-        if loop.truncated and (loop.index[typical] < declared).any():
-            typical &= loop.index < declared
-        length = declared if loop.overflowed else length
-    elif loop.kind == Kind.SAMPLE:
-        ran = round(loop.count[typical].sum() / entries) or 1
-        reach = (index + loop.count * np.where(loop.truncated, 4 * loop.weight, 1))[typical].max()
-        beyond = int(index[typical].max()) + 1
-        length = declared if loop.overflowed else beyond if beyond > declared else int(min(reach, declared))
-        variance = _sampling_variance(loop, debt, entries)
-    else:
-        ran = int(loop.begun().max())
-        length = declared if trace.ended_early else ran
-    most = STEP_POINTS if loop.kind == Kind.STEP else OTHER_POINTS
-    points, cost = _binned(index[typical], debt.cost[typical], loop.count[typical], most)
-    each = debt.cost / loop.count
+def summarise(loop: MarkedLoop, costs: Costs, overlap: dict[str, float]) -> Loop:
+    """`overlap`: the loop's projected seconds inside each region."""
+    totals, total = np.unique(loop.declared, return_inverse=True)
+    declared = int(totals[np.bincount(total[loop.visit]).argmax()])
+    shape = loop.shape(costs, declared, (loop.declared == declared)[loop.visit])
+    typical = shape.typical
+    index, cost = _binned(shape.index[typical], costs.own[typical], loop.count[typical], loop.most_points)
     return Loop(
         id=loop.id,
-        kind=NAMES[loop.kind],
+        kind=loop.name,
         location=loop.sites[0].location,
         declared=declared,
-        length=length,
-        ran=ran,
-        entries=entries,
-        lanes=loop.lanes,
-        seconds=float(debt.cost.sum()),
-        index=points,
+        length=shape.length,
+        ran=shape.ran,
+        entries=len(loop.entries.start),
+        lanes=loop.threads,
+        seconds=float(costs.own.sum()),
+        index=index,
         cost=cost,
         truncated=loop.truncated,
-        variance=variance,
-        shares=_shares(loop, debt),
-        median_ratio=_median_ratio(each, ran, length) if loop.truncated else 1.0,
+        variance=shape.variance,
+        shares=_rounded(shape.shares),
+        median_ratio=_median_ratio(costs.own / loop.count, shape.ran, shape.length)
+        if loop.truncated
+        else 1.0,
+        overlap=overlap,
     )
 
 
 def _median_ratio(each: Floats, ran: int, length: int) -> float:
-    """The published estimator charges the median for every iteration that did not run."""
+    """The published estimate, which charges the median for what did not run, over the flat projection."""
     mean = float(each.mean())
     if not mean or length <= ran:
         return 1.0

@@ -25,10 +25,11 @@ from pytest_pascal.measure.scratch import Scratch
 from pytest_pascal.measure.summary import RunSummary
 from pytest_pascal.model import PROGRAM, Cell, Run, Sweep
 from pytest_pascal.trace import assembly, tracefile
-from pytest_pascal.trace.events import Kind, Trace
-from pytest_pascal.trace.hotspots import find_hotspots
+from pytest_pascal.trace.events import Trace
 from pytest_pascal.trace.symbols import Symbols
 
+OTHER_REPLAYS = 0.1  # of a replay run's time may go on the regions that are not judged
+OTHER_REPLAYS_SECONDS = 0.05  # or this much, which covers them all in a small trace
 UNATTACHED = (
     "Automatic instrumentation could not attach (a static or set-uid binary?), so only marks and the "
     "whole program are timed, and the thread count is not checked."
@@ -152,7 +153,7 @@ class LocalExecutor:
                 folder if request.role == "lines" else "",
             )
             processes.clear()
-            self._digest(trace, request, answer)
+            run = answer.run = self._digest(trace, request, answer)
         if request.role == "lines":
             with contextlib.suppress(OSError, ValueError):
                 lines = json.loads(Path(folder, LINES_FILE).read_text())
@@ -161,20 +162,38 @@ class LocalExecutor:
                 }
         return answer
 
-    def _digest(self, trace: Trace, request: Request, answer: Answer) -> None:
-        digest = RunSummary(trace, self.sweep.gaps)
-        digest.add_times(answer.run)
-        answer.regions = digest.regions
-        if trace.looks:
-            answer.run.hotspots = find_hotspots(trace, request.cell.workers)
-        elif request.role == "structure" and answer.run.threads_seen:
-            digest.add_structure(answer.run, self.sweep.region)
-        elif request.account and answer.run.threads_seen:
-            digest.add_account(answer.run, self.sweep.region)
-        regions = trace.of(Kind.REGION)
-        for event in regions[trace.unfinished[regions]][: 0 if trace.ended_early else 1]:
-            place = f"region {trace.id[event]}, started at {trace.location(event)},"
-            answer.warnings.append(f"{place} is never stopped, so it lasts until the program ends.")
+    def _digest(self, trace: Trace, request: Request, answer: Answer) -> Run:
+        """The run, with what its trace shows. Its regions and warnings go into `answer`."""
+        bare, region, workers = answer.run, self.sweep.region, request.cell.workers
+        summary = RunSummary(trace, bare.wall, self.sweep.gaps)
+        times, bounds, breakdown = summary.times(), None, None
+        if request.role == "structure" and bare.threads_seen:
+            bounds = summary.bounds(region, workers, max(OTHER_REPLAYS * bare.wall, OTHER_REPLAYS_SECONDS))
+            breakdown = bounds.breakdown if bounds else None
+        elif request.account and bare.threads_seen and not trace.stack_samples:
+            breakdown = summary.breakdown(region, workers)
+        answer.regions = summary.regions
+        answer.warnings += summary.warnings
+        return Run(
+            bare.cell,
+            bare.role,
+            bare.round,
+            bare.started,
+            bare.wall,
+            times=times.times,
+            observed=times.observed,
+            offsets=times.offsets,
+            loops=times.loops,
+            ended_early=times.ended_early,
+            cut=times.cut,
+            threads_seen=bare.threads_seen,
+            peak_bytes=bare.peak_bytes,
+            intruders=bare.intruders,
+            account=breakdown.account if breakdown else None,
+            structure=bounds.structure if bounds else {},
+            shares=bounds.shares if bounds else {},
+            hotspots=summary.hotspots(workers),
+        )
 
     def _error(self, cell: Cell, what: str, rest: str) -> RunError:
         return RunError(f"{self.program.name} {what} at {self.sweep.describe(cell)}{rest}")

@@ -2,150 +2,184 @@
 
 from __future__ import annotations
 
+import math
+import time
+from dataclasses import dataclass
+
 import numpy as np
 
+from pytest_pascal.extrapolation.bounds import Replayer
 from pytest_pascal.extrapolation.loop_summary import summarise
 from pytest_pascal.extrapolation.projection import project
-from pytest_pascal.model import MARKED, PROGRAM, Region, Run, keys_for
-from pytest_pascal.trace import replay
+from pytest_pascal.model import MARKED, PROGRAM, Hotspot, Loop, Region, TimeBreakdown, keys_for
 from pytest_pascal.trace.accounting import account
-from pytest_pascal.trace.activity import Activity, Pieces, find_activity
-from pytest_pascal.trace.dependencies import find_dependencies
-from pytest_pascal.trace.events import Floats, Ints, Kind, Trace, group_sum
+from pytest_pascal.trace.activity import CALLS, find_activity, measured_pieces
+from pytest_pascal.trace.arrays import Floats
+from pytest_pascal.trace.events import Kind, Trace
+from pytest_pascal.trace.full_log import logged_part
+from pytest_pascal.trace.hotspots import find_hotspots
 from pytest_pascal.trace.messages import find_partners
 from pytest_pascal.trace.regions import find_extents
+from pytest_pascal.trace.replay import Replayed
 from pytest_pascal.trace.spans import Spans, TimeMap
+from pytest_pascal.trace.windows import calls_around, choose_windows
 
-REPLAYED_REGIONS = 12
-REPLAYED_ROWS = 600_000
+EVENTS_PER_SECOND = 60_000  # of the run. A breakdown takes 1 to 2 us for each, so about a tenth of the run
+FEWEST_EVENTS = 12_000  # what a run of 0.2 s gets: over 100 windows, for shares within about 0.02
+PIECES_PER_EVENT = 2  # one for each edge
+REPLAYED_REGIONS = 12  # the longest; a report shows no more
+
+
+@dataclass(frozen=True)
+class Times:
+    """The fields of a Run that every trace gives."""
+
+    times: dict[str, float]
+    observed: dict[str, float]
+    offsets: dict[str, float]
+    loops: list[Loop]
+    ended_early: bool
+    cut: bool
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    account: TimeBreakdown
+    events: int  # calls that it was made from
+    partial: bool  # made from windows that stand for the rest
+
+
+@dataclass(frozen=True)
+class Bounds:
+    structure: dict[str, tuple[float, float]]  # by region: value and ceiling
+    shares: dict[str, list[float]]  # by construct: work by thread number
+    breakdown: Breakdown | None  # of the judged region's replay
+    events: int  # that were replayed
+    partial: bool  # the log filled up, and the part before stands for the rest
 
 
 class RunSummary:
-    def __init__(self, trace: Trace, gaps: bool = False) -> None:
+    """`wall` is how long the run took, which limits the events that a breakdown looks at."""
+
+    def __init__(self, trace: Trace, wall: float, gaps: bool = False) -> None:
         self.trace = trace
-        self.projection = project(trace)
-        self.extents = find_extents(trace, gaps)
+        self.most_events = max(round(wall * EVENTS_PER_SECOND), FEWEST_EVENTS)
+        self._projection = project(trace)
+        self._extents = find_extents(trace, gaps)
 
     @property
     def regions(self) -> dict[str, Region]:
-        return {key: extent.region for key, extent in self.extents.items() if extent.region}
+        return {key: extent.region for key, extent in self._extents.items() if extent.region}
 
-    def add_times(self, run: Run) -> None:
-        time_map = self.projection.time_map
-        run.ended_early, run.cut = self.trace.ended_early, self.trace.cut is not None
-        projected = {key: time_map.spans(extent.spans) for key, extent in self.extents.items()}
-        for key, extent in self.extents.items():
-            run.times[key] = extent.seconds(time_map)
-            run.offsets[key] = float(projected[key].start[0] - projected[PROGRAM].start[0])
-            if time_map.stages:
-                run.observed[key] = extent.seconds(TimeMap())
-        for loop, debt in self.projection.loops:
-            summary = summarise(loop, debt)
-            if summary.truncated:
-                cover = time_map.spans(Spans.covering(*loop.reach(self.trace.start, self.trace.stop)))
-                summary.overlap = {
+    @property
+    def warnings(self) -> list[str]:
+        trace, regions = self.trace, self.trace.of(Kind.REGION)
+        unstopped = regions[trace.unfinished[regions]]
+        if trace.ended_early or not len(unstopped):
+            return []
+        site = trace.sites[trace.site[unstopped[0]]]
+        place = f"region {site.id}, started at {site.location},"
+        return [f"{place} is never stopped, so it lasts until the program ends."]
+
+    def times(self) -> Times:
+        """Region times and marked loops, from all events and the sites' totals."""
+        time_map, extents = self._projection.time_map, self._extents
+        projected = {key: time_map.spans(extent.spans) for key, extent in extents.items()}
+        loops = []
+        for loop, costs in self._projection.loops:
+            overlap = {}
+            if loop.truncated:
+                cover = time_map.spans(loop.entries)
+                overlap = {
                     key: seconds for key, spans in projected.items() if (seconds := cover.overlap(spans))
                 }
-            run.loops.append(summary)
+            loops.append(summarise(loop, costs, overlap))
+        return Times(
+            times={key: extent.seconds(time_map) for key, extent in extents.items()},
+            observed={key: extent.seconds(TimeMap()) for key, extent in extents.items() if time_map.stages},
+            offsets={
+                key: float(spans.start[0] - projected[PROGRAM].start[0]) for key, spans in projected.items()
+            },
+            loops=loops,
+            ended_early=self.trace.ended_early,
+            cut=self.trace.cut is not None,
+        )
+
+    def hotspots(self, workers: int) -> list[Hotspot]:
+        return find_hotspots(self.trace, workers, self.most_events)
+
+    def breakdown(self, region: str | None, workers: int) -> Breakdown | None:
+        """Where the workers' time went in the judged region of a timed run, as far as it was logged."""
+        trace, time_map = self.trace, self._projection.time_map
+        if not trace.threads or not (keys := self._judged(region)):
+            return None
+        logged = self._scope(keys).until(math.inf if trace.cut is None else trace.cut)
+        scope = time_map.spans(logged)
+
+        def clock(times: Floats) -> Floats:
+            return scope.accumulate(time_map(times))
+
+        events, windows = trace.of(*CALLS), None
+        if len(events) > self.most_events:
+            windows = choose_windows(trace.start[events], len(trace.threads), self.most_events, logged, clock)
+            events = calls_around(trace, windows.measured if windows else logged)
+        activity = find_activity(trace, events)
+        pieces = measured_pieces(activity)
+        pieces = pieces.moved(clock(pieces.start), clock(pieces.stop))
+        found = account(trace, activity, pieces, find_partners(trace), workers, scope.seconds, windows)
+        return Breakdown(found, len(events), windows is not None) if found else None
+
+    def bounds(self, region: str | None, workers: int, allowance: float = math.inf) -> Bounds | None:
+        """Replays the judged region of a replay run, and then the longest others for `allowance` seconds.
+
+        None if the judged region has no bound.
+        """
+        trace = self.trace
+        if not trace.threads or not (judged := self._judged(region)):
+            return None
+        scope, part = self._scope(judged), None
+        if trace.cut is not None:
+            seconds = sum(self._extents[key].seconds(TimeMap()) for key in judged)
+            if not (part := logged_part(trace, scope, seconds)):
+                return None
+        replayer = Replayer(trace, self._projection, part.until if part else math.inf)
+        work = replayer.work(scope)
+        replayed = replayer.script.replay(work)
+        if not replayed or (part and not part.supports(replayed.span, float(work.sum()))):
+            return None
+        structure = {"+".join(judged): replayer.bound(work, replayed.span, workers)}
+        if not part:  # else nothing shows that the other regions' logged parts are like their rest
+            structure |= self._other_bounds(replayer, judged, workers, allowance)
+        breakdown = self._replayed_breakdown(replayer, replayed, workers)
+        return Bounds(structure, replayer.shares(work), breakdown, len(replayer.events), part is not None)
+
+    def _other_bounds(
+        self, replayer: Replayer, judged: list[str], workers: int, allowance: float
+    ) -> dict[str, tuple[float, float]]:
+        deadline, found = time.monotonic() + allowance, {}
+        longest = sorted(self._extents, key=lambda key: -self._extents[key].spans.seconds)
+        for key in longest[:REPLAYED_REGIONS]:
+            if [key] != judged and time.monotonic() < deadline:
+                work = replayer.work(self._extents[key].spans)
+                if span := replayer.script.span(work):
+                    found[key] = replayer.bound(work, span, workers)
+        return found
+
+    def _replayed_breakdown(self, replayer: Replayer, replayed: Replayed, workers: int) -> Breakdown | None:
+        trace, pieces, span = self.trace, replayed.pieces, replayed.span
+        most, whole = PIECES_PER_EVENT * self.most_events, Spans.between(0.0, span)
+        windows = choose_windows(pieces.start, len(trace.threads), most, whole, TimeMap())
+        found = account(trace, replayer.activity, pieces, replayer.partners, workers, span, windows)
+        events = min(len(replayer.events), self.most_events) if windows else len(replayer.events)
+        return Breakdown(found, events, windows is not None) if found else None
 
     def _judged(self, region: str | None) -> list[str]:
-        return keys_for(region or (MARKED if MARKED in self.extents else PROGRAM), list(self.extents))
+        return keys_for(region or (MARKED if MARKED in self._extents else PROGRAM), list(self._extents))
 
     def _scope(self, keys: list[str]) -> Spans:
-        parts = [self.extents[key].spans for key in keys]
-        stop = np.concatenate([spans.stop for spans in parts])
-        start = np.concatenate([spans.start for spans in parts])
-        cut = np.inf if self.trace.cut is None else self.trace.cut
-        return Spans.covering(np.minimum(start, cut), np.minimum(stop, cut))
-
-    def add_account(self, run: Run, region: str | None) -> None:
-        if not self.trace.lanes or not (keys := self._judged(region)):
-            return
-        time_map = self.projection.time_map
-        activity, scope = find_activity(self.trace), time_map.spans(self._scope(keys))
-        rows = np.flatnonzero(activity.busy | (activity.inner >= 0)).astype(np.int32)
+        parts = [self._extents[key].spans for key in keys]
         start, stop = (
-            scope.accumulate(time_map(activity.time[rows])),
-            scope.accumulate(time_map(activity.until[rows])),
+            np.concatenate([own.start for own in parts]),
+            np.concatenate([own.stop for own in parts]),
         )
-        kept = stop > start
-        pieces = Pieces(rows[kept], activity.lane[rows[kept]], start[kept], stop[kept])
-        del rows, start, stop
-        if len(pieces.row):
-            run.account = account(
-                self.trace, activity, pieces, find_partners(self.trace), run.cell.workers, scope.seconds
-            )
-
-    def add_structure(self, run: Run, region: str | None) -> None:
-        trace = self.trace
-        if not trace.lanes or trace.cut is not None or not (judged := self._judged(region)):
-            return
-        shared = [
-            (loop, debt)
-            for loop, debt in self.projection.loops
-            if loop.kind == Kind.SAMPLE and loop.lanes > 1
-        ]
-        activity = find_activity(
-            trace, np.concatenate([loop.events for loop, _ in shared]) if shared else None
-        )
-        running, stalled = replay.on_cpu_share(trace, activity)
-        parts = np.zeros(len(trace.site), np.int64)
-        for loop, debt in shared:
-            # Each thread's iterations grow by their own weight, between the edges that they add.
-            growth = np.zeros(len(trace.site) + 1)
-            growth[loop.events] = np.log1p(debt.owed / np.maximum(debt.cost, 1e-15))
-            running = running * np.exp(np.cumsum(np.where(activity.opens, 1, -1) * growth[activity.event]))
-            if loop.self_scheduled:
-                chunks = trace.of(Kind.CHUNK, Kind.TASK)
-                during = loop.entries.accumulate(trace.stop[chunks]) > loop.entries.accumulate(
-                    trace.start[chunks]
-                )
-                chunks = chunks[during]
-                parts[chunks if len(chunks) else loop.events] = self._parts(chunks, loop.events, loop.weight)
-        time_map = self._uniform_time_map([loop.id for loop, _ in shared])
-        partners = find_partners(trace)
-        script = replay.Script(trace, activity, find_dependencies(trace, partners), parts.tolist())
-        longest = sorted(self.extents, key=lambda key: -self.extents[key].spans.seconds)
-        others = longest[: min(REPLAYED_REGIONS, REPLAYED_ROWS // len(activity.time))]
-        for keys in [judged, *([key] for key in others if [key] != judged)]:
-            scope = time_map.spans(self._scope(keys))
-            work = (
-                (scope.accumulate(time_map(activity.until)) - scope.accumulate(time_map(activity.time)))
-                * running
-                * activity.busy
-            )
-            if not (ideal := replay.replay(script, work)):
-                continue
-            share = float(work.sum()) / run.cell.workers
-            doubtful = replay.slack(trace, activity, stalled, work)
-            kindest = replay.replay(script, work - doubtful) if doubtful.any() else ideal
-            ceiling = share / max(kindest.span if kindest else 0.0, share)
-            run.structure["+".join(keys)] = (min(share / ideal.span, 1.0), ceiling)
-            if keys is judged:
-                run.account = account(trace, activity, ideal.pieces, partners, run.cell.workers, ideal.span)
-                run.shares = self._shares(activity, work)
-
-    def _shares(self, activity: Activity, work: Floats) -> dict[str, list[float]]:
-        """Under a static schedule, this is the loop's cost profile in as many parts as there are threads."""
-        trace, rows = self.trace, np.flatnonzero(activity.inner_kind == Kind.TEAM_WORK)
-        events = activity.inner[rows]
-        shares = {}
-        for place in {site.location for site in trace.sites if site.kind == Kind.TEAM_WORK}:
-            here = np.array([site.location == place for site in trace.sites])[trace.site[events]]
-            shares[place] = group_sum(trace.c[events[here]] >> 8, work[rows[here]]).round(7).tolist()
-        return shares
-
-    def _parts(self, chunks: Ints, events: Ints, weight: Floats) -> int:
-        """A sampled iteration that was a chunk of its own stands for several chunks, not one long one."""
-        one_each = not len(chunks) or self.trace.b[chunks].sum() > 2 * len(events)
-        return round(float(weight.mean())) if one_each else 1
-
-    def _uniform_time_map(self, left_alone: list[int]) -> TimeMap:
-        """Steps and serial loops slow the whole program's clock by their average weight."""
-        time_map = TimeMap()
-        for loop, debt in self.projection.loops:
-            if loop.id not in left_alone and debt.owed.any():
-                first, last = loop.reach(self.trace.start, self.trace.stop)
-                cover = time_map.spans(Spans.covering(first, last))
-                time_map = time_map.then(cover, cover.lengths * debt.owed.sum() / debt.cost.sum())
-        return time_map
+        return Spans.covering(start, stop)

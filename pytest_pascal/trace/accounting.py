@@ -1,34 +1,33 @@
-"""Splits workers x time into work and idle time, and puts the idle time down to its causes.
-
-A thread that waits for a lock or a message is charged with its own wait. Any other idle CPU is
-charged to whoever is still working, and to overhead where nobody is.
-"""
+"""Splits workers x time into work and idle time, and names the cause and place of the ledger's charges."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from functools import cached_property
+
 import numpy as np
 
-from pytest_pascal.model import Loss, TimeBreakdown
-from pytest_pascal.trace.activity import Activity, Pieces, kinds_of
-from pytest_pascal.trace.events import (
-    MARKS,
-    MPI_CALLS,
-    Bools,
+from pytest_pascal.model import Loss, TimeBreakdown, Timeline
+from pytest_pascal.trace.activity import HANDED_OUT, Activity, Pieces
+from pytest_pascal.trace.arrays import (
+    TINY,
     Floats,
     Ints,
-    Kind,
-    Trace,
-    among,
     group_argmax,
+    group_rows,
     group_sum,
     groups,
+    look_up,
 )
+from pytest_pascal.trace.events import MARKS, MPI_CALLS, Kind, Trace, among
+from pytest_pascal.trace.ledger import Ledger
 from pytest_pascal.trace.messages import Partners
-from pytest_pascal.trace.timeline import lane_name, timeline
+from pytest_pascal.trace.timeline import thread_names, timeline
+from pytest_pascal.trace.views import Chunks
+from pytest_pascal.trace.windows import Windows
 
 SERIAL, IMBALANCE, OVERHEAD, LOCK, GIL = "serial", "imbalance", "overhead", "lock", "gil"
 LATE_SENDER, LATE_RECEIVER, COLLECTIVE, TRANSFER = "late-sender", "late-receiver", "collective", "transfer"
-OWN_WAITS = (Kind.LOCK_WAIT, Kind.GIL_WAIT, *MPI_CALLS)
 WAIT_CAUSES = {
     (Kind.LOCK_WAIT,): LOCK,
     (Kind.GIL_WAIT,): GIL,
@@ -37,246 +36,220 @@ WAIT_CAUSES = {
     (Kind.COLLECTIVE,): COLLECTIVE,
 }
 FINE_GRAIN = 20e-6  # a stretch this short is dwarfed by starting and stopping it
-ALONE = 0.9
-SMALLEST_SHARE = 0.002
-WINDOWS = 20
+ALONE = 0.9  # of a serial stretch; for the rest, other threads may be on their way to wait
+SMALLEST_SHARE = 0.002  # smaller losses are not worth a line in a report
+PERIODS, WORST_PERIODS = 20, 3  # enough to say when in the run the time was lost
+SEND_DISCOUNT = 0.7  # a send may be over long before its receiver looks, so a receive wins a near tie
+LONGEST_DISPATCH = 4  # times the median: one timed call stands for many, and may have been interrupted
 
 
-class _Ledger:
+class _Accounts:
+    """Groups the ledger's charges into losses."""
+
     def __init__(
-        self, trace: Trace, activity: Activity, pieces: Pieces, workers: int, seconds: float
+        self,
+        trace: Trace,
+        activity: Activity,
+        pieces: Pieces,
+        partners: Partners,
+        ledger: Ledger,
+        weight: Floats,
     ) -> None:
-        self.trace, self.activity, self.pieces = trace, activity, pieces
-        self.capacity = workers * seconds
-        self.busy = activity.busy[pieces.row]
-        self.inner = activity.inner[pieces.row]
-        self.kind = activity.inner_kind[pieces.row]
-        if pieces.at_lock is not None:
-            self.busy[pieces.at_lock], self.kind[pieces.at_lock] = False, Kind.LOCK_WAIT
-            self.inner[pieces.at_lock] = activity.event[pieces.row[pieces.at_lock]]
-        self.length = pieces.stop - pieces.start
-        self.own_wait = among(self.kind, OWN_WAITS)
-        self.site = np.append(trace.site, np.int32(-1))
-        self.times = np.unique(np.concatenate((pieces.start, pieces.stop, [0.0, seconds])))
-        self.first = np.searchsorted(self.times, pieces.start).astype(np.int32)
-        self.last = np.searchsorted(self.times, pieces.stop).astype(np.int32)
-        self.working = self.count(self.busy)
-        self.idle = np.maximum(workers - self.working, 0)
+        """`weight`: for each piece, how many like it its window stands for."""
+        self.trace, self.activity, self.pieces, self.partners = trace, activity, pieces, partners
+        self.ledger, self.weight = ledger, weight
+        self.alone = ledger.worked_alone()
+        present = np.bincount(pieces.thread, minlength=len(trace.threads)) > 0
+        self.shown = np.flatnonzero(present)
+        self.position = np.cumsum(present) - 1  # of each thread among those shown
 
-    def count(self, chosen: Bools) -> Floats:
-        size = len(self.times)
-        change = np.bincount(self.first[chosen], minlength=size) - np.bincount(
-            self.last[chosen], minlength=size
-        )
-        return np.cumsum(change[:-1], dtype=np.float32)
+    def losses(self) -> list[Loss]:
+        charges = self.ledger.charges()
+        found = [
+            *self._waits(charges.waiting),
+            *self._stretches(charges.working),
+            *self._by_place(OVERHEAD, charges.meeting, self.ledger.inner),
+        ]
+        return sorted(found, key=lambda loss: -loss.share)
 
-    def gathered(self, rate: Floats | Bools) -> Floats:
-        return np.concatenate(([0.0], np.cumsum(rate * np.diff(self.times))))
+    def _grouped(self, group: Ints, charge: Floats, chosen: Ints) -> Iterator[tuple[float, int, Ints]]:
+        """The share, the most typical piece and all pieces of each group that is large enough."""
+        shares = group_sum(group, charge[chosen]) / self.ledger.capacity
+        for share, rows in zip(shares.tolist(), group_rows(group), strict=True):
+            if share >= SMALLEST_SHARE:
+                members = chosen[rows]
+                thread = self.pieces.thread[members]
+                most_charged = thread == group_sum(thread, charge[members]).argmax()
+                yield share, int(members[np.argmax(charge[members] * most_charged)]), members
 
-    def within(self, rate: Floats | Bools) -> Floats:
-        total = self.gathered(rate)
-        return total[self.last] - total[self.first]
+    def _occurrences(self, occurrence: Ints, members: Ints, seconds: Floats) -> Floats:
+        """How many each occurrence stands for: more than one only where it is shorter than its window.
 
-    def losses(self, partners: Partners) -> list[Loss]:
-        waiting = self.count(self.own_wait)
-        charged = np.minimum(self.idle, waiting)
-        rest = self.idle - charged
-        waits = self.within(charged / np.maximum(waiting, 1)) * self.own_wait
-        work = self.within(rest / np.maximum(self.working, 1)) * self.busy
-        self._move_to_locks(work, waits, self.within(rest > 0) * self.busy)
-        del waiting, charged
-        losses = self._waits(waits, partners)
-        del waits  # with a million events, each of these is 16 MB
-        losses += self._work(work)
-        del work
-        meeting = ~self.busy & ~self.own_wait
-        nobody = rest * (self.working == 0)
-        unexplained = self.within(nobody / np.maximum(self.count(meeting), 1)) * meeting
-        losses += self._by_site(OVERHEAD, unexplained, np.flatnonzero(unexplained))
-        return sorted((loss for loss in losses if loss.share >= SMALLEST_SHARE), key=lambda loss: -loss.share)
+        `occurrence` numbers the members from 0, and `seconds` is what each occurrence really lasted.
+        """
+        weight = group_sum(occurrence, self.weight[members]) / np.bincount(occurrence)
+        stretched = group_sum(occurrence, self.ledger.length[members])
+        return np.clip(stretched / np.maximum(seconds, TINY), 1, weight)
 
-    def _move_to_locks(self, work: Floats, waits: Floats, waited_for: Floats) -> None:
-        """A thread that finishes late because it queued for a lock had no more work than the others."""
-        queued = self.length * among(self.kind, (Kind.LOCK_WAIT, Kind.GIL_WAIT))
-        if not queued.any():
-            return
-        stretch = self.activity.stretch[self.pieces.row]
-        delay = group_sum(stretch, queued)
-        moved = work * np.minimum(delay / np.maximum(group_sum(stretch, waited_for), 1e-15), 1)[stretch]
-        work -= moved
-        waits += queued * (group_sum(stretch, moved) / np.maximum(delay, 1e-15))[stretch]
-
-    def _grouped(self, key: Ints, charge: Floats, chosen: Ints) -> list[tuple[float, Ints]]:
-        """Each large enough group's share, and its pieces with the most typical first."""
-        if not len(chosen):
-            return []
-        group = groups(key)
-        shares = group_sum(group, charge[chosen]) / self.capacity
-        found = []
-        for number in np.flatnonzero(shares >= SMALLEST_SHARE / 4):
-            members = chosen[group == number]
-            lane = group_sum(self.pieces.lane[members], charge[members]).argmax()
-            top = int(np.argmax(charge[members] * (self.pieces.lane[members] == lane)))
-            found.append((float(shares[number]), np.roll(members, -top)))
-        return found
-
-    def _place_numbers(self) -> Ints:
-        """Sites of all lanes at one source line get one number."""
-        numbers: dict[str, int] = {}
-        return np.array([*(numbers.setdefault(site.location, len(numbers)) for site in self.trace.sites), -1])
-
-    def _by_site(
-        self, cause: str, charge: Floats, chosen: Ints, partners: Partners | None = None
-    ) -> list[Loss]:
-        trace, losses = self.trace, []
-        for share, members in self._grouped(
-            self._place_numbers()[self.site[self.inner[chosen]]], charge, chosen
-        ):
-            event = int(self.inner[members[0]])
-            loss = Loss(
-                cause,
-                share,
-                trace.location(event),
-                worker=int(self.pieces.lane[members[0]]),
-                count=len(members),
+    def _by_place(self, cause: str, charge: Floats, call: Ints, with_peer: bool = False) -> Iterator[Loss]:
+        """One loss for each source line. `call`: the event that each piece is put down to."""
+        trace, chosen = self.trace, np.flatnonzero(charge > 0)
+        for share, piece, members in self._grouped(groups(trace.place_of(call[chosen])), charge, chosen):
+            late = int(self.partners.partner[call[piece]]) if with_peer else -1
+            seconds = self.activity.seconds_of(self.pieces.row[members])
+            occurrences = self._occurrences(np.arange(len(members)), members, seconds)
+            yield Loss(
+                cause=cause,
+                share=share,
+                location=trace.location(call[piece]),
+                other=trace.location(late),
+                worker=int(self.position[self.pieces.thread[piece]]),
+                peer=int(self.position[trace.thread[late]]) if late >= 0 else -1,
+                count=round(occurrences.sum()),
+                grain=float(np.average(seconds, weights=occurrences)),
             )
-            loss.grain = float(np.mean((self.activity.until - self.activity.time)[self.pieces.row[members]]))
-            if partners and (late := int(partners.partner[event])) >= 0:
-                loss.other, loss.peer = trace.location(late), int(trace.lane[late])
-            losses.append(loss)
-        return losses
 
-    def _waits(self, charge: Floats, partners: Partners) -> list[Loss]:
-        message = np.flatnonzero(among(self.kind, MPI_CALLS) & (charge > 0))
-        transfer = np.zeros(len(charge))
-        if len(message):
-            # Requests that complete in one call all start with it, and the call waits for the last.
-            calls = self.trace.of(*MPI_CALLS)
-            call = np.cumsum(np.diff(self.trace.start[calls], prepend=-1) != 0) - 1
-            # A send may have been over long before its receiver looked, so a receive wins a near tie.
-            late_by = (partners.ready - self.trace.start)[calls]
-            latest = calls[
-                group_argmax(call, late_by * np.where(self.trace.kind[calls] == Kind.RECEIVE, 1, 0.7))
-            ][call]
-            self.inner[message] = latest[np.searchsorted(calls, self.inner[message])]
-            self.kind[message] = self.trace.kind[self.inner[message]]
-            begin, end = (
-                self.activity.time[self.pieces.row[message]],
-                self.activity.until[self.pieces.row[message]],
-            )
-            late = np.clip(
-                (partners.ready[self.inner[message]] - begin) / np.maximum(end - begin, 1e-12), 0, 1
-            )
-            transfer[message] = charge[message] * (1 - late)
-        losses = self._by_site(TRANSFER, transfer, message)
+    def _waits(self, charge: Floats) -> Iterator[Loss]:
+        """An MPI call waits until its partner is ready, and transfers from then on."""
+        call, kind, transfer = self.ledger.inner.copy(), self.ledger.kind.copy(), np.zeros(len(charge))
+        in_mpi = np.flatnonzero(among(kind, MPI_CALLS) & (charge > 0))
+        if len(in_mpi):
+            call[in_mpi] = self._awaited(call[in_mpi])
+            kind[in_mpi] = self.trace.kind[call[in_mpi]]
+            rows = self.pieces.row[in_mpi]
+            waited = self.partners.ready(call[in_mpi]) - self.activity.time[rows]
+            late = np.clip(waited / np.maximum(self.activity.seconds_of(rows), TINY), 0, 1)
+            transfer[in_mpi] = charge[in_mpi] * (1 - late)
+        yield from self._by_place(TRANSFER, transfer, call)
         for kinds, cause in WAIT_CAUSES.items():
-            chosen = np.flatnonzero(among(self.kind, kinds) & (charge > transfer))
-            losses += self._by_site(cause, charge - transfer, chosen, partners)
-        return losses
+            yield from self._by_place(cause, (charge - transfer) * among(kind, kinds), call, with_peer=True)
 
-    def _work(self, charge: Floats) -> list[Loss]:
-        trace, activity = self.trace, self.activity
-        size = len(activity.stretch_starts)
-        stretch = activity.stretch[self.pieces.row]
-        worked = group_sum(stretch, self.length * self.busy, size)
-        alone = group_sum(stretch, self.within(self.working == 1) * self.busy, size)
-        before, after = activity.stretch_edges()
+    def _awaited(self, requests: Ints) -> Ints:
+        """For each MPI request, the one whose partner came last of all that completed in the same call."""
+        trace, opened = self.trace, self.activity.event[self.activity.opens]
+        events = np.sort(opened[among(trace.kind_of(opened), MPI_CALLS)])
+        start = trace.start[events]
+        call = (
+            np.cumsum((np.diff(start, prepend=-1) != 0) | (np.diff(trace.thread[events], prepend=-1) != 0))
+            - 1
+        )
+        discount = np.where(trace.kind[events] == Kind.RECEIVE, 1, SEND_DISCOUNT)
+        latest = events[group_argmax(call, (self.partners.ready(events) - start) * discount)]
+        return latest[call[np.searchsorted(events, requests)]]
+
+    def _stretches(self, charge: Floats) -> Iterator[Loss]:
+        """Work while others were idle: one loss for each pair of calls that it lies between."""
+        trace, ledger = self.trace, self.ledger
+        before, after = self.activity.stretch_edges(ledger.stretches)
+        lasting = self.activity.stretch_seconds(ledger.stretches)
+        worked = group_sum(ledger.stretch, ledger.length * ledger.busy)
         whole_share = (before == after) & (before >= 0)
+        by_itself = (group_sum(ledger.stretch, self.alone) >= ALONE * worked) & ~whole_share
+        serial = by_itself[ledger.stretch] & ~among(ledger.kind, HANDED_OUT)
+        between = groups(trace.place_of(before), trace.place_of(after))
         chosen = np.flatnonzero(charge > 0)
-        stretch = stretch[chosen]
-        shared_out = among(self.kind[chosen], (Kind.CHUNK, Kind.TASK))
-        serial = ((alone >= ALONE * worked) & ~whole_share)[stretch] & ~shared_out
-        del worked, alone
-        places = self._place_numbers()
-        width = len(trace.sites) + 2
-        key = (places[self.site[before[stretch]]] * width + places[self.site[after[stretch]]]) * 2 + serial
-        lasting = group_sum(activity.stretch, activity.until - activity.time)
-        losses = []
-        for share, members in self._grouped(key, charge, chosen):
-            piece, stretches = members[0], np.unique(activity.stretch[self.pieces.row[members]])
-            typical = activity.stretch[self.pieces.row[piece]]
-            grain = float(lasting[stretches].mean())
-            cause = SERIAL if serial[np.searchsorted(chosen, piece)] else IMBALANCE
-            begins, ends = trace.location(before[typical]), trace.location(after[typical])
+        group = groups(between[ledger.stretch[chosen]], serial[chosen].astype(np.int8))
+        for share, piece, members in self._grouped(group, charge, chosen):
+            stretches, occurrence = np.unique(ledger.stretch[members], return_inverse=True)
+            occurrences = self._occurrences(occurrence, members, lasting[stretches])
+            grain = float(np.average(lasting[stretches], weights=occurrences))
+            first, last = before[ledger.stretch[piece]], after[ledger.stretch[piece]]
+            cause, begins, ends = SERIAL if serial[piece] else IMBALANCE, *map(trace.location, (first, last))
             if grain < FINE_GRAIN:
                 cause, begins = OVERHEAD, ends or begins
-            elif cause == IMBALANCE and kinds_of(trace, before[[typical]])[0] == Kind.SIGNAL:
+            elif cause == IMBALANCE and first >= 0 and trace.kind[first] == Kind.SIGNAL:
                 ends = begins  # the thread that starts the others, doing its own share
-            row = self.pieces.row[piece]
-            mark = _mark_at(trace, int(activity.lane[row]), (activity.time[row] + activity.until[row]) / 2)
-            losses.append(
-                Loss(
-                    cause, share, begins, ends, mark, int(self.pieces.lane[piece]), -1, len(stretches), grain
-                )
+            yield Loss(
+                cause=cause,
+                share=share,
+                location=begins,
+                other=ends,
+                mark=self._mark_around(self.pieces.row[piece]),
+                worker=int(self.position[self.pieces.thread[piece]]),
+                count=round(occurrences.sum()),
+                grain=grain,
             )
-        return losses
 
-    def worst_windows(self, seconds: float) -> list[tuple[float, float, float]]:
-        edges = np.linspace(0, seconds, WINDOWS + 1)
-        lost = np.diff(np.interp(edges, self.times, self.gathered(self.idle))) / self.capacity
-        return [(float(edges[n]), float(edges[n + 1]), float(lost[n])) for n in np.argsort(-lost)[:3]]
+    @cached_property
+    def _marks(self) -> list[Ints]:
+        return self.trace.by_thread(self.trace.of(*MARKS))
+
+    def _mark_around(self, row: int) -> str:
+        trace, activity = self.trace, self.activity
+        marks, middle = self._marks[activity.thread[row]], (activity.time[row] + activity.until[row]) / 2
+        around = marks[(trace.start[marks] <= middle) & (trace.stop[marks] >= middle)]
+        return trace.location(around[-1]) if len(around) else ""
+
+    def dispatch(self, worked: float) -> Loss | None:
+        """The part of `worked` seconds that went on asking for chunks, if it is worth a line."""
+        trace, ledger = self.trace, self.ledger
+        members = np.flatnonzero(ledger.busy & (ledger.kind == Kind.CHUNK))
+        if not len(members):
+            return None
+        events, occurrence = np.unique(ledger.inner[members], return_inverse=True)
+        chunks, seconds = Chunks(trace, events), np.maximum(trace.seconds_of(events), TINY)
+        each = np.minimum(chunks.dispatch_seconds, LONGEST_DISPATCH * np.median(chunks.dispatch_seconds))
+        asking = np.minimum(each * chunks.count, seconds + each) / seconds
+        spent = asking * group_sum(occurrence, ledger.length[members])
+        share = min(float(spent.sum() / ledger.length[ledger.busy].sum()), 1.0) * worked / ledger.capacity
+        if share < SMALLEST_SHARE:
+            return None
+        occurrences = self._occurrences(occurrence, members, seconds)
+        count = max(float((occurrences * chunks.count).sum()), 1.0)
+        grain = float((occurrences * seconds).sum() / count)
+        return Loss(OVERHEAD, share, trace.location(events[spent.argmax()]), count=round(count), grain=grain)
+
+    def busiest_place(self) -> str:
+        inside = self.ledger.busy & (self.ledger.inner >= 0)
+        work = group_sum(self.trace.site[self.ledger.inner[inside]], self.ledger.length[inside])
+        return self.trace.sites[work.argmax()].location if len(work) else ""
+
+    def timeline(self, pieces: Pieces) -> Timeline:
+        activity = self.activity
+        waits = np.where(activity.busy[pieces.row], -1, activity.inner[pieces.row])
+        waits = np.where(pieces.at_lock, activity.event[pieces.row], waits)
+        return timeline(self.trace, pieces, look_up(self.trace.site, waits, -1), self.position)
 
 
-def _mark_at(trace: Trace, lane: int, time: float) -> str:
-    marks = trace.of(*MARKS)
-    around = marks[(trace.lane[marks] == lane) & (trace.start[marks] <= time) & (trace.stop[marks] >= time)]
-    return trace.location(around[-1]) if len(around) else ""
-
-
-def _dispatch(trace: Trace, busy_seconds: float) -> tuple[float, int, float]:
-    """The share of work time spent asking for chunks, the most typical such event, and a chunk's length."""
-    chunks = trace.of(Kind.CHUNK)
-    if not len(chunks) or not busy_seconds:
-        return 0.0, -1, 0.0
-    ticks = np.minimum(trace.c[chunks], 4 * np.median(trace.c[chunks]))  # one timed call stands for many
-    length = (trace.stop - trace.start)[chunks]
-    spent = np.minimum(ticks * trace.tick * trace.b[chunks], length + ticks * trace.tick)
-    grain = float(length.sum() / trace.b[chunks].sum())
-    return min(float(spent.sum() / busy_seconds), 1.0), int(chunks[spent.argmax()]), grain
+def _worst_periods(ledger: Ledger) -> list[tuple[float, float, float]]:
+    edges = np.linspace(0, ledger.seconds, PERIODS + 1)
+    lost = ledger.idle_between(edges) / ledger.capacity
+    return [(float(edges[n]), float(edges[n + 1]), float(lost[n])) for n in np.argsort(-lost)[:WORST_PERIODS]]
 
 
 def account(
-    trace: Trace, activity: Activity, pieces: Pieces, partners: Partners, workers: int, seconds: float
-) -> TimeBreakdown:
-    """Pieces lie between 0 and `seconds`."""
-    ledger = _Ledger(trace, activity, pieces, workers, seconds)
-    size = len(trace.lanes)
-    busy = group_sum(
-        pieces.lane, ledger.within(np.minimum(workers / np.maximum(ledger.working, 1), 1)) * ledger.busy, size
-    )
-    alone = group_sum(pieces.lane, ledger.within(ledger.working == 1) * ledger.busy, size)
-    losses = ledger.losses(partners)
-    rows = pieces.row[ledger.busy]
-    asking, chunk, grain = _dispatch(trace, float((activity.until - activity.time)[rows].sum()))
-    if (share := asking * float(busy.sum()) / ledger.capacity) >= SMALLEST_SHARE:
-        losses.append(
-            Loss(
-                OVERHEAD,
-                share,
-                trace.location(chunk),
-                count=int(trace.b[trace.of(Kind.CHUNK)].sum()),
-                grain=grain,
-            )
-        )
-        busy *= 1 - asking
-
-    shown = np.flatnonzero(group_sum(pieces.lane, ledger.length, size) > 0)
-    position = np.cumsum(np.isin(np.arange(size), shown)) - 1
-    for loss in losses:
-        loss.worker, loss.peer = (
-            int(position[loss.worker]),
-            int(position[loss.peer]) if loss.peer >= 0 else -1,
-        )
-    in_parallel = ledger.busy & (ledger.inner >= 0)
-    work_by_site = group_sum(trace.site[ledger.inner[in_parallel]], ledger.length[in_parallel])
+    trace: Trace,
+    activity: Activity,
+    pieces: Pieces,
+    partners: Partners,
+    workers: int,
+    seconds: float,
+    windows: Windows | None = None,
+) -> TimeBreakdown | None:
+    """The breakdown of pieces that lie between 0 and `seconds`, or of their parts within `windows`."""
+    drawn, weight = pieces, np.ones(len(pieces.row))
+    if windows:  # a timeline shows true lengths, so it ends with the first window
+        first, last = windows.spans.start[0], windows.unbroken_until
+        drawn = pieces.moved(np.clip(pieces.start, first, last), np.clip(pieces.stop, first, last))
+        pieces = windows.stretched(pieces)
+        weight = windows.weight_at((pieces.start + pieces.stop) / 2)
+    if not len(pieces.row):
+        return None
+    ledger = Ledger(activity, pieces, workers, seconds)
+    accounts = _Accounts(trace, activity, pieces, partners, ledger, weight)
+    losses, busy = accounts.losses(), group_sum(pieces.thread, ledger.worked())[accounts.shown]
+    if dispatch := accounts.dispatch(float(busy.sum())):
+        losses.append(dispatch)
+        busy *= max(1 - dispatch.share * ledger.capacity / busy.sum(), 0)
+    names = thread_names(trace)
     return TimeBreakdown(
         seconds=seconds,
-        lanes=[lane_name(trace, number) for number in shown.tolist()],
-        busy=busy[shown].tolist(),
+        lanes=[names[thread] for thread in accounts.shown],
+        busy=busy.tolist(),
         losses=losses,
         messages=partners.traffic,
-        alone=alone[shown].tolist(),
-        worst=ledger.worst_windows(seconds),
-        place=trace.sites[work_by_site.argmax()].location if len(work_by_site) else "",
-        timeline=timeline(trace, pieces, np.where(ledger.busy, -1, ledger.site[ledger.inner]), position),
+        alone=group_sum(pieces.thread, accounts.alone)[accounts.shown].tolist(),
+        worst=_worst_periods(ledger),
+        place=accounts.busiest_place(),
+        timeline=accounts.timeline(drawn) if len(drawn.row) else None,
     )

@@ -1,4 +1,4 @@
-"""What each lane was doing at each moment: the innermost thing that it had begun and not ended."""
+"""What each thread was doing at each moment: the innermost thing that it had begun and not ended."""
 
 from __future__ import annotations
 
@@ -6,19 +6,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_pascal.trace.events import MPI_CALLS, Bools, Floats, Ints, Kind, Trace, among
+from pytest_pascal.trace.arrays import Bools, Floats, Ints, by_group
+from pytest_pascal.trace.events import MPI_CALLS, Kind, Thread, Trace, among
+from pytest_pascal.trace.views import Synchronisations
 
-WORKS = (Kind.TEAM_WORK, Kind.CHUNK, Kind.TASK, Kind.THREAD)
+HANDED_OUT = (Kind.CHUNK, Kind.TASK)
+WORKS = (Kind.TEAM_WORK, *HANDED_OUT, Kind.THREAD)
 MEETINGS = (Kind.PARALLEL, Kind.BARRIER, Kind.WAIT, Kind.JOIN, *MPI_CALLS)
 WAITS = (*MEETINGS, Kind.TASK_WAIT, Kind.LOCK_WAIT, Kind.GIL_WAIT)
+CALLS = (*WORKS, *WAITS, Kind.LOCK_HOLD, Kind.SIGNAL)  # all that an activity is made of
+STRETCH_ENDS = (*MEETINGS, Kind.TEAM_WORK, Kind.THREAD)
 INSTANT = 1e-10  # shorter than a tick: keeps an event's end after its start
 
 
-@dataclass
+@dataclass(frozen=True)
 class Activity:
-    """One row for each edge of an event, in order of lane and time. A row lasts until the lane's next."""
+    """One row for each edge of an event, in order of thread and time. A row lasts until the thread's next."""
 
-    lane: Ints
+    thread: Ints
     time: Floats
     until: Floats
     event: Ints  # whose edge it is; -1 at the ends of a process
@@ -29,74 +34,106 @@ class Activity:
     stretch: Ints  # rows between two meetings of threads share a number
     stretch_starts: Ints
 
-    def stretch_edges(self) -> tuple[Ints, Ints]:
-        """The event before each stretch, and the event after it; -1 at the ends of a lane."""
-        starts, rows = self.stretch_starts, len(self.event)
-        following = np.minimum(np.append(starts[1:], rows), rows - 1)
-        return self.event[starts], np.where(
-            self.lane[following] == self.lane[starts], self.event[following], -1
-        )
+    def seconds_of(self, rows: Ints | slice) -> Floats:
+        return self.until[rows] - self.time[rows]
+
+    def thread_bounds(self, threads: int) -> Ints:
+        """Each thread's first row, and then the number of rows."""
+        return np.searchsorted(self.thread, np.arange(threads + 1, dtype=self.thread.dtype))
+
+    def stretch_edges(self, stretches: Ints) -> tuple[Ints, Ints]:
+        """The event before each stretch, and the event after it; -1 at the ends of a thread."""
+        first, following = self.stretch_starts[stretches], self._last_row(stretches) + 1
+        following = np.minimum(following, len(self.event) - 1)
+        goes_on = self.thread[following] == self.thread[first]
+        return self.event[first], np.where(goes_on, self.event[following], -1)
+
+    def stretch_seconds(self, stretches: Ints) -> Floats:
+        return self.until[self._last_row(stretches)] - self.time[self.stretch_starts[stretches]]
+
+    def _last_row(self, stretches: Ints) -> Ints:
+        return np.append(self.stretch_starts, len(self.event))[stretches + 1] - 1
 
 
-@dataclass
+@dataclass(frozen=True)
 class Pieces:
     """Rows of an Activity, placed in projected or replayed time."""
 
     row: Ints
-    lane: Ints
+    thread: Ints
     start: Floats
     stop: Floats
-    at_lock: Bools | None = None  # waits that a replay found, before the hold that the row begins
+    at_lock: Bools  # waits that a replay found, before the hold that the row begins
+
+    def moved(self, start: Floats, stop: Floats) -> Pieces:
+        """At other times, without those that no longer last any."""
+        kept = stop > start
+        return Pieces(self.row[kept], self.thread[kept], start[kept], stop[kept], self.at_lock[kept])
 
 
-def kinds_of(trace: Trace, events: Ints) -> Ints:
-    return np.append(trace.kind, np.int8(0))[events]
+def measured_pieces(activity: Activity) -> Pieces:
+    """The rows in which a thread works or waits, at the times when it did."""
+    rows = np.flatnonzero(activity.busy | (activity.inner >= 0))
+    at_lock = np.zeros(len(rows), np.bool_)
+    return Pieces(rows, activity.thread[rows], activity.time[rows], activity.until[rows], at_lock)
 
 
-def find_activity(trace: Trace, also: Ints | None = None) -> Activity:
-    """`also`: further events whose edges split rows."""
-    events = trace.of(*WORKS, *WAITS, Kind.LOCK_HOLD, Kind.SIGNAL)
-    events = events if also is None else np.union1d(events, also)
-    mains = [number for number, lane in enumerate(trace.lanes) if lane.main]
-    start, stop = trace.start[events], np.maximum(trace.stop[events], trace.start[events] + INSTANT)
-    births = [trace.lanes[main].start for main in mains]
-    deaths = [trace.lanes[main].stop + 2 * INSTANT for main in mains]
-    time = np.concatenate((start, stop, births, deaths))
-    lane = np.concatenate((trace.lane[events], trace.lane[events], mains, mains)).astype(np.int32)
-    event = np.concatenate((events, events, np.full(2 * len(mains), -1))).astype(np.int32)
-    opens = np.repeat([True, False, True, False], [len(events), len(events), len(mains), len(mains)])
-    # At one instant, ends come first, the inner before the outer; then starts, the outer first.
-    tie = np.concatenate((np.exp(start - stop), -1.0 - np.arange(len(events)), np.zeros(2 * len(mains))))
-    order = np.lexsort((tie, time, lane))
-    time, lane, event, opens = time[order], lane[order], event[order], opens[order]
-    del tie, order, start, stop
+def _edges(trace: Trace, thread: Thread, events: Ints) -> tuple[Floats, Ints, Bools]:
+    """Time, event and whether it opens, for each edge on one thread.
 
-    kind = kinds_of(trace, event)
-    nests = among(kind, (*WORKS, *WAITS))
-    depth = np.cumsum(np.where(opens, 1, -1) * nests, dtype=np.int32)
-    by_depth = np.argsort(depth, kind="stable")
-    latest = np.maximum.accumulate(np.where((opens & nests)[by_depth], np.arange(len(depth)), 0))
+    At one instant, ends come first, the inner before the outer; then starts, the outer first.
+    """
+    start = trace.start[events]
+    stop = np.maximum(trace.stop[events], start + INSTANT)
+    outer_first: Ints | slice = slice(None)
+    if ((start[1:] < start[:-1]) | ((start[1:] == start[:-1]) & (stop[1:] > stop[:-1]))).any():
+        outer_first = np.lexsort((-stop, start))
+    life = [thread.stop + 2 * INSTANT, thread.start] if thread.main else []  # outlasts its events
+    time = np.concatenate((stop[::-1], life, start[outer_first]))
+    event = np.concatenate((events[::-1], np.full(len(life), -1), events[outer_first]), dtype=np.int32)
+    order = np.argsort(time, kind="stable")
+    return time[order], event[order], order >= len(time) // 2
+
+
+def _innermost(event: Ints, opens: Bools, nests: Bools) -> Ints:
+    """For each edge, the event that was opened last at the depth that follows it."""
+    depth = np.cumsum((opens & nests).view(np.int8) - (~opens & nests).view(np.int8), dtype=np.int32)
+    by_depth = by_group(depth)
+    latest = np.maximum.accumulate((opens & nests)[by_depth] * np.arange(len(depth), dtype=np.int32))
     inner = np.empty_like(event)
-    inner[by_depth] = event[by_depth[latest]]
+    inner[by_depth] = event[by_depth][latest]
     inner[depth == 0] = -1
-    del by_depth, latest
+    return inner
 
-    last = np.diff(lane, append=-1) != 0
-    alive = np.cumsum(np.where(opens, 1, -1) * (event < 0), dtype=np.int32) > 0
-    inner_kind = kinds_of(trace, inner)
-    starts_thread = (kind == Kind.SIGNAL) & (np.append(trace.a, 0)[event] % 2 == 1)
-    meets = (
-        among(kind, (*MEETINGS, Kind.TEAM_WORK, Kind.THREAD)) | starts_thread | (event < 0) | np.roll(last, 1)
-    )
+
+def find_activity(trace: Trace, events: Ints) -> Activity:
+    """`events`: calls, and any others whose edges should split rows, in order."""
+    edges = [_edges(trace, *own) for own in zip(trace.threads, trace.by_thread(events), strict=True)]
+    sizes = [len(time) for time, _, _ in edges]
+    thread = np.repeat(np.arange(len(edges), dtype=np.int32), sizes)
+    time, event, opens = (np.concatenate(column) for column in zip(*edges, strict=True))
+    del edges
+
+    kind = trace.kind_of(event)
+    inner = _innermost(event, opens, among(kind, (*WORKS, *WAITS)))
+    inner_kind = trace.kind_of(inner)
+    alive = np.logical_xor.accumulate(event < 0)  # main threads, between the ends of their process
+    last = np.diff(thread, append=np.int32(-1)) != 0
+    until = np.roll(time, -1)
+    until[last] = time[last]
+
+    meets = among(kind, STRETCH_ENDS) | (event < 0) | np.roll(last, 1)
+    signals = np.flatnonzero(among(kind, [Kind.SIGNAL]))
+    meets[signals] |= Synchronisations(trace, event[signals]).starts_thread
     return Activity(
-        lane=lane,
+        thread=thread,
         time=time,
-        until=np.where(last, time, np.roll(time, -1)),
+        until=until,
         event=event,
         opens=opens,
         inner=inner,
         inner_kind=inner_kind,
-        busy=np.where(inner < 0, alive, among(inner_kind, WORKS)),
+        busy=(alive & (inner < 0)) | among(inner_kind, WORKS),
         stretch=np.cumsum(meets, dtype=np.int32) - 1,
         stretch_starts=np.flatnonzero(meets),
     )

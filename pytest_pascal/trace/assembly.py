@@ -3,93 +3,149 @@
 from __future__ import annotations
 
 import os
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
-from pytest_pascal.trace.events import LOOPS, Floats, Kind, Lane, Look, Site, Trace
-from pytest_pascal.trace.stack_samples import RawLook, read_looks
+from pytest_pascal.trace.arrays import Floats, Ints
+from pytest_pascal.trace.events import LOOPS, NANOSECOND, Kind, Payload, Site, StackSample, Thread, Trace
+from pytest_pascal.trace.stack_samples import RawSample, read_stack_samples
 from pytest_pascal.trace.symbols import Places, Symbols
-from pytest_pascal.trace.tracefile import CHUNK_EVENTS, ENDED_EARLY, EVENT, Process, SiteRow, damaged
+from pytest_pascal.trace.tracefile import CHUNK_EVENTS, ENDED_EARLY, Process, SiteRow, damaged
+from pytest_pascal.trace.views import Iterations, Visits
+
+# No sound file goes beyond these.
+MOST_SKIPPED_TICKS = 1e30
+LARGEST_WEIGHT = 1e19  # more iterations than a long can count
+CLOCK_SLACK = 1.0  # seconds by which an event may seem to lie outside its run
+CLOCK_STRETCH = 2.0  # the rate of ticks is rough in a process that ended at once
+MAY_BE_DELAYED = (Kind.PARAMOUNT,)  # the runtime gives such an iteration the weight 0
+
+BATCH = 32  # blocks of events converted at a time: half a megabyte, which stays in the CPU's cache
+
+
+@dataclass(frozen=True)
+class _Clock:
+    """Converts one process's ticks to seconds since the run began."""
+
+    born_ticks: int
+    born: float
+    tick: float
+
+    def second(self, ticks: int) -> float:
+        return (ticks - self.born_ticks) * self.tick + self.born
+
+    def seconds(self, ticks: Ints) -> Floats:
+        return (ticks - np.uint64(self.born_ticks)).view(np.int64) * self.tick + self.born
 
 
 class _Assembly:
-    """Gathers processes into one trace."""
+    """Gathers processes into one trace, with room for `size` events."""
 
-    def __init__(self, origin: int, wall: float, places: Places, cwd: Path, root: Path):
+    def __init__(self, size: int, origin: int, wall: float, places: Places, cwd: Path, root: Path) -> None:
         self.origin, self.wall, self.places, self.cwd, self.root = origin, wall, places, cwd, root
         self.sites: list[Site] = []
-        self.lanes: list[Lane] = []
-        self.columns: list[tuple[NDArray[np.generic], ...]] = []
+        self.threads: list[Thread] = []
         self.cuts: list[float] = []
-        self.looks: list[Look] = []
+        self.stack_samples: list[StackSample] = []
         self._files: dict[str, str] = {}
+        self._used = 0
+        self._start, self._stop = np.empty(size), np.empty(size)
+        self._payload = Payload(np.empty(size, np.int64), np.empty(size, np.int64), np.empty(size, np.int32))
+        self._site, self._unfinished = np.empty(size, np.int32), np.empty(size, np.bool_)
 
-    def add(self, number: int, process: Process, looks: list[RawLook]) -> None:
-        header, tick = process.header, process.tick
-        born = (header.born_nanoseconds + header.clock_offset - self.origin) / 1e9
+    def trace(self, ended_early: bool, tick: float) -> Trace:
+        used = slice(self._used)
+        return Trace(
+            begin=0.0,
+            end=self.wall,
+            sites=self.sites,
+            threads=self.threads,
+            start=self._start[used],
+            stop=self._stop[used],
+            payload=Payload(*(column[used] for column in self._payload)),
+            site=self._site[used],
+            unfinished=self._unfinished[used],
+            cut=min(self.cuts, default=None),
+            ended_early=ended_early,
+            tick=tick,
+            stack_samples=self.stack_samples,
+        )
 
-        def seconds(ticks: NDArray[np.uint64]) -> Floats:
-            return (ticks - np.uint64(header.born_ticks)).astype(np.int64) * tick + born
-
-        def second(ticks: int) -> float:
-            return (ticks - header.born_ticks) * tick + born
-
-        died = second(header.died) if header.died else self.wall
-        self.looks += [
-            Look(len(self.lanes) + look.lane, second(look.since), second(look.now), self._stack(look))
-            for look in looks
-        ]
-        first_site = np.zeros(len(process.lanes) + 1, np.int64)
-        for position, rows in enumerate(process.sites):
-            first_site[position] = first = len(self.sites)
-            for row in rows:
-                if (
-                    not 1 <= row.kind <= len(Kind)
-                    or row.parent > len(self.sites) - first
-                    or not 0 <= row.owed < 1e30
-                ):
-                    raise damaged("a bad site")
-                parent = self.sites[first + row.parent - 1] if row.parent else None
-                file, line = self._place(process, row)
-                path = (*parent.path, parent.id) if parent else ()
-                totals = (row.total, row.ticks * tick, row.owed * tick, second(row.last) if row.last else 0.0)
-                self.sites.append(
-                    Site(row.kind, len(self.lanes), row.id, file, line, row.stop_line, path, *totals)
-                )
-            self.lanes.append(Lane(number, header.rank, position == 0, born, died))
-        first_site[-1] = len(self.sites)
-        self.cuts += [second(lane.cut) for lane in process.lanes if lane.cut]
-
-        chunks = process.chunks
-        if (chunks["used"] > CHUNK_EVENTS).any() or (chunks["lane"] >= len(process.lanes)).any():
+    def add(self, number: int, process: Process, samples: list[RawSample]) -> None:
+        header = process.header
+        born = (header.born_nanoseconds + header.clock_offset - self.origin) * NANOSECOND
+        clock = _Clock(header.born_ticks, born, process.tick)
+        died = clock.second(header.died) if header.died else self.wall
+        for sample in samples:
+            since, now = clock.second(sample.since), clock.second(sample.now)
+            thread = len(self.threads) + sample.thread
+            self.stack_samples.append(StackSample(thread, since, now, self._stack(sample)))
+        self.cuts += [clock.second(thread.cut) for thread in process.lanes if thread.cut]
+        owner = process.chunks["lane"].copy()
+        if (process.chunks["used"] > CHUNK_EVENTS).any() or (owner >= len(process.sites)).any():
             raise damaged("a bad block of events")
-        order = np.argsort(chunks["lane"], kind="stable")
-        events = np.concatenate(
-            [chunks["events"][n, : chunks["used"][n]] for n in order] or [np.empty(0, EVENT)]
-        )
-        lane = np.repeat(chunks["lane"][order].astype(np.int64), chunks["used"][order])
-        if not events["site"].all():  # a thread was ended halfway through writing one
-            lane, events = lane[events["site"] > 0], events[events["site"] > 0]
-        site = first_site[lane] + events["site"] - 1
-        if (site >= first_site[lane + 1]).any():
-            raise damaged("an event without a site")
-        start, unfinished = seconds(events["start"]), events["stop"] == 0
-        if len(start) and not (born - 1 < start.min() and start.max() < born + 2 * self.wall + 1):
-            raise damaged("an event outside the run")
-        stop = np.maximum(start, np.where(unfinished, died, seconds(events["stop"])))
-        self.columns.append(
-            (
-                start,
-                stop,
-                events["a"],
-                events["b"],
-                events["c"].astype(np.int64),
-                site.astype(np.int32),
-                unfinished,
+        for position, rows in enumerate(process.sites):
+            first_site = len(self.sites)
+            self._add_sites(process, rows, clock)
+            self.threads.append(Thread(number, header.rank, position == 0, born, died))
+            blocks = np.flatnonzero(owner == position)
+            for first in range(0, len(blocks), BATCH):
+                self._add_events(process, blocks[first : first + BATCH], first_site, clock)
+
+    def _add_sites(self, process: Process, rows: list[SiteRow], clock: _Clock) -> None:
+        first = len(self.sites)
+        for row in rows:
+            if (
+                not 1 <= row.kind <= len(Kind)
+                or row.parent > len(self.sites) - first
+                or not 0 <= row.owed < MOST_SKIPPED_TICKS
+            ):
+                raise damaged("a bad site")
+            parent = self.sites[first + row.parent - 1] if row.parent else None
+            file, line = self._place(process, row)
+            self.sites.append(
+                Site(
+                    kind=row.kind,
+                    thread=len(self.threads),
+                    id=row.id,
+                    file=file,
+                    line=line,
+                    stop_line=row.stop_line,
+                    path=(*parent.path, parent.id) if parent else (),
+                    count=row.total,
+                    seconds=row.ticks * clock.tick,
+                    skipped_time=row.owed * clock.tick,
+                    last=clock.second(row.last) if row.last else 0.0,
+                )
             )
-        )
+
+    def _add_events(self, process: Process, blocks: Ints, first_site: int, clock: _Clock) -> None:
+        """Blocks of the thread that was added last."""
+        slots = process.chunks["events"]
+        records = slots.view((np.void, slots.itemsize))  # copied whole, and not field by field
+        used = process.chunks["used"][blocks].tolist()
+        events = np.concatenate([records[block, :size] for block, size in zip(blocks, used, strict=True)])
+        events = events.view(slots.dtype)
+        if not events["site"].all():  # a thread was ended halfway through writing one
+            events = events[events["site"] > 0]
+        if not len(events):
+            return
+        if events["site"].max() > len(self.sites) - first_site:
+            raise damaged("an event without a site")
+        start, unfinished = clock.seconds(events["start"]), events["stop"] == 0
+        latest = clock.born + CLOCK_STRETCH * self.wall + CLOCK_SLACK
+        if not (clock.born - CLOCK_SLACK < start.min() and start.max() < latest):
+            raise damaged("an event outside the run")
+        stop = clock.seconds(events["stop"])
+        stop[unfinished] = self.threads[-1].stop
+        place = slice(self._used, self._used + len(events))
+        self._used = place.stop
+        self._start[place], self._stop[place] = start, np.maximum(start, stop)
+        self._site[place], self._unfinished[place] = events["site"] - 1 + first_site, unfinished
+        for name, column in self._payload._asdict().items():
+            column[place] = events[name]
 
     def _place(self, process: Process, row: SiteRow) -> tuple[str, int]:
         name = process.name(row.name)
@@ -99,13 +155,13 @@ class _Assembly:
         return (self._shown(file) or file) if line else file, line
 
     def _shown(self, file: str) -> str:
-        """Empty for a file that is not there."""
+        """The file's name relative to the root; empty if it is not there."""
         if file not in self._files:
             self._files[file] = relative_to(self.cwd / file, self.root) if (self.cwd / file).exists() else ""
         return self._files[file]
 
-    def _stack(self, look: RawLook) -> tuple[str, ...]:
-        lines = (place for frame in look.frames for place in reversed(self.places[frame]))
+    def _stack(self, sample: RawSample) -> tuple[str, ...]:
+        lines = (place for frame in sample.frames for place in reversed(self.places[frame]))
         return tuple(f"{self._shown(file)}:{line}" for file, line in lines if line and self._shown(file))
 
 
@@ -116,11 +172,17 @@ def relative_to(path: Path, root: Path) -> str:
 
 def _check_iterations(trace: Trace) -> None:
     events = trace.of(*LOOPS)
-    halfway = events[trace.unfinished[events] & (trace.c[events] == 0)]  # the program ended as it was written
-    trace.b[halfway], trace.c[halfway] = 1, np.float32(1).view(np.uint32)
-    weight = trace.c[events].astype(np.uint32).view(np.float32)
-    weighed = ((weight >= 1) & (weight < 1e19)) | ((weight == 0) & (trace.kind[events] == Kind.PARAMOUNT))
-    if not weighed.all() or (trace.b[events] < 1).any() or (trace.b[trace.of(Kind.PASS)] < 0).any():
+    unfinished = events[trace.unfinished[events]]
+    halfway = unfinished[Iterations(trace, unfinished).weight == 0]  # the program ended as it was written
+    Iterations(trace, halfway).count_once()
+    iterations = Iterations(trace, events)
+    weight = iterations.weight
+    odd = np.flatnonzero(~((weight >= 1) & (weight < LARGEST_WEIGHT)))
+    if (
+        not ((weight[odd] == 0) & np.isin(trace.kind[events[odd]], MAY_BE_DELAYED)).all()
+        or (iterations.count < 1).any()
+        or (Visits(trace, trace.of(Kind.PASS)).skipped < 0).any()
+    ):
         raise damaged("an iteration without a count")
 
 
@@ -131,9 +193,9 @@ def assemble(
     symbols: Symbols,
     cwd: Path,
     root: Path,
-    looks_in: str = "",
+    stack_samples_in: str = "",
 ) -> Trace:
-    """`origin` is when the program was started, in monotonic nanoseconds. `looks_in` is a folder."""
+    """`origin` is when the program was started, in monotonic nanoseconds. `stack_samples_in` is a folder."""
     ranks = [process for process in processes if process.header.rank >= 0]
     if ranks:  # rank 0 may be on another node, whose clock is then the one that counts
         origin = ranks[0].header.born_nanoseconds
@@ -147,20 +209,17 @@ def assemble(
         for row in rows
         if row.address
     }
-    looks = [read_looks(looks_in, process.header) if looks_in else [] for process in recording]
-    addresses |= {frame for own in looks for look in own for frame in look.frames}
-    assembly = _Assembly(origin, wall, symbols.resolve(addresses), cwd, root)
+    samples = [
+        read_stack_samples(stack_samples_in, process.header) if stack_samples_in else []
+        for process in recording
+    ]
+    addresses |= {frame for own in samples for sample in own for frame in sample.frames}
+    size = CHUNK_EVENTS * sum(len(process.chunks) for process in recording)
+    assembly = _Assembly(size, origin, wall, symbols.resolve(addresses), cwd, root)
     for number, process in enumerate(recording):
-        assembly.add(number, process, looks[number])
-    start, stop, a, b, c, site, unfinished = (
-        np.concatenate(column) for column in zip(*assembly.columns, strict=True)
-    )
-    trace = Trace(
-        0.0, wall, assembly.sites, assembly.lanes, start, stop, a, b, c, site, unfinished,
-        cut=min(assembly.cuts, default=None),
-        ended_early=any(process.header.flags & ENDED_EARLY for process in processes),
-        tick=recording[0].tick, looks=assembly.looks,
-    )  # fmt: skip
+        assembly.add(number, process, samples[number])
+    ended_early = any(process.header.flags & ENDED_EARLY for process in processes)
+    trace = assembly.trace(ended_early, recording[0].tick)
     _check_iterations(trace)
     whole = trace.of(Kind.PROGRAM)
     if len(whole):

@@ -2,73 +2,94 @@
 
 from __future__ import annotations
 
-import bisect
-from collections import defaultdict
-from collections.abc import Hashable
-from dataclasses import dataclass, field
+import numpy as np
 
+from pytest_pascal.trace.arrays import Floats, Ints, groups
 from pytest_pascal.trace.events import Kind, Trace
 from pytest_pascal.trace.messages import Partners
+from pytest_pascal.trace.views import Lifetimes, Synchronisations, Teams
 
-Key = Hashable
 
-
-@dataclass
 class Dependencies:
-    """By event. A wait for a key ends when all of that key's posts have been made."""
+    """For each event, the key that it posts or waits for at either end, or -1.
 
-    posts_at_start: dict[int, list[Key]] = field(default_factory=lambda: defaultdict(list))
-    posts_at_stop: dict[int, list[Key]] = field(default_factory=lambda: defaultdict(list))
-    waits_at_start: dict[int, Key] = field(default_factory=dict)
-    waits_at_stop: dict[int, Key] = field(default_factory=dict)
+    A wait for a key ends when all of that key's posts have been made.
+    """
 
-    def link(self, poster: int, waiter: int, after_stop: bool = False, before_start: bool = False) -> None:
-        key = ("event", poster, after_stop)
-        posts = (self.posts_at_stop if after_stop else self.posts_at_start)[poster]
-        if key not in posts:
-            posts.append(key)
-        (self.waits_at_start if before_start else self.waits_at_stop)[waiter] = key
+    def __init__(self, events: int) -> None:
+        columns = np.full((4, events), -1, np.int32)
+        self.post_at_start, self.post_at_stop, self.wait_at_start, self.wait_at_stop = columns
+        self.keys = 0
+
+    def new_keys(self, names: Ints) -> Ints:
+        """A key for each row, the same where the names are."""
+        keys = groups(names) + self.keys
+        self.keys = int(keys.max(initial=self.keys - 1)) + 1
+        return keys
+
+    def link(self, posts: Ints, posters: Ints, waits: Ints, waiters: Ints) -> None:
+        """Makes each waiter wait for its poster, if that is not -1. `posts` and `waits` are own columns."""
+        posters, waiters = posters[posters >= 0], waiters[posters >= 0]
+        fresh = posters[posts[posters] < 0]
+        posts[fresh] = self.new_keys(fresh)
+        waits[waiters] = posts[posters]
+
+
+def _latest(
+    trace: Trace, causes: Ints, named: Ints, happened: Floats, effects: Ints, wanted: Ints, by: Floats
+) -> Ints:
+    """For each effect, the last cause in its process with the name that it wants, `by` then; or -1."""
+    if not len(causes) or not len(effects):
+        return np.full(len(effects), -1)
+    both = np.concatenate((causes, effects))
+    group = groups(trace.process_of(both), np.concatenate((named, wanted)))
+    order = np.lexsort((np.concatenate((happened, by)), group))
+    last = order[np.maximum.accumulate(np.where(order < len(causes), np.arange(len(order)), 0))]
+    found = np.empty(len(both), np.int64)
+    found[order] = np.where((last < len(causes)) & (group[last] == group[order]), both[last], -1)
+    return found[len(causes) :]
+
+
+def _link_teams(trace: Trace, found: Dependencies) -> None:
+    """A member starts after its region's fork, and the region ends after all its members."""
+    forks, members = trace.of(Kind.PARALLEL), trace.of(Kind.TEAM_WORK)
+    both = np.concatenate((forks, members))
+    team = groups(trace.process_of(both), Teams(trace, both).serial)
+    fork_of_team = np.full(len(both), -1)
+    fork_of_team[team[: len(forks)]] = forks
+    fork = fork_of_team[team[len(forks) :]]
+    members, fork = members[fork >= 0], fork[fork >= 0]
+    found.link(found.post_at_start, fork, found.wait_at_start, members)
+    found.post_at_stop[members] = found.wait_at_stop[fork] = found.new_keys(fork)
+
+
+def _link_threads(trace: Trace, found: Dependencies) -> None:
+    """A thread starts after its signal, a wait ends after the latest signal, and a join after its thread."""
+    signals, threads, waits, joins = map(trace.of, (Kind.SIGNAL, Kind.THREAD, Kind.WAIT, Kind.JOIN))
+    signalled, awaited, joined = (Synchronisations(trace, own).object for own in (signals, waits, joins))
+    lifetimes, start, stop = Lifetimes(trace, threads), trace.start, trace.stop
+    starters = _latest(trace, signals, signalled, start[signals], threads, lifetimes.token, stop[threads])
+    found.link(found.post_at_start, starters, found.wait_at_start, threads)
+    wakers = _latest(trace, signals, signalled, start[signals], waits, awaited, stop[waits])
+    found.link(found.post_at_start, wakers, found.wait_at_stop, waits)
+    ended = _latest(trace, threads, lifetimes.handle, stop[threads], joins, joined, stop[joins])
+    found.link(found.post_at_stop, ended, found.wait_at_stop, joins)
+
+
+def _link_ranks(trace: Trace, partners: Partners, found: Dependencies) -> None:
+    """A receive ends after its send has begun, and a collective after all ranks have come."""
+    receives, collectives = trace.of(Kind.RECEIVE, Kind.MPI_OTHER), trace.of(Kind.COLLECTIVE)
+    found.link(found.post_at_start, partners.partner[receives], found.wait_at_stop, receives)
+    last = partners.partner[collectives]
+    found.post_at_start[collectives] = keys = found.new_keys(last)
+    needed_all = trace.start[last] <= trace.stop[collectives]
+    found.wait_at_stop[collectives[needed_all]] = keys[needed_all]
 
 
 def find_dependencies(trace: Trace, partners: Partners) -> Dependencies:
-    """All but the barriers, which the replay numbers as it walks each lane."""
-    found = Dependencies()
-    process = [lane.process for lane in trace.lanes]
-
-    def rows(kind: Kind) -> list[tuple[int, int, int]]:
-        events = trace.of(kind)
-        lanes = [process[lane] for lane in trace.lane[events].tolist()]
-        return list(zip(events.tolist(), lanes, trace.a[events].tolist(), strict=True))
-
-    forks = {(owner, serial): event for event, owner, serial in rows(Kind.PARALLEL)}
-    for event, owner, serial in rows(Kind.TEAM_WORK):
-        if (fork := forks.get((owner, serial))) is not None:
-            found.link(fork, event, before_start=True)
-            found.waits_at_stop[fork] = ("join", fork)
-            found.posts_at_stop[event].append(("join", fork))
-
-    signals: dict[Key, list[tuple[float, int]]] = defaultdict(list)
-    for event, owner, target in rows(Kind.SIGNAL):
-        signals[owner, target].append((trace.start[event], event))
-    endings: dict[Key, list[tuple[float, int]]] = defaultdict(list)
-    for event, owner, token in rows(Kind.THREAD):
-        endings[owner, int(trace.b[event])].append((trace.stop[event], event))
-        if signals[owner, token]:
-            found.link(signals[owner, token][0][1], event, before_start=True)
-    for moments in (*signals.values(), *endings.values()):
-        moments.sort()
-    for kind, causes in ((Kind.WAIT, signals), (Kind.JOIN, endings)):
-        for event, owner, target in rows(kind):
-            moments = causes.get((owner, target), [])
-            if latest := bisect.bisect(moments, (trace.stop[event], len(trace.site))):
-                found.link(moments[latest - 1][1], event, after_stop=kind == Kind.JOIN)
-
-    for event in trace.of(Kind.RECEIVE, Kind.MPI_OTHER).tolist():
-        if partners.partner[event] >= 0:
-            found.link(int(partners.partner[event]), event)
-    for event in trace.of(Kind.COLLECTIVE).tolist():
-        key = ("collective", int(partners.meeting[event]))
-        found.posts_at_start[event].append(key)
-        if trace.start[partners.partner[event]] <= trace.stop[event]:  # else it did not need them all
-            found.waits_at_stop[event] = key
+    """All but the barriers, which the replay numbers as it walks each thread."""
+    found = Dependencies(len(trace.site))
+    _link_teams(trace, found)
+    _link_threads(trace, found)
+    _link_ranks(trace, partners, found)
     return found

@@ -1,44 +1,47 @@
-"""One run's events over all its processes, in seconds. native/trace.h says what each kind carries."""
+"""One run's events over all its processes, in seconds. views.py names what each kind carries."""
 
 from __future__ import annotations
 
 import enum
+import itertools
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
-Ints = NDArray[np.signedinteger[Any]]
-Bools = NDArray[np.bool_]
+from pytest_pascal.trace.arrays import Bools as Bools
+from pytest_pascal.trace.arrays import Floats as Floats
+from pytest_pascal.trace.arrays import Ints, look_up, no_rows
 
 Kind = enum.IntEnum(
     "Kind",
     "REGION SAMPLE STEP PARAMOUNT PASS PROGRAM STALL PARALLEL TEAM_WORK CHUNK TASK THREAD BARRIER TASK_WAIT "
     "LOCK_WAIT LOCK_HOLD WAIT SIGNAL JOIN GIL_WAIT SEND RECEIVE COLLECTIVE SEND_POSTED SEND_WAIT MPI_OTHER",
 )
+NO_KIND = 0
 LOOPS = (Kind.SAMPLE, Kind.STEP, Kind.PARAMOUNT)
 MARKS = (Kind.REGION, *LOOPS)
 MPI_CALLS = (Kind.SEND, Kind.RECEIVE, Kind.COLLECTIVE, Kind.SEND_POSTED, Kind.SEND_WAIT, Kind.MPI_OTHER)
-PASS_DYNAMIC = 0x80000000
+NANOSECOND = 1e-9
 
 
 @dataclass
 class Site:
-    """A place in the program, as one lane saw it. The totals include events that the log lacks."""
+    """A place in the program, as one thread saw it. The totals include events that the log lacks."""
 
     kind: int
-    lane: int
+    thread: int
     id: int = 0
     file: str = ""
     line: int = 0
     stop_line: int = 0
-    path: tuple[int, ...] = ()  # ids of the marks open around it on its lane
+    path: tuple[int, ...] = ()  # ids of the marks open around it on its thread
     count: int = 0
     seconds: float = 0.0
-    owed: float = 0.0
-    last: float = 0.0
+    skipped_time: float = 0.0  # of a loop, by a flat projection
+    last: float = 0.0  # when it last ended
 
     @property
     def location(self) -> str:
@@ -46,7 +49,7 @@ class Site:
 
 
 @dataclass
-class Lane:
+class Thread:
     """A thread, or several that ran one after another."""
 
     process: int = 0
@@ -57,84 +60,83 @@ class Lane:
 
 
 @dataclass(frozen=True)
-class Look:
-    """What a thread was doing at `now`, which stands for the time since the look before."""
+class StackSample:
+    """What a thread was doing at `now`, which stands for the time since the sample before."""
 
-    lane: int
+    thread: int
     since: float
     now: float
     stack: tuple[str, ...]  # the user's lines, outermost first
 
 
-def _none() -> Ints:
-    return np.empty(0, np.int64)
+class Payload(NamedTuple):
+    """Columns whose meaning depends on the kind of event. Only views.py reads them."""
+
+    a: Ints = no_rows()
+    b: Ints = no_rows()
+    c: Ints = no_rows()
 
 
 @dataclass
 class Trace:
+    """An event is a position in the columns, which are in order of thread and then of start."""
+
     begin: float  # what counts as the whole program
     end: float
     sites: list[Site] = field(default_factory=list)
-    lanes: list[Lane] = field(default_factory=list)
+    threads: list[Thread] = field(default_factory=list)
     start: Floats = field(default_factory=lambda: np.empty(0))
     stop: Floats = field(default_factory=lambda: np.empty(0))
-    a: Ints = field(default_factory=_none)
-    b: Ints = field(default_factory=_none)
-    c: Ints = field(default_factory=_none)
-    site: Ints = field(default_factory=_none)
+    payload: Payload = field(default_factory=Payload)
+    site: Ints = field(default_factory=no_rows)
     unfinished: Bools = field(default_factory=lambda: np.empty(0, np.bool_))
     cut: float | None = None  # when the log filled up
     ended_early: bool = False
-    tick: float = 1e-9
-    looks: list[Look] = field(default_factory=list)
+    tick: float = NANOSECOND
+    stack_samples: list[StackSample] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        """Events are in order of lane, and then of start."""
-        columns = np.array([(site.kind, site.lane, site.id) for site in self.sites], np.int64).reshape(-1, 3)
-        self.kind: Ints = columns[:, 0].astype(np.int8)[self.site]
-        self.lane: Ints = columns[:, 1].astype(np.int32)[self.site]
-        self.id: Ints = columns[self.site, 2]
+        self.kind: Ints = np.array([site.kind for site in self.sites], np.int8).take(self.site)
+        self.thread: Ints = np.array([site.thread for site in self.sites], np.int32).take(self.site)
         self.kinds = {site.kind for site in self.sites}
 
     def of(self, *kinds: int) -> Ints:
-        if self.kinds.isdisjoint(kinds):
-            return _none()
-        return np.flatnonzero(among(self.kind, kinds))
+        """The events of these kinds."""
+        present = self.kinds.intersection(kinds)
+        return np.flatnonzero(among(self.kind, present)) if present else no_rows()
+
+    def kind_of(self, events: Ints) -> Ints:
+        return look_up(self.kind, events, NO_KIND)
+
+    def id_of(self, events: Ints) -> Ints:
+        return np.array([site.id for site in self.sites], np.int64)[self.site[events]]
+
+    def process_of(self, events: Ints) -> Ints:
+        return np.array([thread.process for thread in self.threads], np.int64)[self.thread[events]]
+
+    def seconds_of(self, events: Ints) -> Floats:
+        return self.stop[events] - self.start[events]
+
+    def place_of(self, events: Ints) -> Ints:
+        """One number for each source line, whichever thread passed it; -1 where an event is -1."""
+        return look_up(self._places, look_up(self.site, events, -1), -1)
+
+    @cached_property
+    def _places(self) -> Ints:
+        numbers: dict[str, int] = {}
+        return np.array([numbers.setdefault(site.location, len(numbers)) for site in self.sites], np.int64)
+
+    def by_thread(self, events: Ints) -> list[Ints]:
+        """Splits events, which must be in order, into those of each thread."""
+        firsts = np.searchsorted(self.thread, np.arange(len(self.threads) + 1, dtype=self.thread.dtype))
+        return [events[first:last] for first, last in itertools.pairwise(np.searchsorted(events, firsts))]
 
     def location(self, event: int) -> str:
         return self.sites[self.site[event]].location if event >= 0 else ""
 
 
-def among(kind: Ints, kinds: tuple[int, ...]) -> Bools:
-    table = np.zeros(len(Kind) + 1, np.bool_)
-    table[list(kinds)] = True
-    return table[kind]
-
-
-def groups(*keys: Ints) -> Ints:
-    """The same number for rows with the same keys, counting from 0 in sorted order."""
-    order = np.lexsort(keys[::-1])
-    changes = np.zeros(len(order), np.bool_)
-    for key in keys:
-        changes[1:] |= np.diff(key[order]) != 0
-    numbers = np.empty(len(order), np.int64)
-    numbers[order] = np.cumsum(changes)
-    return numbers
-
-
-def ordinals(group: Ints) -> Ints:
-    """For each row, how many rows of its group come before it."""
-    order = np.argsort(group, kind="stable")
-    positions = np.empty(len(order), np.int64)
-    positions[order] = np.arange(len(order)) - np.searchsorted(group[order], group[order])
-    return positions
-
-
-def group_sum(group: Ints, values: Floats | Ints | Bools, size: int = 0) -> Floats:
-    return np.bincount(group, values, size).astype(np.float64)
-
-
-def group_argmax(group: Ints, values: Floats) -> Ints:
-    """The row with the largest value, for each group from 0 on. No group may be empty."""
-    order = np.lexsort((values, group))
-    return order[np.flatnonzero(np.diff(group[order], append=-1))]
+def among(kind: Ints, kinds: Iterable[int]) -> Bools:
+    found = np.zeros(len(kind), np.bool_)
+    for wanted in kinds:
+        found |= kind == int(wanted)
+    return found

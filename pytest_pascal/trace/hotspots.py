@@ -1,4 +1,4 @@
-"""Which lines keep other threads idle, from looks at the stacks of those that work."""
+"""Which lines keep other threads idle, from stack samples of those that work."""
 
 from __future__ import annotations
 
@@ -8,32 +8,34 @@ from collections.abc import Iterable
 import numpy as np
 
 from pytest_pascal.model import Hotspot
-from pytest_pascal.trace.activity import Activity, find_activity
-from pytest_pascal.trace.events import Floats, Ints, Kind, Look, Trace
+from pytest_pascal.trace.activity import CALLS, HANDED_OUT, Activity, find_activity
+from pytest_pascal.trace.arrays import Floats, Ints
+from pytest_pascal.trace.events import StackSample, Trace
+from pytest_pascal.trace.spans import Spans
+from pytest_pascal.trace.windows import calls_around
 
-MOST_HOTSPOTS = 40
-RIVAL = 0.5  # of the heaviest line's weight
+MOST_HOTSPOTS = 40  # more than any report shows, and small in a record
+RIVAL = 0.5  # a line with this much of the heaviest one's weight is a near tie
 
 Stack = tuple[str, ...]
 
 
-def _idleness_caused(activity: Activity, looks: list[Look], workers: int) -> Floats:
-    """Idle workers are shared among those that work."""
+def _idleness_caused(activity: Activity, since: Floats, now: Floats, workers: int) -> Floats:
+    """Idle seconds for each working thread in each interval: idle workers are shared among those."""
     edges = np.concatenate((activity.time[activity.busy], activity.until[activity.busy]))
     order = np.argsort(edges, kind="stable")
     working = np.cumsum(np.where(order < len(edges) // 2, 1, -1))[:-1]
     rate = np.maximum(workers - working, 0) / np.maximum(working, 1)
     total = np.concatenate(([0.0], np.cumsum(rate * np.diff(edges[order]))))
-    since, now = np.interp([(look.since, look.now) for look in looks], edges[order], total).T
-    return np.asarray(now - since)
+    return np.asarray(np.interp(now, edges[order], total) - np.interp(since, edges[order], total))
 
 
-def _rows(activity: Activity, looks: list[Look]) -> Ints:
-    """The row that each look falls in; -1 for none."""
-    apart = 2 * max(float(np.abs(activity.time).max()), *(abs(look.now) for look in looks)) + 1
-    wanted = [look.lane * apart + look.now for look in looks]
-    rows = np.searchsorted(activity.lane * apart + activity.time, wanted, "right") - 1
-    return np.where(activity.lane[rows] == [look.lane for look in looks], rows, -1)
+def _rows(activity: Activity, samples: list[StackSample]) -> Ints:
+    """The row that each sample falls in; -1 for none."""
+    apart = 2 * max(float(np.abs(activity.time).max()), *(abs(sample.now) for sample in samples)) + 1
+    wanted = [sample.thread * apart + sample.now for sample in samples]
+    rows = np.searchsorted(activity.thread * apart + activity.time, wanted, "right") - 1
+    return np.where(activity.thread[rows] == [sample.thread for sample in samples], rows, -1)
 
 
 def _prefixes(stack: Stack) -> Iterable[Stack]:
@@ -41,7 +43,10 @@ def _prefixes(stack: Stack) -> Iterable[Stack]:
 
 
 def _heaviest(own: dict[Stack, float], overall: dict[Stack, float]) -> Stack:
-    """From the outside in. Near ties go by all stretches together, so that one loop gets one line."""
+    """The heaviest stack, chosen from the outside in.
+
+    Near ties go by all stretches together, so that one loop gets one line.
+    """
     stack: Stack = ()
     while inner := {key: weight for key, weight in own.items() if key[:-1] == stack}:
         top = max(inner.values())
@@ -51,27 +56,36 @@ def _heaviest(own: dict[Stack, float], overall: dict[Stack, float]) -> Stack:
     return stack
 
 
-def find_hotspots(trace: Trace, workers: int) -> list[Hotspot]:
-    activity, looks = find_activity(trace), [look for look in trace.looks if look.stack]
-    if not looks or not activity.busy.any():
+def find_hotspots(trace: Trace, workers: int, most_events: int) -> list[Hotspot]:
+    """With more than `most_events` calls, a sample is weighed by the moments just before it alone."""
+    samples, events = [sample for sample in trace.stack_samples if sample.stack], trace.of(*CALLS)
+    if not samples:
         return []
-    before, after = activity.stretch_edges()
+    since, now = np.array([(sample.since, sample.now) for sample in samples]).T
+    seen = 1.0
+    if len(events) > most_events:
+        seen = most_events / len(events) / len({sample.thread for sample in samples})
+        since = now - (now - since) * seen
+        events = calls_around(trace, Spans.covering(since, now))
+    activity = find_activity(trace, events)
+    if not activity.busy.any():
+        return []
+    rows, idleness = _rows(activity, samples), _idleness_caused(activity, since, now, workers) / seen
+    edges = activity.stretch_edges(activity.stretch[rows])
     weights: dict[tuple[str, str, bool, bool], dict[Stack, float]] = defaultdict(lambda: defaultdict(float))
     overall: dict[Stack, float] = defaultdict(float)
     waiting: set[Stack] = set()
     parallel: set[Stack] = set()
-    for look, row, caused in zip(
-        looks, _rows(activity, looks), _idleness_caused(activity, looks, workers).tolist(), strict=True
-    ):
+    for sample, row, caused, before, after in zip(samples, rows, idleness.tolist(), *edges, strict=True):
         if row < 0 or (activity.inner[row] < 0 and not activity.busy[row]):
             continue
         inside = bool(activity.inner[row] >= 0)
         if inside:
-            (parallel if activity.busy[row] else waiting).update(_prefixes(look.stack))
+            (parallel if activity.busy[row] else waiting).update(_prefixes(sample.stack))
         if activity.busy[row] and caused > 0:
-            stretch, handed_out = activity.stretch[row], activity.inner_kind[row] in (Kind.CHUNK, Kind.TASK)
-            key = trace.location(before[stretch]), trace.location(after[stretch]), inside, handed_out
-            for prefix in _prefixes(look.stack):
+            handed_out = activity.inner_kind[row] in HANDED_OUT
+            key = trace.location(before), trace.location(after), inside, handed_out
+            for prefix in _prefixes(sample.stack):
                 weights[key][prefix] += caused
                 overall[prefix] += caused
     hotspots = []

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
 
 from pytest_pascal.model import MARKED, PROGRAM, Region
-from pytest_pascal.trace.events import MARKS, Ints, Kind, Site, Trace, group_sum
+from pytest_pascal.trace.arrays import TINY, Ints, group_rows
+from pytest_pascal.trace.events import MARKS, Kind, Site, Trace
 from pytest_pascal.trace.spans import Spans, TimeMap
 
 
-@dataclass
+@dataclass(frozen=True)
 class Extent:
+    """When a region was open on any thread."""
+
     spans: Spans
     region: Region | None = None
     unlogged: float = 0.0  # seconds that it covered after its last logged entry
@@ -33,22 +37,26 @@ def _key(site: Site, prefix: tuple[int, ...] = ()) -> str:
     return ".".join(map(str, (*path, site.id)))
 
 
-def _keys(trace: Trace, events: Ints) -> dict[int, str]:
-    """A worker's regions lie inside those that the main thread has open."""
-    numbers, positions = np.unique(trace.site[events], return_index=True)
-    on_main = np.array([lane.main for lane in trace.lanes])[trace.lane[events]]
-    around = events[on_main & (trace.kind[events] != Kind.PARALLEL)]
-    paths = {site.id: site.path for site in trace.sites if site.kind in MARKS and trace.lanes[site.lane].main}
-    starts, stops = trace.start[around], trace.stop[around]
-    keys = {}
-    for number, first in zip(numbers.tolist(), events[positions], strict=True):
+def _keys(trace: Trace, entries: dict[int, Ints]) -> dict[int, str]:
+    """The region that each site belongs to. A worker's lie inside those that the main thread has open."""
+    main_marks = {
+        number: site
+        for number, site in enumerate(trace.sites)
+        if site.kind in MARKS and trace.threads[site.thread].main
+    }
+    paths = {site.id: site.path for site in main_marks.values()}
+    keys, around = {}, None
+    for number, events in entries.items():
         site = trace.sites[number]
         prefix: tuple[int, ...] = ()
         root = site.path[0] if site.path else site.id if site.kind in MARKS else None
-        if not trace.lanes[site.lane].main and root in paths:
+        if not trace.threads[site.thread].main and root in paths:
             prefix = paths[root]
-        elif not trace.lanes[site.lane].main:
-            holding = around[(starts <= trace.start[first]) & (stops >= trace.stop[first])]
+        elif not trace.threads[site.thread].main:
+            if around is None:
+                around = np.flatnonzero(np.isin(trace.site, list(main_marks)))
+                starts, stops = trace.start[around], trace.stop[around]
+            holding = around[(starts <= trace.start[events[0]]) & (stops >= trace.stop[events[0]])]
             outer = trace.sites[trace.site[holding[-1]]] if len(holding) else None
             prefix = (*outer.path, outer.id) if outer else ()
         keys[number] = _key(site, prefix)
@@ -56,11 +64,11 @@ def _keys(trace: Trace, events: Ints) -> dict[int, str]:
 
 
 def find_extents(trace: Trace, gaps: bool = False) -> dict[str, Extent]:
+    """By region key. With `gaps`, the time between regions forms regions too."""
     extents = {PROGRAM: Extent(Spans.between(trace.begin, trace.end))}
     events = trace.of(*MARKS, Kind.PARALLEL)
-    events = events[
-        (trace.start[events] >= trace.begin) | (trace.kind[events] != Kind.PARALLEL)
-    ]  # not an import's
+    during_import = (trace.start[events] < trace.begin) & (trace.kind[events] == Kind.PARALLEL)
+    events = events[~during_import]
     if len(events):
         extents |= _named(trace, events)
     marks = trace.of(*MARKS)
@@ -72,35 +80,29 @@ def find_extents(trace: Trace, gaps: bool = False) -> dict[str, Extent]:
 
 
 def _named(trace: Trace, events: Ints) -> dict[str, Extent]:
-    keys = _keys(trace, events)
-    names = sorted(set(keys.values()))
-    numbering = {name: position for position, name in enumerate(names)}
-    name_of_site = np.zeros(len(trace.sites), np.int64)
-    name_of_site[list(keys)] = [numbering[key] for key in keys.values()]
-    name = name_of_site[trace.site[events]]
-    order = np.argsort(name, kind="stable")
-    logged = group_sum(trace.site, (trace.stop - trace.start) * ~trace.unfinished, len(trace.sites))
-    entries = np.bincount(trace.site, minlength=len(trace.sites))
-    extents = {}
-    for key, own in zip(
-        names, np.split(events[order], np.flatnonzero(np.diff(name[order])) + 1), strict=True
-    ):
-        numbers = np.unique(trace.site[own]).tolist()
-        site = trace.sites[numbers[0]]
-        stop_line = 0 if site.kind == Kind.PARALLEL else site.stop_line or site.line or 1
-        extent = Extent(
-            Spans.covering(trace.start[own], trace.stop[own]), Region(site.file, site.line, stop_line)
-        )
-        if sum(trace.sites[number].count for number in numbers) > entries[numbers].sum():
-            extent.last = max(trace.sites[number].last for number in numbers)
-            # The entries that were not logged are taken to overlap as those that were.
-            overlap = extent.spans.seconds / max(logged[numbers].sum(), 1e-15)
-            rests = [trace.sites[number].seconds - logged[number] for number in numbers]
-            room = extent.last - float(extent.spans.start[0]) - extent.spans.seconds
-            longest = max(trace.sites[number].seconds for number in numbers) - extent.spans.seconds
-            extent.unlogged = min(max(overlap * sum(rests), longest), room)
-        extents[key] = extent
-    return extents
+    entries = {
+        number: events[rows] for number, rows in enumerate(group_rows(trace.site[events])) if len(rows)
+    }
+    regions: dict[str, dict[int, Ints]] = defaultdict(dict)
+    for number, key in _keys(trace, entries).items():
+        regions[key][number] = entries[number]
+    return {key: _extent(trace, regions[key]) for key in sorted(regions)}
+
+
+def _extent(trace: Trace, entries: dict[int, Ints]) -> Extent:
+    """One region, from the logged entries of each of its sites, and from their totals for the rest."""
+    sites, events = [trace.sites[number] for number in entries], np.concatenate(list(entries.values()))
+    start, stop, first = trace.start[events], trace.stop[events], sites[0]
+    stop_line = 0 if first.kind == Kind.PARALLEL else first.stop_line or first.line or 1
+    spans, region = Spans.covering(start, stop), Region(first.file, first.line, stop_line)
+    if sum(site.count for site in sites) <= len(events):
+        return Extent(spans, region)
+    logged, last = float((stop - start)[~trace.unfinished[events]].sum()), max(site.last for site in sites)
+    # The entries that were not logged are taken to overlap as those that were.
+    likewise = spans.seconds / max(logged, TINY) * (sum(site.seconds for site in sites) - logged)
+    at_least = max(site.seconds for site in sites) - spans.seconds
+    room = last - float(spans.start[0]) - spans.seconds
+    return Extent(spans, region, min(max(likewise, at_least), room), last)
 
 
 def _gaps(trace: Trace, extents: dict[str, Extent]) -> dict[str, Extent]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_pascal.trace.events import Floats, Ints
+from pytest_pascal.trace.arrays import Floats, Ints
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,10 @@ class Spans:
 
     @classmethod
     def covering(cls, start: Floats, stop: Floats) -> Spans:
+        """The union of any intervals."""
         if len(start) < 2:
+            return cls(start, stop)
+        if (start[1:] > stop[:-1]).all() and (stop >= start).all():
             return cls(start, stop)
         order = np.argsort(start, kind="stable")
         start, reach = start[order], np.maximum.accumulate(stop[order])
@@ -37,6 +40,9 @@ class Spans:
     def seconds(self) -> float:
         return float(self.lengths.sum())
 
+    def until(self, time: float) -> Spans:
+        return Spans(np.minimum(self.start, time), np.minimum(self.stop, time))
+
     def holding(self, times: Floats) -> Ints:
         """The last span that starts by each time."""
         return np.searchsorted(self.start, times, "right") - 1
@@ -52,6 +58,7 @@ class Spans:
         )
 
     def overlap(self, other: Spans) -> float:
+        """The seconds that lie in both."""
         return float((self.accumulate(other.stop) - self.accumulate(other.start)).sum())
 
 

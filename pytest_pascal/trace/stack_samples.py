@@ -1,4 +1,4 @@
-"""Reads the looks at threads' stacks that native/looks.c takes."""
+"""Reads the stack samples that the runtime takes in a profile run."""
 
 from __future__ import annotations
 
@@ -12,17 +12,20 @@ import numpy as np
 from pytest_pascal.kernels import native
 from pytest_pascal.trace.tracefile import Header
 
-LOOK = np.dtype([("since", "u8"), ("now", "u8"), ("lane", "u4"), ("depth", "u4"), ("frames", "u8", 45)])
+MAX_FRAMES = 45  # as in the runtime
+SAMPLE = np.dtype(
+    [("since", "u8"), ("now", "u8"), ("thread", "u4"), ("depth", "u4"), ("frames", "u8", MAX_FRAMES)]
+)
 NOT_THE_USERS = ("/lib/", "/lib64/", "/usr/lib", "linux-vdso", str(native.ROOT))
 
 Frame = tuple[str, int]  # object file, and address within it
 
 
 @dataclass(frozen=True)
-class RawLook:
+class RawSample:
     since: int  # ticks
     now: int
-    lane: int
+    thread: int
     frames: tuple[Frame, ...]  # outermost first
 
 
@@ -38,20 +41,20 @@ def _code(listing: Path) -> list[tuple[int, int, int, str]]:
     return sorted(found)
 
 
-def read_looks(folder: str, header: Header) -> list[RawLook]:
+def read_stack_samples(folder: str, header: Header) -> list[RawSample]:
     stem = Path(folder, f"{header.pid}-{header.born_nanoseconds}")
     try:
         data, code = stem.with_suffix(".looks").read_bytes(), _code(stem.with_suffix(".objects"))
     except OSError:
         return []
-    rows = np.frombuffer(data, LOOK, len(data) // LOOK.itemsize)
+    rows = np.frombuffer(data, SAMPLE, len(data) // SAMPLE.itemsize)
     known: dict[int, Frame] = {}
     for address in np.unique(rows["frames"]).tolist():
         before = bisect.bisect(code, address, key=lambda stretch: stretch[0])
         if before and address < code[before - 1][1]:
             known[address] = code[before - 1][3], address - code[before - 1][2]
     return [
-        RawLook(since, now, lane, tuple(known[at] for at in frames[:depth][::-1].tolist() if at in known))
-        for since, now, lane, depth, frames in rows.tolist()
-        if lane < header.lanes and since <= now
+        RawSample(since, now, thread, tuple(known[at] for at in frames[:depth][::-1].tolist() if at in known))
+        for since, now, thread, depth, frames in rows.tolist()
+        if thread < header.lanes and since <= now
     ]

@@ -1,0 +1,41 @@
+"""Takes the waits for a CPU out of a run in which all threads took turns on one."""
+
+from __future__ import annotations
+
+import itertools
+
+import numpy as np
+
+from pytest_pascal.trace.activity import INSTANT, Activity
+from pytest_pascal.trace.arrays import TINY, Floats, group_sum
+from pytest_pascal.trace.events import Kind, Trace
+from pytest_pascal.trace.views import Stalls
+
+TIME_SLICE = 0.008  # about the longest that Linux lets one of several threads run
+
+
+def on_cpu_seconds(trace: Trace, activity: Activity) -> Floats:
+    """For each row, the seconds that its thread did not spend waiting for a CPU."""
+    own = activity.until - activity.time
+    bounds = itertools.pairwise(activity.thread_bounds(len(trace.threads)))
+    for stalls, (first, last) in zip(trace.by_thread(trace.of(Kind.STALL)), bounds, strict=True):
+        if len(stalls) and first < last:
+            lost = np.concatenate(([0.0], np.cumsum(Stalls(trace, stalls).seconds)))
+            times = activity.time[first:last]
+            running = times - lost[np.searchsorted(trace.start[stalls], times + INSTANT, "right")]
+            own[first : last - 1] = np.diff(np.maximum.accumulate(running))
+    return own
+
+
+def doubtful_share(activity: Activity, on_cpu: Floats) -> Floats | None:
+    """The share of each row's work that may be on the wrong thread. None if there is no such work.
+
+    Plain threads can share out work through a counter that no hook sees, and taking turns on one CPU
+    then gives whole time slices to some of them.
+    """
+    plain = activity.busy & (activity.inner_kind == Kind.THREAD)
+    if not plain.any():
+        return None
+    waited = group_sum(activity.stretch, (activity.until - activity.time - on_cpu) * plain).max()
+    own = np.maximum(group_sum(activity.stretch, on_cpu * plain), TINY)
+    return np.asarray(np.minimum(min(TIME_SLICE, waited) / own, 1)[activity.stretch] * plain)
