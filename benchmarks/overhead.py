@@ -10,7 +10,7 @@ from collections import defaultdict
 from dataclasses import replace
 from statistics import median
 
-from benchmarks.harness import WORK, built, header, measure, row, sources
+from benchmarks.harness import EXAMPLES, WORK, built, header, measure, row, sources
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.kernels.command import Command
 from pytest_pascal.trace.tracefile import LARGEST_BYTES

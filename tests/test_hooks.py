@@ -11,7 +11,7 @@ import pytest
 
 from pytest_pascal.kernels import native
 from pytest_pascal.kernels.compiled import Sources
-from pytest_pascal.measure import tracefile
+from pytest_pascal.trace import tracefile
 from pytest_pascal.trace.events import Kind
 from tests.conftest import ROOT, line_of, need, write_source
 from tests.test_openmp import CONSTRUCTS
@@ -320,7 +320,9 @@ def test_few_of_thousands_of_short_threads_cost_a_system_call(build, hooked, tmp
         calls += number == SYS_openat;
         return ((long (*)(long, ...))dlsym(RTLD_NEXT, "syscall"))(number, a, b, c, d, e, f);
     }
-    __attribute__((destructor)) static void report(void) { fprintf(fopen(getenv("CALLS"), "w"), "%d", calls); }
+    __attribute__((destructor)) static void report(void) {
+        fprintf(fopen(getenv("CALLS"), "w"), "%d", calls);
+    }
     """
     code = """
     static void *work(void *unused) { return unused; }
