@@ -13,9 +13,9 @@ import threadpoolctl
 
 from pytest_pascal.cluster import parts, slurm
 from pytest_pascal.cluster.scheduler import Resources
-from pytest_pascal.kernels import worker
 from pytest_pascal.kernels.command import Command
 from pytest_pascal.kernels.mpi import OPEN_MPI, Mpi
+from pytest_pascal.kernels.python_child import worker
 from pytest_pascal.measure.placement import Place, launcher
 from pytest_pascal.model import Cell
 from pytest_pascal.report.history import segment_ends
