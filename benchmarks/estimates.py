@@ -7,6 +7,7 @@ from statistics import fmean, median
 
 from benchmarks.harness import header, measure, row, sources
 from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.model import RunKind
 
 SCALE = 1.7  # makes every full run last a second or more
 SHAPES = (
@@ -35,7 +36,7 @@ def _one_shape(shape: str, effort: float, found: dict[str, list[float]]) -> None
     own: dict[str, list[float]] = defaultdict(list)
     truth = {}
     for cell in cut.cells:
-        first = cut.seconds(cell, role="full") or cut.seconds(cell)
+        first = cut.seconds(cell, kind=RunKind.FULL) or cut.seconds(cell)
         truth[cell] = full = median([*first.values(), *second.seconds(cell).values()])
         floor = abs(second.time(cell) / median(first.values()) - 1)
         own["floor"].append(floor)
@@ -51,7 +52,9 @@ def _one_shape(shape: str, effort: float, found: dict[str, list[float]]) -> None
                 own["covered"] += [figure.low <= true <= figure.high for figure, true in figures]
                 own["width"] += [(figure.high - figure.low) / 2 / figure for figure, _ in figures]
     saved = [1 - each.spent() / (5 * sum(truth.values())) for each in (cut, automatic)]
-    saved[0] += sum(run.wall for run in cut.sweep.runs if run.role == "full") / (5 * sum(truth.values()))
+    saved[0] += sum(run.wall for run in cut.sweep.runs if run.kind is RunKind.FULL) / (
+        5 * sum(truth.values())
+    )
     errors = [f"{max(own[name]):.1%}" for name in ("floor", "0.2", "published")]
     row(
         shape,

@@ -47,8 +47,8 @@ def _machine(busy: bool) -> Iterator[None]:
 
 
 def _lost(sweep: Sweep) -> float:
-    assert sweep.earlier
-    before, after = (Estimates(side).efficiency(side.cells[1]) for side in (sweep.earlier, sweep))
+    assert sweep.reference
+    before, after = (Estimates(side).efficiency(side.cells[1]) for side in (sweep.reference, sweep))
     return before - after
 
 

@@ -34,7 +34,7 @@ def built(kernel: Sources) -> str:
 def job(kernel: Kernel, against: Kernel | None = None, explain: bool = False, **settings: object) -> Job:
     earlier = Reference("before", against, KERNELS) if against else None
     resolved = resolve(("the benchmark", {"threads": [1, 2], **settings}))
-    return Job("benchmark", kernel, resolved, KERNELS, WORK, earlier=earlier, explain=explain)
+    return Job("benchmark", kernel, resolved, KERNELS, WORK, reference=earlier, explain=explain)
 
 
 def measure(

@@ -13,6 +13,7 @@ from statistics import median
 from benchmarks.harness import EXAMPLES, WORK, built, header, measure, row, sources
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.kernels.command import Command
+from pytest_pascal.model import RunKind
 from pytest_pascal.trace.tracefile import LARGEST_BYTES
 
 OUT = WORK / "timings"
@@ -104,7 +105,7 @@ def _large(effort: float) -> None:
     if effort >= 1:
         estimates, billion = peak("auto", "billion", repetitions=1, verify="all")
         errors = ", ".join(f"{estimates.error(cell):.1%}" for cell in estimates.cells)
-        each = estimates.time(estimates.cells[0], role="full")
+        each = estimates.time(estimates.cells[0], kind=RunKind.FULL)
         row(
             f"10^9 iterations of {each:.0f} ns: extra memory; error at 1 and 2 threads",
             f"{billion - bare:.1f} MB; {errors}",

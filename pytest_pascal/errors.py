@@ -28,6 +28,10 @@ class RunError(PascalError):
     """The program crashed, hung, misused a mark or ran with other counts than asked for."""
 
 
+class RunTimeout(RunError):
+    pass
+
+
 class FileError(PascalError):
     pass
 
@@ -42,6 +46,11 @@ class TooFewCoresError(NotMeasuredError):
 
 class DryRun(Exception):
     """Ends a job that was only to be described. The message is the description."""
+
+
+class OutOfTime(Exception):
+    def __str__(self) -> str:
+        return "the total budget ended before the planned rounds did"
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

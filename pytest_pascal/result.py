@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from statistics import median
 
 from pytest_pascal import stats
-from pytest_pascal.checks.estimates import Estimates, Keys
-from pytest_pascal.checks.verdicts import FEWEST_PROBES, why_no_replay
-from pytest_pascal.diagnosis import probes
+from pytest_pascal.checks import needs
+from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.checks.evidence import Keys
+from pytest_pascal.checks.wording import why_no_replay
+from pytest_pascal.diagnosis import extra_runs
 from pytest_pascal.diagnosis.diagnose import Diagnosis, diagnose
 from pytest_pascal.diagnosis.facts import Finding
 from pytest_pascal.errors import FileError, NotMeasuredError, TooFewCoresError, suggestion
-from pytest_pascal.model import PROGRAM, Cell, Sweep
+from pytest_pascal.model import PROGRAM, Cell, Need, Sweep
 from pytest_pascal.settings.inputs import input_label, quoted
 from pytest_pascal.settings.measuring import MAX_THREADS
 from pytest_pascal.stats import Figure
 from pytest_pascal.store.reading import damage, read_any
 
 Region = int | str | None
+Extend = Callable[[Callable[[Sweep], Sequence[Need]]], Sweep]
 
 
 class Result:
@@ -31,11 +33,10 @@ class Result:
     """
 
     def __init__(
-        self, sweep: Sweep, path: Path, inputs: Sequence[object] = (), probe: probes.Probe | None = None
+        self, sweep: Sweep, path: Path, inputs: Sequence[object] = (), extend: Extend | None = None
     ) -> None:
         self.path = path
-        self._sweep, self._inputs, self._probe = sweep, inputs, probe
-        self._cached = Estimates(sweep), len(sweep.runs)
+        self._estimates, self._inputs, self._extend = Estimates(sweep), inputs, extend
         self._diagnosis: Diagnosis | None = None
 
     def __repr__(self) -> str:
@@ -84,8 +85,8 @@ class Result:
         if not 1 <= cell.workers <= MAX_THREADS:
             raise NotMeasuredError(f"a replay has 1 to {MAX_THREADS} threads, not {cell.workers}")
         keys = self._keys(region, cell)
-        if self._probe and not self._estimates.is_baseline(cell):
-            self._probe(cell, ("structure",), FEWEST_PROBES)
+        if not self._estimates.is_baseline(cell):
+            self._gather(lambda sweep: needs.replays(Estimates(sweep), cell, stats.FEWEST))
         if (bound := self._estimates.structural_efficiency(cell, keys)) is None:
             why = why_no_replay(self._estimates, cell)
             raise NotMeasuredError(f"no structural efficiency at {self._sweep.describe(cell)}: {why}")
@@ -94,10 +95,9 @@ class Result:
     def energy(self, threads: int = 1, input: object = None, ranks: int | None = None) -> Figure:
         """Joules that the machine used during one run, as far as it ran."""
         cell, _ = self._measured(threads, input, PROGRAM, ranks)
-        joules = [run.energy for run in self._estimates.runs(cell) if run.energy is not None]
-        if not joules:
+        if (joules := self._estimates.energy(cell)) is None:
             raise NotMeasuredError("energy is not available: RAPL's powercap files could not be read")
-        return stats.around(median(joules), stats.margin(stats.logs(joules)))
+        return joules
 
     @property
     def findings(self) -> list[Finding]:
@@ -120,16 +120,17 @@ class Result:
         return list(self._sweep.warnings)
 
     @property
-    def _estimates(self) -> Estimates:
-        if self._cached[1] != len(self._sweep.runs):
-            self._cached = Estimates(self._sweep), len(self._sweep.runs)
-        return self._cached[0]
+    def _sweep(self) -> Sweep:
+        return self._estimates.sweep
+
+    def _gather(self, wanted: Callable[[Sweep], Sequence[Need]]) -> None:
+        if self._extend:
+            self._estimates = Estimates(self._extend(wanted))
 
     @property
     def _diagnosed(self) -> Diagnosis:
         if self._diagnosis is None:
-            if self._probe:
-                probes.gather(self._sweep, self._probe)
+            self._gather(extra_runs.needed)
             self._diagnosis = diagnose(self._estimates)
         return self._diagnosis
 

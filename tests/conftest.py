@@ -131,7 +131,7 @@ def measure(kernel, tmp_path, tmp_path_factory):
         job = Job("test", built, resolve(("the test", defaults | given)), tmp_path, cache, gaps=gaps)
         experiment = LocalExperiment(job, Silence())
         return Measured(
-            conduct(job, experiment, lambda sweep: None), tmp_path, job.settings.inputs, experiment.probe
+            conduct(job, experiment, lambda sweep: None), tmp_path, job.settings.inputs, experiment.extend
         )
 
     return run

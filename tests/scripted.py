@@ -2,6 +2,7 @@
 
 import math
 import random
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,11 +11,14 @@ from pytest_pascal.cluster.scheduler import Status
 from pytest_pascal.engine.conduct import conduct
 from pytest_pascal.engine.experiment import LocalExperiment
 from pytest_pascal.engine.job import Job, Reference
+from pytest_pascal.errors import RunTimeout
 from pytest_pascal.kernels.program import Program
+from pytest_pascal.measure.executor import Measurement
 from pytest_pascal.measure.machine import Machine
-from pytest_pascal.measure.request import Answer
 from pytest_pascal.model import PROGRAM, Hardware, Run
 from pytest_pascal.settings.measuring import resolve
+
+UNWRITABLE = Path("/dev/null/cache")
 
 
 class Silence:
@@ -33,11 +37,14 @@ class ScriptedKernel:
     serial: float = 0.0  # share of that
     sharing: float = 1.0  # slowdown of threads that copies do not have
     crowding: float = 1.0  # slowdown whenever several CPUs are busy
+    bandwidth: float = 1.0  # the same, but not of a cache-resident loop
     alone: float = 1.0  # slowdown of the one-thread run only
     noise: float = 0.0
-    intruders: float = 0.0  # CPUs that other processes keep busy
+    contention: float = 0.0  # CPUs that other processes keep busy
     slow_runs: tuple = ()  # positions of runs that take twice as long
     disturbed_in_parallel: int = 0  # as do parallel runs in this many first rounds
+    hook_cost: float = 0.0  # the share by which recording slows it
+    replay_cost: float = 1.0  # times a run on one thread
     seed: int = 0
 
     def prepare(self, cache, mpi):
@@ -59,33 +66,55 @@ class ScriptedExecutor:
             0,
         )
 
-    def run(self, request):
-        kernel, workers = self.kernel, request.cell.workers
+    def _noise(self):
+        return math.exp(abs(self.random.gauss(0, self.kernel.noise)))
+
+    def run(self, spec):
+        kernel, workers, traits = self.kernel, spec.cell.workers, spec.kind.traits
         ideal = kernel.serial + (1 - kernel.serial) / workers
-        if request.role == "control":
-            seconds = kernel.crowding * kernel.alone
+        if traits.copies:
+            seconds = kernel.crowding * kernel.bandwidth * kernel.alone
+        elif traits.one_cpu:
+            seconds = kernel.replay_cost
         else:
-            seconds = ideal * kernel.sharing * kernel.crowding if workers > 1 else kernel.alone
-        seconds *= kernel.seconds * math.exp(abs(self.random.gauss(0, kernel.noise)))
+            seconds = (
+                ideal * kernel.sharing * kernel.crowding * kernel.bandwidth if workers > 1 else kernel.alone
+            )
+        seconds *= kernel.seconds * self._noise() * (1 + kernel.hook_cost * spec.hooks)
         seconds *= 2 if self.count in kernel.slow_runs else 1
-        seconds *= 2 if workers > 1 and request.round < kernel.disturbed_in_parallel else 1
-        self.elapsed, self.count = self.elapsed + seconds, self.count + 1
-        run = Run(request.cell, request.role, request.round, 1.7e9, seconds, {PROGRAM: seconds})
-        run.intruders = kernel.intruders * seconds
-        if request.role == "structure":
-            bound = min(1 / workers / ideal * math.exp(self.random.gauss(0, kernel.noise / 20)), 1.0)
-            run.structure = {PROGRAM: (bound, bound)}
-        return Answer(run)
+        seconds *= 2 if workers > 1 and spec.round < kernel.disturbed_in_parallel else 1
+        self.elapsed, self.count = self.elapsed + min(seconds, spec.timeout), self.count + 1
+        if seconds > spec.timeout:
+            raise RunTimeout(f"scripted timed out ({spec.timeout_reason})")
+        bound = min(1 / workers / ideal * math.exp(self.random.gauss(0, kernel.noise / 20)), 1.0)
+        run = Run(
+            *(spec.cell, spec.kind, spec.round, 1.7e9, seconds, {PROGRAM: seconds}),
+            contention=kernel.contention * seconds * (workers > 1),
+            bounds={PROGRAM: (bound, bound)} if traits.one_cpu else {},
+            hooks=spec.hooks,
+            hook_cost=kernel.hook_cost * spec.hooks,
+            gauge=(kernel.crowding if workers > 1 else 1) * self._noise() if spec.gauge else None,
+        )
+        return Measurement(run)
 
     def close(self):
         pass
 
 
-def scripted_job(kernel, against=None, stored=None, replay=False, cache=Path(), **settings):
+def scripted_job(kernel, against=None, stored=None, replay=False, cache=None, total=math.inf, **settings):
     tree = Path("no-sources")  # a regression reads the whole of the earlier tree
     earlier = Reference("before", against, tree, sweep=stored) if against or stored else None
     resolved = resolve(("the test", {"budget": 200, **settings}))
-    return Job("scripted", kernel, resolved, Path(), cache, earlier=earlier, replay=replay)
+    return Job(
+        "scripted",
+        kernel,
+        resolved,
+        Path(),
+        cache or UNWRITABLE,
+        reference=earlier,
+        replay=replay,
+        deadline=time.time() + total,
+    )
 
 
 def scripted_sweep(kernel, on=None, **settings):

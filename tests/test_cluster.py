@@ -11,8 +11,7 @@ from pytest_pascal.cluster.scheduler import Resources
 from pytest_pascal.cluster.slots import Slots
 from pytest_pascal.kernels.mpi import Mpi
 from pytest_pascal.measure.placement import places
-from pytest_pascal.measure.request import Request
-from pytest_pascal.model import Cell, Truncation
+from pytest_pascal.model import Cell, RunKind, RunSpec
 from pytest_pascal.settings.cluster import ClusterSettings
 from tests.scripted import InstantCluster, ScriptedKernel, Silence, machine, scripted_job
 
@@ -25,7 +24,7 @@ def run(tmp_path):
             job, Silence(), ClusterSettings(scheduler="slurm", resume=resume), InstantCluster
         )
         experiment.run()
-        return experiment.sweeps[0]
+        return experiment.sweep
 
     return carry_out
 
@@ -93,7 +92,7 @@ def test_the_limit_on_jobs_is_shared(tmp_path):
     ],
 )
 def test_copies_cover_the_cpus_of_the_run_that_they_control(whole, copy, expected):
-    request = Request(Cell(0, *whole), "control", 0, Truncation(), 1, copies_of=Cell(0, *copy))
+    request = RunSpec(Cell(0, *whole), RunKind.CONTROL, copies_of=Cell(0, *copy))
     found = places(request, machine(4, nodes=4), Mpi("MPICH", ("srun",), Path()))
     assert sorted((place.node, place.cpus) for place in found) == sorted(expected)
 

@@ -220,8 +220,8 @@ def test_against_the_first_parent_of_a_detached_merge_and_each_sides_own_binary(
     project.git("merge", "-q", "--no-ff", "topic", "-m", "merge")
     project.run("--pascal-against=HEAD^", RELAXED, "--pascal-save").assert_outcomes(failed=1)
     (sweep,) = Store(project.path / ".pascal/store", project.path).history()[0].sweeps
-    assert sweep.fingerprint != sweep.earlier.fingerprint
-    assert (str(project.path) in sweep.origin, str(project.path) in sweep.earlier.origin) == (True, False)
+    assert sweep.fingerprint != sweep.reference.fingerprint
+    assert (str(project.path) in sweep.origin, str(project.path) in sweep.reference.origin) == (True, False)
 
 
 def test_a_gate_whose_tests_were_all_skipped_fails(project):

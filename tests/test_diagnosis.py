@@ -4,6 +4,7 @@ import time
 from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.diagnosis import message_rules, models
@@ -12,7 +13,7 @@ from pytest_pascal.diagnosis.facts import RULES, Bound, Case, Copies, Idle, Infl
 from pytest_pascal.diagnosis.farm import Farm
 from pytest_pascal.diagnosis.schedules import best_schedule
 from pytest_pascal.diagnosis.source import LOOP, Source, Sources
-from pytest_pascal.model import Hotspot, Loss, TimeBreakdown
+from pytest_pascal.model import Hotspot, Loss, RunKind, TimeBreakdown
 from tests.conftest import line_of, with_serial, write_source
 from tests.scripted import ScriptedKernel, machine, scripted_sweep
 
@@ -302,13 +303,18 @@ def test_looking_at_stacks_cuts_no_sleep_short(measure):
     code = with_serial(0).replace("nap(0)", "if (usleep(60000) || sleep(0)) abort()")
     result = measure(code)
     assert result.findings
-    assert [run.wall > 0.06 for run in result.sweep.runs if run.role == "lines"] == [True]
+    assert [run.wall > 0.06 for run in result.sweep.runs if run.kind is RunKind.PROFILE] == [True]
 
 
 def test_waits_caused_by_other_processes_are_the_machines(measure):
     result = measure(with_serial(0, each=10))
     result.structural_efficiency(2)
-    for run in result.estimates.runs(result.sweep.cells[1]):
-        run.intruders, run.account.losses = run.wall, [Loss("overhead", 0.4, "kernel.c:5")]
-    diagnosis = diagnose(result.estimates)
+    waits = [Loss("overhead", 0.4, "kernel.c:5")]
+    runs = [
+        replace(run, contention=run.wall, breakdown=replace(run.breakdown, losses=waits))
+        if run.kind is RunKind.TIMED and run.breakdown
+        else run
+        for run in result.sweep.runs
+    ]
+    diagnosis = diagnose(Estimates(replace(result.sweep, runs=runs)))
     assert (diagnosis.findings, "Other processes" in diagnosis.remarks[0]) == ([], True)

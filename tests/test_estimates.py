@@ -166,7 +166,7 @@ def test_tiny_iterations_go_in_blocks_with_bounded_memory(measure):
     """)
     run = measure(code, repetitions=1).sweep.runs[-1]
     assert run.loops[0].ran == pytest.approx(6e7, rel=0.01)
-    assert not run.cut
+    assert not run.log_full
 
 
 def test_weak_scaling_pairs_inputs_with_counts(measure):

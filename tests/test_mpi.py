@@ -7,6 +7,7 @@ import pytest
 
 from pytest_pascal.errors import RunError
 from pytest_pascal.kernels.command import Command
+from pytest_pascal.model import Need, RunKind, RunSpec
 from tests.conftest import ROOT, line_of, need
 
 
@@ -60,7 +61,7 @@ def test_messages_have_peer_size_and_call_site_through_any_communicator(ranks):
         if (rank == 1) nap(40);
         MPI_Allreduce(MPI_IN_PLACE, data, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
     """
-    account = ranks(body, ranks=[2]).sweep.runs[0].account
+    account = ranks(body, ranks=[2]).sweep.runs[0].breakdown
 
     def at(text):
         return f"kernel.c:{line_of(mpi_program(body), text) + 1}"
@@ -116,7 +117,7 @@ def test_fortran_calls_are_recorded_at_their_own_line(implementation, measure, k
     account = (
         measure(kernel(code, "late.f90", mpi=True), threads=[1], ranks=[2], repetitions=1)
         .sweep.runs[0]
-        .account
+        .breakdown
     )
     assert (account.losses[0].cause, account.losses[0].location) == (
         "late-sender",
@@ -165,7 +166,7 @@ def test_clocks_that_differ_are_aligned(measure, kernel, tmp_path, monkeypatch):
         Command((shutil.which("sh"), "-c", script), tmp_path), threads=[1], ranks=[2], repetitions=1
     )
     assert result.time(ranks=2) == pytest.approx(0.11, abs=0.05)
-    loss = result.sweep.runs[0].account.losses[0]
+    loss = result.sweep.runs[0].breakdown.losses[0]
     assert (loss.cause, loss.worker, loss.share) == ("collective", 0, pytest.approx(0.5, abs=0.1))
 
 
@@ -233,6 +234,6 @@ def test_the_copies_of_a_control_start_together(ranks, tmp_path):
         __attribute__((constructor)) static void late(void) { if (!mkdir("first", 0700)) nap(1500); }"""
     result = ranks(body, more=one_starts_late)
     (tmp_path / "first").rmdir()
-    result._probe(result.sweep.cells[1], ("control",), 1)
+    result._gather(lambda sweep: [Need((RunSpec(sweep.cells[1], RunKind.CONTROL),), 1)])
     first, second = map(float, (tmp_path / "starts").read_text().split())
     assert abs(first - second) < 0.7

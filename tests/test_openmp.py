@@ -80,7 +80,7 @@ def test_waits_at_barriers_locks_and_between_regions(measure, compiled):
         nap(120);
     }
     """
-    account = measure(compiled(code), repetitions=1).sweep.runs[-1].account
+    account = measure(compiled(code), repetitions=1).sweep.runs[-1].breakdown
     seconds = {}
     for loss in account.losses:
         key = loss.location if loss.cause == "lock" else loss.cause
@@ -187,7 +187,7 @@ def test_a_million_region_entries_fit_the_log_and_keep_their_time(measure):
     }
     """
     result = measure(code, threads=[1], repetitions=1)
-    assert result.sweep.runs[0].cut
+    assert result.sweep.runs[0].log_full
     assert result.sweep.runs[0].peak_bytes < 400 << 20
     assert 0.3 < result.time(1, region=1) < result.time(1)
 

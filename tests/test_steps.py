@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_pascal import stats
-from pytest_pascal.engine.tuning import STEP_DOUBT
+from pytest_pascal.engine.calibration import STEP_ERROR
 from pytest_pascal.extrapolation import steps
-from pytest_pascal.model import Loop
+from pytest_pascal.model import Loop, LoopKind
 
 N = 500
 J = np.arange(N)
@@ -39,8 +39,8 @@ def runs_of(costs, seed, noise=0.01, count=5):
 def test_a_fifth_of_the_steps_gives_the_total(shape, seed):
     runs = runs_of(SHAPES[shape], seed)
     model = steps.fit_steps(runs[:, :100], N)
-    assert model.total(runs[0, :100]) == pytest.approx(runs[0].sum(), rel=max(0.03, 2.5 * model.doubt))
-    assert model.doubt < 2 * STEP_DOUBT
+    assert model.total(runs[0, :100]) == pytest.approx(runs[0].sum(), rel=max(0.03, 2.5 * model.error))
+    assert model.error < 2 * STEP_ERROR
 
 
 @given(seed=st.integers(0, 10**6), at=st.integers(5, 99))
@@ -59,7 +59,7 @@ def test_a_slow_step_in_one_run_is_noise(seed, at):
     ids=["one-off", "jump", "root"],
 )
 def test_shapes_that_it_cannot_follow_leave_a_doubt(costs):
-    assert steps.fit_steps(runs_of(costs, 0)[:, :100], N).doubt > STEP_DOUBT
+    assert steps.fit_steps(runs_of(costs, 0)[:, :100], N).error > STEP_ERROR
 
 
 @pytest.mark.parametrize("length", [1, 3, 8, 15])
@@ -67,7 +67,7 @@ def test_the_last_step_of_a_long_warm_up_is_not_expected_again(length):
     runs = runs_of(np.where(length > J, 8.0, 1.0), 0)
     model = steps.fit_steps(runs[:, :50], N)
     assert model.total(runs[0, :50]) == pytest.approx(runs[0].sum(), rel=0.02)
-    assert model.doubt < STEP_DOUBT
+    assert model.error < STEP_ERROR
 
 
 def test_a_change_of_speed_in_one_run_is_no_trend():
@@ -79,7 +79,7 @@ def test_a_change_of_speed_in_one_run_is_no_trend():
 @given(st.lists(st.floats(0, 1e3), min_size=1, max_size=60), st.integers(1, 3), st.integers(1, 10**6))
 def test_any_costs_give_a_finite_projection(costs, count, more):
     model = steps.fit_steps(np.array([costs] * count), len(costs) + more)
-    assert np.isfinite([model.total(np.array(costs)), model.doubt]).all()
+    assert np.isfinite([model.total(np.array(costs)), model.error]).all()
 
 
 @pytest.mark.parametrize(
@@ -87,7 +87,7 @@ def test_any_costs_give_a_finite_projection(costs, count, more):
 )
 def test_drift(shape, drifts):
     loops = [
-        Loop(1, "paramount", "", N, N, 100, 1, 1, 1.0, list(J[:100]), list(run[:100]))
+        Loop(1, LoopKind.PARAMOUNT, "", N, N, 100, 1, 1, 1.0, list(J[:100]), list(run[:100]))
         for run in runs_of(SHAPES[shape], 0)
     ]
     assert bool(steps.drift(loops)) == drifts

@@ -6,12 +6,13 @@ import pytest
 
 from pytest_pascal.errors import RunError
 from pytest_pascal.measure.thread_check import SERIAL_REGIONS, fixed_threads
+from pytest_pascal.model import RunKind
 from tests.conftest import need
 from tests.test_hooks import case
 
 
 def seen(result):
-    return {run.cell.threads: run.threads_seen for run in result.sweep.runs if run.role == "timed"}
+    return {run.cell.threads: run.threads_seen for run in result.sweep.runs if run.kind is RunKind.TIMED}
 
 
 @pytest.fixture(params=["gcc", "clang"])

@@ -10,13 +10,13 @@ from pytest_pascal.report.summary import cell_table, failure_text
 from tests.scripted import ScriptedKernel, machine, scripted_sweep
 
 
-def roles(sweep):
-    return Counter(run.role for run in sweep.runs)
+def kinds(sweep):
+    return Counter(str(run.kind) for run in sweep.runs)
 
 
 def test_a_clear_pass_costs_no_further_runs():
     sweep = scripted_sweep(ScriptedKernel(noise=0.01), min_efficiency=0.7)
-    assert (sweep.outcome, roles(sweep)) == ("pass", {"timed": 10})
+    assert (sweep.outcome, kinds(sweep)) == ("pass", {"timed": 10})
 
 
 def test_structure_fails_a_test_and_the_first_line_says_it_all():
@@ -30,7 +30,18 @@ def test_structure_fails_a_test_and_the_first_line_says_it_all():
 def test_a_miss_that_copies_do_not_share_fails():
     sweep = scripted_sweep(ScriptedKernel(sharing=1.6, noise=0.02), min_efficiency=0.75)
     assert sweep.outcome == "fail"
-    assert roles(sweep)["control"] >= 3
+
+
+def test_where_the_machine_slows_too_copies_tell_whose_miss_it_is():
+    sweep = scripted_sweep(ScriptedKernel(sharing=1.45, crowding=1.3, noise=0.01), min_efficiency=0.75)
+    assert (sweep.outcome, kinds(sweep)["control"] >= 3) == ("fail", True)
+    assert "Independent copies do not slow down" in sweep.verdicts[0].details[-1]
+
+
+def test_memory_bound_code_fails_and_says_why():
+    sweep = scripted_sweep(ScriptedKernel(bandwidth=1.8, noise=0.02), min_efficiency=0.75)
+    assert sweep.outcome == "fail"
+    assert "cache-resident loop" in sweep.verdicts[0].details[-1]
 
 
 def test_a_miss_that_the_machine_explains_is_inconclusive_and_times_stay_measured():
@@ -55,15 +66,11 @@ def test_noise_never_fails_a_healthy_kernel_nor_passes_a_bad_one():
     assert bad["fail"] >= 36
 
 
-def test_a_disturbed_run_is_replaced_and_counted():
+def test_an_outlier_is_flagged_and_kept():
     sweep = scripted_sweep(ScriptedKernel(slow_runs=(4,)), repetitions=5)
-    assert roles(sweep) == {"timed": 10, "disturbed": 1}
-    assert "1 disturbed run was replaced by fresh runs." in sweep.notes
-
-
-def test_a_run_that_is_slow_again_is_kept():
-    sweep = scripted_sweep(ScriptedKernel(slow_runs=(2, 5)), repetitions=5, threads=[1])
-    assert roles(sweep) == {"timed": 5, "pilot": 1}
+    assert kinds(sweep) == {"timed": 10}
+    assert "1 run was far slower than the others, and kept." in sweep.notes
+    assert Estimates(sweep).efficiency(sweep.cells[1]) == 1
 
 
 def test_counts_are_interleaved():
@@ -168,7 +175,9 @@ def test_a_stored_record_compares_across_host_names_but_times_not_across_cpus():
 
 def test_stored_times_raise_no_alarm_for_a_slow_day():
     stored = scripted_sweep(ScriptedKernel(), replay=True)
-    assert scripted_sweep(ScriptedKernel(seconds=1.2), stored=stored).outcome == "pass"
+    assert scripted_sweep(ScriptedKernel(seconds=1.05), stored=stored).outcome == "pass"
+    slower = scripted_sweep(ScriptedKernel(seconds=1.25), stored=stored)
+    assert (slower.outcome, "could not be judged" in slower.verdicts[0].message) == ("inconclusive", True)
     assert scripted_sweep(ScriptedKernel(crowding=1.7), stored=stored).outcome == "inconclusive"
     assert scripted_sweep(ScriptedKernel(sharing=1.7), stored=stored).outcome == "fail"
 
@@ -179,7 +188,7 @@ def test_marks_round_almost_nothing_do_not_pass():
 
 
 def test_a_miss_beside_a_busy_neighbour_is_not_the_codes():
-    sweep = scripted_sweep(ScriptedKernel(sharing=1.6, intruders=1), min_efficiency=0.75, budget=20)
+    sweep = scripted_sweep(ScriptedKernel(sharing=1.6, contention=1), min_efficiency=0.75, budget=20)
     assert sweep.outcome == "inconclusive"
 
 

@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from pytest_pascal.checks.comparison import CHECK
+from pytest_pascal.checks.regression import REGRESSION
 from pytest_pascal.cli.shared import AddParser
 from pytest_pascal.engine.commits import BISECTING
 from pytest_pascal.engine.conduct import ABSENT
@@ -50,7 +50,7 @@ def _try(commit: str, good: str, pytest_arguments: list[str]) -> Finding:
         if not record and result.status != 1:
             raise PascalError(f"pytest measured nothing, and {result.what_happened()}\n{result.output()}")
         verdicts = [verdict for sweep in (record.sweeps if record else []) for verdict in sweep.verdicts]
-        compared = [verdict for verdict in verdicts if verdict.check == CHECK]
+        compared = [verdict for verdict in verdicts if verdict.check == REGRESSION]
         if failed := [verdict for verdict in compared if verdict.outcome == "fail"]:
             return BAD, failed[0].message
         broken = [

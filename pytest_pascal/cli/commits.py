@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import argparse
 import sys
-from dataclasses import replace
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from pytest_pascal.cli.shared import AddParser, add_store_options, screen, store_of, tolerance_of
-from pytest_pascal.engine.regression import compare_stored
+from pytest_pascal.engine.judge import compare_stored
 from pytest_pascal.errors import FileError
 from pytest_pascal.model import Record
 from pytest_pascal.report.history import find_series
@@ -58,10 +59,10 @@ def compare(arguments: argparse.Namespace) -> int:
     for sweep in new.sweeps:
         if damage([sweep]):
             continue
-        verdicts = (
-            compare_stored(earlier[sweep.name], sweep, tolerance, label(old)) if sweep.name in earlier else []
-        )
-        sweeps.append(replace(sweep, verdicts=verdicts, reference=label(old) if verdicts else ""))
+        if sweep.name in earlier:
+            sweeps.append(compare_stored(earlier[sweep.name], sweep, tolerance, label(old)))
+        else:
+            sweeps.append(replace(sweep, verdicts=(), reference_name=""))
     tally = Tally.of(label(old), sweeps, list(earlier))
     with screen() as shown:
         for sweep in filter(lambda sweep: sweep.verdicts, sweeps):

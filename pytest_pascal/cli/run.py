@@ -123,7 +123,7 @@ def add_commands(add_parser: AddParser) -> None:
         "--dry-run",
         "--pascal-dry-run",
         action="store_true",
-        help="print the cluster jobs, and submit nothing",
+        help="print the plan and its likely cost, and run nothing",
     )
     add(
         "--resume",
@@ -206,10 +206,10 @@ def run(arguments: argparse.Namespace) -> int:
 
     def keep(sweep: Sweep) -> None:
         progress.close()
-        if not any(run.role == "timed" for run in sweep.runs):
+        if not sweep.timed_runs:
             return
-        if arguments.rple and any(run.energy is None for run in sweep.runs if run.role == "timed"):
-            sweep.note("Energy is not available: RAPL's powercap files could not be read.")
+        if arguments.rple and any(run.energy is None for run in sweep.timed_runs):
+            sweep = sweep.with_notes("Energy is not available: RAPL's powercap files could not be read.")
         if arguments.outp:
             write_pascal(sweep, arguments.outp)
         if arguments.record:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import argparse
 import json
-from dataclasses import replace
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.cli.shared import AddParser, screen
@@ -83,8 +84,10 @@ def _latest(records: list[Record]) -> list[Sweep]:
     latest: dict[tuple[str, str], tuple[Sweep, Record]] = {}
     for record in records:
         for sweep in record.sweeps:
-            if (before := latest.get((sweep.name, sweep.rate))) and not sweep.earlier:
-                sweep = replace(sweep, earlier=replace(before[0], earlier=None), reference=label(before[1]))
+            if (before := latest.get((sweep.name, sweep.rate))) and not sweep.reference:
+                sweep = replace(
+                    sweep, reference=replace(before[0], reference=None), reference_name=label(before[1])
+                )
             latest[sweep.name, sweep.rate] = sweep, record
     return [sweep for sweep, _ in latest.values()]
 

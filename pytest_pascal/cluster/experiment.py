@@ -9,21 +9,24 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from msgspec.structs import replace
+
+from pytest_pascal.checks.needs import is_unmet
 from pytest_pascal.cluster import parts
-from pytest_pascal.cluster.journal import read_journal
-from pytest_pascal.cluster.node import Folder, Probe
+from pytest_pascal.cluster.journal import unfinished_sweep
+from pytest_pascal.cluster.node import Folder
 from pytest_pascal.cluster.resume import resume_key
 from pytest_pascal.cluster.scheduler import Scheduler, SchedulerError, Status
 from pytest_pascal.cluster.slots import Slots
-from pytest_pascal.engine.job import Job, Progress
+from pytest_pascal.engine.job import Job, Progress, Wanted
 from pytest_pascal.errors import DryRun
 from pytest_pascal.files import bounded_name, check_folder, digest, locked, write_atomically
 from pytest_pascal.kernels.command import Command
-from pytest_pascal.model import Cell, Role, Sweep
+from pytest_pascal.model import Need, Sweep
 from pytest_pascal.settings.cluster import ClusterSettings
 from pytest_pascal.settings.inputs import input_label
 
@@ -39,14 +42,14 @@ class Part:
     job: Job
     folder: Folder
     name: str
-    probes: list[Probe] = field(default_factory=list)
+    needs: list[Need] = field(default_factory=list)
     fresh_key: str | None = None  # set until what an earlier run left in the folder has been cleared
     job_id: str | None = None
     left_over: bool = False  # the job being followed is an earlier run's
     state: Literal["waiting", "queued", "stuck", "running", "ended", "done"] = "waiting"
     slot: int | None = None
     since: float = 0.0
-    sweeps: list[Sweep] = field(default_factory=list)
+    sweep: Sweep | None = None
 
 
 class ClusterExperiment:
@@ -58,7 +61,6 @@ class ClusterExperiment:
         scheduler: Callable[[ClusterSettings, Path], Scheduler],
     ) -> None:
         self.job, self._progress, self._cluster = job, progress, cluster
-        self.sweeps: list[Sweep] = []
         folder = job.cache.parent / "jobs" / bounded_name(job.name)
         self._scheduler = scheduler(cluster, folder.parent / "psij")
         self._locks = folder.parent / "locks"
@@ -76,13 +78,22 @@ class ClusterExperiment:
             self._prepare(part)
         self._follow(self._parts)
 
-    def probe(self, cell: Cell, roles: tuple[Role, ...], times: int) -> None:
-        made = sum((run.cell, run.role) == (cell, roles[0]) for run in self.sweeps[0].runs)
-        if made >= times:
-            return
-        part = self._parts[cell.input if len(self._parts) > 1 else 0]
-        part.probes = [(replace(cell, input=0) if len(self._parts) > 1 else cell, roles, times)]
-        self._follow([part])
+    @property
+    def sweep(self) -> Sweep | None:
+        measured = {index: part.sweep for index, part in enumerate(self._parts) if part.sweep}
+        return parts.merge(self.job, measured) if measured else None
+
+    def extend(self, wanted: Wanted) -> Sweep:
+        asked: list[Need] = []
+        while True:
+            sweep = self.sweep
+            assert sweep
+            if not (needs := [need for need in wanted(sweep) if need not in asked and is_unmet(sweep, need)]):
+                return sweep
+            asked += needs
+            for index, part in enumerate(self._parts):
+                part.needs = parts.needs_of(index, needs) if len(self._parts) > 1 else needs
+            self._follow([part for part in self._parts if part.needs])
 
     def _describe(self) -> str:
         hours, lines = 0.0, []
@@ -119,7 +130,7 @@ class ClusterExperiment:
             shutil.rmtree(folder.path, ignore_errors=True)
             write_atomically(folder.key, part.fresh_key)
             part.fresh_key = None
-        folder.write_order(part.job, part.probes)
+        folder.write_order(part.job, part.needs)
         command = shlex.join([sys.executable, "-m", "pytest_pascal.cluster.node", str(folder.path)])
         lines = [
             f"exec >>{shlex.quote(str(folder.log))} 2>&1",
@@ -156,10 +167,9 @@ class ClusterExperiment:
             for part in pending:
                 if part.job_id:
                     self._scheduler.cancel(part.job_id)
-                if not part.sweeps and not part.fresh_key:
-                    part.sweeps = read_journal(part.folder.journal)
+                if not part.sweep and not part.fresh_key:
+                    part.sweep = unfinished_sweep(part.folder.journal)
             self._slots.keep_only(set())
-            self._merge()
 
     def _advance(self, pending: list[Part]) -> None:
         for part in pending:
@@ -189,10 +199,12 @@ class ClusterExperiment:
             return
         if ending := part.folder.read_ending():
             part.job_id, part.state = None, "done"
-            if part.probes and ending.sweeps:
-                part.sweeps[0].runs, part.sweeps[0].sources = ending.sweeps[0].runs, ending.sweeps[0].sources
+            if part.needs and part.sweep and (more := ending.sweep):
+                part.sweep = replace(
+                    part.sweep, runs=more.runs, abandoned=more.abandoned, sources=more.sources
+                )
             else:
-                part.sweeps = ending.sweeps
+                part.sweep = ending.sweep
             ending.raise_error()
             return
         if status.state != part.state:
@@ -213,13 +225,3 @@ class ClusterExperiment:
             )
         log = part.folder.log.read_text(errors="replace").strip()[-3000:] if part.folder.log.exists() else ""
         return SchedulerError(f"job {job_id} ended before it had finished. {said}. {RESUME}\n{log}".rstrip())
-
-    def _merge(self) -> None:
-        measured = {index: part.sweeps[0] for index, part in enumerate(self._parts) if part.sweeps}
-        if not measured:
-            return
-        merged = parts.merge(self.job, measured)
-        if self.sweeps:  # a result already refers to it
-            self.sweeps[0].runs, self.sweeps[0].sources = merged.runs, merged.sources
-        else:
-            self.sweeps.append(merged)

@@ -2,58 +2,51 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
-from pytest_pascal.model import Run, Sweep
+from pytest_pascal.engine.run_log import RunLog
+from pytest_pascal.model import Commit, Run, Sweep
 from pytest_pascal.store.codec import decode, encode
 
 
-@dataclass
-class Entry:
-    side: int
-    sweep: Sweep | None = None  # without its runs, and only where it has changed
-    runs: list[Run] = field(default_factory=list)
+class Entry(msgspec.Struct):
+    commit: Commit = msgspec.field(name="side")
+    header: Sweep | None = msgspec.field(name="sweep", default=None)  # only where it has changed
+    runs: list[Run] = []
 
 
 class FileJournal:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._headers: dict[int, tuple[object, ...]] = {}
+        self._headers: dict[Commit, Sweep] = {}
 
-    def keep(self, side: int, sweep: Sweep, changed: list[Run]) -> None:
-        state = (
-            sweep.seed,
-            dict(sweep.truncations),
-            len(sweep.regions),
-            len(sweep.notes),
-            len(sweep.warnings),
-        )
-        header = None if self._headers.get(side) == state else replace(sweep, runs=[], earlier=None)
-        self._headers[side] = state
+    def keep(self, commit: Commit, header: Sweep, run: Run) -> None:
+        entry = Entry(commit, None if self._headers.get(commit) == header else header, [run])
+        self._headers[commit] = header
         with self._path.open("ab") as file:  # closing it is what makes it visible over NFS
-            file.write(b"\n" + encode(Entry(side, header, changed)))
+            file.write(b"\n" + encode(entry))
 
 
 def read_journal(path: Path) -> list[Sweep]:
-    sweeps: dict[int, Sweep] = {}
-    runs: dict[int, dict[int, Run]] = {}
+    """For each commit. Runs are as they were made, whether or not they still count."""
+    headers: dict[Commit, Sweep] = {}
+    runs: dict[Commit, list[Run]] = {}
     for line in path.read_bytes().splitlines() if path.exists() else []:
         try:
             entry = decode(line, Entry)
         except (msgspec.DecodeError, ValueError):
             continue  # the job was ended in the middle of this line
-        if entry.sweep:
-            known = sweeps.get(entry.side)
-            if not known or (known.seed, known.fingerprint) != (entry.sweep.seed, entry.sweep.fingerprint):
-                runs[entry.side] = {}  # it was started afresh
-            sweeps[entry.side] = entry.sweep
-        if entry.side in runs:
-            runs[entry.side] |= {run.serial: run for run in entry.runs}
-    for side, sweep in sweeps.items():
-        sweep.runs = [
-            replace(run, serial=number) for number, (_, run) in enumerate(sorted(runs[side].items()))
-        ]
-    return [sweeps[side] for side in sorted(sweeps)]
+        if header := entry.header:
+            known = headers.get(entry.commit)
+            if not known or (known.seed, known.fingerprint) != (header.seed, header.fingerprint):
+                runs[entry.commit] = []  # it was started afresh
+            headers[entry.commit] = header
+        runs.get(entry.commit, []).extend(entry.runs)
+    return [replace(headers[commit], runs=runs[commit]) for commit in sorted(headers)]
+
+
+def unfinished_sweep(path: Path) -> Sweep | None:
+    return next((RunLog(sweep).sweep() for sweep in read_journal(path)), None)

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 import pickle
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import cloudpickle
@@ -16,15 +16,13 @@ from pytest_pascal.engine.experiment import ExecutorFactory, LocalExperiment, lo
 from pytest_pascal.engine.job import Job
 from pytest_pascal.files import write_atomically
 from pytest_pascal.measure.machine import Machine
-from pytest_pascal.model import Cell, Role, Sweep
+from pytest_pascal.model import Need, Sweep
 from pytest_pascal.store.codec import decode, encode
-
-Probe = tuple[Cell, tuple[Role, ...], int]
 
 
 @dataclass
 class Ending:
-    sweeps: list[Sweep] = field(default_factory=list)
+    sweep: Sweep | None = None
     error: str = ""
     error_type: str = ""
 
@@ -40,10 +38,10 @@ class Folder:
         self.journal, self.ending, self.status = path / "journal.jsonl", path / "ending.json", path / "status"
         self.log, self.job_id = path / "log", path / "job-id"
 
-    def write_order(self, job: Job, probes: list[Probe]) -> None:
+    def write_order(self, job: Job, needs: list[Need]) -> None:
         for stale in (self.ending, self.status, self.log):
             stale.unlink(missing_ok=True)
-        write_atomically(self.order, pickle.dumps((sys.path, cloudpickle.dumps((job, probes)))))
+        write_atomically(self.order, pickle.dumps((sys.path, cloudpickle.dumps((job, needs)))))
 
     def read_ending(self) -> Ending | None:
         return decode(self.ending.read_bytes(), Ending) if self.ending.exists() else None
@@ -55,19 +53,19 @@ class Folder:
 def work(folder: Folder, machine: Machine | None = None, executor: ExecutorFactory = local_executor) -> None:
     path, order = pickle.loads(folder.order.read_bytes())
     sys.path += [entry for entry in path if entry not in sys.path]
-    job, probes = pickle.loads(order)
+    job, needs = pickle.loads(order)
     resumed = read_journal(folder.journal)
     experiment = LocalExperiment(job, folder, FileJournal(folder.journal), resumed, machine, executor)
-    ending = Ending(experiment.sweeps)
+    ending = Ending()
     try:
-        if probes:
+        if needs:
             experiment.prepare()
+            experiment.extend(lambda _: needs)
         else:
             experiment.run()
-        for probe in probes:
-            experiment.probe(*probe)
     except errors.PascalError as error:
         ending.error, ending.error_type = str(error), type(error).__name__
+    ending.sweep = experiment.sweep
     write_atomically(folder.ending, encode(ending))
 
 

@@ -6,11 +6,13 @@ import math
 import uuid
 from dataclasses import replace
 
+from msgspec import structs
+
 from pytest_pascal.cluster.scheduler import Resources
 from pytest_pascal.engine import plan
 from pytest_pascal.engine.job import Job
 from pytest_pascal.kernels.command import Command
-from pytest_pascal.model import Cell, Sweep
+from pytest_pascal.model import Cell, Need, Sweep, Verdict
 from pytest_pascal.settings.cluster import ClusterSettings
 from pytest_pascal.settings.inputs import input_label
 
@@ -19,14 +21,16 @@ def _in_one_batch(job: Job) -> Job:
     batch = uuid.uuid4().hex
     if isinstance(job.kernel, Command):
         job = replace(job, kernel=replace(job.kernel, batch=batch))
-    if job.earlier and isinstance(job.earlier.kernel, Command):
-        job = replace(job, earlier=replace(job.earlier, kernel=replace(job.earlier.kernel, batch=batch)))
+    if job.reference and isinstance(job.reference.kernel, Command):
+        job = replace(
+            job, reference=replace(job.reference, kernel=replace(job.reference.kernel, batch=batch))
+        )
     return job
 
 
 def split(job: Job) -> list[Job]:
     """Counts that are compared must share an allocation. Under weak scaling, that is all of them."""
-    settings, job = job.settings, _in_one_batch(replace(job, cpus=frozenset()))
+    settings, job = job.settings, _in_one_batch(replace(job, cpus=frozenset(), deadline=math.inf))
     if settings.scaling == "weak":
         return [job]
     unverified = (
@@ -34,11 +38,11 @@ def split(job: Job) -> list[Job]:
     )
     parts = []
     for index, value in enumerate(settings.inputs):
-        stored = job.earlier and job.earlier.sweep
+        stored = job.reference and job.reference.sweep
         known = not stored or input_label(value) in stored.inputs
         own = replace(unverified if index else settings, inputs=(value,))
         explain = None if job.explain and index < len(settings.inputs) - 1 else job.explain
-        parts.append(replace(job, settings=own, earlier=job.earlier if known else None, explain=explain))
+        parts.append(replace(job, settings=own, reference=job.reference if known else None, explain=explain))
     return parts
 
 
@@ -53,44 +57,55 @@ def resources(job: Job, cluster: ClusterSettings, node_cpus: int, cpus_per_core:
     return Resources(nodes, node_cpus if cluster.exclusive or nodes > 1 else min(widest, node_cpus))
 
 
+def needs_of(index: int, needs: list[Need]) -> list[Need]:
+    """Those of one input, as its own job numbers it."""
+    return [
+        Need(tuple(structs.replace(spec, cell=_at(0, spec.cell)) for spec in need.runs), need.most)
+        for need in needs
+        if need.runs[0].cell.input == index
+    ]
+
+
+def _at(index: int, cell: Cell) -> Cell:
+    return structs.replace(cell, input=index)
+
+
 def merge(job: Job, parts: dict[int, Sweep]) -> Sweep:
     """`parts`: by the index of their input. Those that are missing leave holes."""
-    first = next(iter(parts.values()))
+    first, numbered = next(iter(parts.values())), parts.items()
     if job.settings.scaling == "weak":
         return first
-    lists: dict[str, list[object]] = {
-        name: [] for name in ("cells", "left_out", "runs", "verdicts", "notes", "warnings")
-    }
-    merged = replace(first, truncations={}, regions={}, sources={}, **lists)  # type: ignore[arg-type]
-    merged.inputs = [input_label(value) for value in job.settings.inputs]
-    merged.command = plan.command_line(job, first.program, first.cells, bool(first.mpi))
-    for index, part in parts.items():
-        cells: dict[Cell, Cell] = {}
-        for cell in (
-            *part.cells,
-            *part.left_out,
-            *(run.cell for run in part.runs),
-            *(v.cell for v in part.verdicts if v.cell),
-        ):
-            cells[cell] = cells.get(cell) or replace(cell, input=index)
-        merged.cells += [cells[cell] for cell in part.cells]
-        merged.left_out += [cells[cell] for cell in part.left_out]
-        merged.runs += [replace(run, cell=cells[run.cell]) for run in part.runs]
-        verdicts = [replace(verdict, cell=verdict.cell and cells[verdict.cell]) for verdict in part.verdicts]
-        merged.verdicts += [verdict for verdict in verdicts if verdict.cell or verdict not in merged.verdicts]
-        merged.truncations[index] = part.truncations[0]
-        merged.regions |= part.regions
-        merged.sources |= part.sources
-        for note in part.notes:
-            merged.note(note)
-        for warning in part.warnings:
-            merged.warn(warning)
-        if part.hardware.cpu != first.hardware.cpu:
-            merged.warn("The inputs ran on nodes with different CPUs: compare times within an input only.")
-    compared = {index: part for index, part in parts.items() if part.earlier}
-    if compared and job.earlier:
-        merged.reference = job.earlier.reference
-        merged.earlier = job.earlier.sweep or merge(
-            job, {index: part.earlier for index, part in compared.items() if part.earlier}
+    verdicts: list[Verdict] = []
+    for index, part in numbered:
+        own = [structs.replace(each, cell=each.cell and _at(index, each.cell)) for each in part.verdicts]
+        verdicts += [verdict for verdict in own if verdict.cell or verdict not in verdicts]
+    compared = {index: part.reference for index, part in numbered if part.reference}
+    reference = job.reference if compared else None
+    merged = structs.replace(
+        first,
+        inputs=[input_label(value) for value in job.settings.inputs],
+        command=plan.command_line(job, first.program, list(first.cells), bool(first.mpi)),
+        cells=[_at(index, cell) for index, part in numbered for cell in part.cells],
+        left_out=[_at(index, cell) for index, part in numbered for cell in part.left_out],
+        runs=[
+            structs.replace(run, cell=_at(index, run.cell)) for index, part in numbered for run in part.runs
+        ],
+        abandoned=[
+            structs.replace(each, cell=_at(index, each.cell))
+            for index, part in numbered
+            for each in part.abandoned
+        ],
+        verdicts=verdicts,
+        truncations={index: part.truncations[0] for index, part in numbered},
+        regions={key: region for part in parts.values() for key, region in part.regions.items()},
+        sources={file: text for part in parts.values() for file, text in part.sources.items()},
+        reference=(reference.sweep or merge(job, compared)) if reference else None,
+        reference_name=reference.name if reference else "",
+    )
+    for part in parts.values():
+        merged = merged.with_notes(*part.notes).with_warnings(*part.warnings)
+    if len({part.hardware.cpu for part in parts.values()}) > 1:
+        return merged.with_warnings(
+            "The inputs ran on nodes with different CPUs: compare times within an input only."
         )
     return merged

@@ -33,7 +33,7 @@ def resume_key(job: Job, cluster: ClusterSettings) -> str:
         [input_label(value) for value in job.settings.inputs],
         kernel,
         files,
-        job.earlier and job.earlier.reference,
+        job.reference and job.reference.name,
         job.gaps,
         cluster.setup,
         cluster.partition,

@@ -6,11 +6,11 @@ import difflib
 import re
 from collections import defaultdict
 
-from pytest_pascal.checks.comparison import Side
+from pytest_pascal.checks.matching import Side
 from pytest_pascal.diagnosis.diagnose import every_finding
-from pytest_pascal.diagnosis.observe import inflation
+from pytest_pascal.diagnosis.ledger import inflation
 from pytest_pascal.diagnosis.source import Source, Sources, split
-from pytest_pascal.model import Role, Sweep
+from pytest_pascal.model import RunKind, Sweep
 
 SMALLEST_CHANGE = 0.015
 SHOWN_EDITS = 5
@@ -38,17 +38,17 @@ def _grown_region(old: Side, new: Side) -> str | None:
     return f"region {dotted} ({region.place}) went from {was} to {after[dotted]:.4g} s"
 
 
-def _grown_cause(old: Side, new: Side, role: Role) -> tuple[str, str] | None:
+def _grown_cause(old: Side, new: Side, kind: RunKind) -> tuple[str, str] | None:
     """By rule, not by line: lines move between commits. Gives the words, and the place."""
-    if not all(any(run.account for run in side.estimates.runs(side.cell, role)) for side in (old, new)):
+    if not all(any(run.breakdown for run in side.estimates.runs(side.cell, kind)) for side in (old, new)):
         return None
     totals: list[dict[str, float]] = [defaultdict(float), defaultdict(float)]
     places: dict[str, str] = {}
     for total, side in zip(totals, (old, new), strict=True):
-        for finding in sorted(every_finding(side.estimates, side.cell, role), key=lambda each: each.loss):
+        for finding in sorted(every_finding(side.estimates, side.cell, kind), key=lambda each: each.loss):
             total[finding.rule] += finding.loss
             places[finding.rule] = finding.location
-        total["work-inflation"] = inflation(side.estimates, side.cell) if role == "timed" else 0.0
+        total["work-inflation"] = inflation(side.estimates, side.cell) if kind is RunKind.TIMED else 0.0
     growth = {rule: totals[1][rule] - totals[0][rule] for rule in totals[1]}
     structural = {
         rule: more for rule, more in growth.items() if rule != "work-inflation" and more > SMALLEST_CHANGE
@@ -58,7 +58,7 @@ def _grown_cause(old: Side, new: Side, role: Role) -> tuple[str, str] | None:
         return None
     place = places.get(rule, "")
     costs = f"costs {totals[1][rule]:.2f} of efficiency, up from {max(totals[0][rule], 0):.2f}"
-    costs += ", in the replay" * (role == "structure")
+    costs += ", in the replay" * (kind is RunKind.REPLAY)
     return f"{rule}{f' at {place}' if place else ''} {costs}", place
 
 
@@ -88,6 +88,6 @@ def _edits(old: Sweep, new: Sweep, near: str) -> list[str]:
 
 def what_changed(old: Side, new: Side) -> list[str]:
     """Replays are asked first, since no noise is in them."""
-    cause, place = _grown_cause(old, new, "structure") or _grown_cause(old, new, "timed") or ("", "")
+    cause, place = _grown_cause(old, new, RunKind.REPLAY) or _grown_cause(old, new, RunKind.TIMED) or ("", "")
     changes = [f"changed: {text}" for text in (_grown_region(old, new), cause) if text]
     return [*changes, *_edits(old.estimates.sweep, new.estimates.sweep, place)]

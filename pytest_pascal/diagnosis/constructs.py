@@ -84,10 +84,10 @@ def split_by_rank(case: Case, hotspot: Hotspot) -> list[str]:
 
 def shared_write(case: Case) -> tuple[str, bool]:
     """A line where threads write side by side or to one place, and whether it is the same place."""
-    source, line = case.sources.at(case.account.place)
+    source, line = case.sources.at(case.breakdown.place)
     if not source:
-        return case.account.place, False
-    spans = [region_around(case, case.account.place)]
+        return case.breakdown.place, False
+    spans = [region_around(case, case.breakdown.place)]
     named = " ".join(source.code[line : source.end_of(line) + 1])
     spans += [(own.first, own.last) for own in source.functions if re.search(rf"\b{own.name}\b", named)]
     text = "\n".join(source.code)
@@ -106,4 +106,4 @@ def shared_write(case: Case) -> tuple[str, bool]:
                 return source.place(
                     max(lines, key=lambda at: len(source.code[at]) - len(source.code[at].lstrip()))
                 ), same
-    return case.account.place, False
+    return case.breakdown.place, False

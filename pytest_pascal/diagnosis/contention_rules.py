@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from pytest_pascal.diagnosis.constructs import WORK_SHARING, directive_for, shared_write
 from pytest_pascal.diagnosis.facts import Case, Copies, Fact, Finding, Idle, Inflated, by_place, rule
@@ -122,12 +123,7 @@ def work_inflation(case: Case) -> Iterator[Fact]:
         return
     for inflated in case.known(Inflated):
         for copies in case.known(Copies) if inflated.share > CLEAR_INFLATION else []:
-            footprint = max(run.peak_bytes for run in case.estimates.runs(case.cell))
-            streams = (
-                copies.steady
-                and footprint > sweep.hardware.cache_bytes > 0
-                and case.cell.workers not in sweep.crowded
-            )
+            streams = copies.gauge and copies.slowdown > BANDWIDTH_SLOWDOWN * max(copies.gauge, 1)
             if copies.sharing_costs > CLEAR_INFLATION and copies.sharing_costs > inflated.share / 2:
                 location, same = shared_write(case)
                 cause = "threads contend for one variable" if same else "false sharing is likely"
@@ -138,16 +134,17 @@ def work_inflation(case: Case) -> Iterator[Fact]:
                 if sweep.mpi and case.cell.threads == 1:  # ranks share no cache lines
                     location, cause = "", "work that each rank repeats"
                     advice = "Share out what every rank now does in full, such as set-up"
-                elif location == case.account.place:
+                elif location == case.breakdown.place:
                     cause, advice = (
                         "false sharing, or work that each worker repeats",
                         "Look for data that several write, and for set-up that each does",
                     )
                 text = f"the same work costs more in parallel, though not in independent copies: {cause}"
-            elif copies.slowdown > BANDWIDTH_SLOWDOWN and streams:
+            elif streams:
                 location, text = (
-                    case.account.place,
-                    "the same work costs more in parallel, and steadily so in copies too: memory bandwidth",
+                    case.breakdown.place,
+                    "the same work costs more in parallel and in copies, though a cache-resident loop "
+                    "does not: memory bandwidth",
                 )
                 advice = "Move less data: block the loop for the cache, fuse passes, or use smaller types"
             else:

@@ -1,15 +1,20 @@
-"""Examines one cell, from its runs' accounts to findings."""
+"""Examines one cell, from its runs' breakdowns to findings."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
+from pytest_pascal.checks.blame import is_contended
 from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.diagnosis import contention_rules, message_rules, models, thread_rules
+from pytest_pascal.diagnosis import contention_rules, ledger, message_rules, thread_rules
 from pytest_pascal.diagnosis.facts import SMALLEST_FINDING, Case, Finding, Idle, Inflated, derive
-from pytest_pascal.diagnosis.observe import observe, pooled_account
+from pytest_pascal.diagnosis.laws import Law, fit_laws
+from pytest_pascal.diagnosis.ledger import pooled_breakdown
+from pytest_pascal.diagnosis.observe import observe
 from pytest_pascal.diagnosis.source import Sources, split
-from pytest_pascal.model import Cell, Role, TimeBreakdown, largest
+from pytest_pascal.model import Cell, RunKind, TimeBreakdown, largest
 from pytest_pascal.trace.accounting import IMBALANCE, LOCK, OVERHEAD, SERIAL
 
 REPLAYED = (SERIAL, IMBALANCE, OVERHEAD, LOCK)
@@ -19,12 +24,12 @@ RULE_MODULES = (thread_rules, contention_rules, message_rules)  # importing them
 @dataclass
 class Diagnosis:
     cell: Cell | None = None
-    account: TimeBreakdown | None = None
+    breakdown: TimeBreakdown | None = None
     findings: list[Finding] = field(default_factory=list)
     recommended_workers: int | None = None
     losses: dict[str, float] = field(default_factory=dict)
     pop: dict[str, float] = field(default_factory=dict)
-    laws: list[models.Law] = field(default_factory=list)
+    laws: list[Law] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)  # what is the machine's, and what is missing
     sources: Sources = field(default_factory=lambda: Sources({}))
 
@@ -53,56 +58,60 @@ def _distinct(findings: list[Finding], smallest: float = SMALLEST_FINDING) -> li
     ]
 
 
-def _examine(estimates: Estimates, cell: Cell, account: TimeBreakdown, sources: Sources) -> Case:
-    case = Case(estimates, cell, account, sources)
+def _examine(estimates: Estimates, cell: Cell, breakdown: TimeBreakdown, sources: Sources) -> Case:
+    case = Case(estimates, cell, breakdown, sources)
     case.facts = dict.fromkeys(observe(case))
     derive(case)
     return case
 
 
-def every_finding(estimates: Estimates, cell: Cell, role: Role) -> list[Finding]:
+def every_finding(estimates: Estimates, cell: Cell, kind: RunKind) -> list[Finding]:
     """However small."""
-    account, sources = pooled_account(estimates, cell, role), Sources(estimates.sweep.sources)
-    return _distinct(_examine(estimates, cell, account, sources).known(Finding), 0.0) if account else []
+    breakdown, sources = pooled_breakdown(estimates, cell, kind), Sources(estimates.sweep.sources)
+    return _distinct(_examine(estimates, cell, breakdown, sources).known(Finding), 0.0) if breakdown else []
 
 
 def diagnose(estimates: Estimates, cell: Cell | None = None) -> Diagnosis:
     sweep, cell = estimates.sweep, cell or focus(estimates)
     if cell is None:
         return Diagnosis()
-    diagnosis = Diagnosis(cell, laws=models.fit_laws(estimates, cell.input), sources=Sources(sweep.sources))
-    measured, replayed = pooled_account(estimates, cell), pooled_account(estimates, cell, "structure")
+    diagnosis = Diagnosis(cell, laws=fit_laws(estimates, cell.input), sources=Sources(sweep.sources))
+    measured, replayed = pooled_breakdown(estimates, cell), pooled_breakdown(estimates, cell, RunKind.REPLAY)
     copies = estimates.controlled_efficiency(cell) if measured else None
-    account = measured or replayed
+    breakdown = measured or replayed
     # Where threads had to share CPUs, their waits are the machine's, and only the replay shows the code's.
     crowded = (
         cell.workers in sweep.crowded and copies is not None and copies > 1.2 * estimates.efficiency(cell)
     )
-    if measured and replayed and (crowded or estimates.intruded(cell)):
+    if measured and replayed and (crowded or is_contended(estimates, cell)):
         own = [loss for loss in replayed.losses if loss.cause in REPLAYED]
-        account = replace(
+        breakdown = replace(
             measured, losses=[*own, *(loss for loss in measured.losses if loss.cause not in REPLAYED)]
         )
         who = "Its own threads" if crowded else "Other processes"
         diagnosis.remarks.append(
             f"{who} competed for the CPUs, so waits between threads are taken from the replay."
         )
-    diagnosis.account = account
-    if account is None:
+    diagnosis.breakdown = breakdown
+    if breakdown is None:
         if not sweep.foreign:
             diagnosis.remarks.append(
                 "No waits were recorded, so nothing is diagnosed. "
                 'That takes instrument="auto" and a dynamic binary.'
             )
         return diagnosis
-    case = _examine(estimates, cell, account, diagnosis.sources)
+    case = _examine(estimates, cell, ledger.within_the_loss(estimates, cell, breakdown), diagnosis.sources)
     diagnosis.findings = _distinct(case.known(Finding))
     diagnosis.recommended_workers = next(
         (roles.farm.recommended for roles in case.known(message_rules.MasterAndWorkers)), None
     )
     if measured and estimates.has_ratio(cell):
-        diagnosis.losses = models.split_losses(case)
-        diagnosis.pop = models.pop_metrics(estimates, cell, measured)
+        idle = case.known(Idle)
+        reread = {older for fact in idle for older in fact.because}  # a rule knew their cause better
+        diagnosis.losses = ledger.split_losses(
+            estimates, cell, (fact.loss for fact in idle if fact not in reread)
+        )
+        diagnosis.pop = ledger.pop_factors(diagnosis.losses)
         unexplained = 1 - estimates.efficiency(cell) - sum(finding.loss for finding in diagnosis.findings)
         if (
             unexplained > 2 * SMALLEST_FINDING
@@ -122,7 +131,7 @@ def diagnose(estimates: Estimates, cell: Cell | None = None) -> Diagnosis:
 
 def _missing(estimates: Estimates, cell: Cell, diagnosis: Diagnosis) -> list[str]:
     remarks = []
-    if any(run.cut for run in estimates.runs(cell)):
+    if any(run.log_full for run in estimates.runs(cell)):
         remarks.append("The trace is cut off where the event log filled up, so this covers the part before.")
     for file, line in dict.fromkeys(split(finding.location) for finding in diagnosis.findings):
         if file and not line:

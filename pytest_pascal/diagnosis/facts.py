@@ -52,7 +52,9 @@ class Copies(Fact):
     """How independent copies of the baseline fared."""
 
     slowdown: float = field(compare=False)
-    steady: bool = field(compare=False)
+    gauge: float | None = field(
+        compare=False
+    )  # the slowdown of a cache-resident loop, which is the machine's
     sharing_costs: float = field(compare=False)  # the least efficiency that is lost to running as one program
 
 
@@ -86,7 +88,7 @@ class Case:
 
     estimates: Estimates
     cell: Cell
-    account: TimeBreakdown
+    breakdown: TimeBreakdown
     sources: Sources
     facts: dict[Fact, None] = field(default_factory=dict)
 
@@ -112,7 +114,7 @@ class Case:
         )
 
     def name(self, worker: int) -> str:
-        return self.account.lanes[worker] if 0 <= worker < len(self.account.lanes) else "a thread"
+        return self.breakdown.threads[worker] if 0 <= worker < len(self.breakdown.threads) else "a thread"
 
 
 Rule = Callable[[Case], Iterable[Fact]]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.diagnosis.observe import pooled_account
+from pytest_pascal.diagnosis.ledger import pooled_breakdown
 from pytest_pascal.model import Cell, TimeBreakdown
 
 MOST_WORKERS = 4096
@@ -32,15 +32,19 @@ class Farm:
         return next(workers for workers, seconds in enumerate(times, 1) if seconds <= good_enough)
 
 
-def _master_costs(account: TimeBreakdown, master: int) -> tuple[float, float]:
+def _master_costs(breakdown: TimeBreakdown, master: int) -> tuple[float, float]:
     """The master's work and its messages' time."""
-    lane = account.lanes.index(f"rank {master}")
-    return account.busy[lane], sum(route.count * route.transfer for route in account.messages)
+    lane = breakdown.threads.index(f"rank {master}")
+    return breakdown.busy[lane], sum(route.count * route.transfer for route in breakdown.messages)
 
 
-def _slowest_worker(account: TimeBreakdown, master: int) -> float:
+def _slowest_worker(breakdown: TimeBreakdown, master: int) -> float:
     return max(
-        (busy for lane, busy in zip(account.lanes, account.busy, strict=True) if lane != f"rank {master}"),
+        (
+            busy
+            for lane, busy in zip(breakdown.threads, breakdown.busy, strict=True)
+            if lane != f"rank {master}"
+        ),
         default=0.0,
     )
 
@@ -49,24 +53,26 @@ def fit_farm(estimates: Estimates, cell: Cell, master: int) -> Farm | None:
     same_input = [
         other for other in estimates.cells if (other.input, other.threads) == (cell.input, cell.threads)
     ]
-    accounts = {
-        other.ranks - 1: account for other in same_input if (account := pooled_account(estimates, other))
+    breakdowns = {
+        other.ranks - 1: breakdown
+        for other in same_input
+        if (breakdown := pooled_breakdown(estimates, other))
     }
-    accounts = {
-        workers: account
-        for workers, account in accounts.items()
-        if workers and f"rank {master}" in account.lanes
+    breakdowns = {
+        workers: breakdown
+        for workers, breakdown in breakdowns.items()
+        if workers and f"rank {master}" in breakdown.threads
     }
-    if cell.ranks - 1 not in accounts:
+    if cell.ranks - 1 not in breakdowns:
         return None
-    account, workers = accounts[cell.ranks - 1], cell.ranks - 1
-    own = {count: _master_costs(each, master)[0] for count, each in accounts.items()}
+    breakdown, workers = breakdowns[cell.ranks - 1], cell.ranks - 1
+    own = {count: _master_costs(each, master)[0] for count, each in breakdowns.items()}
     growth = max(float(np.polyfit(list(own), list(own.values()), 1)[0]), 0.0) if len(own) > 1 else 0.0
-    messages = min(_master_costs(each, master)[1] / count for count, each in accounts.items())
+    messages = min(_master_costs(each, master)[1] / count for count, each in breakdowns.items())
     # Where ranks share cores, the least crowded run shows the work best.
-    work = min(_slowest_worker(each, master) * count for count, each in accounts.items())
+    work = min(_slowest_worker(each, master) * count for count, each in breakdowns.items())
     fixed, each = max(own[workers] - growth * workers, 0.0), growth + messages
     # The share that does not overlap is the one that explains the measured time.
     whole = fixed + each * workers
-    alone = (account.seconds - (work + whole) / workers) / max(whole * (1 - 1 / workers), 1e-12)
+    alone = (breakdown.seconds - (work + whole) / workers) / max(whole * (1 - 1 / workers), 1e-12)
     return Farm(work, fixed, each, float(np.clip(alone, 0, 1)))

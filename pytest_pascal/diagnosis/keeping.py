@@ -8,6 +8,8 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from pytest_pascal.diagnosis.source import FORTRAN, split
 from pytest_pascal.model import Sweep
 
@@ -20,20 +22,30 @@ def _places(sweep: Sweep) -> Iterator[str]:
     for run in sweep.runs:
         yield from run.python_lines.values()
         yield from (place for hotspot in run.hotspots for place in hotspot.stack)
-        if run.account:
-            yield run.account.place
+        if run.breakdown:
+            yield run.breakdown.place
             yield from (
-                place for loss in run.account.losses for place in (loss.location, loss.other, loss.mark)
+                place for loss in run.breakdown.losses for place in (loss.location, loss.other, loss.mark)
             )
 
 
-def keep_sources(sweep: Sweep, also: Iterable[str] = ()) -> None:
-    files = {file for file, line in map(split, set(_places(sweep))) if line}
-    for file in files.union(also) - sweep.sources.keys():
+def _with_files(sweep: Sweep, also: Iterable[str]) -> Sweep:
+    files, sources = {file for file, line in map(split, set(_places(sweep))) if line}, dict(sweep.sources)
+    for file in files.union(also) - sources.keys():
         path = Path(sweep.root, file)
         with contextlib.suppress(OSError):
             if path.is_file() and path.stat().st_size <= LARGEST_SOURCE:
-                sweep.sources[file] = path.read_text(encoding="utf-8", errors="replace")
+                sources[file] = path.read_text(encoding="utf-8", errors="replace")
+    return replace(sweep, sources=sources)
+
+
+def with_sources(sweep: Sweep, both: bool) -> Sweep:
+    """`both`: the reference's tree is at hand too."""
+    if not both or not sweep.reference:
+        return _with_files(sweep, ())
+    sweep = _with_files(sweep, edited_files(sweep.reference, sweep) if sweep.outcome == "fail" else ())
+    assert sweep.reference
+    return replace(sweep, reference=_with_files(sweep.reference, sweep.sources))
 
 
 def edited_files(old: Sweep, new: Sweep) -> list[str]:
@@ -43,6 +55,6 @@ def edited_files(old: Sweep, new: Sweep) -> list[str]:
         for path in (Path(folder, name) for name in names if Path(name).suffix.lower() in SUFFIXES):
             file = path.relative_to(old.root)
             with contextlib.suppress(OSError):
-                if not filecmp.cmp(path, new.root / file, shallow=False):
+                if not filecmp.cmp(path, Path(new.root, file), shallow=False):
                     edited.append(str(file))
     return edited if len(edited) <= MOST_EDITED else []

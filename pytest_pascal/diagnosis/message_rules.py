@@ -53,12 +53,12 @@ def depends_on(case: Case) -> Iterator[Fact]:
 
 def _is_a_peer(case: Case, hub: int) -> bool:
     """As in a reduction written by hand: the hub works as much as the others, and while they do."""
-    account = case.account
-    if f"rank {hub}" not in account.lanes:
+    breakdown = case.breakdown
+    if f"rank {hub}" not in breakdown.threads:
         return True
-    lane = account.lanes.index(f"rank {hub}")
-    others = median(busy for number, busy in enumerate(account.busy) if number != lane)
-    return others / PEER_LIKE < account.busy[lane] - account.alone[lane] < others * PEER_LIKE
+    lane = breakdown.threads.index(f"rank {hub}")
+    others = median(busy for number, busy in enumerate(breakdown.busy) if number != lane)
+    return others / PEER_LIKE < breakdown.busy[lane] - breakdown.alone[lane] < others * PEER_LIKE
 
 
 def _of_workers(case: Case, facts: list[Idle]) -> list[Idle]:
@@ -87,15 +87,15 @@ def star(case: Case) -> Iterator[Fact]:
 @rule("master-worker")
 def master_worker(case: Case) -> Iterator[Fact]:
     for roles in case.known(MasterAndWorkers):
-        account, farm, facts = case.account, roles.farm, case.idle(*WAITS, TRANSFER, SERIAL)
+        breakdown, farm, facts = case.breakdown, roles.farm, case.idle(*WAITS, TRANSFER, SERIAL)
         if sum(fact.loss.share for fact in _of_workers(case, facts)) < SMALLEST_FINDING:
             continue
-        lane = account.lanes.index(f"rank {roles.master}")
-        overlap = max(account.busy[lane] - account.alone[lane], 0) / account.seconds
+        lane = breakdown.threads.index(f"rank {roles.master}")
+        overlap = max(breakdown.busy[lane] - breakdown.alone[lane], 0) / breakdown.seconds
         best, now = farm.recommended, case.cell.ranks - 1
         counts = sorted({max(best // 2, 1), best, now, 2 * best})
         times = ", ".join(f"{count}: {farm.seconds(count):.3g} s" for count in counts)
-        sends = [route for route in account.messages if route.sender == roles.master]
+        sends = [route for route in breakdown.messages if route.sender == roles.master]
         waits = [
             fact.loss.other for fact in facts if fact.loss.cause == LATE_SENDER and fact.loss.peer == lane
         ]
@@ -121,7 +121,7 @@ def _findings(case: Case, cause: str, name: str, advice: str) -> Iterator[Fact]:
     for location, share, facts in by_place(_of_workers(case, case.idle(cause)), lambda loss: loss.location):
         top = facts[0].loss
         filled = advice.format(peer=case.name(top.peer), other=top.other or "its call")
-        busy = case.account.busy
+        busy = case.breakdown.busy
         if (
             cause != COLLECTIVE
             and 0 <= top.peer < len(busy)

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 from statistics import median
 
-from pytest_pascal import stats
-from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.checks.blame import gauge_slowdown
 from pytest_pascal.diagnosis.facts import Bound, Case, Copies, Fact, Idle, Inflated, Sent
-from pytest_pascal.model import Cell, Loss, Role, TimeBreakdown
+from pytest_pascal.diagnosis.ledger import busy_share, inflation, pooled_breakdown
+from pytest_pascal.model import RunKind
 from pytest_pascal.trace import accounting
 
-STEADY = 0.05
 BETWEEN_CALLS = (accounting.SERIAL, accounting.IMBALANCE)
 WORDS = {
     accounting.SERIAL: "{who} worked alone after {at}, until {other}",
@@ -28,59 +26,19 @@ WORDS = {
 }
 
 
-def pooled_account(estimates: Estimates, cell: Cell, role: Role = "timed") -> TimeBreakdown | None:
-    """The run of middling length, with each loss replaced by its median over all runs."""
-    accounts = sorted(
-        (run.account for run in estimates.runs(cell, role) if run.account), key=lambda a: a.seconds
-    )
-    if not accounts:
-        return None
-    typical = accounts[(len(accounts) - 1) // 2]
-    shares: dict[tuple[str, ...], list[float]] = defaultdict(lambda: [0.0] * len(accounts))
-    examples: dict[tuple[str, ...], Loss] = {}
-    for number, account in enumerate(accounts):
-        for loss in account.losses:
-            key = (loss.cause, loss.location, loss.other if loss.cause == accounting.SERIAL else "")
-            shares[key][number] += loss.share
-            if account is typical or key not in examples:
-                examples[key] = max(examples.get(key, loss), loss, key=lambda each: each.share)
-    losses = [
-        replace(examples[key], share=median(values)) for key, values in shares.items() if median(values) > 0
-    ]
-    shown = next((account for account in accounts if account.timeline), typical)
-    losses.sort(key=lambda loss: -loss.share)
-    return replace(typical, losses=losses, timeline=shown.timeline, worst=shown.worst)
-
-
-def busy_share(estimates: Estimates, cell: Cell) -> float:
-    accounts = [run.account for run in estimates.runs(cell) if run.account]
-    return (
-        median(sum(account.busy) / (account.seconds * cell.workers) for account in accounts)
-        if accounts
-        else 1.0
-    )
-
-
-def inflation(estimates: Estimates, cell: Cell) -> float:
-    """The share of all workers' time by which their work exceeds the baseline's."""
-    return busy_share(estimates, cell) - estimates.efficiency(cell) * busy_share(
-        estimates, estimates.baseline(cell)
-    )
-
-
 def observe(case: Case) -> Iterator[Fact]:
     estimates, cell = case.estimates, case.cell
-    for loss in case.account.losses:
+    for loss in case.breakdown.losses:
         edges = ("the start", "the end") if loss.cause in BETWEEN_CALLS else ("a call", "a call")
         places = {"at": loss.location or edges[0], "other": loss.other or edges[1]}
         what = WORDS.get(loss.cause, "{who} waited at {at}").format(
             who=case.name(loss.worker), peer=case.name(loss.peer), **places
         )
         yield Idle(f"{what} ({loss.share:.1%} of all time)", loss)
-    for route in case.account.messages:
+    for route in case.breakdown.messages:
         text = f"rank {route.sender} sent {route.count} messages to rank {route.receiver} at {route.location}"
         yield Sent(text, route.sender, route.receiver)
-    if replayed := pooled_account(estimates, cell, "structure"):
+    if replayed := pooled_breakdown(estimates, cell, RunKind.REPLAY):
         lost: dict[str, float] = defaultdict(float)
         for loss in replayed.losses:
             lost[loss.cause] += loss.share
@@ -92,8 +50,9 @@ def observe(case: Case) -> Iterator[Fact]:
     controlled = estimates.controlled_efficiency(cell)
     if controlled is not None:
         alone = estimates.time(estimates.baseline(cell))
-        slowdowns = [seconds / alone for seconds in estimates.seconds(cell, role="control").values()]
-        steady = len(slowdowns) > 2 and stats.robust_deviation(stats.logs(slowdowns)) < STEADY
+        slowdowns = [seconds / alone for seconds in estimates.seconds(cell, kind=RunKind.CONTROL).values()]
+        gauge = gauge_slowdown(estimates.with_extra_rounds, cell)
         sharing = busy_share(estimates, cell) - (controlled + controlled.high) / 2
         text = f"independent copies side by side took {median(slowdowns):.2f} times as long as one alone"
-        yield Copies(text, median(slowdowns), steady, sharing)
+        text += f", and a cache-resident loop {gauge.value:.2f} times" if gauge else ""
+        yield Copies(text, median(slowdowns), gauge.value if gauge else None, sharing)

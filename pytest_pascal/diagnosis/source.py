@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import functools
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 FORTRAN = (".f", ".for", ".f90", ".f95", ".f03", ".f08")
@@ -109,7 +110,7 @@ class Source:
 
 
 class Sources:
-    def __init__(self, texts: dict[str, str]) -> None:
+    def __init__(self, texts: Mapping[str, str]) -> None:
         self._texts = texts
         self._read: dict[str, Source] = {}
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Iterator
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from pytest_pascal.diagnosis.constructs import (
     ONE_THREAD,
@@ -18,6 +19,7 @@ from pytest_pascal.diagnosis.constructs import (
 from pytest_pascal.diagnosis.facts import Bound, Case, Fact, Finding, Idle, by_place, rule
 from pytest_pascal.diagnosis.schedules import best_schedule
 from pytest_pascal.diagnosis.source import split
+from pytest_pascal.extrapolation.extrapolators import method_of
 from pytest_pascal.kernels.python_child.watcher import MAIN_WAITING, MAIN_WORKING, THREADS
 from pytest_pascal.model import Hotspot, Loss
 from pytest_pascal.trace.accounting import IMBALANCE, SERIAL
@@ -92,7 +94,7 @@ def _profile(case: Case, location: str) -> tuple[list[float], int] | None:
     for run in estimates.runs(estimates.baseline(case.cell))[:1]:
         for loop in run.loops:
             if (
-                loop.kind == "sample"
+                method_of(loop).independent
                 and split(loop.location)[0] == file
                 and first <= split(loop.location)[1] <= last
             ):
@@ -112,7 +114,7 @@ def _profile(case: Case, location: str) -> tuple[list[float], int] | None:
     finest = max(splits, key=len, default=[])
     while finest and finest[-1] < 0.01 * max(finest) and len(finest) > case.cell.workers:
         finest = finest[:-1]  # the loop has fewer iterations than that run had threads
-    return (finest, len(finest)) if len(finest) > case.cell.workers else None
+    return (list(finest), len(finest)) if len(finest) > case.cell.workers else None
 
 
 def _balance_advice(case: Case, location: str, share: float) -> str:

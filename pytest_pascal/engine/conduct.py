@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from pytest_pascal.engine.job import Experiment, Job
-from pytest_pascal.engine.notices import add_remarks
-from pytest_pascal.errors import AbsentKernelError, DryRun, PascalError
+from pytest_pascal.engine.notices import with_notices
+from pytest_pascal.errors import AbsentKernelError, DryRun, OutOfTime, PascalError
 from pytest_pascal.model import Sweep, Verdict
 
 ABSENT = "absent"  # the check of an error that says there is no such kernel
@@ -21,6 +23,7 @@ def error_verdict(error: PascalError) -> Verdict:
 
 def conduct(job: Job, experiment: Experiment, keep: Callable[[Sweep], None]) -> Sweep:
     ending: Verdict | None = Verdict("run", "error", "interrupted")
+    late = False
     try:
         experiment.run()
         ending = None
@@ -30,14 +33,11 @@ def conduct(job: Job, experiment: Experiment, keep: Callable[[Sweep], None]) -> 
     except DryRun:
         ending = Verdict("run", "inconclusive", "a dry run measures nothing")
         raise
+    except OutOfTime as error:
+        ending, late = Verdict("run", "inconclusive", str(error)), True
+        raise
     finally:
-        sweep = (
-            experiment.sweeps[0]
-            if experiment.sweeps
-            else Sweep(job.name, [], [], program=job.kernel.identity())
-        )
-        if ending:
-            sweep.verdicts = [ending]
-        add_remarks(sweep)
+        sweep = experiment.sweep or Sweep(job.name, [], [], program=job.kernel.identity())
+        sweep = with_notices(replace(sweep, verdicts=[ending], out_of_time=late) if ending else sweep)
         keep(sweep)
     return sweep

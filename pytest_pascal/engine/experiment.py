@@ -1,44 +1,52 @@
-"""Carries a job out on this machine: first the planned rounds, then whatever the verdicts still want."""
+"""Carries a job out on this machine: first the planned rounds, then whatever the checks still need."""
 
 from __future__ import annotations
 
-import random
+import dataclasses
+import functools
+import itertools
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 
-from pytest_pascal.checks import comparison, verdicts
+from msgspec.structs import replace
+
+from pytest_pascal import stats
+from pytest_pascal.checks import needs
+from pytest_pascal.checks.decision import Check
 from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.checks.verdicts import Judgement
-from pytest_pascal.diagnosis import probes
-from pytest_pascal.diagnosis.keeping import edited_files, keep_sources
-from pytest_pascal.engine import notices as remarks
-from pytest_pascal.engine import plan
-from pytest_pascal.engine.job import Job, Journal, Progress
-from pytest_pascal.engine.regression import RegressionJudge, explain_regressions
-from pytest_pascal.engine.runner import Order, Sweeper
-from pytest_pascal.errors import AbsentKernelError, BuildError, PascalError, RunError
+from pytest_pascal.checks.regression import REGRESSION
+from pytest_pascal.diagnosis import extra_runs
+from pytest_pascal.diagnosis.keeping import with_sources
+from pytest_pascal.engine import dry_run, judge, plan
+from pytest_pascal.engine.budget import Budget, Clock
+from pytest_pascal.engine.job import Job, Journal, Progress, Wanted
+from pytest_pascal.engine.plan_checks import plan_checks, verified_cells
+from pytest_pascal.engine.rounds import USUAL_ROUNDS, Rounds
+from pytest_pascal.engine.runner import Runner
+from pytest_pascal.errors import AbsentKernelError, BuildError, OutOfTime, PascalError, RunError
 from pytest_pascal.kernels.program import Program
+from pytest_pascal.measure.executor import Executor
 from pytest_pascal.measure.local import LocalExecutor
 from pytest_pascal.measure.machine import Machine, detect
-from pytest_pascal.measure.request import Executor
-from pytest_pascal.model import Cell, Role, Sweep, Verdict
-from pytest_pascal.settings.measuring import MAX_REPETITIONS
+from pytest_pascal.model import Commit, Need, Plan, RunKind, Sweep, Verdict
+from pytest_pascal.stats import Look
+from pytest_pascal.stats.rule import ROUNDS_BETWEEN_LOOKS
 
-FEWEST_ROUNDS = 3
-USUAL_ROUNDS = 5  # at a rate of 0.2, these sample every iteration once
-MOST_EXTRA_ROUNDS = 40
-FULL_ROUNDS = 3
-STORED_REPLAYS = 5
-FIRST_PROBE_ROUND = MAX_REPETITIONS  # clear of the timed rounds' numbers
+STORED_REPLAYS = 5  # enough for a later commit to be told from this one
+FOR_RECORDS, FOR_DECISIONS = 0.5, 0.85  # of what is left of the budget; a diagnosis gets the rest
 
-ExecutorFactory = Callable[[Job, Program, Sweep, Machine], Executor]
+ExecutorFactory = Callable[[Job, Program, Plan, Machine], Executor]
 
 
-def local_executor(job: Job, program: Program, sweep: Sweep, machine: Machine) -> Executor:
-    program = program.under(job.settings)
-    return LocalExecutor(program, sweep, job.settings.inputs, machine, job.cache, job.echo)
+def local_executor(job: Job, program: Program, plan: Plan, machine: Machine) -> Executor:
+    return LocalExecutor(program.under(job.settings), plan, job.settings.inputs, machine, job.cache, job.echo)
+
+
+def _stored_replays(sweep: Sweep) -> list[Need]:
+    evidence = Estimates(sweep)
+    cells = [cell for cell in sweep.cells if not evidence.is_baseline(cell)]
+    return [need for cell in cells for need in needs.replays(evidence, cell, STORED_REPLAYS)]
 
 
 class LocalExperiment:
@@ -47,73 +55,109 @@ class LocalExperiment:
         job: Job,
         progress: Progress,
         journal: Journal | None = None,
-        resumed: list[Sweep] | None = None,
+        resumed: Sequence[Sweep] = (),
         machine: Machine | None = None,
         executor: ExecutorFactory = local_executor,
-        clock: Callable[[], float] = time.monotonic,
+        clock: Clock = time.monotonic,
     ) -> None:
         self.job, self.settings = job, job.settings
-        self.sweeps: list[Sweep] = []
-        self._progress, self._journal, self._resumed = progress, journal, resumed or []
+        self._progress, self._journal, self._resumed = progress, journal, resumed
         self._machine = machine or detect(allowed=set(job.cpus))
         self._executor, self._clock = executor, clock
-        self._sides: list[Sweeper] = []
-        self._settled: list[Verdict] = []
-        self._rounds = 0
+        self._runners: dict[Commit, Runner] = {}
+        self._rounds = Rounds(self._runners, self._lose_reference)
+        self._reference = job.reference
+        self._checks: Sequence[Check] = ()
+        self._verdicts: list[Verdict] = []
+
+    @property
+    def sweep(self) -> Sweep | None:
+        if not self._runners:
+            return None
+        sweep = replace(self._runners[Commit.TESTED].log.sweep(), verdicts=list(self._verdicts))
+        other = self._runners.get(Commit.REFERENCE)
+        old = other.log.sweep() if other else self._reference and self._reference.sweep
+        return (
+            replace(sweep, reference=old, reference_name=self._reference.name)
+            if old and self._reference
+            else sweep
+        )
+
+    def run(self) -> None:
+        whole = Budget(self._clock, self._clock() + self.job.deadline - time.time())
+        if whole.left <= 0:
+            raise OutOfTime
+        self.prepare()
+        if not self._tested.cells:
+            return
+        with self._measuring():
+            self._planned_rounds(whole)
+            dry_run.remember_costs(self.job, self._tested)
+            calibrating = sum(run.wall for run in self._tested.runs if run.kind is RunKind.CALIBRATION)
+            share = whole.left / self.job.tests_left
+            budget = whole.at_most(min(self.settings.budget - calibrating, share))
+            self._rounds.without_hooks(budget.share(FOR_RECORDS))
+            if self.job.replay:
+                self._gather(_stored_replays, budget.share(FOR_RECORDS))
+            self._decide(budget.share(FOR_DECISIONS), share < self.settings.budget - calibrating)
+            if self.job.explain or (self.job.explain is None and extra_runs.is_in_question(self._tested)):
+                self._gather(extra_runs.needed, budget)
+        self._verdicts = list(judge.explained(self._tested, self.settings.tolerance).verdicts)
+
+    def extend(self, wanted: Wanted) -> Sweep:
+        with self._measuring():
+            self._gather(wanted, Budget(self._clock, self._clock() + self.job.deadline - time.time()))
+        return self._tested
 
     def prepare(self) -> None:
-        job = self.job
+        job, reference = self.job, self._reference
         self._progress.update("building")
-        self._add_side(job)
-        self._checks, self._settled = plan.plan_checks(self.sweeps[0], self.settings)
-        earlier = job.earlier
-        self._regression = earlier and RegressionJudge(
-            self.settings.tolerance, earlier.reference, bool(earlier.kernel)
-        )
-        if earlier and earlier.absent:
-            self._give_up_comparing(AbsentKernelError(earlier.absent))
-        elif earlier and earlier.kernel and earlier.root:
+        self._add_runner(Commit.TESTED, job)
+        if reference and reference.absent:
+            self._lose_reference(AbsentKernelError(reference.absent))
+        elif reference and reference.kernel and reference.root:
+            cache = reference.cache or job.cache
             try:
-                self._add_side(
-                    replace(job, kernel=earlier.kernel, root=earlier.root, cache=earlier.cache or job.cache)
-                )
+                other = dataclasses.replace(job, kernel=reference.kernel, root=reference.root, cache=cache)
+                self._add_runner(Commit.REFERENCE, other)
             except BuildError as error:
-                self._give_up_comparing(error)
+                self._lose_reference(error)
 
-    def _add_side(self, job: Job) -> None:
+    @property
+    def _tested(self) -> Sweep:
+        sweep = self.sweep
+        assert sweep
+        return sweep
+
+    def _add_runner(self, commit: Commit, job: Job) -> None:
         program = job.kernel.prepare(job.cache, self.settings.ranks is not None)
-        sweep, side = plan.plan_sweep(job, program, self._machine), len(self._sides)
-        sweep.seed = self.sweeps[0].seed if side else sweep.seed
-        if side < len(self._resumed):
-            kept = self._resumed[side]
-            if (kept.fingerprint, kept.cells, kept.hardware.cpu) == (
-                sweep.fingerprint,
-                sweep.cells,
-                sweep.hardware.cpu,
-            ):
-                sweep = replace(kept, verdicts=[], root=sweep.root)
-                if timed := sum(run.role == "timed" for run in sweep.runs):
-                    sweep.notes = [note for note in sweep.notes if not note.startswith("Resumed")]
-                    sweep.note(f"Resumed: {timed} runs were kept from an earlier job.")
-            else:
-                sweep.note("Earlier runs were not resumed: the kernel or the machine has changed since.")
-        executor = self._executor(job, program, sweep, self._machine)
-        self.sweeps.append(sweep)
-        self._sides.append(Sweeper(sweep, self.settings, executor, self._progress, self._journal, side))
-
-    def _give_up_comparing(self, error: PascalError) -> None:
-        """A kernel that the other commit lacks is new. One that it cannot build or run is in doubt."""
-        reference = self.job.earlier.reference if self.job.earlier else ""
-        headline, *details = str(error).splitlines()
-        for side in self._sides[1:]:
-            side.executor.close()
-        del self._sides[1:], self.sweeps[1:]
-        self._regression = None
-        if isinstance(error, AbsentKernelError):
-            self.sweeps[0].note(f"Nothing was compared, since this kernel is not at {reference}: {headline}")
+        sweep = plan.plan_sweep(job, program, self._machine)
+        if commit is Commit.TESTED:
+            self._checks, self._verdicts, limits = plan_checks(sweep, self.settings)
+            sweep = replace(sweep, limits=limits)
         else:
-            self._settled.append(
-                Verdict(comparison.CHECK, "inconclusive", f"at {reference}, {headline}", None, details)
+            tested = self._runners[Commit.TESTED].header
+            sweep = replace(sweep, seed=tested.seed, limits=tested.limits)
+        if commit < len(self._resumed):
+            sweep = plan.resumed(sweep, self._resumed[commit])
+        executor = self._executor(job, program, sweep, self._machine)
+        self._runners[commit] = Runner(
+            sweep, commit, self.settings, executor, self._progress, self._journal, self._clock
+        )
+
+    def _lose_reference(self, error: PascalError) -> None:
+        """A kernel that the other commit lacks is new. One that it cannot build or run is in doubt."""
+        name, self._reference = self._reference.name if self._reference else "", None
+        headline, *details = str(error).splitlines()
+        if other := self._runners.pop(Commit.REFERENCE, None):
+            other.executor.close()
+        runner = self._runners[Commit.TESTED]
+        if isinstance(error, AbsentKernelError):
+            note = f"Nothing was compared, since this kernel is not at {name}: {headline}"
+            runner.revise(runner.header.with_notes(note))
+        else:
+            self._verdicts.append(
+                Verdict(REGRESSION, "inconclusive", f"at {name}, {headline}", None, details)
             )
 
     @contextmanager
@@ -121,167 +165,50 @@ class LocalExperiment:
         try:
             yield
         finally:
-            for side in self._sides:
-                side.executor.close()
-                keep_sources(side.sweep)
+            for runner in self._runners.values():
+                runner.executor.close()
+            sweep = with_sources(self._tested, both=Commit.REFERENCE in self._runners)
+            for runner, side in zip(self._runners.values(), (sweep, sweep.reference or sweep), strict=False):
+                runner.revise(replace(runner.header, sources=side.sources))
 
-    def run(self) -> None:
-        self.prepare()
-        sweep = self.sweeps[0]
-        sweep.verdicts = list(self._settled)
-        try:
-            with self._measuring():
-                if sweep.cells:
-                    self._planned_rounds()
-                    self._decide()
-                    self._record_more()
-        finally:
-            if self.job.earlier and self._regression:
-                sweep.reference, sweep.earlier = self.job.earlier.reference, self._earlier()
-
-    def _earlier(self) -> Sweep | None:
-        return (
-            self.sweeps[1] if len(self.sweeps) > 1 else self.job.earlier.sweep if self.job.earlier else None
-        )
-
-    def _carry_out(self, orders: list[tuple[Sweeper, Order]], shuffled: bool = True) -> None:
-        if shuffled:
-            # Runs that are compared stay next to each other in time.
-            position = {cell: random.random() for cell in {order.cell.input for _, order in orders}}
-            orders.sort(key=lambda pair: (position[pair[1].cell.input], random.random()))
-        for side, order in orders:
-            if side not in self._sides:
-                continue
-            try:
-                side.carry_out(order)
-            except PascalError as error:
-                if side is self._sides[0]:
-                    raise
-                self._give_up_comparing(error)
-
-    def _fill(self, rounds: int, more_follow: bool = False) -> None:
-        """Brings every cell to this many timed runs. Verification's full runs go between them."""
-        number = self._rounds
-        while number < rounds:
-            orders = [(side, order) for side in self._sides for order in side.missing(number)]
-            self._carry_out(orders, shuffled=number > 0)  # the first round goes from small to large
-            number += 1
-            done = min(side.finished_rounds() for side in self._sides)
-            last_look = done >= USUAL_ROUNDS or (done >= rounds and not more_follow)
-            undecided = done <= USUAL_ROUNDS or any(side.awaited for side in self._sides)
-            looks = orders and undecided and (done >= FEWEST_ROUNDS or last_look)
-            if looks and sum(side.revise(last_look, rounds) for side in self._sides):
-                number = 0
-            elif number <= FULL_ROUNDS:
-                self._verify(number - 1)
-        self._rounds = max(rounds, self._rounds)
-        for side in self._sides:
-            side.replace_disturbed()
-
-    def _verify(self, number: int) -> None:
-        side = self._sides[0]
-        cells = plan.verified_cells(side.sweep, self.settings)
-        cut = [cell for cell in cells if any(run.truncated for run in side.made[cell, "timed"].values())]
-        self._carry_out(
-            [(side, Order(cell, "full", number)) for cell in cut if number not in side.made[cell, "full"]]
-        )
-
-    def _planned_rounds(self) -> None:
+    def _planned_rounds(self, budget: Budget) -> None:
+        verified = verified_cells(self._tested, self.settings)
         if self.settings.repetitions != "auto":
-            self._fill(int(self.settings.repetitions))
-            return
-        begun = self._clock()
-        resumed = [len(runs) for (_, role), runs in self._sides[0].made.items() if role == "timed"]
-        self._fill(max([FEWEST_ROUNDS - 1, *resumed]), more_follow=True)
-        cheap = (self._clock() - begun) / self._rounds * USUAL_ROUNDS < self.settings.budget / 2
-        self._fill(USUAL_ROUNDS if cheap and len(self._sides) == 1 else FEWEST_ROUNDS)
-
-    def _next_probe_round(self) -> int:
-        return max(FIRST_PROBE_ROUND - 1, *(side.latest_round for side in self._sides)) + 1
-
-    def _judge(self) -> list[Judgement]:
-        estimates = Estimates(self.sweeps[0])
+            self._rounds.planned(int(self.settings.repetitions), verified, budget)
+        else:
+            begun, first = self._clock(), stats.FEWEST - 1
+            self._rounds.planned(first, verified, budget, more_follow=True)
+            affordable = min(self.settings.budget, budget.left / self.job.tests_left) / 2
+            cheap = (self._clock() - begun) / first * USUAL_ROUNDS < affordable and len(self._runners) == 1
+            self._rounds.planned(USUAL_ROUNDS if cheap else stats.FEWEST, verified, budget)
+        evidence = Estimates(sweep := self._tested)
         for check in self._checks:
-            if check.name != "min_structural_efficiency" and not estimates.has_ratio(check.cell):
-                raise RunError(estimates.sweep.no_such_region(estimates.sweep.judged_region, check.cell))
-        confidence = verdicts.confidence_to_fail(len(self._checks))
-        judgements = [verdicts.JUDGES[check.name](estimates, check, confidence) for check in self._checks]
-        if self._regression and (old := self._earlier()):
-            judgements += self._regression.judge(old, estimates.sweep, self._next_probe_round())
-        found = [remarks.held_back(estimates, judgement.verdict) for judgement in judgements]
-        estimates.sweep.verdicts = [*self._settled, *found]
-        return judgements
+            if check.cell in sweep.cells and not evidence.has_ratio(check.cell):
+                raise RunError(sweep.no_such_region(sweep.judged_region, check.cell))
 
-    def _decide(self) -> None:
-        """A few probes are made whatever the budget: without them a long kernel could never fail."""
-        deadline = self._clock() + self.settings.budget
-        for extra in range(MOST_EXTRA_ROUNDS + 1):
-            judgements = self._judge()
-            if extra == MOST_EXTRA_ROUNDS or self.sweeps[0].outcome == "fail":
-                return
-            in_time = self._clock() < deadline
-            open_ones = [
-                each
-                for each in judgements
-                if each.wants and (in_time or each.urgent or extra < verdicts.FEWEST_PROBES)
-            ]
-            made = sum(len(sweep.runs) for sweep in self.sweeps)
-            self._extra_round(open_ones, in_time)
-            if made == sum(len(sweep.runs) for sweep in self.sweeps):
-                return
+    def _decide(self, budget: Budget, shortened: bool) -> None:
+        """Decides and makes the runs that are needed, in turns. `shortened`: by the total budget."""
 
-    def _extra_round(self, judgements: list[Judgement], in_time: bool) -> None:
-        number = self._next_probe_round()
-        orders: dict[tuple[Sweeper, Order], None] = {}
-        for judgement in judgements:
-            cell, both = judgement.verdict.cell, judgement.verdict.check == comparison.CHECK
-            for role in judgement.wants if cell else ():
-                if cell and role != "timed" and (in_time or role != "full"):
-                    orders |= dict.fromkeys(
-                        (side, Order(cell, role, number)) for side in self._sides[: 1 + both]
-                    )
-        self._carry_out([*orders, *self._baseline_replays(list(orders))])
-        if (
-            in_time
-            and self.settings.repetitions == "auto"
-            and any("timed" in each.wants for each in judgements)
-        ):
-            self._fill(self._rounds + 1)
+        def decisions(look: Callable[[int], Look]) -> judge.Decisions:
+            paired = Commit.REFERENCE in self._runners
+            return judge.decide(self._tested, self._checks, self.settings.tolerance, paired, look)
 
-    def _baseline_replays(self, orders: list[tuple[Sweeper, Order]]) -> list[tuple[Sweeper, Order]]:
-        """A baseline of several ranks is not perfect either, and a replay is taken relative to it."""
-        bases = {
-            (side, replace(order, cell=side.sweep.baseline(order.cell)))
-            for side, order in orders
-            if order.role == "structure"
-        }
-        return [
-            (side, order) for side, order in bases if order.cell.workers > 1 and (side, order) not in orders
-        ]
+        unfinished = ""
+        for extra in itertools.count():
+            found = decisions(functools.partial(Look.after, extra))
+            wanted = list(filter(self._rounds.is_unmet, found.needs))
+            if found.failed or not wanted or extra == sum(ROUNDS_BETWEEN_LOOKS):
+                break
+            if not self._rounds.extra(wanted, budget, reported=self.settings.repetitions == "auto"):
+                spent = f"budget={self.settings.budget:g} leaves no time for more runs"
+                unfinished = "the total budget leaves no time for more runs" if shortened else spent
+                break
+        found = found if found.failed else decisions(Look.final)
+        self._verdicts += found.verdicts("" if found.failed else unfinished)
+        if shortened and unfinished and self._tested.outcome == "inconclusive":
+            runner = self._runners[Commit.TESTED]
+            runner.revise(replace(runner.header, out_of_time=True))
 
-    def _record_more(self) -> None:
-        sweep = self.sweeps[0]
-        if self.job.replay:
-            for cell in sweep.cells:
-                if cell != sweep.baseline(cell):
-                    self._probe(cell, ("structure",), STORED_REPLAYS)
-        if self.job.explain or (self.job.explain is None and probes.is_in_question(sweep)):
-            probes.gather(sweep, self._probe)
-        edited = (
-            edited_files(self.sweeps[1], sweep) if len(self.sweeps) > 1 and sweep.outcome == "fail" else []
-        )
-        for side in self.sweeps:
-            keep_sources(side, also=[*sweep.sources, *edited])
-        if old := self._earlier():
-            explain_regressions(old, sweep, sweep.verdicts)
-
-    def probe(self, cell: Cell, roles: tuple[Role, ...], times: int) -> None:
-        with self._measuring():
-            self._probe(cell, roles, times)
-
-    def _probe(self, cell: Cell, roles: tuple[Role, ...], times: int) -> None:
-        side = self._sides[0]
-        if "structure" not in roles or side.sweep.instrument != "none":
-            for _ in range(times - len(side.made[cell, roles[0]])):
-                orders = [(side, Order(cell, role, self._next_probe_round())) for role in roles]
-                self._carry_out([*orders, *self._baseline_replays(orders)])
+    def _gather(self, wanted: Wanted, budget: Budget) -> None:
+        while self._rounds.extra(wanted(self._tested), budget):
+            pass

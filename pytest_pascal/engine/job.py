@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 from pytest_pascal.kernels.program import Kernel
-from pytest_pascal.model import Cell, Role, Run, Sweep
+from pytest_pascal.model import Commit, Need, Run, Sweep
 from pytest_pascal.settings.measuring import Settings
+
+Wanted = Callable[[Sweep], Sequence[Need]]
 
 
 @dataclass(frozen=True)
 class Reference:
     """What to compare with: another commit's kernel, to be measured too, or a stored sweep."""
 
-    reference: str
+    name: str
     kernel: Kernel | None = None
     root: Path | None = None
     cache: Path | None = None
@@ -31,12 +35,14 @@ class Job:
     root: Path
     cache: Path
     cpus: frozenset[int] = frozenset()  # empty: whatever the process may use
-    earlier: Reference | None = None
+    reference: Reference | None = None
     replay: bool = False  # record structural efficiency even where no verdict needs it
     explain: bool | None = None  # make the runs that a diagnosis needs; None: only after a failure
     gaps: bool = False
     idle: float = 0.0
     echo: bool = False
+    deadline: float = math.inf  # of the total budget, in epoch seconds
+    tests_left: int = 1  # that share what is left of it, this one too
 
 
 class Progress(Protocol):
@@ -45,20 +51,21 @@ class Progress(Protocol):
 
 
 class Journal(Protocol):
-    def keep(self, side: int, sweep: Sweep, changed: list[Run]) -> None:
-        """Called whenever runs are made or change their role."""
+    def keep(self, commit: Commit, header: Sweep, run: Run) -> None:
+        """Called after each run. `header` is the sweep without its runs."""
 
 
 class Experiment(Protocol):
-    """A job being carried out. `sweeps` holds what is finished, also after an error: this commit's,
-    and then the other's if it was measured."""
+    """A job being carried out."""
 
-    sweeps: list[Sweep]
+    @property
+    def sweep(self) -> Sweep | None:
+        """What is finished, also after an error."""
 
     def run(self) -> None: ...
 
-    def probe(self, cell: Cell, roles: tuple[Role, ...], times: int) -> None:
-        """Makes further runs, until there are `times` of each role."""
+    def extend(self, wanted: Wanted) -> Sweep:
+        """Makes further runs until no more are wanted, whatever the test's budget."""
 
 
 class Backend(Protocol):

@@ -1,20 +1,21 @@
-"""From settings and a machine to the cells of a sweep, and the checks that judge them."""
+"""From settings and a machine to the cells of a sweep."""
 
 from __future__ import annotations
 
 import random
 import shlex
 
-from pytest_pascal.checks.verdicts import Check
+from msgspec.structs import replace
+
 from pytest_pascal.engine.job import Job
 from pytest_pascal.errors import SettingError
 from pytest_pascal.kernels.program import Program
 from pytest_pascal.measure.machine import Machine
-from pytest_pascal.model import Cell, Sweep, Truncation, Verdict
+from pytest_pascal.model import Cell, Sweep, Truncation
 from pytest_pascal.settings.inputs import input_label
-from pytest_pascal.settings.measuring import DEFAULT_RATE, MAX_CELLS, MAX_THREADS, Settings, Threshold
+from pytest_pascal.settings.measuring import DEFAULT_RATE, MAX_CELLS, MAX_THREADS, Settings
 
-FIRST_PILOT_RATE = 0.02
+FIRST_RATE = 0.02  # of rate="auto": enough to see a loop's length and spread
 
 
 def default_counts(cores: int) -> set[int]:
@@ -83,7 +84,7 @@ def plan_sweep(job: Job, program: Program, machine: Machine) -> Sweep:
     settings = job.settings
     nodes = machine.nodes if program.mpi and program.mpi.through_srun else 1
     # Two commits can be compared even on the two halves of one core.
-    cores = max(machine.cores, min(machine.usable, 2)) if job.earlier or job.replay else machine.cores
+    cores = max(machine.cores, min(machine.usable, 2)) if job.reference or job.replay else machine.cores
     wanted = grid(settings, cores * nodes, bool(program.mpi))
     for value in settings.inputs:  # a bad input is found before any time is spent
         program.arguments(value, 1)
@@ -93,7 +94,8 @@ def plan_sweep(job: Job, program: Program, machine: Machine) -> Sweep:
         if settings.oversubscribe
         or (cell.workers <= machine.usable * nodes and cell.threads <= machine.usable)
     ]
-    rate = FIRST_PILOT_RATE if settings.rate == "auto" else float(settings.rate or DEFAULT_RATE)
+    rate = FIRST_RATE if settings.rate == "auto" else float(settings.rate or DEFAULT_RATE)
+    counts, usable = sorted({cell.workers for cell in fitting}), machine.usable * nodes
     sweep = Sweep(
         name=job.name,
         inputs=[input_label(value) for value in settings.inputs],
@@ -118,106 +120,27 @@ def plan_sweep(job: Job, program: Program, machine: Machine) -> Sweep:
         truncations={index: Truncation(rate, settings.rate is None) for index in range(len(settings.inputs))},
         left_out=sorted(set(wanted) - set(fitting)),
         why_left_out=machine.why_no_more(),
+        crowded=[workers for workers in counts if workers > usable],
+        unjudged={workers: why for workers in counts if (why := machine.caveat(-(-workers // nodes)))},
     )
     if sweep.left_out:
-        counts = ", ".join(map(str, sorted({cell.workers for cell in sweep.left_out})))
-        sweep.note(
-            f"Counts left out: {counts}, because {sweep.why_left_out}. oversubscribe measures them anyway."
+        listed = ", ".join(map(str, sorted({cell.workers for cell in sweep.left_out})))
+        sweep = sweep.with_notes(
+            f"Counts left out: {listed}, because {sweep.why_left_out}. oversubscribe measures them anyway."
         )
-    for workers in sorted({cell.workers for cell in fitting}):
-        if workers > machine.usable * nodes:
-            sweep.crowded.append(workers)
-            sweep.note(f"Counts above {machine.usable * nodes} are oversubscribed: {sweep.why_left_out}.")
-        elif caveat := machine.caveat(-(-workers // nodes)):
-            sweep.unjudged[workers] = caveat
+    if sweep.crowded:
+        sweep = sweep.with_notes(f"Counts above {usable} are oversubscribed: {sweep.why_left_out}.")
     return sweep
 
 
-def _fewest(sweep: Sweep) -> int:
-    return min(cell.workers for cell in [*sweep.cells, *sweep.left_out])
-
-
-def _too_few_cores(sweep: Sweep, name: str, what: str) -> Verdict:
-    why = sweep.why_left_out if not sweep.unjudged else "larger counts " + next(iter(sweep.unjudged.values()))
-    return Verdict(name, "inconclusive", f"too few cores to judge {what}: {why}")
-
-
-def _scaling_checks(
-    sweep: Sweep, name: str, limit: Threshold, by_default: bool
-) -> tuple[list[Check], list[Verdict]]:
-    """`by_default`: the machine chose the counts."""
-    fewest, every = _fewest(sweep), [*sweep.cells, *sweep.left_out]
-    if isinstance(limit, dict):
-        asked = {cell.workers for cell in every}
-        if unknown := sorted(limit.keys() - asked):
-            raise SettingError(
-                f"{name} names {unknown[0]} threads, which is not among the counts {sorted(asked)}"
-            )
-        if limit.keys() == {fewest}:
-            raise SettingError(
-                f"{name} names only the baseline, {fewest}, which always meets it. Name a larger count."
-            )
-        lacking = sorted(limit.keys() - {cell.workers for cell in sweep.cells})
-        checks = [Check(name, cell, limit[cell.workers]) for cell in sweep.cells if cell.workers in limit]
-        return checks, [_too_few_cores(sweep, name, f"{name} at {count} threads") for count in lacking]
-    cells = [cell for cell in sweep.cells if cell.workers > fewest and cell.workers not in sweep.unjudged]
-    if name == "min_speedup" and (by_default or any(cell.workers / fewest > limit for cell in every)):
-        cells = [cell for cell in cells if cell.workers / fewest > limit]  # smaller counts cannot reach it
-    if cells:
-        return [Check(name, cell, limit) for cell in cells], []
-    if sweep.left_out or sweep.unjudged or by_default:
-        return [], [_too_few_cores(sweep, name, name)]
-    return [], [Verdict(name, "inconclusive", f"{name} needs a second count to compare with")]
-
-
-def cell_for(sweep: Sweep, index: int, workers: int) -> Cell:
-    """The cell of a count that need not be in the sweep."""
-    return Cell(index, workers, 1) if sweep.mpi else Cell(index, 1, workers)
-
-
-def _structure_checks(sweep: Sweep, limit: Threshold) -> list[Check]:
-    name, every = "min_structural_efficiency", [*sweep.cells, *sweep.left_out]
-    if not isinstance(limit, dict):
-        cells = [cell for cell in every if cell.workers > _fewest(sweep)]
-        inputs = sorted({cell.input for cell in every})
-        return [
-            Check(name, cell, limit)
-            for cell in cells or [cell_for(sweep, i, 2 * _fewest(sweep)) for i in inputs]
-        ]
-    if max(limit) > MAX_THREADS:
-        raise SettingError(f"{name} names {max(limit)} threads; a replay can have at most {MAX_THREADS}")
-    inputs = [len(sweep.inputs) - 1] if sweep.scaling == "weak" else list(range(len(sweep.inputs)))
-    return [
-        Check(name, cell, lowest)
-        for workers, lowest in limit.items()
-        for cell in [cell for cell in every if cell.workers == workers]
-        or [cell_for(sweep, i, workers) for i in inputs]
-    ]
-
-
-def verified_cells(sweep: Sweep, settings: Settings) -> list[Cell]:
-    if settings.verification != "spot" or not sweep.cells:
-        return sweep.cells if settings.verification == "all" else []
-    cells = [cell for cell in sweep.cells if sweep.scaling == "weak" or cell.input == sweep.cells[0].input]
-    return list(dict.fromkeys((cells[0], cells[-1])))
-
-
-def plan_checks(sweep: Sweep, settings: Settings) -> tuple[list[Check], list[Verdict]]:
-    """What to judge, and the verdicts of what cannot be judged here. Notes the limits in the sweep."""
-    checks: list[Check] = []
-    verdicts: list[Verdict] = []
-    for name, limit in (("min_efficiency", settings.min_efficiency), ("min_speedup", settings.min_speedup)):
-        if limit is not None:
-            found, unjudged = _scaling_checks(sweep, name, limit, not (settings.threads or settings.ranks))
-            checks, verdicts = checks + found, verdicts + unjudged
-    for check in checks:
-        lowest = check.limit * (_fewest(sweep) / check.cell.workers if check.name == "min_speedup" else 1)
-        sweep.limits[check.cell.workers] = max(lowest, sweep.limits.get(check.cell.workers, 0))
-    if settings.min_structural_efficiency is not None:
-        checks += _structure_checks(sweep, settings.min_structural_efficiency)
-    if settings.max_error is not None:
-        checks += [Check("max_error", cell, settings.max_error) for cell in verified_cells(sweep, settings)]
-    single = len({cell.workers for cell in sweep.cells}) < 2
-    if sweep.left_out and not verdicts and (not sweep.cells or (single and not checks)):
-        verdicts.append(_too_few_cores(sweep, "threads", "scaling"))
-    return checks, verdicts
+def resumed(sweep: Sweep, kept: Sweep) -> Sweep:
+    """With the runs of an interrupted job, if they are of the same code on the same CPU."""
+    if (kept.fingerprint, kept.cells, kept.hardware.cpu) != (
+        sweep.fingerprint,
+        sweep.cells,
+        sweep.hardware.cpu,
+    ):
+        return sweep.with_notes("Earlier runs were not resumed: the kernel or the machine has changed since.")
+    notes = [note for note in kept.notes if not note.startswith("Resumed")]
+    notes += [f"Resumed: {len(kept.timed_runs)} runs were kept from an earlier job."] * bool(kept.timed_runs)
+    return replace(kept, root=sweep.root, limits=sweep.limits, notes=notes)

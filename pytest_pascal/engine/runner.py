@@ -1,223 +1,169 @@
-"""Makes one kernel's runs, and keeps them fit to be pooled: truncated alike, and none disturbed."""
+"""Makes one commit's runs: fills in how each is cut and recorded, and knows what one will cost."""
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections import defaultdict
-from collections.abc import Collection
-from dataclasses import dataclass, replace
-from statistics import median
 
-from pytest_pascal import stats
-from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.engine import tuning
+from msgspec.structs import replace
+
+from pytest_pascal.engine import calibration
+from pytest_pascal.engine.budget import Budget, Clock
 from pytest_pascal.engine.job import Journal, Progress
-from pytest_pascal.errors import NotMeasuredError, RunError
-from pytest_pascal.measure.request import Answer, Executor, Request
+from pytest_pascal.engine.run_log import RunLog
+from pytest_pascal.errors import NotMeasuredError, RunError, RunTimeout
+from pytest_pascal.measure.executor import Executor, Measurement
 from pytest_pascal.measure.thread_check import fixed_threads
-from pytest_pascal.model import PROGRAM, Cell, Role, Run, Sweep, Truncation
+from pytest_pascal.model import (
+    FIRST_EXTRA_ROUND,
+    PROGRAM,
+    Abandoned,
+    Cell,
+    Commit,
+    Run,
+    RunKind,
+    RunSpec,
+    Sweep,
+    Truncation,
+)
 from pytest_pascal.settings.measuring import Settings
 
-ACCOUNTED_ROUNDS = 7
-LONGER_ROUNDS = 2  # that show the rest of a loop, once it has to run further
-SLOW = 0.06  # over the cell's median, beyond what its sample explains
-POOLED: tuple[Role, ...] = ("timed", "full")
-SPENT: tuple[Role, ...] = ("full", "pilot", "disturbed")  # no truncation makes these stale
-PROBES: tuple[Role, ...] = ("structure", "control", "lines")
+ROUNDS_WITH_BREAKDOWNS = 7  # their medians are steady by then, and each costs time and room
+WORTH_A_GAUGE = 0.05  # seconds of a run; the gauge takes a tenth of that
+FIRST_GUESS = 1.3  # a new kind of run over a timed one: it records more, or shares the machine
+PATIENCE, LEAST_PATIENCE = 20, 10.0  # times its like, and seconds: no noise slows a run that much
 
 
-@dataclass(frozen=True)
-class Order:
-    cell: Cell
-    role: Role
-    round: int
-
-
-class Sweeper:
+class Runner:
     def __init__(
         self,
         sweep: Sweep,
+        commit: Commit,
         settings: Settings,
         executor: Executor,
         progress: Progress,
         journal: Journal | None,
-        side: int,
+        clock: Clock,
     ) -> None:
-        self.sweep, self.settings, self.executor = sweep, settings, executor
-        self._progress, self._journal, self._side = progress, journal, side
-        self.made: dict[tuple[Cell, Role], dict[int, Run]] = defaultdict(dict)
-        for run in sweep.runs:
-            self.made[run.cell, run.role][run.round] = run
-        self.latest_round = max((run.round for run in sweep.runs), default=0)
-        self.refused: set[tuple[Cell, Role]] = set()
-        self.awaited: dict[
-            int, int
-        ] = {}  # input: the timed runs that a cell has once its longer ones are made
+        self.log, self.commit, self.settings, self.executor = RunLog(sweep), commit, settings, executor
+        self._progress, self._journal, self._clock = progress, journal, clock
+        self._costs: dict[tuple[Cell, RunKind], float] = {}
         self._widest = max((cell.workers for cell in sweep.cells), default=1)
         self._firsts = {cell.input: cell for cell in reversed(sweep.cells)}
 
-    def finished_rounds(self) -> int:
-        return min((len(self.made[cell, "timed"]) for cell in self.sweep.cells), default=0)
+    @property
+    def header(self) -> Sweep:
+        return self.log.header
 
-    def missing(self, number: int) -> list[Order]:
-        return [
-            Order(cell, "timed", number)
-            for cell in self.sweep.cells
-            if number not in self.made[cell, "timed"]
-        ]
+    def missing(self, rounds: int) -> list[RunSpec]:
+        """The timed runs that bring every cell to this many, of which some are cut as it is now planned."""
+        specs = []
+        for cell in self.header.cells:
+            made, now = self.log.by_round(cell), self.header.truncations[cell.input]
+            numbers = [number for number in range(rounds) if number not in made]
+            shorter = [run for run in made.values() if (run.truncation or now) != now]
+            lacking = min(calibration.LONGER_ROUNDS, rounds) - (len(made) - len(shorter) + len(numbers))
+            shorter.sort(key=lambda run: run.wall)
+            numbers += [run.round for run in shorter[: max(lacking, 0)]]
+            specs += [RunSpec(cell, RunKind.TIMED, self.commit, number) for number in numbers]
+        return specs
 
-    def carry_out(self, order: Order) -> None:
-        if (order.cell, order.role) in self.refused:
-            return
+    def can_make(self, spec: RunSpec) -> bool:
+        return not any((each.cell, each.kind) == (spec.cell, spec.kind) for each in self.header.abandoned)
+
+    def cost(self, spec: RunSpec) -> float:
+        """Seconds that it is likely to take, with the reading of its trace. 0 where nothing is known."""
+        if (known := self._costs.get((spec.cell, spec.kind))) is not None:
+            return known
+        traits = spec.kind.traits
+        serial = traits.one_cpu or traits.copies or spec.cell not in self.header.cells
+        like = self.log.latest(self._firsts.get(spec.cell.input, spec.cell) if serial else spec.cell)
+        if not like:
+            return 0.0
+        skipped = like.times[PROGRAM] - (like.observed or like.times)[PROGRAM]
+        whole = traits.whole or (traits.one_cpu and bool(calibration.replayed_whole(like.loops)))
+        return (like.wall + skipped * whole) * (1 if traits.essential else FIRST_GUESS)
+
+    def make(self, spec: RunSpec, budget: Budget) -> bool:
+        """False where the budget ended it. A kind of run that fails, and is not essential, is abandoned."""
+        spec, begun = self._filled_in(spec), self._clock()
+        what = f"round {spec.round + 1}" if spec.round < FIRST_EXTRA_ROUND else "further"
+        whose = " of the other commit" * (self.commit is Commit.REFERENCE)
+        what = what if spec.kind is RunKind.TIMED else str(spec.kind)
+        self._progress.update(f"{what} run{whose}: {self.header.describe(spec.cell)}")
+        known = (spec.cell, spec.kind) in self._costs or not spec.kind.traits.essential
+        patience = LEAST_PATIENCE + PATIENCE * self.cost(spec) if known and self.cost(spec) else math.inf
+        limits = {
+            "the timeout setting": self.settings.timeout,
+            f"over {PATIENCE} times as long as runs like it": patience,
+            "the end of the budget": budget.timeout,
+        }
+        why = min(limits, key=limits.__getitem__)
         try:
-            answer = self._execute(order)
+            measurement = self.executor.run(replace(spec, timeout=limits[why], timeout_reason=why))
         except RunError as error:
-            if order.role not in PROBES:
+            out_of_time = isinstance(error, RunTimeout) and limits[why] == limits["the end of the budget"]
+            if out_of_time:
+                self._costs[spec.cell, spec.kind] = math.inf
+            elif spec.kind.traits.essential:
                 raise
-            # Copies may clash over files, and a program may not run with more threads than CPUs.
-            self.refused.add((order.cell, order.role))
-            self.sweep.note(f"A {order.role} run was given up: {str(error).splitlines()[0]}")
-            answer = Answer(Run(order.cell, order.role, order.round, 0.0, 0.0, {}))
-        self._add(answer.run)
-        if order.role != "timed":
-            return
-        self._check(answer.run)
-        if order.round == 0 and order.cell == self._firsts[order.cell.input]:
-            plan = self.sweep.truncations[order.cell.input]
-            revised = tuning.after_first_run(
-                answer.run, plan, self.sweep, self.settings, answer.asked_truncated
-            )
-            if self._adopt(order.cell.input, revised):
-                self.carry_out(order)
-
-    def _request(self, order: Order) -> Request:
-        cell, sweep = order.cell, self.sweep
-        copies_of = sweep.baseline(cell) if order.role == "control" else None
-        plan = sweep.truncations[(copies_of or cell).input]
-        blocks = tuning.fewest_blocks(self._widest)
-        request = Request(cell, order.role, order.round, plan, self.settings.timeout, blocks, copies_of)
-        if order.role == "full":
-            return replace(request, truncation=Truncation(shifts=plan.shifts))
-        if order.role in ("structure", "lines"):
-            known = next(iter(self.made[self._firsts.get(cell.input, cell), "timed"].values()), None)
-            patience = 10 + 20 * (known.wall + known.times[PROGRAM]) if known else math.inf
-            request = replace(request, timeout=min(request.timeout, patience))
-            return (
-                tuning.for_replay(request, known.loops if known else [])
-                if order.role == "structure"
-                else request
-            )
-        wanted = order.role == "witness" or (order.role == "timed" and order.round < ACCOUNTED_ROUNDS)
-        return replace(request, account=wanted and cell.workers > 1 and sweep.instrument == "auto")
-
-    def _execute(self, order: Order) -> Answer:
-        side = " of the other commit" if self._side else ""
-        what = f"round {order.round + 1}" if order.role == "timed" else f"{order.role} run"
-        self._progress.update(f"{what}{side}: {self.sweep.describe(order.cell)}")
-        answer = self.executor.run(self._request(order))
-        if order.role in POOLED:
-            self.sweep.regions |= answer.regions
-            for note in answer.notes:
-                self.sweep.note(note)
-            for warning in answer.warnings:
-                self.sweep.warn(warning)
-        return answer
-
-    def _add(self, run: Run) -> None:
-        run.serial = len(self.sweep.runs)
-        self.sweep.runs.append(run)
-        self.latest_round = max(self.latest_round, run.round)
-        siblings = self.made[run.cell, run.role]
-        changed = [run]
-        # One timeline for each input is kept: that of the least disturbed run at the most threads.
-        rivals = [*siblings.values(), run] if run.account else []
-        shown = [other for other in rivals if other.account and other.account.timeline]
-        keep = run.role == "timed" and run.cell.workers == self._widest
-        for other in sorted(shown, key=lambda other: other.wall)[keep:]:
-            if other.account:
-                other.account.timeline = None
-                changed += [other] * (other is not run)
-        siblings[run.round] = run
-        self._keep(changed)
-
-    def _keep(self, changed: list[Run]) -> None:
-        if self._journal:
-            self._journal.keep(self._side, self.sweep, changed)
-
-    def _check(self, run: Run) -> None:
-        sweep = self.sweep
-        if sweep.region and run.round == 0 and not any(key in run.times for key in sweep.keys(sweep.region)):
-            last_of_input = run.cell.workers == self._widest or sweep.scaling == "weak"
-            if last_of_input or run.cell.workers == 1:
-                raise NotMeasuredError(sweep.no_such_region(sweep.region, run.cell))
-        base = self.made[sweep.baseline(run.cell), "timed"].get(run.round)
-        seen = {each.cell.threads: each.threads_seen for each in (base, run) if each}
-        if run.cell.workers == self._widest and (error := fixed_threads(seen, sweep.python)):
-            raise RunError(f"{sweep.program} has a set-up error at {sweep.describe(run.cell)}: {error}")
-
-    def _demote(self, run: Run, role: Role) -> None:
-        del self.made[run.cell, run.role][run.round]
-        run.role, run.account = role, None
-
-    def _adopt(self, index: int, plan: Truncation, kept: Collection[int] = ()) -> bool:
-        """A new truncation starts an input afresh, but for the timed rounds that are `kept`."""
-        if plan == self.sweep.truncations[index]:
-            return False
-        self.sweep.truncations[index] = plan
-        own = [run for run in self.sweep.runs if run.cell.input == index and run.role not in SPENT]
-        for run in own:
-            if run.role == "timed" and run.round in kept:
-                run.rechecked = True  # a repeat would not be truncated alike
-            else:
-                self._demote(run, "pilot")
-        self._keep(own)
+            else:  # copies may clash over files, and a program may not run with more threads than CPUs
+                self._abandon(spec, str(error).splitlines()[0])
+            return not out_of_time
+        self._costs[spec.cell, spec.kind] = self._clock() - begun
+        self._keep(spec, measurement)
         return True
 
-    def revise(self, last_look: bool, rounds: int) -> bool:
-        """Whether some input needs a longer prefix, and so more runs to reach `rounds`."""
-        estimates, revised = Estimates(self.sweep), False
-        for index in sorted({cell.input for cell in estimates.cells if estimates.is_estimated(cell)}):
-            runs = estimates.runs(self._firsts[index])
-            if len(runs) < self.awaited.get(index, 0):
-                continue
-            self.awaited.pop(index, None)
-            before, plan = (
-                self.sweep.truncations[index],
-                tuning.after_round(estimates, index, self.settings, last_look),
-            )
-            changed = [
-                loop for loop in runs[0].loops if tuning.rate_of(plan, loop) != tuning.rate_of(before, loop)
-            ]
-            # The steps that short runs saw are the first of the longer runs' too, so they still count.
-            room = max(rounds - LONGER_ROUNDS, 0) if all(loop.kind == "step" for loop in changed) else 0
-            kept = [run.round for run in runs[:room]]
-            if self._adopt(index, plan, kept):
-                self.awaited[index], revised = min(len(kept) + LONGER_ROUNDS, rounds), True
-        return revised
+    def revise(self, header: Sweep) -> None:
+        if header.truncations != self.header.truncations:
+            self._costs.clear()
+        self.log.header = header
 
-    def replace_disturbed(self) -> None:
-        """Repeats slow runs with the same picks. What is slow again is the program's own cost."""
-        estimates = Estimates(self.sweep)
-        for cell, role in itertools.product(estimates.cells, POOLED):
-            seconds = estimates.seconds(cell, role=role)
-            if len(seconds) < 3:
-                continue
-            logs = dict(zip(seconds, stats.logs(list(seconds.values())), strict=True))
-            middle = median(logs.values())
-            scatter = 1.48 * median(abs(value - middle) for value in logs.values())
-            for number, value in logs.items():
-                run = self.made[cell, role][number]
-                if not run.rechecked and value - middle > max(SLOW, 4 * scatter) and seconds[number] > 1e-3:
-                    self._recheck(run, estimates.judged)
+    def _filled_in(self, spec: RunSpec) -> RunSpec:
+        cell, traits, header = spec.cell, spec.kind.traits, self.header
+        copies_of = header.baseline(cell) if traits.copies else None
+        truncation = header.truncations[(copies_of or cell).input]
+        timed = spec.kind is RunKind.TIMED
+        hooks = traits.one_cpu or traits.stack_samples or not header.timed_without_hooks
+        early = spec.round < ROUNDS_WITH_BREAKDOWNS
+        spec = replace(
+            spec,
+            truncation=Truncation(shifts=truncation.shifts) if traits.whole else truncation,
+            fewest_blocks=calibration.fewest_blocks(self._widest),
+            copies_of=copies_of,
+            hooks=hooks,
+            breakdown=timed and early and hooks and cell.workers > 1 and header.instrument == "auto",
+            gauge=timed and (bool(header.limits) or self.cost(spec) > WORTH_A_GAUGE),
+        )
+        like = self.log.latest(self._firsts.get(cell.input, cell))
+        return calibration.for_replay(spec, like.loops) if traits.one_cpu and like else spec
 
-    def _recheck(self, run: Run, keys: tuple[str, ...]) -> None:
-        fresh = self._execute(Order(run.cell, run.role, run.round)).run
-        before, after = (sum(each.times.get(key, 0.0) for key in keys) for each in (run, fresh))
-        run.rechecked = fresh.rechecked = True
-        if after < before * (1 - SLOW / 2):
-            self._demote(run, "disturbed")
-        else:
-            fresh.role, fresh.account = "pilot", None
-        self._add(fresh)
-        self._keep([run])
+    def _abandon(self, spec: RunSpec, why: str) -> None:
+        abandoned = [*self.header.abandoned, Abandoned(spec.cell, spec.kind, why)]
+        self.revise(replace(self.header, abandoned=abandoned))
+
+    def _keep(self, spec: RunSpec, measurement: Measurement) -> None:
+        header = self.header
+        run = replace(measurement.run, truncation=header.truncations[spec.cell.input])
+        if spec.kind.traits.essential:
+            header = replace(header, regions={**header.regions, **measurement.regions})
+            header = header.with_notes(*measurement.notes).with_warnings(*measurement.warnings)
+        first = (run.kind, run.round) == (RunKind.TIMED, 0)
+        if first and run.cell == self._firsts[run.cell.input]:
+            header = calibration.after_first_run(header, run, self.settings, measurement.asked_truncated)
+        self.log.append(run)
+        self.revise(header)
+        if self._journal:
+            self._journal.keep(self.commit, header, run)
+        if first:
+            self._check(run)
+
+    def _check(self, run: Run) -> None:
+        header, cell = self.header, run.cell
+        widest = cell.workers == self._widest
+        lacks_region = header.region and not any(key in run.times for key in header.keys(header.region))
+        if lacks_region and (widest or header.scaling == "weak" or cell.workers == 1):
+            raise NotMeasuredError(header.no_such_region(str(header.region), cell))
+        base = self.log.latest(header.baseline(cell))
+        seen = {each.cell.threads: each.threads_seen for each in (base, run) if each}
+        if widest and self.settings.thread_check and (error := fixed_threads(seen, header.python)):
+            raise RunError(f"{header.program} has a set-up error at {header.describe(cell)}: {error}")

@@ -13,6 +13,7 @@ from pytest_pascal.errors import PascalError, SettingError, import_extra
 from pytest_pascal.settings.measuring import THRESHOLDS
 
 MOST_INPUTS = 200
+TRIAL_SHARE = 0.1  # of the budget, for the further runs of one input
 
 
 class _Missed(Exception):
@@ -51,12 +52,15 @@ class _Trials:
         return self.made.get(repr(value))
 
     def _measure(self, value: object) -> Trial:
-        settings = replace(self._job.settings, inputs=(value,), repetitions=3, budget=0.0)
+        settings = replace(
+            self._job.settings, inputs=(value,), repetitions=3, budget=self._job.settings.budget * TRIAL_SHARE
+        )
         experiment = self._runner(
-            replace(self._job, settings=settings, earlier=None, replay=False, explain=False), self._progress
+            replace(self._job, settings=settings, reference=None, replay=False, explain=False), self._progress
         )
         experiment.run()
-        estimates = Estimates(experiment.sweeps[0])
+        assert experiment.sweep
+        estimates = Estimates(experiment.sweep)
         efficiencies = [
             float(estimates.efficiency(cell)) for cell in estimates.cells if estimates.has_ratio(cell)
         ]

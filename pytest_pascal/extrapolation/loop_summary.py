@@ -42,7 +42,7 @@ def summarise(loop: MarkedLoop, costs: Costs, overlap: dict[str, float]) -> Loop
         length=shape.length,
         ran=shape.ran,
         entries=len(loop.entries.start),
-        lanes=loop.threads,
+        threads=loop.threads,
         seconds=float(costs.own.sum()),
         index=index,
         cost=cost,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from pytest_pascal.extrapolation.loops import Costs, MarkedLoop, Shape
+from pytest_pascal.model import LoopKind
 from pytest_pascal.trace.arrays import TINY, Bools, Floats, Ints, group_sum
 from pytest_pascal.trace.events import Trace
 from pytest_pascal.trace.views import Visits
@@ -13,7 +14,7 @@ LATE_ARRIVAL = 0.02  # seconds in which every thread of a team would have reache
 
 
 class ParamountLoop(MarkedLoop):
-    name = "paramount"
+    name = LoopKind.PARAMOUNT
 
     @classmethod
     def usable(cls, trace: Trace, events: Ints) -> Ints:

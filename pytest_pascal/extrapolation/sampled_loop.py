@@ -10,6 +10,7 @@ import math
 import numpy as np
 
 from pytest_pascal.extrapolation.loops import Costs, MarkedLoop, Shape
+from pytest_pascal.model import LoopKind
 from pytest_pascal.stats import steadied
 from pytest_pascal.trace.arrays import TINY, Bools, Floats, Ints, group_sum, groups
 from pytest_pascal.trace.events import Kind, Trace
@@ -26,7 +27,7 @@ SAME_PICKS = 1.5  # entries share their picks if all together have fewer than th
 
 
 class SampledLoop(MarkedLoop):
-    name = "sample"
+    name = LoopKind.SAMPLE
 
     def __init__(self, trace: Trace, id: int, events: Ints, visits: Ints) -> None:
         super().__init__(trace, id, events, visits)

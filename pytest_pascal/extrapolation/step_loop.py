@@ -5,11 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from pytest_pascal.extrapolation.loops import Costs, MarkedLoop, Shape
+from pytest_pascal.model import LoopKind
 from pytest_pascal.trace.arrays import Bools, Floats, group_sum, ordinals
 
 
 class StepLoop(MarkedLoop):
-    name = "step"
+    name = LoopKind.STEP
     most_points = 2048  # enough to see a period
 
     def _left_out(self) -> Floats:

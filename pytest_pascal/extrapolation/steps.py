@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -14,6 +14,7 @@ from pytest_pascal.model import Loop
 from pytest_pascal.stats import deviation
 from pytest_pascal.trace.events import Floats
 
+FLAT = "flat"
 FEWEST_STEPS = 12  # shows a step that comes every tenth time
 TREND_POINTS = 40
 SURE = 0.01
@@ -27,7 +28,7 @@ DRIFT = 0.25  # over the whole loop, were the first iterations' slope to hold
 
 Shape = Callable[[Floats], list[Floats]]  # columns of a linear model, over the loop's progress from 0 to 1
 SHAPES: dict[str, tuple[Shape, float]] = {  # with the price of choosing it, in parameters
-    "flat": (lambda x: [np.ones_like(x)], 1),
+    FLAT: (lambda x: [np.ones_like(x)], 1),
     "linear": (lambda x: [np.ones_like(x), x], 2),
     "shrinking": (lambda x: [1 - x], 1),
     "shrinking quadratically": (lambda x: [(1 - x) ** 2], 1),
@@ -42,8 +43,8 @@ SHAPES: dict[str, tuple[Shape, float]] = {  # with the price of choosing it, in 
 class StepModel:
     warm_up: int  # points left out of the projection
     factor: float  # the cost of all unseen steps over that of the seen ones after warm-up
-    doubt: float  # standard deviation of the projected total, relative
-    trend: str = "flat"
+    error: float  # standard deviation of the projected total, relative
+    trend: str = FLAT
     period: int = 0
     usual: Floats | None = field(default=None, compare=False, repr=False)  # each seen step, as it recurs
 
@@ -77,7 +78,7 @@ def _fits(x: Floats, y: Floats, future: Floats) -> Iterator[_Fit]:
     starts += [(dropped, fading) for dropped, _ in starts[:2] for fading in FADINGS if 4 * fading < size]
     for (dropped, fading), (name, (shape, price)) in itertools.product(starts, SHAPES.items()):
         kept = size - dropped
-        price += 1.5 * bool(dropped) + (0 if not fading else 2 if name == "flat" else 4)
+        price += 1.5 * bool(dropped) + (0 if not fading else 2 if name == FLAT else 4)
         if price > 1 and kept < price + 2:
             continue
         columns = [*shape(x[dropped:]), *([np.exp(-np.arange(kept) / fading)] if fading else [])]
@@ -150,12 +151,12 @@ def fit_steps(runs: Floats, length: float) -> StepModel:
         return StepModel(0, 0.0, 0.0)
     profile = _profile(runs)
     models = [_fit_profile(runs, profile, length)]
-    if models[0].doubt >= SURE and len(runs) >= 3:
+    if models[0].error >= SURE and len(runs) >= 3:
         # A machine can also speed up for a while, which the lower values would take for the program.
         models.append(_fit_profile(runs, _profile(runs, 0.5), length))
-    if models[0].doubt >= SURE and (cycle := cycle_of(profile)):
+    if models[0].error >= SURE and (cycle := cycle_of(profile)):
         models.append(_fit_cycles(runs, profile, length, cycle))
-    return min(models, key=lambda model: model.doubt)
+    return min(models, key=lambda model: model.error)
 
 
 def _fit_cycles(runs: Floats, profile: Floats, length: float, cycle: int) -> StepModel:
@@ -166,7 +167,7 @@ def _fit_cycles(runs: Floats, profile: Floats, length: float, cycle: int) -> Ste
     warm_up = model.warm_up * cycle
     rest = max(model.total(sums) - float(profile.sum()), 0.0)
     factor = rest / float(profile[warm_up:].sum())
-    return StepModel(warm_up, factor, model.doubt, model.trend, cycle, np.median(runs, axis=0))
+    return StepModel(warm_up, factor, model.error, model.trend, cycle, np.median(runs, axis=0))
 
 
 def _fit_profile(runs: Floats, profile: Floats, length: float) -> StepModel:
@@ -178,9 +179,9 @@ def _fit_profile(runs: Floats, profile: Floats, length: float) -> StepModel:
     smooth = np.array([np.median(part) for part in np.split(plain, starts[1:])])
     future = (seen + (np.arange(64) + 0.5) / 64 * (length - seen)) / length
     fits = list(_fits((starts + widths / 2) / length, smooth, future))
-    flat, flat_mean, flat_variance = _average([fit for fit in fits if fit.trend == "flat"], len(smooth))
+    flat, flat_mean, flat_variance = _average([fit for fit in fits if fit.trend == FLAT], len(smooth))
     shaped, mean, variance = _average(fits, len(smooth))
-    settled = starts[flat.warm_up] if shaped.trend == "flat" else 0
+    settled = starts[flat.warm_up] if shaped.trend == FLAT else 0
     steady = np.maximum(runs - heavy.seen, runs / 10)[:, settled:]
     chance = _chance_of_trend(steady, length)
     if chance > 0.5:  # a simple shape may fit a noisy slope by luck, so it is no surer than that slope
@@ -191,11 +192,11 @@ def _fit_profile(runs: Floats, profile: Floats, length: float) -> StepModel:
     warm_up = max(int(starts[best.warm_up]), heavy.lead)
     level = float(plain[warm_up:].sum() / np.repeat(smooth, widths)[warm_up:].sum())  # means over medians
     rest = mean * level * (length - seen) + heavy.unseen
-    doubt = math.sqrt(variance * (length - seen) ** 2 + heavy.variance) / (float(profile.sum()) + rest)
+    error = math.sqrt(variance * (length - seen) ** 2 + heavy.variance) / (float(profile.sum()) + rest)
     return StepModel(
         warm_up,
         rest / float(profile[warm_up:].sum()),
-        doubt,
+        error,
         best.trend,
         heavy.period,
         np.median(runs, axis=0),
@@ -206,18 +207,18 @@ def points_in_loop(loop: Loop) -> float:
     return loop.length / (loop.index[1] - loop.index[0] if len(loop.index) > 1 else 1)
 
 
-def cost_rows(loops: list[Loop]) -> Floats:
+def cost_rows(loops: Sequence[Loop]) -> Floats:
     size = min(len(loop.cost) for loop in loops)
     return np.array([loop.cost[:size] for loop in loops])
 
 
-def steady_mean(costs: Floats, lanes: int = 1) -> float:
+def steady_mean(costs: Floats, threads: int = 1) -> float:
     """Without the first iterations, where these are dearer than the rest."""
-    lead = min(max(lanes, len(costs) // 20), len(costs) // 3)
+    lead = min(max(threads, len(costs) // 20), len(costs) // 3)
     return float(min(costs.mean(), costs[lead:].mean()))
 
 
-def drift(loops: list[Loop]) -> float:
+def drift(loops: Sequence[Loop]) -> float:
     """How much dearer the last of a prefix's iterations are than the first, if that recurs and matters."""
     runs = np.maximum(cost_rows(loops), 1e-12)
     if _chance_of_trend(runs, len(runs[0]) * loops[0].length / loops[0].ran) < 0.5:

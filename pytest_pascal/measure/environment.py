@@ -11,8 +11,7 @@ from pytest_pascal.kernels.program import Program
 from pytest_pascal.kernels.python_child.watcher import WATCH_LINES
 from pytest_pascal.kernels.python_child.worker import NO_POOL_CHECK
 from pytest_pascal.measure.machine import cycle_counter_is_safe
-from pytest_pascal.measure.request import Request
-from pytest_pascal.model import Sweep
+from pytest_pascal.model import Plan, RunSpec
 
 BLAS_SIZES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS")  # else OMP_NUM_THREADS counts
 POOL_SIZES = (
@@ -36,7 +35,7 @@ def _joined(separator: str, *parts: str | None) -> str:
     return separator.join(filter(None, parts))
 
 
-def base_environment(program: Program, sweep: Sweep) -> dict[str, str]:
+def base_environment(program: Program, sweep: Plan) -> dict[str, str]:
     env = {name: value for name, value in os.environ.items() if not DROPPED.match(name)}
     env |= {"OMP_DYNAMIC": "false", "MKL_DYNAMIC": "false", **program.env}
     folders = [str(native.ROOT), *([str(program.mpi.layer.parent)] if program.mpi else [])]
@@ -53,41 +52,41 @@ def base_environment(program: Program, sweep: Sweep) -> dict[str, str]:
 
 def sized(env: dict[str, str], program: Program, threads: int) -> dict[str, str]:
     """joblib shares the CPUs out between its workers' BLAS pools, unless it inherits a size for them. So
-    a Python script gets none. For a callable, kernels/worker.py sees to that."""
+    a Python script gets none. For a callable, the worker sees to that."""
     env = env | dict.fromkeys(POOL_SIZES, str(threads))
     if not program.python and os.path.basename(program.argv[0]).startswith(("python", "pypy")):
         return {name: value for name, value in env.items() if name not in (*BLAS_SIZES, "GOTO_NUM_THREADS")}
     return env
 
 
-def run_environment(base: dict[str, str], request: Request, folder: str, sweep: Sweep) -> dict[str, str]:
-    plan = request.truncation
+def run_environment(base: dict[str, str], spec: RunSpec, folder: str, sweep: Plan) -> dict[str, str]:
+    plan, traits = spec.truncation, spec.kind.traits
     millionths = {loop: round(rate * 1e6) for loop, rate in plan.rates.items()}
     env = base | {
         "PASCAL_TRACE": folder,
         "PASCAL_RATE": str(round(plan.rate * 1e6)),
-        "PASCAL_ROUND": str(request.round),
-        "PASCAL_FEWEST_BLOCKS": str(request.fewest_blocks),
+        "PASCAL_ROUND": str(spec.round),
+        "PASCAL_FEWEST_BLOCKS": str(spec.fewest_blocks),
         "PASCAL_LOOPS": ",".join(
             f"{loop}:{plan.shifts.get(loop, -1)}:{millionths.get(loop, -1)}"
-            for loop in plan.shifts | plan.rates
+            for loop in {**plan.shifts, **plan.rates}
         ),
     }
     if plan.own_count:
         env["PASCAL_RATE_IS_DEFAULT"] = "1"
-    if sweep.instrument == "auto" or request.role == "structure":
+    if (sweep.instrument == "auto" and spec.hooks) or traits.one_cpu:
         env["PASCAL_RECORD_CALLS"] = "1"
         env["PASCAL_ALIGN_CLOCKS"] = "1"
-    if request.account:
+    if spec.breakdown or spec.gauge:
         env["PASCAL_QUEUEING"] = "1"
-    if request.role == "lines":
+    if traits.stack_samples:
         env[WATCH_LINES if sweep.python else "PASCAL_LOOKS"] = "1"
-    if request.role == "structure":
+    if traits.one_cpu:
         env |= {"PASCAL_STALLS": "1", **SLEEP_WHEN_IDLE}
     return env
 
 
-def preload(program: Program, sweep: Sweep, env: dict[str, str]) -> str:
+def preload(program: Program, sweep: Plan, env: dict[str, str]) -> str:
     libraries = [native.HOOKS] if sweep.instrument != "none" else []
     libraries += [program.mpi.layer] if program.mpi else []
     # The loader splits this list at blanks too; a bare name is found through LD_LIBRARY_PATH.

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import os
+import threading
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,18 +13,40 @@ from statistics import median, quantiles
 
 ROUNDS = 40
 BLOCK_BYTES = 8 << 20
+GAUGE_BYTES = 2 << 20  # about 3 ms. They are all one page of zeros, so they stay in the CPU's cache
+
+
+def _timed(cpu: int, block: bytes) -> float:
+    os.sched_setaffinity(0, {cpu})  # of this thread alone
+    begun = time.perf_counter()
+    hashlib.blake2b(block)  # throughput-bound, and outside the GIL
+    return time.perf_counter() - begun
+
+
+class Gauge:
+    """A cache-resident loop. It slows down with a shared or throttled core, and not with memory traffic."""
+
+    def __init__(self) -> None:
+        self._block = bytes(GAUGE_BYTES)
+
+    def seconds(self, cpus: Sequence[int]) -> float:
+        """On the slowest of these CPUs, while all run it."""
+        together = threading.Barrier(len(cpus))
+
+        def timed(cpu: int) -> float:
+            os.sched_setaffinity(0, {cpu})
+            together.wait()
+            begun = time.thread_time()  # waits for the CPU are measured apart
+            hashlib.blake2b(self._block)
+            return time.thread_time() - begun
+
+        with ThreadPoolExecutor(len(cpus)) as pool:
+            return max(pool.map(timed, cpus))
 
 
 def measure(cpus: Sequence[int]) -> tuple[float, float]:
     """The loop's spread from run to run, and its slowdown when all CPUs run it at once."""
-    block = bytes(BLOCK_BYTES)
-
-    def timed(cpu: int) -> float:
-        os.sched_setaffinity(0, {cpu})  # of this thread alone
-        begun = time.perf_counter()
-        hashlib.blake2b(block)  # throughput-bound, and outside the GIL
-        return time.perf_counter() - begun
-
+    timed = functools.partial(_timed, block=bytes(BLOCK_BYTES))
     alone, together = [], []
     with ThreadPoolExecutor(len(cpus)) as pool:
         for number in range(ROUNDS):

@@ -9,8 +9,7 @@ from dataclasses import dataclass
 
 from pytest_pascal.kernels.mpi import OPEN_MPI, Mpi
 from pytest_pascal.measure.machine import Machine
-from pytest_pascal.measure.request import Request
-from pytest_pascal.model import Cell
+from pytest_pascal.model import Cell, RunSpec
 
 
 @dataclass(frozen=True)
@@ -38,12 +37,12 @@ def _places_on_nodes(whole: Cell, copy: Cell, machine: Machine) -> list[Place]:
     ]
 
 
-def places(request: Request, machine: Machine, mpi: Mpi | None) -> list[Place]:
-    whole, copy = request.cell, request.copies_of
+def places(spec: RunSpec, machine: Machine, mpi: Mpi | None) -> list[Place]:
+    whole, copy = spec.cell, spec.copies_of
     if mpi and mpi.through_srun:
         return _places_on_nodes(whole, copy, machine) if copy else [Place()]
-    on_one_cpu = request.role == "structure" and not mpi  # ranks poll, and would starve each other
-    cpus = machine.pick(1 if on_one_cpu else min(whole.workers, machine.usable), request.round)
+    on_one_cpu = spec.kind.traits.one_cpu and not mpi  # ranks poll, and would starve each other
+    cpus = machine.pick(1 if on_one_cpu else min(whole.workers, machine.usable), spec.round)
     if not copy:
         return [Place(cpus)]
     return [

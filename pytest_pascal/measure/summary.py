@@ -39,19 +39,19 @@ class Times:
     offsets: dict[str, float]
     loops: list[Loop]
     ended_early: bool
-    cut: bool
+    log_full: bool
 
 
 @dataclass(frozen=True)
 class Breakdown:
-    account: TimeBreakdown
+    breakdown: TimeBreakdown
     events: int  # calls that it was made from
     partial: bool  # made from windows that stand for the rest
 
 
 @dataclass(frozen=True)
 class Bounds:
-    structure: dict[str, tuple[float, float]]  # by region: value and ceiling
+    bounds: dict[str, tuple[float, float]]  # by region: value and ceiling
     shares: dict[str, list[float]]  # by construct: work by thread number
     breakdown: Breakdown | None  # of the judged region's replay
     events: int  # that were replayed
@@ -102,7 +102,7 @@ class RunSummary:
             },
             loops=loops,
             ended_early=self.trace.ended_early,
-            cut=self.trace.cut is not None,
+            log_full=self.trace.cut is not None,
         )
 
     def hotspots(self, workers: int) -> list[Hotspot]:
@@ -147,11 +147,11 @@ class RunSummary:
         replayed = replayer.script.replay(work)
         if not replayed or (part and not part.supports(replayed.span, float(work.sum()))):
             return None
-        structure = {"+".join(judged): replayer.bound(work, replayed.span, workers)}
+        bounds = {"+".join(judged): replayer.bound(work, replayed.span, workers)}
         if not part:  # else nothing shows that the other regions' logged parts are like their rest
-            structure |= self._other_bounds(replayer, judged, workers, allowance)
+            bounds |= self._other_bounds(replayer, judged, workers, allowance)
         breakdown = self._replayed_breakdown(replayer, replayed, workers)
-        return Bounds(structure, replayer.shares(work), breakdown, len(replayer.events), part is not None)
+        return Bounds(bounds, replayer.shares(work), breakdown, len(replayer.events), part is not None)
 
     def _other_bounds(
         self, replayer: Replayer, judged: list[str], workers: int, allowance: float

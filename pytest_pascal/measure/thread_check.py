@@ -55,7 +55,15 @@ def check_run(
 ) -> Outcome:
     """What one run shows by itself. `crowded`: it has more workers than there are CPUs."""
     headers = [process.header for process in processes]
-    if error := _wrong_ranks(headers, cell, program, crowded) or _wrong_team(headers, cell, program, env):
+    if error := _wrong_ranks(headers, cell, program, crowded):
+        return Outcome(error=error)
+    outcome = _check_threads(processes, cell, program, env)
+    return outcome if program.thread_check else Outcome(shortfall=outcome.shortfall or outcome.error)
+
+
+def _check_threads(processes: list[Process], cell: Cell, program: Program, env: Mapping[str, str]) -> Outcome:
+    headers = [process.header for process in processes]
+    if error := _wrong_team(headers, cell, program, env):
         return Outcome(error=error)
     seen, team = threads_seen(headers), max((header.largest_team for header in headers), default=0)
     if not seen or seen >= cell.threads:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from pytest_pascal.engine.commits import BISECTING, Export
 from pytest_pascal.errors import FileError, PascalError
@@ -76,6 +76,12 @@ class Closing:
             if not self._options.json and Path(folder) != workspace.usual_folder("json"):
                 screen.line(self._moved("json"))
         skipped = [f"warning: {why}" for why in dict.fromkeys(workspace.store.skipped)]
+        late = [f"  {sweep.name}" for sweep in self._sweeps if sweep.out_of_time]
+        if late:
+            screen.line(
+                f"The total budget of {self._options.total_budget:g} s left these undecided:", "yellow"
+            )
+            screen.lines(late)
         screen.lines([*self._written, *skipped, *self._comparison])
         for problem in dict.fromkeys(self._problems):
             for line in f"error: {problem}".splitlines():

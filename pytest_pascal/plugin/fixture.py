@@ -6,6 +6,7 @@ import contextlib
 import os
 import re
 import shlex
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -16,9 +17,10 @@ import pytest
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.engine.commits import BISECTING
 from pytest_pascal.engine.conduct import conduct, error_verdict
-from pytest_pascal.engine.job import Job
+from pytest_pascal.engine.job import Job, Wanted
+from pytest_pascal.engine.notices import with_notices
 from pytest_pascal.engine.search import search
-from pytest_pascal.errors import BuildError, DryRun, PascalError, SettingError
+from pytest_pascal.errors import BuildError, DryRun, OutOfTime, PascalError, SettingError
 from pytest_pascal.files import bounded_name
 from pytest_pascal.kernels.command import Command
 from pytest_pascal.kernels.compiled import Sources
@@ -79,7 +81,7 @@ class Pascal:
             openmp,
             mpi,
         )
-        if BISECTING in os.environ:
+        if BISECTING in os.environ or time.time() > self._workspace.deadline:
             return kernel
         try:
             kernel.check()
@@ -124,7 +126,7 @@ class Pascal:
         """Fails with the simplest input of a Hypothesis strategy that misses a threshold.
         Otherwise gives the result of the least efficient input that was tried."""
         __tracebackhide__ = True
-        job = replace(self._job(kernel, settings, "pascal.search()"), earlier=None)
+        job = replace(self._job(kernel, settings, "pascal.search()"), reference=None)
         with self._progress() as progress:
             trials = search(job, strategy, self._workspace.runner, progress)
         candidates = [trial for trial in trials if trial.missed][:CONFIRMED_MISSES] or trials[:1]
@@ -134,8 +136,9 @@ class Pascal:
             if sweep.outcome == "fail":
                 break
         kind = "simplest that missed" if trial.missed else "least efficient"
-        sweep.note(f"The search tried {len(trials)} inputs, of which {quoted(trial.value)} is the {kind}.")
-        return self._judged(sweep, result, f"\n{sweep.notes[-1]}")
+        note = f"The search tried {len(trials)} inputs, of which {quoted(trial.value)} is the {kind}."
+        self._log.sweeps[-1] = sweep.with_notes(note)
+        return self._judged(sweep, result, f"\n{note}")
 
     def _name(self) -> str:
         name = self._item.nodeid
@@ -193,7 +196,7 @@ class Pascal:
         before = len(self._log.sweeps)
         try:
             return self._conduct(job)
-        except (PascalError, DryRun):
+        except (PascalError, DryRun, OutOfTime):
             raise
         except Exception as error:
             self._log.sweeps[before:] = [in_place_of(job.name, error)]
@@ -206,7 +209,7 @@ class Pascal:
         def keep(sweep: Sweep) -> None:
             self._log.sweeps.append(sweep)
             self._item.user_properties += _properties(sweep, len(self._log.sweeps))
-            if any(run.role == "timed" for run in sweep.runs):
+            if sweep.timed_runs:
                 write_pascal(sweep, path)
 
         if not self._workspace.options.cluster.dry_run:
@@ -215,11 +218,17 @@ class Pascal:
             experiment = self._workspace.runner(job, progress)
             sweep = conduct(job, experiment, keep)
 
-        def probe(*arguments: Any) -> None:
-            experiment.probe(*arguments)
-            progress.close()
+        position = len(self._log.sweeps) - 1
 
-        return sweep, Result(sweep, path, job.settings.inputs, probe)
+        def extend(wanted: Wanted) -> Sweep:
+            try:
+                extended = with_notices(experiment.extend(wanted))
+            finally:
+                progress.close()
+            self._log.sweeps[position] = extended.with_notes(*self._log.sweeps[position].notes)
+            return extended
+
+        return sweep, Result(sweep, path, job.settings.inputs, extend)
 
     def _judged(self, sweep: Sweep, result: Result, closing: str = "") -> Result:
         __tracebackhide__ = True

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +25,8 @@ STARTING_CPUS = frozenset(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffi
 OPTIONS = pytest.StashKey[Options]()
 WORKSPACE: pytest.StashKey[Workspace] = pytest.StashKey()
 TURNS = pytest.StashKey[Turns]()
+BEGAN = pytest.StashKey[float]()
+LATER_TESTS = pytest.StashKey[int]()  # scalability tests, from this one on
 TERMINATION = pytest.StashKey[Termination]()
 
 
@@ -37,6 +40,7 @@ def pytest_configure(config: pytest.Config) -> None:
         config.stash[OPTIONS] = options = read_options(config)
     except PascalError as error:
         raise pytest.UsageError(str(error)) from None
+    config.stash[BEGAN] = getattr(config, "workerinput", {}).get("pascal_began") or time.time()
     config.stash[TERMINATION] = termination = Termination()
     config.pluginmanager.register(termination, "pascal-termination")
     config.add_cleanup(termination.close)  # our first, so that it runs last
@@ -48,6 +52,7 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.hookimpl(optionalhook=True)
 def pytest_configure_node(node: Any) -> None:
     node.workerinput["pascal_cpus"] = sorted(STARTING_CPUS)
+    node.workerinput["pascal_began"] = node.config.stash[BEGAN]
     node.config.add_cleanup(Turns(node.workerinput["testrunuid"]).remove)
 
 
@@ -56,7 +61,9 @@ def _workspace(config: pytest.Config) -> Workspace:
         from pytest_pascal.plugin.workspace import Workspace
 
         cpus = frozenset(getattr(config, "workerinput", {}).get("pascal_cpus", STARTING_CPUS))
-        config.stash[WORKSPACE] = workspace = Workspace(config.rootpath, config.stash[OPTIONS], cpus)
+        config.stash[WORKSPACE] = workspace = Workspace(
+            config.rootpath, config.stash[OPTIONS], cpus, config.stash[BEGAN]
+        )
         config.add_cleanup(workspace.close)
     return config.stash[WORKSPACE]
 
@@ -73,6 +80,8 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
             items=[item for item in items if _is_scalability_test(item) != options.only]
         )
         items[:] = [item for item in items if _is_scalability_test(item) == options.only]
+    for count, item in enumerate(filter(_is_scalability_test, reversed(items)), 1):
+        item.stash[LATER_TESTS] = count
     elsewhere = options.cluster.scheduler != "local" and "SLURM_JOB_ID" not in os.environ
     if any(map(_is_scalability_test, items)):
         config.stash[TERMINATION].watch()
@@ -100,6 +109,7 @@ def pascal(request: pytest.FixtureRequest) -> Pascal:
             pytrace=False,
         )
     request.node.stash[LOG] = log = TestLog()
+    _workspace(config).tests_left = request.node.stash.get(LATER_TESTS, 1)
     return Pascal(request.node, _workspace(config), log)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,13 +13,14 @@ import pytest
 
 from pytest_pascal.errors import SettingError, suggestion
 from pytest_pascal.settings.cluster import CLUSTER_SPECS, ClusterSettings, resolve_cluster
-from pytest_pascal.settings.measuring import SPECS, parse_setting
+from pytest_pascal.settings.measuring import SPECS, parse_seconds, parse_setting
 
 LATEST = "\0latest"  # --pascal-compare or --pascal-save without a value
 VALUE_FLAGS = {
     "json": ("DIR", "one PaScal JSON file for each sweep (default .pascal/json)"),
     "store": ("DIR", "where records are kept (default .pascal/store)"),
     "against": ("GIT_REF", "build that commit too, measure both, and fail on a regression"),
+    "total-budget": ("SECONDS", "time for all scalability tests; those left undecided are inconclusive"),
     "html": ("FILE", "write a self-contained HTML report"),
     "markdown": ("FILE", "write a Markdown summary, and add it to GitHub's step summary"),
 }
@@ -27,7 +29,7 @@ SWITCHES = {
     "only": "run only the scalability tests",
     "strict": "make inconclusive tests fail",
     "first-run": "let a comparison pass although there is nothing to compare with yet",
-    "dry-run": "print the cluster jobs and their core-hours, and submit nothing",
+    "dry-run": "print each plan and its likely cost, or the cluster jobs, and run nothing",
     "resume": "keep the finished runs of interrupted cluster jobs, and measure only the rest",
 }
 
@@ -44,6 +46,7 @@ def add_options(parser: pytest.Parser) -> None:
             group.addoption(
                 flag, action="append" if name == "setup" else "store", metavar=name.upper(), help=about
             )
+    parser.addini("pascal_total_budget", VALUE_FLAGS["total-budget"][1], default=None)
     for name, (metavar, about) in VALUE_FLAGS.items():
         group.addoption(f"--pascal-{name}", metavar=metavar, help=about)
     group.addoption("--pascal-save", nargs="?", const=LATEST, metavar="NAME", help="store this run's record")
@@ -82,6 +85,7 @@ class Options:
     only: bool
     strict: bool
     first_run: bool
+    total_budget: float
     verbose: bool  # -vv shows every test's diagnosis
 
     @property
@@ -103,6 +107,10 @@ def _check_not_a_test(config: pytest.Config, flag: str, value: str | None) -> No
         )
 
 
+def _total_budget(value: object) -> float:
+    return math.inf if value is None else parse_seconds("--pascal-total-budget", value)
+
+
 def read_options(config: pytest.Config) -> Options:
     def flag(name: str) -> Any:
         value = config.getoption(f"pascal_{name}", None)
@@ -116,7 +124,7 @@ def read_options(config: pytest.Config) -> Options:
     def path(name: str) -> Path | None:
         return config.invocation_params.dir / os.path.expanduser(flag(name)) if flag(name) else None
 
-    names = [*SPECS, *CLUSTER_SPECS]
+    names = [*SPECS, *CLUSTER_SPECS, "total_budget"]
     flags = {name: value for name in names if (value := flag(name)) is not None}
     ini = _ini(config, names)
     for name in ("save", "compare"):
@@ -136,6 +144,7 @@ def read_options(config: pytest.Config) -> Options:
         flags={name: value for name, value in flags.items() if name in SPECS},
         ini={name: value for name, value in ini.items() if name in SPECS},
         cluster=resolve_cluster(cluster, flag("dry_run"), flag("resume")),
+        total_budget=_total_budget((ini | flags).get("total_budget")),
         json=path("json"),
         store=path("store"),
         verbose=config.getoption("verbose", 0) > 1,

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 import pytest
 
-from pytest_pascal.errors import DryRun, PascalError, TooFewCoresError
+from pytest_pascal.errors import DryRun, OutOfTime, PascalError, TooFewCoresError
 from pytest_pascal.plugin.options import Options
 from pytest_pascal.settings.inputs import abridged
 from pytest_pascal.settings.measuring import MAX_INPUTS, THRESHOLDS, resolve
@@ -46,12 +46,14 @@ def as_outcome(strict: bool) -> Iterator[None]:
     """Our errors explain themselves, so they are shown without a traceback."""
     try:
         yield
-    except (PascalError, DryRun) as error:
+    except (PascalError, DryRun, OutOfTime) as error:
         caught = error
     else:
         return
     if isinstance(caught, DryRun):
-        raise pytest.skip.Exception("dry run: no job was submitted", _use_item_location=True)
+        raise pytest.skip.Exception("dry run: nothing was run or submitted", _use_item_location=True)
+    if isinstance(caught, OutOfTime):
+        inconclusive(str(caught), strict)
     if isinstance(caught, TooFewCoresError):
         inconclusive(f"too few cores: {caught}", strict)
     raise pytest.fail.Exception(str(caught), pytrace=False) from None
@@ -113,14 +115,17 @@ class TestLog:
             setattr(report, PARAMS, {name: _plain(value) for name, value in given.items()})
 
     def _note_outcome(self, report: pytest.TestReport) -> None:
+        from msgspec.structs import replace
+
         from pytest_pascal.model import Verdict
 
         last = self.sweeps[-1]
         if hasattr(report, "wasxfail") and report.skipped:
-            last.note("The test is marked as expected to fail.")
+            self.sweeps[-1] = last.with_notes("The test is marked as expected to fail.")
         elif report.failed and all(sweep.outcome == "pass" for sweep in self.sweeps):
             crash = getattr(getattr(report.longrepr, "reprcrash", None), "message", str(report.longrepr))
-            last.verdicts.append(Verdict("test", "fail", "the test failed: " + crash.partition("\n")[0]))
+            failure = Verdict("test", "fail", "the test failed: " + crash.partition("\n")[0])
+            self.sweeps[-1] = replace(last, verdicts=[*last.verdicts, failure])
 
     def _isolate(self, attempt: Callable[[Sweep], object], report: pytest.TestReport) -> None:
         """An exception that left a hook would end the whole run. This fails the test instead."""

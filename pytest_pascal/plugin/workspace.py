@@ -9,6 +9,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from msgspec import structs
+
 from pytest_pascal.cluster.backend import backend_for
 from pytest_pascal.engine.commits import BISECTING, Export
 from pytest_pascal.engine.folders import cache_folder, own_folder
@@ -23,11 +25,13 @@ from pytest_pascal.store.records import Store, label
 
 
 class Workspace:
-    def __init__(self, root: Path, options: Options, cpus: frozenset[int]) -> None:
+    def __init__(self, root: Path, options: Options, cpus: frozenset[int], began: float) -> None:
+        """`began`: when pytest started, in epoch seconds."""
         self.root, self.options, self.cpus = root, options, cpus
         self.runner = backend_for(options.cluster)
         self.in_progress: list[Sweep] = []  # of a test that has not been reported yet
         self.json_used = ""
+        self.deadline, self.tests_left = began + options.total_budget, 1
         self._exports: dict[str, Export] = {}
 
     def close(self) -> None:
@@ -93,7 +97,8 @@ class Workspace:
 
     def job(self, name: str, kernel: Kernel, settings: Settings) -> Job:
         options = self.options
-        job = Job(name, kernel, settings, self.root, self.cache, self.cpus, self._earlier(name, kernel))
+        job = Job(name, kernel, settings, self.root, self.cache, self.cpus, self._reference(name, kernel))
+        job = replace(job, deadline=self.deadline, tests_left=self.tests_left)
         if commit := os.environ.get(
             BISECTING
         ):  # today's test, on that commit's kernel; only the comparison counts
@@ -110,7 +115,7 @@ class Workspace:
         shown = options.html or options.save or options.verbose
         return replace(job, replay=bool(options.save), explain=True if shown else None)
 
-    def _earlier(self, name: str, kernel: Kernel) -> Reference | None:
+    def _reference(self, name: str, kernel: Kernel) -> Reference | None:
         if self.options.against:
             export = self.export(self.options.against)
             try:
@@ -123,5 +128,5 @@ class Workspace:
         for record in records:
             for sweep in record.sweeps:
                 if sweep.name == name and sweep.runs:
-                    return Reference(label(record), sweep=replace(sweep, earlier=None))
+                    return Reference(label(record), sweep=structs.replace(sweep, reference=None))
         return None

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import msgspec
+
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.diagnosis.diagnose import Diagnosis
-from pytest_pascal.model import Cell, Loop
+from pytest_pascal.model import Cell, Loop, RunKind
 from pytest_pascal.report.history import TIME, Series
 from pytest_pascal.report.summary import duration
 from pytest_pascal.stats import Figure
@@ -57,7 +59,7 @@ def speedups(estimates: Estimates) -> Chart | None:
     cells = [cell for cell in estimates.cells if estimates.has_ratio(cell)]
     if len({cell.workers for cell in cells}) < 2:
         return None
-    replayed = sorted({run.cell for run in sweep.runs if run.structure}, key=lambda cell: cell.workers)
+    replayed = sorted({run.cell for run in sweep.runs if run.bounds}, key=lambda cell: cell.workers)
     gated = {verdict.cell for verdict in sweep.verdicts}
     curves = (
         {"weak scaling": cells}
@@ -121,12 +123,12 @@ def speedups(estimates: Estimates) -> Chart | None:
 def iteration_costs(estimates: Estimates) -> list[Chart]:
     """At the baseline of the last input that was verified, or else of the last."""
     bases = [cell for cell in estimates.cells if estimates.is_baseline(cell)]
-    cell = max(bases, key=lambda cell: (bool(estimates.runs(cell, "full")), cell.input), default=None)
+    cell = max(bases, key=lambda cell: (bool(estimates.runs(cell, RunKind.FULL)), cell.input), default=None)
     charts = []
     for loop in estimates.runs(cell)[0].loops if cell else []:
         assert cell
         kinds: dict[str, list[Loop]] = {
-            "full run": estimates.loops(cell, loop.id, "full")[:1],
+            "full run": estimates.loops(cell, loop, RunKind.FULL)[:1],
             "sampled" if loop.truncated else "measured": [loop],
         }
         series = [
@@ -161,17 +163,17 @@ def iteration_costs(estimates: Estimates) -> list[Chart]:
 
 
 def diagnosis_charts(diagnosis: Diagnosis) -> list[Chart]:
-    account = diagnosis.account
-    if not account:
+    breakdown = diagnosis.breakdown
+    if not breakdown:
         return []
-    shares = [rounded(busy / account.seconds) for busy in account.busy]
+    shares = [rounded(busy / breakdown.seconds) for busy in breakdown.busy]
     reading = "The share of the time that each one worked and did not wait."
     charts: list[Chart] = [
         {
             "kind": "bars",
             "title": "Efficiency of each thread or rank",
             "reading": reading,
-            "labels": account.lanes,
+            "labels": breakdown.threads,
             "values": shares,
             "most": 1,
         }
@@ -187,9 +189,9 @@ def diagnosis_charts(diagnosis: Diagnosis) -> list[Chart]:
                 "values": [round(value, 4) for value in diagnosis.losses.values()],
             }
         )
-    if timeline := account.timeline:
+    if timeline := breakdown.timeline:
         worst = ", ".join(
-            f"{duration(start)} to {duration(stop)}" for start, stop, lost in account.worst if lost > 0.015
+            f"{duration(start)} to {duration(stop)}" for start, stop, lost in breakdown.worst if lost > 0.015
         )
         reading = "One run; drag to zoom, double-click to return. Blank is idle." + (
             f" Most is lost from {worst}." if worst else ""
@@ -200,9 +202,9 @@ def diagnosis_charts(diagnosis: Diagnosis) -> list[Chart]:
                 "kind": "timeline",
                 "title": "Timeline",
                 "reading": reading,
-                "lanes": account.lanes,
+                "lanes": breakdown.threads,
                 "wide": True,
-                **vars(timeline),
+                **msgspec.to_builtins(timeline),
             }
         )
     return charts

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from pytest_pascal.checks.estimates import Estimates, Keys
-from pytest_pascal.model import Cell
+from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.checks.evidence import Keys
+from pytest_pascal.model import Cell, RunKind
 from pytest_pascal.report import diagrams
 from pytest_pascal.report.charts import Chart, count_name, input_names, rounded
 from pytest_pascal.stats import Figure
@@ -45,7 +46,9 @@ def heat(
         "values": [[rounded(value) for value in row] for row in values],
         "ranges": [
             [
-                [rounded(v.low), rounded(v.high)] if isinstance(v, Figure) and v.low < v.high else None
+                [rounded(v.low), rounded(v.high)]
+                if isinstance(v, Figure) and v.low < v.high and not v.rough
+                else None
                 for v in row
             ]
             for row in values
@@ -93,7 +96,7 @@ def verification(estimates: Estimates, suffix: str = "", full: Estimates | None 
     """`full`: a sweep at rate 1 to measure the error against, where this one has no full runs."""
 
     def error(cell: Cell) -> Figure | None:
-        if estimates.runs(cell, "full") or not full or not full.seconds(cell):
+        if estimates.runs(cell, RunKind.FULL) or not full or not full.seconds(cell):
             return estimates.error(cell)
         return Figure(abs(estimates.time(cell) / full.time(cell) - 1))
 
@@ -123,8 +126,8 @@ def verification(estimates: Estimates, suffix: str = "", full: Estimates | None 
 
 def full_efficiency(estimates: Estimates) -> Chart:
     def of_full_runs(cell: Cell) -> Figure | None:
-        both = estimates.runs(cell, "full") and estimates.runs(estimates.baseline(cell), "full")
-        return estimates.efficiency(cell, role="full") if both else None
+        both = estimates.runs(cell, RunKind.FULL) and estimates.runs(estimates.baseline(cell), RunKind.FULL)
+        return estimates.efficiency(cell, kind=RunKind.FULL) if both else None
 
     return heat_of(
         estimates,

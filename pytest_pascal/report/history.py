@@ -9,8 +9,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from pytest_pascal.checks.comparison import TIME_TOLERANCES, same_hardware
 from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.checks.matching import same_hardware
+from pytest_pascal.checks.regression import TIME_TOLERANCES
 from pytest_pascal.model import Record, largest
 from pytest_pascal.stats import Figure
 

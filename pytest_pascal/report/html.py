@@ -12,7 +12,7 @@ from pytest_pascal.diagnosis.diagnose import Diagnosis, diagnose
 from pytest_pascal.diagnosis.facts import Finding
 from pytest_pascal.errors import import_extra
 from pytest_pascal.files import write_atomically
-from pytest_pascal.model import MARKED, PROGRAM, Record, Sweep, largest
+from pytest_pascal.model import MARKED, PROGRAM, Record, RunKind, Sweep, largest
 from pytest_pascal.report import charts, diagrams, heat_maps, summary
 from pytest_pascal.report.charts import Chart
 from pytest_pascal.report.history import Series, find_series
@@ -101,8 +101,8 @@ def _view(estimates: Estimates, series: list[Series]) -> TestView:
         sweep, summary.heading(estimates), summary.cell_table(estimates), summary.remarks(estimates),
         _tree(estimates), diagnose(estimates), f"{min(ratios):.2f}" if ratios else "",
     )  # fmt: skip
-    verified = any(run.role == "full" for run in sweep.runs)
-    before = Estimates(sweep.earlier) if sweep.earlier else None
+    verified = any(run.kind is RunKind.FULL for run in sweep.runs)
+    before = Estimates(sweep.reference) if sweep.reference else None
     view.sections = {
         "speedup": list(filter(None, [charts.speedups(estimates)])),
         "estimates": [
@@ -119,7 +119,7 @@ def _view(estimates: Estimates, series: list[Series]) -> TestView:
 
 
 def _side_by_side(before: Estimates, now: Estimates) -> list[Chart]:
-    sides = ((before, f"at {now.sweep.reference}"), (now, "now"))
+    sides = ((before, f"at {now.sweep.reference_name}"), (now, "now"))
     times = [
         heat_maps.heat_of(side, f"Time {when}", diagrams.HOW_TO_READ["time"], "time", side.time)
         for side, when in sides

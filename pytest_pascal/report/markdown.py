@@ -7,7 +7,7 @@ import re
 
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.diagnosis.diagnose import diagnose
-from pytest_pascal.diagnosis.probes import is_in_question
+from pytest_pascal.diagnosis.extra_runs import is_in_question
 from pytest_pascal.model import Sweep
 from pytest_pascal.report import summary
 

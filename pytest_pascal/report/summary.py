@@ -6,8 +6,9 @@ import re
 from dataclasses import dataclass, field
 from statistics import median
 
-from pytest_pascal.checks.comparison import CHECK, differences, matching_cells
 from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.checks.matching import differences, matching_cells
+from pytest_pascal.checks.regression import REGRESSION
 from pytest_pascal.diagnosis.diagnose import Diagnosis, diagnose
 from pytest_pascal.model import MARKED, PROGRAM, SEVERITY, Cell, Sweep, Verdict, worst
 from pytest_pascal.report import diagrams
@@ -63,9 +64,7 @@ def _row(estimates: Estimates, cell: Cell) -> dict[str, str]:
     if estimates.has_ratio(cell):
         efficiency = estimates.efficiency(cell)
         row |= {"speedup": f"{estimates.speedup(cell):.2f}", "efficiency": f"{efficiency:.2f}"}
-        row["95% interval"] = (
-            "" if estimates.is_baseline(cell) else f"{efficiency.low:.2f}-{efficiency.high:.2f}"
-        )
+        row["95% interval"] = "" if estimates.is_baseline(cell) else efficiency.interval(between="-")
     if estimates.replays(cell):
         row["upper bound"] = f"{estimates.structural_efficiency(cell):.2f}"
     if estimated and (error := estimates.error(cell)) is not None:
@@ -134,7 +133,7 @@ def remarks(estimates: Estimates) -> list[str]:
             f"~ estimated. All runs took {duration(spent)}; "
             f"the repetitions in full would take {duration(full)}: {outcome}."
         )
-    return [*lines, *sweep.notes, *(differences(sweep.earlier, sweep) if sweep.earlier else [])]
+    return [*lines, *sweep.notes, *(differences(sweep.reference, sweep) if sweep.reference else [])]
 
 
 def finding_lines(diagnosis: Diagnosis) -> list[str]:
@@ -196,11 +195,13 @@ class Tally:
     @classmethod
     def of(cls, reference: str, sweeps: list[Sweep], earlier_names: list[str]) -> Tally:
         compared = [
-            sweep.name for sweep in sweeps if any(v.check == CHECK and v.cell for v in sweep.verdicts)
+            sweep.name for sweep in sweeps if any(v.check == REGRESSION and v.cell for v in sweep.verdicts)
         ]
         known = set(earlier_names)
         tried = [
-            sweep.name for sweep in sweeps if sweep.reference or sweep.outcome in ("error", "inconclusive")
+            sweep.name
+            for sweep in sweeps
+            if sweep.reference_name or sweep.outcome in ("error", "inconclusive")
         ]
         unmatched = [name for name in tried if name in known and name not in compared]
         accounted = {*compared, *unmatched}

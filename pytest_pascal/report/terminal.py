@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import io
+from collections.abc import Sequence
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from pytest_pascal.checks.comparison import CHECK, differences
 from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.checks.matching import differences
+from pytest_pascal.checks.regression import REGRESSION
 from pytest_pascal.diagnosis.diagnose import diagnose
-from pytest_pascal.diagnosis.probes import is_in_question
+from pytest_pascal.diagnosis.extra_runs import is_in_question
 from pytest_pascal.model import PROGRAM, Sweep, Verdict, largest
 from pytest_pascal.report import diagrams, summary
 from pytest_pascal.report.history import TIME, Series
@@ -40,7 +42,7 @@ class Screen:
     def line(self, text: str = "", style: str = "") -> None:
         self._console.print(Text(printable(text), style), soft_wrap=True)
 
-    def lines(self, texts: list[str], indent: str = "") -> None:
+    def lines(self, texts: Sequence[str], indent: str = "") -> None:
         for text in texts:
             self.line(indent + text)
 
@@ -67,7 +69,7 @@ class Screen:
         self.lines(summary.remarks(estimates), " ")
         for warning in sweep.warnings:
             self.line(f" warning: {warning}", "yellow")
-        compared = [each for each in sweep.verdicts if (each.check, each.outcome) == (CHECK, "pass")]
+        compared = [each for each in sweep.verdicts if (each.check, each.outcome) == (REGRESSION, "pass")]
         self._verdicts([*summary.worth_saying(sweep), *compared], explain)
         if not explain and sweep.outcome == "inconclusive" and is_in_question(sweep):
             self.lines(summary.finding_lines(diagnose(estimates)), " ")

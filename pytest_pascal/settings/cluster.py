@@ -64,6 +64,6 @@ def resolve_cluster(values: Mapping[str, object], dry_run: bool, resume: bool) -
         for name, value in values.items()
     }
     cluster = ClusterSettings(**given, dry_run=dry_run, resume=resume)
-    if cluster.scheduler == "local" and (dry_run or resume):
-        raise SettingError("a dry run or a resume is for cluster jobs: choose the scheduler slurm too")
+    if cluster.scheduler == "local" and resume:
+        raise SettingError("a resume is for cluster jobs: choose the scheduler slurm too")
     return cluster

@@ -16,6 +16,7 @@ FIGURES_LEFT_OUT = "Some figures of its runs were not finite numbers, and were l
 # Parts of a stored run: those that it is nothing without, and those of which any may be missing.
 ESSENTIAL = ("started", "wall", "times", "observed", "loops")
 OPTIONAL = ("intruders", "peak_bytes", "threads_seen", "hotspots")
+RENAMED_KINDS = {"witness": "timed", "disturbed": "pilot"}  # of the first release
 KEYED = ("structure", "shares", "offsets")
 
 
@@ -57,7 +58,7 @@ def decode(data: str | bytes, kind: type[Decoded]) -> Decoded:
 
 
 def mended(document: Any, kind: type[Decoded]) -> Decoded:
-    """Raises msgspec.ValidationError where nulls among the runs' figures are not its only fault."""
+    """Raises msgspec.ValidationError where it has faults besides nulls and old names among its runs."""
     try:
         return msgspec.convert(document, kind, str_keys=True)
     except msgspec.ValidationError:
@@ -93,6 +94,9 @@ def _mend(document: Any) -> None:
     if not isinstance(document, dict):
         return
     if isinstance(runs := document.get("runs"), list):
+        for run in runs:
+            if isinstance(run, dict) and isinstance(run.get("role"), str):
+                run["role"] = RENAMED_KINDS.get(run["role"], run["role"])
         document["runs"] = [
             _without_nulls(run)
             for run in runs

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
-from pytest_pascal.model import MARKED, PROGRAM, Cell, Hardware, Region, Run, Sweep
+from pytest_pascal.model import MARKED, PROGRAM, Cell, Hardware, Region, Run, RunKind, Sweep
 from pytest_pascal.settings.inputs import abridged
 from pytest_pascal.settings.measuring import MAX_CELLS
 from pytest_pascal.store.pascal_writer import COLUMNS, ENERGY
@@ -61,23 +63,25 @@ def ordered_arguments(command: str, arguments: list[str]) -> list[str] | None:
     return None
 
 
-def _labels(config: dict[str, Any], sweep: Sweep) -> list[str]:
+def _labels(config: dict[str, Any], command: str, warnings: list[str]) -> list[str]:
     arguments = [
         "" if text is None else str(text)
         for text in _expect(config.get("arguments") or [], list, '"arguments"')
     ]
-    if len(arguments) > 1 and not sweep.command.startswith(OURS):
-        ordered = ordered_arguments(sweep.command, arguments) if len(arguments) <= 2000 else None
+    if len(arguments) > 1 and not command.startswith(OURS):
+        ordered = ordered_arguments(command, arguments) if len(arguments) <= 2000 else None
         if ordered is None:
-            sweep.warn('The order of the inputs is not in "command", so their labels may be shuffled.')
+            warnings.append('The order of the inputs is not in "command", so their labels may be shuffled.')
         arguments = ordered or arguments
     return [text.strip() for text in arguments]
 
 
 @dataclass
 class _Reader:
-    sweep: Sweep
+    command: str
     columns: list[str]
+    regions: dict[str, Region] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
 
     def run(self, key: str, entry: dict[str, Any], cell: Cell, repetition: int) -> Run:
         if "start_time" not in entry and "total_time" in entry:
@@ -87,26 +91,24 @@ class _Reader:
             seconds = _number(entry.get("stop_time"), f"stop_time of run {key}") - start
         if seconds < 0:
             raise ValueError(f"run {key} stops before it starts")
-        run = Run(cell, "timed", repetition, start, seconds, {PROGRAM: seconds})
+        times, energy = {PROGRAM: seconds}, None
         if isinstance(entry.get(ENERGY), (int, float)):
-            run.energy = _number(entry[ENERGY], f"the energy of run {key}")
+            energy = _number(entry[ENERGY], f"the energy of run {key}")
         marked: dict[str, Spans] = {}
         for name, rows in _expect(entry.get("regions") or {}, dict, f"regions of run {key}").items():
             if _expect(rows, list, f"region {name} of run {key}"):
                 name = f"region {name}" if name in (PROGRAM, MARKED) else name.replace("@", " at ")
                 spans = self._region(name, rows, f"a row of region {name} in run {key}")
-                run.times[name] = spans.seconds
-                marked |= {name: spans} if self.sweep.regions[name].stop_line else {}
+                times[name] = spans.seconds
+                marked |= {name: spans} if self.regions[name].stop_line else {}
         if marked:
             reach = max(spans.stop[-1] for spans in marked.values()) - min(
                 spans.start[0] for spans in marked.values()
             )
             # Our one row for each region hides that two of them took turns.
-            outermost = sum(
-                run.times[name] for name in marked if "." not in name
-            ) * self.sweep.command.startswith(OURS)
-            run.times[MARKED] = max(float(reach), min(outermost, seconds))
-        return run
+            outermost = sum(times[name] for name in marked if "." not in name) * self.command.startswith(OURS)
+            times[MARKED] = max(float(reach), min(outermost, seconds))
+        return Run(cell, RunKind.TIMED, repetition, start, seconds, times, energy=energy)
 
     def _region(self, name: str, rows: list[Any], what: str) -> Spans:
         """Rows of many threads count as the time that they cover."""
@@ -121,17 +123,17 @@ class _Reader:
             sound = False
         if not sound:
             raise ValueError(f"{what} does not start with two times")
-        if name not in self.sweep.regions:
-            if len(self.sweep.regions) == MAX_REGIONS:
+        if name not in self.regions:
+            if len(self.regions) == MAX_REGIONS:
                 raise ValueError(f"it has more than {MAX_REGIONS} regions, which is the limit")
             row = dict(zip(self.columns, rows[0], strict=False))
             lines = [
                 line if type(line := row.get(column)) is int and 0 < line < MAX_COUNT else 0
                 for column in COLUMNS[2:4]
             ]
-            self.sweep.regions[name] = Region(str(row.get("filename", "")), *lines)
+            self.regions[name] = Region(str(row.get("filename", "")), *lines)
         if (stop < start).any():
-            self.sweep.warn(f"Region {name} has rows that stop before they start. They are left out.")
+            self.warnings.append(f"Region {name} has rows that stop before they start. They are left out.")
         return Spans.covering(start.astype(float), np.maximum(start, stop).astype(float))
 
 
@@ -159,7 +161,7 @@ def read_pascal(document: dict[str, Any], name: str) -> Sweep:
         _expect(document.get("data"), dict, '"data"'),
     )
     descriptor = _expect(config.get("data_descriptor"), dict, '"data_descriptor" in "config"')
-    fields = [str(field) for field in _expect(descriptor.get("keys"), list, '"keys" in "data_descriptor"')]
+    fields = [str(name) for name in _expect(descriptor.get("keys"), list, '"keys" in "data_descriptor"')]
     if not data:
         raise ValueError("it holds no runs")
     try:
@@ -167,7 +169,7 @@ def read_pascal(document: dict[str, Any], name: str) -> Sweep:
     except (KeyError, TypeError):
         columns = []
     sweep = _describe(name, config, fields)
-    reader = _Reader(sweep, columns if set(COLUMNS[:2]) <= set(columns) else COLUMNS)
+    reader = _Reader(sweep.command, columns if set(COLUMNS[:2]) <= set(columns) else COLUMNS)
 
     parsed = []
     for key in data:
@@ -176,13 +178,13 @@ def read_pascal(document: dict[str, Any], name: str) -> Sweep:
         values = dict(zip(fields, key.split(";"), strict=True))
         least = {"cores": 1, "ranks": 1, "input": 0, "repetitions": 0}
         numbers = {
-            field: _whole(values.pop(field, str(low)), f"{field} in run {key!r:.60}", low)
-            for field, low in least.items()
+            name: _whole(values.pop(name, str(low)), f"{name} in run {key!r:.60}", low)
+            for name, low in least.items()
         }
         # Any further field, such as the frequency, makes a column of its own.
-        parsed.append((key, numbers, ", ".join(f"{field} {value}" for field, value in values.items())))
+        parsed.append((key, numbers, ", ".join(f"{name} {value}" for name, value in values.items())))
 
-    labels = _labels(config, sweep)
+    labels = _labels(config, sweep.command, reader.warnings)
     indices = {numbers["input"] for _, numbers, _ in parsed}
     year = re.match(r"\d\d-\d\d-(\d{4})", str(config.get("execdate")))
     from_one = min(indices) >= 1 and (max(indices) == len(labels) or bool(year and int(year[1]) < 2022))
@@ -195,46 +197,49 @@ def read_pascal(document: dict[str, Any], name: str) -> Sweep:
         pair: n
         for n, pair in enumerate((index, variant) for index in sorted(indices) for variant in variants)
     }
+    inputs, runs = [], []
     for index, variant in columns_of:
         label = (
             labels[index - from_one]
             if index - from_one < len(labels)
             else f"input {index}" * ("input" in fields)
         )
-        sweep.inputs.append(abridged(f"{label} ({variant})" if variant else label))
+        inputs.append(abridged(f"{label} ({variant})" if variant else label))
 
     for key, numbers, variant in parsed:
         cell = Cell(columns_of[numbers["input"], variant], numbers["ranks"], numbers["cores"])
-        sweep.runs.append(
-            reader.run(key, _expect(data[key], dict, f"run {key}"), cell, numbers["repetitions"])
-        )
-    sweep.cells = sorted({run.cell for run in sweep.runs}, key=lambda cell: (cell.workers, cell.ranks, cell))
-    _remark(sweep, "extras" in descriptor and bool(columns))
-    return sweep
+        runs.append(reader.run(key, _expect(data[key], dict, f"run {key}"), cell, numbers["repetitions"]))
+    cells = sorted({run.cell for run in runs}, key=lambda cell: (cell.workers, cell.ranks, cell))
+    sweep = replace(sweep, inputs=inputs, cells=cells, runs=runs, regions=reader.regions)
+    notes = _notes(sweep, "extras" in descriptor and bool(columns))
+    return sweep.with_notes(*notes).with_warnings(*reader.warnings, *_suspect_runs(sweep))
 
 
 def _numeric_order(variant: str) -> list[float]:
     return [float(number) for number in re.findall(r"\d+\.?\d*", variant)]
 
 
-def _remark(sweep: Sweep, declares_regions: bool) -> None:
+def _notes(sweep: Sweep, declares_regions: bool) -> Iterator[str]:
     fewest = min(cell.workers for cell in sweep.cells)
     if not sweep.counted:
-        sweep.note("The file names no core counts, so only times are shown.")
+        yield "The file names no core counts, so only times are shown."
     elif fewest > 1:
-        sweep.note(f"There is no one-core run: the smallest count, {fewest}, is the baseline.")
+        yield f"There is no one-core run: the smallest count, {fewest}, is the baseline."
     if declares_regions and not sweep.regions:
-        sweep.note("Regions are declared, but none was recorded.")
+        yield "Regions are declared, but none was recorded."
+    if sweep.command.startswith(OURS) and sweep.rate != "1":
+        yield f"Written at rate {sweep.rate}: the times of marked loops are estimates."
+
+
+def _suspect_runs(sweep: Sweep) -> Iterator[str]:
     if sweep.command.startswith(OURS):
-        if sweep.rate != "1":
-            sweep.note(f"Written at rate {sweep.rate}: the times of marked loops are estimates.")
         return
     longest: dict[Cell, float] = {}
     for run in sweep.runs:
         longest[run.cell] = max(longest.get(run.cell, 0.0), run.wall)
     suspects = Counter(run.cell for run in sweep.runs if run.wall < max(FAILED_RUN, longest[run.cell] / 100))
     if suspects:
-        sweep.warn(
+        yield (
             f"{suspects.total()} of {len(sweep.runs)} runs ended within milliseconds, "
             "or 100 times sooner than their "
             f"repetitions, and may have failed (the first at {sweep.describe(min(suspects))})."

@@ -6,11 +6,11 @@ import gc
 import json
 import math
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from pytest_pascal.errors import FileError
 from pytest_pascal.model import PROGRAM, RECORD_FORMAT, RECORD_VERSION, Record, Run, Sweep
@@ -74,28 +74,34 @@ def _plain(value: Any, depth: int = 0) -> Any:
 
 
 def _check_run(run: Run) -> bool:
-    account = run.account
-    timeline = account and account.timeline
-    given_up = run.role == "lines" and not run.times
+    breakdown = run.breakdown
+    timeline = breakdown and breakdown.timeline
+    given_up = not run.times and not run.kind.traits.essential  # as the first release stored those
     return all(
         (
-            run.role in ("structure", "control") or PROGRAM in run.times or given_up,
+            PROGRAM in run.times or given_up,
             all(math.isfinite(seconds) and seconds >= 0 for seconds in (*run.times.values(), run.wall)),
             not run.observed or run.observed.keys() == run.times.keys(),
-            all(0 < value <= ceiling + 1e-9 for value, ceiling in run.structure.values()),
+            all(0 < value <= ceiling + 1e-9 for value, ceiling in run.bounds.values()),
             all(
                 len(loop.index) == len(loop.cost) > 0
                 and min(loop.length, loop.ran, loop.declared + 1) > 0
                 and min(*loop.cost, loop.variance) >= 0
-                and loop.index == sorted(set(loop.index))
+                and list(loop.index) == sorted(set(loop.index))
                 for loop in run.loops
             ),
-            not account
-            or (account.seconds > 0 and len(account.lanes) == len(account.busy) == len(account.alone)),
+            not breakdown
+            or (
+                breakdown.seconds > 0
+                and len(breakdown.threads) == len(breakdown.busy) == len(breakdown.alone)
+            ),
             not timeline
             or (
                 len(
-                    {len(column) for column in (timeline.lane, timeline.start, timeline.stop, timeline.label)}
+                    {
+                        len(column)
+                        for column in (timeline.thread, timeline.start, timeline.stop, timeline.label)
+                    }
                 )
                 == 1
                 and all(0 <= label < len(timeline.labels) for label in timeline.label)
@@ -114,8 +120,8 @@ def _check_sweep(sweep: Sweep) -> None:
     fitting = all(0 <= cell.input < len(sweep.inputs) and min(cell.ranks, cell.threads) > 0 for cell in cells)
     if not fitting or not all(_check_run(run) for run in sweep.runs):
         raise ValueError("its runs contradict themselves")
-    if sweep.earlier:
-        _check_sweep(sweep.earlier)
+    if sweep.reference:
+        _check_sweep(sweep.reference)
 
 
 def _sweep(document: Any) -> Sweep:

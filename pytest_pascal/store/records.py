@@ -6,10 +6,12 @@ import contextlib
 import os
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from pytest_pascal.checks.comparison import CHECK
+from msgspec.structs import replace
+
+from pytest_pascal.checks.regression import REGRESSION
 from pytest_pascal.errors import FileError
 from pytest_pascal.files import bounded_name, write_atomically
 from pytest_pascal.model import Record, Sweep
@@ -42,8 +44,8 @@ def new_record(sweeps: list[Sweep], name: str, folder: Path) -> Record:
     with contextlib.suppress(GitError):
         repository = Repository.around(folder)
         head = repository.commit("HEAD")
-        record.commit, record.commit_time, record.subject = head.hash, head.time, head.subject
-        record.dirty = repository.is_dirty()
+        dirty = repository.is_dirty()
+        return replace(record, commit=head.hash, commit_time=head.time, subject=head.subject, dirty=dirty)
     return record
 
 
@@ -51,7 +53,7 @@ def _is_sound(record: Record) -> bool:
     """A regression must not become the baseline just by being run again, nor a run that broke off."""
     verdicts = [verdict for sweep in record.sweeps for verdict in sweep.verdicts if verdict.check != DAMAGED]
     return not any(
-        each.outcome == "error" or (each.check, each.outcome) == (CHECK, "fail") for each in verdicts
+        each.outcome == "error" or (each.check, each.outcome) == (REGRESSION, "fail") for each in verdicts
     )
 
 

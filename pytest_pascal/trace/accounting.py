@@ -135,7 +135,7 @@ class _Accounts:
         )
         discount = np.where(trace.kind[events] == Kind.RECEIVE, 1, SEND_DISCOUNT)
         latest = events[group_argmax(call, (self.partners.ready(events) - start) * discount)]
-        return latest[call[np.searchsorted(events, requests)]]
+        return np.asarray(latest[call[np.searchsorted(events, requests)]])
 
     def _stretches(self, charge: Floats) -> Iterator[Loss]:
         """Work while others were idle: one loss for each pair of calls that it lies between."""
@@ -244,7 +244,7 @@ def account(
     names = thread_names(trace)
     return TimeBreakdown(
         seconds=seconds,
-        lanes=[names[thread] for thread in accounts.shown],
+        threads=[names[thread] for thread in accounts.shown],
         busy=busy.tolist(),
         losses=losses,
         messages=partners.traffic,

@@ -52,7 +52,7 @@ class Activity:
         return self.until[self._last_row(stretches)] - self.time[self.stretch_starts[stretches]]
 
     def _last_row(self, stretches: Ints) -> Ints:
-        return np.append(self.stretch_starts, len(self.event))[stretches + 1] - 1
+        return np.asarray(np.append(self.stretch_starts, len(self.event))[stretches + 1] - 1)
 
 
 @dataclass(frozen=True)

@@ -76,4 +76,4 @@ def group_argmax(group: Ints, values: Floats) -> Ints:
     order, sizes = by_group(group), np.bincount(group)
     values = values[order]
     largest = order[values == np.repeat(np.maximum.reduceat(values, np.cumsum(sizes) - sizes), sizes)]
-    return largest[np.diff(group[largest], append=-1) != 0]
+    return np.asarray(largest[np.diff(group[largest], append=-1) != 0])

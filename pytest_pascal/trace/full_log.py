@@ -69,6 +69,7 @@ def _same_mix(trace: Trace, events: Ints) -> bool:
 
 def logged_part(trace: Trace, scope: Spans, seconds: float) -> LoggedPart | None:
     """None unless it is like the rest. `scope` is the judged region as logged; in all it lasted `seconds`."""
+    assert trace.cut is not None
     sites = [site for site in trace.sites if site.kind == Kind.PARALLEL]
     regions = trace.of(Kind.PARALLEL)
     regions = regions[trace.stop[regions] <= trace.cut]

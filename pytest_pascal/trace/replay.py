@@ -13,6 +13,7 @@ import weakref
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pytest_pascal.errors import PascalError
 from pytest_pascal.kernels import native
@@ -114,7 +115,9 @@ class Script:
             "wait_at_start": needs.wait_at_start,
             "wait_at_stop": needs.wait_at_stop,
         }
-        columns = [np.ascontiguousarray(values[name], dtype) for name, dtype in COLUMNS.items()]
+        columns: list[NDArray[np.generic]] = [
+            np.ascontiguousarray(values[name], dtype) for name, dtype in COLUMNS.items()
+        ]
         addresses = (column.ctypes.data for column in columns)
         recording = _Recording(len(trace.threads), len(trace.site), needs.keys, *addresses)
         self._rows = len(activity.event)

@@ -1,4 +1,4 @@
-"""Names for what each kind of event carries, as native/trace.h packs it.
+"""Names for what each kind of event carries, as native/runtime/trace.h packs it.
 
 A view is made of a trace and some of its events, and each property has one value for each of those.
 """
@@ -83,7 +83,7 @@ class Stalls(_View):
 
     @property
     def seconds(self) -> Floats:
-        return self._a * NANOSECOND
+        return np.asarray(self._a * NANOSECOND)
 
 
 class Teams(_View):
@@ -113,7 +113,7 @@ class Chunks(_View):
     @property
     def dispatch_seconds(self) -> Floats:
         """What asking for one of them took."""
-        return self._c * self.trace.tick
+        return np.asarray(self._c * self.trace.tick)
 
 
 class Lifetimes(_View):
@@ -141,7 +141,7 @@ class Synchronisations(_View):
     @property
     def starts_thread(self) -> Bools:
         """For a signal. A thread's token is odd, which no aligned address is."""
-        return self._a & 1 == 1
+        return np.asarray(self._a & 1 == 1)
 
 
 class MpiCalls(_View):

@@ -1,4 +1,4 @@
-"""Lost efficiency as a whole: its split, the POP metrics, and the usual scaling laws."""
+"""The usual scaling laws, fitted to measured speedups."""
 
 from __future__ import annotations
 
@@ -8,46 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.diagnosis.facts import Case, Idle
-from pytest_pascal.diagnosis.observe import busy_share, inflation
-from pytest_pascal.model import Cell, TimeBreakdown
-from pytest_pascal.trace import accounting
 from pytest_pascal.trace.events import Floats
 
-PARTS = ("serial", "imbalance", "synchronisation", "overhead", "inflation")
-OWN_PART = (accounting.SERIAL, accounting.IMBALANCE, accounting.OVERHEAD)
-COUNTS_FOR_A_PARAMETER = 3
-
-
-def split_losses(case: Case) -> dict[str, float]:
-    """Adds up to 1 - efficiency. Synchronisation includes communication; inflation can be negative."""
-    estimates, cell, parts = case.estimates, case.cell, dict.fromkeys(PARTS, 0.0)
-    reread = {older for fact in case.known(Idle) for older in fact.because}  # a rule knew their cause better
-    for loss in (fact.loss for fact in case.known(Idle) if fact not in reread):
-        parts[loss.cause if loss.cause in OWN_PART else "synchronisation"] += loss.share
-    idle, explained = 1 - busy_share(estimates, cell), sum(parts.values())
-    if explained > idle:
-        parts = {part: share * max(idle, 0) / explained for part, share in parts.items()}
-    else:
-        parts["overhead"] += idle - explained
-    parts["inflation"] = inflation(estimates, cell)
-    if estimates.baseline(cell).workers > 1:  # efficiency is relative to it, so these count as a gain
-        parts["the baseline's own waits"] = 1 - estimates.efficiency(cell) - sum(parts.values())
-    return parts
-
-
-def pop_metrics(estimates: Estimates, cell: Cell, account: TimeBreakdown) -> dict[str, float]:
-    """As the POP Centre of Excellence defines them. Their product is the efficiency, where the baseline
-    never waits."""
-    useful = busy_share(estimates, cell)
-    longest = max(max(account.busy, default=0) / account.seconds, useful, 1e-12)
-    return {
-        "load balance": useful / longest,
-        "communication efficiency": longest,
-        "computation scaling": estimates.efficiency(cell)
-        * busy_share(estimates, estimates.baseline(cell))
-        / max(useful, 1e-12),
-    }
+COUNTS_FOR_A_PARAMETER = 3  # with fewer, any law fits
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,66 @@
+"""A check takes evidence and gives a decision. wording.py turns that into a verdict."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.model import Cell, Need, Outcome
+from pytest_pascal.stats import Figure, Look
+
+
+class Reason(enum.Enum):
+    MET = enum.auto()
+    NOTHING_ESTIMATED = enum.auto()
+    FASTER = enum.auto()
+
+    MISSED = enum.auto()
+    STRUCTURE = enum.auto()  # the replay allows no more
+    GAUGE_STEADY = enum.auto()  # and so the machine is not the cause
+    COPIES_STEADY = enum.auto()  # the same
+    WRONG_TOTAL = enum.auto()
+    SLOWER = enum.auto()
+
+    NOISE = enum.auto()
+    NOISY_STRUCTURE = enum.auto()
+    MACHINE = enum.auto()
+    CONTENTION = enum.auto()
+    UNBLAMED = enum.auto()
+    DISTRUSTED = enum.auto()
+    NO_REPLAY = enum.auto()
+    UNSEEN_SHARING = enum.auto()
+    NO_FULL_RUN = enum.auto()
+    OTHER_DAY = enum.auto()
+    NOT_COMPARABLE = enum.auto()
+
+    @property
+    def outcome(self) -> Outcome:
+        """By the three groups above."""
+        if self.value < Reason.MISSED.value:
+            return "pass"
+        return "fail" if self.value < Reason.NOISE.value else "inconclusive"
+
+
+@dataclass(frozen=True)
+class Decision:
+    reason: Reason
+    figures: Mapping[str, Figure | None] = field(default_factory=dict)
+    needs: tuple[Need, ...] = ()  # the runs that could settle it, the most telling first
+
+    @property
+    def outcome(self) -> Outcome:
+        return self.reason.outcome
+
+
+class Check(Protocol):
+    @property
+    def name(self) -> str:
+        """The setting that asks for it."""
+
+    @property
+    def cell(self) -> Cell: ...
+
+    def decide(self, evidence: Estimates, look: Look) -> Decision: ...

@@ -1,0 +1,166 @@
+"""A sweep's runs as samples: one value of a metric for each round, with cut runs extrapolated."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from statistics import fmean, median
+from typing import NamedTuple
+
+from pytest_pascal import stats
+from pytest_pascal.extrapolation.extrapolators import Extrapolator, method_of
+from pytest_pascal.extrapolation.extrapolators.step import AS_FAR
+from pytest_pascal.model import FIRST_EXTRA_ROUND, Cell, Loop, LoopKind, Run, RunKind, Sweep, region_ids
+from pytest_pascal.stats import Estimate
+
+SLOW_DRIFT = 0.01  # what runs close in time cannot show of the machine
+
+Keys = tuple[str, ...]
+ByRound = dict[int, float]
+
+
+class Metric(NamedTuple):
+    of: Callable[[Evidence, Run, Keys], float | None]
+    assumed_spread: float  # of one run, for where there are too few to tell
+
+
+def _bound(run: Run, keys: Keys, which: int) -> float | None:
+    return bound[which] if (bound := run.bounds.get("+".join(keys))) else None
+
+
+# Times differ by about 8% between runs on a shared machine. In a replay the machine's speed cancels.
+TIME = Metric(lambda evidence, run, keys: evidence.projected(run, keys), 0.08)
+ENERGY = Metric(lambda _, run, __: run.energy, 0.08)
+GAUGE = Metric(lambda _, run, __: run.gauge, 0.08)
+REPLAYED_TIME = Metric(lambda _, run, __: run.breakdown.seconds if run.breakdown else None, 0.08)
+BOUND = Metric(lambda _, run, keys: _bound(run, keys, 0), 0.03)
+CEILING = Metric(lambda _, run, keys: _bound(run, keys, 1), 0.03)
+
+
+def _prefix_seen(run: Run) -> float:
+    return math.prod(loop.seen for loop in run.loops if method_of(loop).shorter_runs_count)
+
+
+class Evidence:
+    """`keys` name the regions to add up; none means the judged one. `extra_rounds` adds the timed runs
+    that were made for the checks alone, beyond a fixed number of repetitions."""
+
+    def __init__(self, sweep: Sweep, region: str | None = None, extra_rounds: bool = False) -> None:
+        self.sweep = sweep
+        self._runs: dict[tuple[Cell, RunKind], list[Run]] = defaultdict(list)
+        for run in sweep.runs:
+            if extra_rounds or run.kind is not RunKind.TIMED or run.round < FIRST_EXTRA_ROUND:
+                self._runs[run.cell, run.kind].append(run)
+        for runs in self._runs.values():  # where a loop ran further, the first run stands for the cell
+            furthest = max(map(_prefix_seen, runs))
+            runs.sort(key=lambda run: _prefix_seen(run) < AS_FAR * furthest)
+        self.cells = [cell for cell in sweep.cells if self.runs(cell)]
+        self.ids = region_ids(list(sweep.regions))
+        self.judged = sweep.keys(region or sweep.judged_region)
+        self._extrapolators: dict[tuple[Cell, int, LoopKind], Extrapolator] = {}
+        self._values: dict[tuple[Metric, Cell, RunKind, Keys], ByRound] = {}
+        self._pooled: dict[tuple[Cell, Keys], ByRound] = {}
+
+    def runs(self, cell: Cell, kind: RunKind = RunKind.TIMED) -> Sequence[Run]:
+        return self._runs.get((cell, kind), ())
+
+    def traced_runs(self, cell: Cell) -> Sequence[Run]:
+        """The timed runs with hooks. Where those cost too much, it is the one that found that out."""
+        latest = [run for run in self.runs(cell, RunKind.CALIBRATION) if run.hooks][-1:]
+        return [run for run in self.runs(cell) if run.hooks] or latest
+
+    def baseline(self, cell: Cell) -> Cell:
+        return self.sweep.baseline(cell)
+
+    def is_baseline(self, cell: Cell) -> bool:
+        return cell == self.baseline(cell)
+
+    def is_estimated(self, cell: Cell) -> bool:
+        return any(run.truncated for run in self.runs(cell))
+
+    def loops(self, cell: Cell, like: Loop, kind: RunKind = RunKind.TIMED) -> list[Loop]:
+        runs = self.runs(cell, kind)
+        return [loop for run in runs for loop in run.loops if (loop.id, loop.kind) == (like.id, like.kind)]
+
+    def extrapolator(self, cell: Cell, loop: Loop) -> Extrapolator:
+        key = cell, loop.id, loop.kind
+        if key not in self._extrapolators:
+            published = self.sweep.estimator == "median"
+            self._extrapolators[key] = method_of(loop)(self.loops(cell, loop) or [loop], published)
+        return self._extrapolators[key]
+
+    def projected(self, run: Run, keys: Keys, pooled: bool = False) -> float | None:
+        """The regions' time in a full run."""
+        if not any(key in run.times for key in keys):
+            return None
+        seconds = sum(run.times.get(key, 0.0) for key in keys)
+        cell = self.baseline(run.cell) if run.kind.traits.copies else run.cell
+        for loop in run.loops:
+            if loop.truncated:
+                factor = self.extrapolator(cell, loop).factor(loop, pooled)
+                seconds += sum(loop.overlap.get(key, 0.0) for key in keys) * (factor - 1)
+        return float(seconds)
+
+    def values(self, metric: Metric, cell: Cell, kind: RunKind = RunKind.TIMED, keys: Keys = ()) -> ByRound:
+        """Each run on its own evidence, so that they are independent samples."""
+        keys = keys or self.judged
+        if (asked := (metric, cell, kind, keys)) not in self._values:
+            found = ((run.round, metric.of(self, run, keys)) for run in self._having(cell, kind, keys))
+            self._values[asked] = {number: value for number, value in found if value is not None}
+        return self._values[asked]
+
+    def estimate(
+        self, metric: Metric, cell: Cell, kind: RunKind = RunKind.TIMED, keys: Keys = ()
+    ) -> Estimate:
+        return stats.estimate(self.values(metric, cell, kind, keys).values(), metric.assumed_spread)
+
+    def _having(self, cell: Cell, kind: RunKind, keys: Keys) -> Sequence[Run]:
+        """Only runs with hooks know OpenMP's regions."""
+        runs = self.runs(cell, kind)
+        lacking = kind is RunKind.TIMED and not any(key in run.times for run in runs for key in keys)
+        return self.traced_runs(cell) if lacking else runs
+
+    def seconds(self, cell: Cell, keys: Keys = (), kind: RunKind = RunKind.TIMED) -> ByRound:
+        """Each round's time as it is reported. Timed runs are pooled, which is right on average, but spreads
+        a thread that was held up in one round over all of them. So decisions rest on `values`."""
+        keys = keys or self.judged
+        if kind is not RunKind.TIMED:
+            return self.values(TIME, cell, kind, keys)
+        if (cell, keys) not in self._pooled:
+            found = ((run.round, self.projected(run, keys, True)) for run in self._having(cell, kind, keys))
+            values = {number: value for number, value in found if value is not None}
+            correction = self._toward_the_mean(cell, keys, list(values.values()))
+            self._pooled[cell, keys] = {number: value * correction for number, value in values.items()}
+        return self._pooled[cell, keys]
+
+    def _toward_the_mean(self, cell: Cell, keys: Keys, values: list[float]) -> float:
+        """Rounds sample different iterations, and a rare costly one shows in few of them. So the mean
+        is right for the spread that sampling explains, and the median for the rest, which is noise."""
+        sampling = self.sampling_spread(cell, keys)
+        if len(values) < stats.FEWEST or not sampling or self.sweep.estimator == "median":
+            return 1.0
+        spread = stats.deviation([math.log(max(value, stats.SHORTEST)) for value in values])
+        return 1 + (sampling / max(spread, sampling)) ** 2 * (fmean(values) / median(values) - 1)
+
+    def share_of(self, run: Run, loop: Loop, keys: Keys = ()) -> float:
+        """The share of the regions' time that the loop takes."""
+        keys = keys or self.judged
+        whole = sum(run.times.get(key, 0.0) for key in keys)
+        return min(sum(loop.overlap.get(key, 0.0) for key in keys) / whole, 1.0) if whole else 0.0
+
+    def sampling_spread(self, cell: Cell, keys: Keys = ()) -> float:
+        """The relative standard deviation that its sample gives one run's estimate."""
+        runs = self.runs(cell)
+        total = sum(loop.variance * self.share_of(run, loop, keys) ** 2 for run in runs for loop in run.loops)
+        return math.sqrt(total / len(runs)) if runs else 0.0
+
+    def systematic_error(self, cell: Cell, keys: Keys = ()) -> float:
+        """The relative standard deviation of a cell's time that more runs would not shrink."""
+        parts = [
+            self.extrapolator(cell, loop).systematic_error() * self.share_of(shortest, loop, keys)
+            for shortest in self.runs(cell)[-1:]
+            for loop in shortest.loops
+            if loop.truncated
+        ]
+        return math.hypot(SLOW_DRIFT, *parts)

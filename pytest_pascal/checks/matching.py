@@ -1,0 +1,65 @@
+"""What two sweeps have in common, and what else differs besides the code."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import NamedTuple
+
+from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.model import PROGRAM, Cell, Plan, Sweep
+
+
+class Side(NamedTuple):
+    """One cell at one commit."""
+
+    estimates: Estimates
+    cell: Cell
+
+
+def comparable_views(old: Sweep, new: Sweep) -> tuple[Estimates, Estimates]:
+    region = PROGRAM if old.judged_region != new.judged_region else None  # marks were added or removed
+    return Estimates(old, region, extra_rounds=True), Estimates(new, region, extra_rounds=True)
+
+
+def _by_label(sweep: Plan) -> dict[tuple[str, int, int, int], Cell]:
+    seen: Counter[str] = Counter()
+    labels = []
+    for text in sweep.inputs:  # a file may repeat an input
+        labels.append((text, seen[text]))
+        seen[text] += 1
+    return {(*labels[cell.input], cell.ranks, cell.threads): cell for cell in sweep.cells}
+
+
+def matching_cells(old: Plan, new: Plan) -> list[tuple[Cell, Cell]]:
+    """Parallel cells that both measured. Inputs are matched by their text, not their position."""
+    known = _by_label(old)
+    return [
+        (known[key], cell)
+        for key, cell in _by_label(new).items()
+        if key in known and cell != new.baseline(cell)
+    ]
+
+
+def same_hardware(old: Plan, new: Plan) -> bool:
+    """Host names change from job to job, and mean nothing."""
+    return (old.hardware.cpu, old.hardware.architecture) == (new.hardware.cpu, new.hardware.architecture)
+
+
+def differences(old: Sweep, new: Sweep) -> list[str]:
+    """What else has changed between them, besides the code."""
+    notes = []
+    if not same_hardware(old, new):
+        cpus = f"{old.hardware.cpu or 'an unknown CPU'} before, {new.hardware.cpu or 'an unknown CPU'} now"
+        notes.append(f"Times are not comparable ({cpus}): only structural efficiency is compared.")
+    if old.toolchain != new.toolchain:
+        notes.append(f"The toolchain has changed: {old.toolchain} before, {new.toolchain} now.")
+    if old.judged_region != new.judged_region:
+        notes.append("The judged region has changed, so the whole program is compared.")
+    fewest = [min((cell.workers for cell in side.cells), default=1) for side in (old, new)]
+    if fewest[0] != fewest[1]:
+        notes.append(
+            f"Efficiencies are not comparable: the baseline was {fewest[0]} workers, and is now {fewest[1]}."
+        )
+    if old.fingerprint and old.fingerprint == new.fingerprint:
+        notes.append("The kernel is the same on both sides.")
+    return notes

@@ -1,0 +1,40 @@
+"""The further runs that checks and diagnoses ask for."""
+
+from __future__ import annotations
+
+import math
+
+from pytest_pascal.checks.evidence import BOUND, Evidence
+from pytest_pascal.model import Cell, Commit, Need, RunKind, RunSpec, Sweep
+
+TESTED = (Commit.TESTED,)
+
+
+def timed(*cells: Cell, commits: tuple[Commit, ...] = TESTED) -> tuple[Need, ...]:
+    return (Need(tuple(RunSpec(cell, RunKind.TIMED, commit) for commit in commits for cell in cells)),)
+
+
+def beside_a_timed_run(cell: Cell, kind: RunKind, count: float = math.inf) -> tuple[Need, ...]:
+    return (Need((RunSpec(cell, kind), RunSpec(cell, RunKind.TIMED)), count),)
+
+
+def can_replay(evidence: Evidence, cell: Cell) -> bool:
+    sweep = evidence.sweep
+    in_vain = evidence.runs(cell, RunKind.REPLAY) and not evidence.values(BOUND, cell, RunKind.REPLAY)
+    abandoned = any((each.cell, each.kind) == (cell, RunKind.REPLAY) for each in sweep.abandoned)
+    return not (in_vain or abandoned or sweep.instrument == "none" or sweep.foreign)
+
+
+def replays(
+    evidence: Evidence, cell: Cell, count: float = math.inf, commits: tuple[Commit, ...] = TESTED
+) -> tuple[Need, ...]:
+    """A baseline of several ranks is not perfect either, and a replay is taken relative to it."""
+    cells = dict.fromkeys(each for each in (cell, evidence.baseline(cell)) if each.workers > 1)
+    runs = tuple(RunSpec(each, RunKind.REPLAY, commit) for commit in commits for each in cells)
+    return (Need(runs, count),) if runs and can_replay(evidence, cell) else ()
+
+
+def is_unmet(sweep: Sweep, need: Need) -> bool:
+    wanted = need.runs[0].cell, need.runs[0].kind
+    abandoned = any((each.cell, each.kind) == wanted for each in sweep.abandoned)
+    return not abandoned and sum((run.cell, run.kind) == wanted for run in sweep.runs) < need.most

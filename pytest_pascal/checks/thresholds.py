@@ -1,0 +1,92 @@
+"""The checks of `min_efficiency`, `min_speedup` and `min_structural_efficiency`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from statistics import median
+
+from pytest_pascal import stats
+from pytest_pascal.checks import needs
+from pytest_pascal.checks.blame import blame
+from pytest_pascal.checks.decision import Decision, Reason
+from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.checks.evidence import CEILING
+from pytest_pascal.checks.systematic import distrust
+from pytest_pascal.model import Cell, Need, RunKind
+from pytest_pascal.stats import Answer, Look
+from pytest_pascal.stats.rule import is_below
+
+BOUND_LEEWAY = 0.1  # caches can lift efficiency this far above the bound; beyond it, the bound is in doubt
+
+
+@dataclass(frozen=True)
+class StructureCheck:
+    cell: Cell
+    limit: float
+    name: str = "min_structural_efficiency"
+
+    def decide(self, evidence: Estimates, look: Look) -> Decision:
+        cell, figures = self.cell, {"bound": evidence.structural_efficiency(self.cell)}
+        bound, ceiling = evidence.bound_estimate(cell), evidence.bound_estimate(cell, metric=CEILING)
+        if evidence.is_baseline(cell):
+            return Decision(Reason.MET, figures)
+        if not bound or not ceiling:
+            return Decision(Reason.NO_REPLAY, needs=needs.replays(evidence, cell))
+        if look.at_least(bound, self.limit) is Answer.MEETS:
+            return Decision(Reason.MET, figures)
+        if look.at_least(ceiling, self.limit) is Answer.MISSES:
+            return Decision(Reason.MISSED, figures)
+        if look.at_least(bound, self.limit) is Answer.MISSES and ceiling.value >= self.limit:
+            return Decision(Reason.UNSEEN_SHARING, figures)
+        return Decision(Reason.NOISE, figures, needs.replays(evidence, cell))
+
+
+@dataclass(frozen=True)
+class ScalingCheck:
+    """`limit` is as the user gave it, and `lowest` is the efficiency that it stands for."""
+
+    cell: Cell
+    limit: float
+    lowest: float
+    name: str = "min_efficiency"
+
+    def decide(self, evidence: Estimates, look: Look) -> Decision:
+        cell, lowest = self.cell, self.lowest
+        measured, bound = evidence.efficiency(cell), evidence.structural_efficiency(cell)
+        figures = {"measured": measured, "bound": bound, "copies": evidence.controlled_efficiency(cell)}
+        if evidence.is_baseline(cell):
+            return Decision(Reason.MET if lowest <= 1 else Reason.MISSED, figures)
+        estimate, timed = evidence.efficiency_estimate(cell), needs.timed(cell, evidence.baseline(cell))
+        answer = look.at_least(estimate, lowest)
+        if measured >= lowest:
+            if answer is not Answer.MEETS:
+                return Decision(Reason.NOISE, figures, timed)
+            # The published estimator is left to speak for itself; the doubt is still among the warnings.
+            doubted = evidence.sweep.estimator != "median" and distrust(evidence, cell)
+            return Decision(Reason.DISTRUSTED if doubted else Reason.MET, figures)
+        structure = StructureCheck(cell, lowest).decide(evidence, look)
+        if structure.outcome == "fail" and bound and measured < bound.high + BOUND_LEEWAY:
+            return Decision(Reason.STRUCTURE, figures)
+        cause = blame(evidence, cell, lowest) if is_below(estimate, lowest) else Reason.NOISE
+        if cause.outcome == "fail" and answer is Answer.MISSES:
+            return Decision(cause, figures)
+        wanted = self._replays(evidence, structure) + timed
+        if cause in (Reason.UNBLAMED, Reason.MACHINE, Reason.COPIES_STEADY):
+            wanted += needs.beside_a_timed_run(cell, RunKind.CONTROL)
+        return Decision(Reason.NOISE if cause.outcome == "fail" else cause, figures, wanted)
+
+    def _replays(self, evidence: Estimates, structure: Decision) -> tuple[Need, ...]:
+        """A replay sees idle time alone, so it is no help where threads were busy enough."""
+        shares = [
+            sum(breakdown.busy) / breakdown.seconds / self.cell.workers
+            for run in evidence.traced_runs(self.cell)
+            if (breakdown := run.breakdown)
+        ]
+        if shares and median(shares) >= self.lowest:
+            return ()
+        bound = structure.figures.get("bound")
+        return (
+            structure.needs
+            if bound and bound < self.lowest
+            else needs.replays(evidence, self.cell, stats.FEWEST)
+        )

@@ -1,0 +1,102 @@
+"""The one ledger of a cell's lost time. Findings, the split of the loss and the POP factors all read it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from statistics import median
+
+from msgspec.structs import replace
+
+from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.model import Cell, Loss, RunKind, TimeBreakdown
+from pytest_pascal.stats import SHORTEST
+from pytest_pascal.trace.accounting import IMBALANCE, OVERHEAD, SERIAL
+
+SYNCHRONISATION, INFLATION = "synchronisation", "inflation"
+BASELINE_WAITS = "the baseline's own waits"
+
+
+def _breakdowns(estimates: Estimates, cell: Cell, kind: RunKind = RunKind.TIMED) -> list[TimeBreakdown]:
+    runs = estimates.traced_runs(cell) if kind is RunKind.TIMED else estimates.runs(cell, kind)
+    return sorted((run.breakdown for run in runs if run.breakdown), key=lambda each: each.seconds)
+
+
+def pooled_breakdown(estimates: Estimates, cell: Cell, kind: RunKind = RunKind.TIMED) -> TimeBreakdown | None:
+    """The run of middling length, with each loss replaced by its median over all runs."""
+    if not (breakdowns := _breakdowns(estimates, cell, kind)):
+        return None
+    typical = breakdowns[(len(breakdowns) - 1) // 2]
+    shares: dict[tuple[str, ...], list[float]] = defaultdict(lambda: [0.0] * len(breakdowns))
+    examples: dict[tuple[str, ...], Loss] = {}
+    for number, breakdown in enumerate(breakdowns):
+        for loss in breakdown.losses:
+            key = (loss.cause, loss.location, loss.other if loss.cause == SERIAL else "")
+            shares[key][number] += loss.share
+            if breakdown is typical or key not in examples:
+                examples[key] = max(examples.get(key, loss), loss, key=lambda each: each.share)
+    losses = [
+        replace(examples[key], share=median(values)) for key, values in shares.items() if median(values) > 0
+    ]
+    shown = next((breakdown for breakdown in breakdowns if breakdown.timeline), typical)
+    losses.sort(key=lambda loss: -loss.share)
+    return replace(typical, losses=losses, timeline=shown.timeline, worst=shown.worst)
+
+
+def busy_share(estimates: Estimates, cell: Cell) -> float:
+    shares = [sum(each.busy) / (each.seconds * cell.workers) for each in _breakdowns(estimates, cell)]
+    return median(shares) if shares else 1.0
+
+
+def _useful_share(estimates: Estimates, cell: Cell) -> float:
+    """The baseline's work, as a share of the cell's workers x time."""
+    return estimates.efficiency(cell) * busy_share(estimates, estimates.baseline(cell))
+
+
+def inflation(estimates: Estimates, cell: Cell) -> float:
+    """The share of all workers' time by which their work exceeds the baseline's."""
+    return busy_share(estimates, cell) - _useful_share(estimates, cell)
+
+
+def _idle_share(estimates: Estimates, cell: Cell) -> float:
+    """Where the work got cheaper, idleness costs no more than was lost in all."""
+    return max(1 - max(busy_share(estimates, cell), _useful_share(estimates, cell)), 0.0)
+
+
+def within_the_loss(estimates: Estimates, cell: Cell, breakdown: TimeBreakdown) -> TimeBreakdown:
+    """Scaled down where its losses add up to more than the efficiency lacks."""
+    total = sum(loss.share for loss in breakdown.losses)
+    if not estimates.has_ratio(cell) or total <= (idle := _idle_share(estimates, cell)):
+        return breakdown
+    return replace(
+        breakdown, losses=[replace(loss, share=loss.share * idle / total) for loss in breakdown.losses]
+    )
+
+
+def split_losses(estimates: Estimates, cell: Cell, losses: Iterable[Loss]) -> dict[str, float]:
+    """Adds up to 1 - efficiency. Synchronisation includes communication. Inflation is negative only where
+    the efficiency is above 1."""
+    parts = dict.fromkeys((SERIAL, IMBALANCE, SYNCHRONISATION, OVERHEAD), 0.0)
+    for loss in losses:
+        parts[loss.cause if loss.cause in parts else SYNCHRONISATION] += loss.share
+    parts[OVERHEAD] += max(_idle_share(estimates, cell) - sum(parts.values()), 0)  # too small to have a line
+    parts[INFLATION] = 1 - _useful_share(estimates, cell) - sum(parts.values())
+    if estimates.baseline(cell).workers > 1:  # efficiency is relative to it, so these count as a gain
+        parts[BASELINE_WAITS] = 1 - estimates.efficiency(cell) - sum(parts.values())
+    return parts
+
+
+def pop_factors(losses: Mapping[str, float]) -> dict[str, float]:
+    """The POP Centre of Excellence's factors, with serialisation apart as TALP has it. Each is what is left
+    after its loss, of what was left before. Their product is the efficiency, if the baseline never waits."""
+    groups = {
+        "serialisation": (SERIAL,),
+        "load balance": (IMBALANCE,),
+        "communication efficiency": (SYNCHRONISATION, OVERHEAD),
+        "computation scaling": (INFLATION,),
+    }
+    factors, left = {}, 1.0
+    for name, parts in groups.items():
+        before, left = left, left - sum(losses[part] for part in parts)
+        factors[name] = left / max(before, SHORTEST)
+    return factors

@@ -1,0 +1,131 @@
+"""What the first runs say about how to make the rest: how far to cut, and whether the hooks cost too much."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from pytest_pascal import stats
+from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.extrapolation.extrapolators import method_of
+from pytest_pascal.model import PROGRAM, Cell, Loop, Run, RunSpec, Sweep, Truncation
+from pytest_pascal.settings.measuring import Settings
+from pytest_pascal.stats import SHORTEST
+
+DEFAULT_ERROR = 0.03  # that rate="auto" aims for: what a quiet machine's runs differ by
+RATES = (0.02, 0.03, 0.05, 0.07, 0.1, 0.15, 0.2, 0.3, 0.5, 1.0)
+NEAR_ENOUGH = 0.1  # a rate this close to the one needed is not worth another calibration run
+SHORTEST_SAMPLE = 0.01  # seconds a thread; below this, starting threads drowns the loop
+STEP_ERROR = 0.025  # of a projection, beyond which a loop runs further
+LONGER_ROUNDS = 2  # that show the rest of a loop, once it has to run further
+BLOCKS_FOR_A_THREAD, FEWEST_BLOCKS = 4, 8  # so that every thread gets work, in a sample that is not tiny
+BLOCKS_FOR_A_REPLAYED_THREAD, MOST_REPLAYED_BLOCKS = 32, 100_000
+SHARE_ERROR = 0.012  # of a replayed thread's share; the largest of 64 is then about 3% too large
+MOST_HOOK_COST = 0.02  # of a run's time: less than two runs differ by
+
+
+def fewest_blocks(workers: int) -> int:
+    return max(FEWEST_BLOCKS, BLOCKS_FOR_A_THREAD * workers)
+
+
+def _with_truncation(sweep: Sweep, index: int, truncation: Truncation) -> Sweep:
+    unchanged = truncation == sweep.truncations[index]
+    return sweep if unchanged else replace(sweep, truncations={**sweep.truncations, index: truncation})
+
+
+def _automatic_rate(loop: Loop, rate: float, workers: int, settings: Settings) -> float | None:
+    """A higher rate, where the loop needs one."""
+    rate = max(rate, loop.seen)  # a floor may have raised it
+    rounds = stats.FEWEST if settings.repetitions == "auto" else int(settings.repetitions)
+    # The time is one thread's share, of which less is seen.
+    error = (settings.max_error or DEFAULT_ERROR) / 2 / math.sqrt(max(workers / 2, 1))
+    long_enough = rate * SHORTEST_SAMPLE * workers / max(loop.seconds, SHORTEST)
+    needed = max(long_enough, method_of(loop)([loop]).least_rate(rate, error, rounds))
+    if needed <= (1 + NEAR_ENOUGH) * rate:
+        return None
+    return next((step for step in RATES if step >= needed * (1 - NEAR_ENOUGH)), 1.0)
+
+
+def after_first_run(sweep: Sweep, run: Run, settings: Settings, asked_truncated: bool) -> Sweep:
+    """A program that asks whether it is cut, and has no loop to cut, must be told that it is not."""
+    index, workers = run.cell.input, max(cell.workers for cell in sweep.cells)
+    if not run.loops:
+        return _with_truncation(sweep, index, Truncation()) if asked_truncated else sweep
+    now = sweep.truncations[index]
+    shifts, rates = dict(now.shifts), dict(now.rates)
+    for loop in run.loops:
+        if (shift := method_of(loop)([loop]).block_shift(now, fewest_blocks(workers))) is not None:
+            shifts[loop.id] = shift
+        automatic = settings.rate == "auto" and loop.truncated
+        if automatic and (rate := _automatic_rate(loop, now.rate_of(loop), workers, settings)):
+            rates[loop.id] = rate
+    return _with_truncation(sweep, index, replace(now, shifts=shifts, rates=rates))
+
+
+def after_first_round(sweep: Sweep, runs: Sequence[Run]) -> Sweep:
+    """Only hooks know OpenMP's regions, so they stay where one of those is judged."""
+    cost = max((run.hook_cost for run in runs), default=0.0)
+    if cost <= MOST_HOOK_COST:
+        return sweep
+    if any("@" in key for key in sweep.keys(sweep.region or PROGRAM)) or sweep.gaps:
+        return sweep.with_warnings(
+            f"recording its calls takes about {cost:.0%} of this program's time, which the times include. "
+            "Judge a marked region or the whole program to have it timed without that."
+        )
+    return replace(sweep, timed_without_hooks=True).with_notes(
+        f"Recording its calls takes about {cost:.0%} of this program's time, so it was timed without that."
+    )
+
+
+def _allowed_error(estimates: Estimates, cell: Cell, settings: Settings) -> float:
+    """Running further cannot make an estimate better than the runs themselves."""
+    spread = stats.deviation([math.log(max(each, SHORTEST)) for each in estimates.seconds(cell).values()])
+    return max(min(STEP_ERROR, (settings.max_error or 1) / 2), min(spread / 2, 2 * STEP_ERROR))
+
+
+def after_rounds(estimates: Estimates, sweep: Sweep, settings: Settings, more_to_come: bool) -> Sweep:
+    """Runs loops further where what was seen does not support a projection. While more rounds are to
+    come, which may settle it, twice the error is let through."""
+    for cell in filter(estimates.is_estimated, estimates.cells):
+        runs, planned = estimates.runs(cell), estimates.sweep.truncations[cell.input]
+        if sum(run.truncation == planned for run in runs) < min(LONGER_ROUNDS, len(runs)):
+            continue
+        allowed = _allowed_error(estimates, cell, settings) * (1 + more_to_come)
+        for loop in (loop for loop in runs[0].loops if loop.truncated):
+            method = estimates.extrapolator(cell, loop)
+            rate = method.further_rate(allowed / max(estimates.share_of(runs[0], loop), SHORTEST))
+            if method.hands_work_out(runs[0]):
+                rate, sweep = 1.0, replace(sweep, region=sweep.region or PROGRAM)
+                sweep = sweep.with_warnings(
+                    f"the iterations of {loop.name} seem only to hand their work to other threads, so the "
+                    "whole program was timed, in full. Mark the loop where the work is done."
+                )
+            now = sweep.truncations[cell.input]
+            if rate and rate > now.rates.get(loop.id, 0):
+                sweep = _with_truncation(sweep, cell.input, replace(now, rates={**now.rates, loop.id: rate}))
+    return sweep
+
+
+def replayed_whole(loops: Sequence[Loop]) -> dict[int, float]:
+    return {loop.id: 1.0 for loop in loops if method_of(loop).replayed_whole}
+
+
+def for_replay(spec: RunSpec, loops: Sequence[Loop]) -> RunSpec:
+    """The largest of many sampled shares looks like imbalance, unless each share is known well."""
+    now = spec.truncation
+    needed = [
+        loop.ran * loop.variance * loop.entries / SHARE_ERROR**2 / 2 ** now.shifts.get(loop.id, 0)
+        for loop in loops
+    ]
+    blocks = round(
+        min(max([BLOCKS_FOR_A_REPLAYED_THREAD, *needed]) * spec.cell.workers, MOST_REPLAYED_BLOCKS)
+    )
+    shifts = {
+        loop.id: min(now.shifts[loop.id], max(0, int(math.log2(max(loop.declared, 1) / blocks))))
+        for loop in loops
+        if loop.id in now.shifts
+    }
+    truncation = replace(now, rates={**now.rates, **replayed_whole(loops)}, shifts={**now.shifts, **shifts})
+    return replace(spec, truncation=truncation, fewest_blocks=blocks)

@@ -1,0 +1,104 @@
+"""From thresholds to the checks that judge a sweep's cells."""
+
+from __future__ import annotations
+
+from pytest_pascal.checks.decision import Check
+from pytest_pascal.checks.estimation_error import ErrorCheck
+from pytest_pascal.checks.thresholds import ScalingCheck, StructureCheck
+from pytest_pascal.errors import SettingError
+from pytest_pascal.model import Cell, Plan, Verdict
+from pytest_pascal.settings.measuring import MAX_THREADS, Settings, Threshold
+
+
+def _fewest(sweep: Plan) -> int:
+    return min(cell.workers for cell in [*sweep.cells, *sweep.left_out])
+
+
+def _too_few_cores(sweep: Plan, name: str, what: str) -> Verdict:
+    why = sweep.why_left_out if not sweep.unjudged else "larger counts " + next(iter(sweep.unjudged.values()))
+    return Verdict(name, "inconclusive", f"too few cores to judge {what}: {why}")
+
+
+def _scaling_checks(
+    sweep: Plan, name: str, limit: Threshold, by_default: bool
+) -> tuple[list[ScalingCheck], list[Verdict]]:
+    """`by_default`: the machine chose the counts."""
+    fewest, every = _fewest(sweep), [*sweep.cells, *sweep.left_out]
+
+    def check(cell: Cell, own: float) -> ScalingCheck:
+        return ScalingCheck(cell, own, own * fewest / cell.workers if name == "min_speedup" else own, name)
+
+    if isinstance(limit, dict):
+        asked = {cell.workers for cell in every}
+        if unknown := sorted(limit.keys() - asked):
+            raise SettingError(
+                f"{name} names {unknown[0]} threads, which is not among the counts {sorted(asked)}"
+            )
+        if limit.keys() == {fewest}:
+            raise SettingError(
+                f"{name} names only the baseline, {fewest}, which always meets it. Name a larger count."
+            )
+        lacking = sorted(limit.keys() - {cell.workers for cell in sweep.cells})
+        checks = [check(cell, limit[cell.workers]) for cell in sweep.cells if cell.workers in limit]
+        return checks, [_too_few_cores(sweep, name, f"{name} at {count} threads") for count in lacking]
+    cells = [cell for cell in sweep.cells if cell.workers > fewest and cell.workers not in sweep.unjudged]
+    if name == "min_speedup" and (by_default or any(cell.workers / fewest > limit for cell in every)):
+        cells = [cell for cell in cells if cell.workers / fewest > limit]  # smaller counts cannot reach it
+    if cells:
+        return [check(cell, limit) for cell in cells], []
+    if sweep.left_out or sweep.unjudged or by_default:
+        return [], [_too_few_cores(sweep, name, name)]
+    return [], [Verdict(name, "inconclusive", f"{name} needs a second count to compare with")]
+
+
+def cell_for(sweep: Plan, index: int, workers: int) -> Cell:
+    """The cell of a count that need not be in the sweep."""
+    return Cell(index, workers, 1) if sweep.mpi else Cell(index, 1, workers)
+
+
+def _structure_checks(sweep: Plan, limit: Threshold) -> list[StructureCheck]:
+    name, every = "min_structural_efficiency", [*sweep.cells, *sweep.left_out]
+    if not isinstance(limit, dict):
+        cells = [cell for cell in every if cell.workers > _fewest(sweep)]
+        inputs = sorted({cell.input for cell in every})
+        return [
+            StructureCheck(cell, limit)
+            for cell in cells or [cell_for(sweep, i, 2 * _fewest(sweep)) for i in inputs]
+        ]
+    if max(limit) > MAX_THREADS:
+        raise SettingError(f"{name} names {max(limit)} threads; a replay can have at most {MAX_THREADS}")
+    inputs = [len(sweep.inputs) - 1] if sweep.scaling == "weak" else list(range(len(sweep.inputs)))
+    return [
+        StructureCheck(cell, lowest)
+        for workers, lowest in limit.items()
+        for cell in [cell for cell in every if cell.workers == workers]
+        or [cell_for(sweep, i, workers) for i in inputs]
+    ]
+
+
+def verified_cells(sweep: Plan, settings: Settings) -> list[Cell]:
+    if settings.verification != "spot" or not sweep.cells:
+        return list(sweep.cells) if settings.verification == "all" else []
+    cells = [cell for cell in sweep.cells if sweep.scaling == "weak" or cell.input == sweep.cells[0].input]
+    return list(dict.fromkeys((cells[0], cells[-1])))
+
+
+def plan_checks(sweep: Plan, settings: Settings) -> tuple[list[Check], list[Verdict], dict[int, float]]:
+    """What to judge, the verdicts of what cannot be judged here, and each count's lowest efficiency."""
+    checks: list[Check] = []
+    verdicts: list[Verdict] = []
+    limits: dict[int, float] = {}
+    for name, limit in (("min_efficiency", settings.min_efficiency), ("min_speedup", settings.min_speedup)):
+        if limit is not None:
+            found, unjudged = _scaling_checks(sweep, name, limit, not (settings.threads or settings.ranks))
+            checks, verdicts = [*checks, *found], verdicts + unjudged
+            for check in found:
+                limits[check.cell.workers] = max(check.lowest, limits.get(check.cell.workers, 0))
+    if settings.min_structural_efficiency is not None:
+        checks += _structure_checks(sweep, settings.min_structural_efficiency)
+    if settings.max_error is not None:
+        checks += [ErrorCheck(cell, settings.max_error) for cell in verified_cells(sweep, settings)]
+    single = len({cell.workers for cell in sweep.cells}) < 2
+    if sweep.left_out and not verdicts and (not sweep.cells or (single and not checks)):
+        verdicts.append(_too_few_cores(sweep, "threads", "scaling"))
+    return checks, verdicts, limits

@@ -1,0 +1,134 @@
+"""Makes runs in shuffled rounds, for one commit or two: the planned ones, and those that are needed after."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import replace
+
+from pytest_pascal import stats
+from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.engine import calibration
+from pytest_pascal.engine.budget import Budget
+from pytest_pascal.engine.runner import Runner
+from pytest_pascal.errors import OutOfTime, PascalError
+from pytest_pascal.model import FIRST_EXTRA_ROUND, Cell, Commit, Need, RunKind, RunSpec
+
+USUAL_ROUNDS = 5  # at a rate of 0.2, these sample every iteration once
+
+
+class Rounds:
+    def __init__(self, runners: dict[Commit, Runner], lose_reference: Callable[[PascalError], None]) -> None:
+        """`lose_reference` is told why the other commit cannot be run, and takes it out of `runners`."""
+        self._runners, self._lose_reference = runners, lose_reference
+
+    def planned(
+        self, count: int, verified: Sequence[Cell], budget: Budget, more_follow: bool = False
+    ) -> None:
+        """Brings every cell to `count` timed runs. Full runs of the `verified` cells go between them."""
+        while missing := self._missing(count):
+            number = min(missing)
+            batches = [missing[number]] + [missing[later] for later in sorted(missing) if later > number]
+            for batch in batches if number >= USUAL_ROUNDS else batches[:1]:
+                if not self._make(batch, budget, shuffled=number > 0):
+                    raise OutOfTime
+            if self._calibrate(number, count, more_follow):
+                continue
+            if number < stats.FEWEST and not self._make(self._full_runs(verified, number), budget):
+                raise OutOfTime
+        for number in range(min(count, stats.FEWEST)):
+            if not self._make(self._full_runs(verified, number), budget):
+                raise OutOfTime
+
+    def without_hooks(self, budget: Budget) -> None:
+        """Repeats the runs that showed the hooks to cost too much, if the budget allows."""
+        specs = [
+            RunSpec(cell, RunKind.TIMED, commit, run.round)
+            for commit, runner in self._runners.items()
+            for cell in runner.header.cells
+            for run in runner.log.by_round(cell).values()
+            if run.hooks and runner.header.timed_without_hooks
+        ]
+        if self._cost(specs) <= budget.left:
+            self._make(specs, budget)
+
+    def extra(self, needs: Sequence[Need], budget: Budget, reported: bool = False) -> bool:
+        """One round of as many needs as fit, in their order. False if none does.
+
+        Its timed runs count among the repetitions if `reported`, and each has its baseline beside it."""
+        chosen: dict[RunSpec, None] = {}
+        left = budget.left
+        for need in filter(self.is_unmet, needs):
+            new = [spec for spec in need.runs if spec not in chosen and spec.commit in self._runners]
+            if (cost := self._cost(new)) < left:
+                chosen, left = chosen | dict.fromkeys(new), left - cost
+        baseline = self._runners[Commit.TESTED].header.baseline
+        timed = [spec for spec in chosen if spec.kind is RunKind.TIMED]
+        reported &= bool(timed) and all(replace(spec, cell=baseline(spec.cell)) in chosen for spec in timed)
+        span = (0, FIRST_EXTRA_ROUND) if reported else (FIRST_EXTRA_ROUND, math.inf)
+        number = max(runner.log.next_round(*span) for runner in self._runners.values())
+        self._make([replace(spec, round=number) for spec in chosen], budget)
+        return bool(chosen)
+
+    def is_unmet(self, need: Need) -> bool:
+        specs = [spec for spec in need.runs if spec.commit in self._runners]
+        if not specs or not all(self._runners[spec.commit].can_make(spec) for spec in specs):
+            return False
+        return len(self._runners[specs[0].commit].log.by_round(specs[0].cell, specs[0].kind)) < need.most
+
+    def _cost(self, specs: Sequence[RunSpec]) -> float:
+        return sum(self._runners[spec.commit].cost(spec) for spec in specs)
+
+    def _missing(self, count: int) -> dict[int, list[RunSpec]]:
+        by_round: dict[int, list[RunSpec]] = {}
+        for spec in (spec for runner in self._runners.values() for spec in runner.missing(count)):
+            by_round.setdefault(spec.round, []).append(spec)
+        return by_round
+
+    def _full_runs(self, cells: Sequence[Cell], number: int) -> list[RunSpec]:
+        log = self._runners[Commit.TESTED].log
+        cut = [cell for cell in cells if any(run.truncated for run in log.by_round(cell).values())]
+        return [
+            RunSpec(cell, RunKind.FULL, round=number)
+            for cell in cut
+            if not log.at(cell, RunKind.FULL, number)
+        ]
+
+    def _calibrate(self, number: int, count: int, more_follow: bool) -> bool:
+        """Whether a loop is to run further."""
+        done = min(self._missing(count), default=count)
+        last = done >= USUAL_ROUNDS or (done == count and not more_follow)
+        further = False
+        for runner in self._runners.values():
+            before = runner.header
+            if number == 0:
+                firsts = [run for cell in before.cells if (run := runner.log.at(cell, RunKind.TIMED, 0))]
+                runner.revise(calibration.after_first_round(runner.header, firsts))
+            if done >= stats.FEWEST or last:
+                estimates = Estimates(runner.log.sweep())
+                runner.revise(calibration.after_rounds(estimates, runner.header, runner.settings, not last))
+            further |= runner.header.truncations != before.truncations
+        if any(runner.header.timed_without_hooks for runner in self._runners.values()):
+            for runner in self._runners.values():  # two commits are timed alike
+                runner.revise(replace(runner.header, timed_without_hooks=True))
+        return further
+
+    def _make(self, specs: list[RunSpec], budget: Budget, shuffled: bool = True) -> bool:
+        """False where the budget ended first. Runs that are compared stay next to each other in time."""
+        if shuffled:
+            position = {index: random.random() for index in sorted({spec.cell.input for spec in specs})}
+            specs = sorted(specs, key=lambda spec: (position[spec.cell.input], random.random()))
+        for spec in specs:
+            try:
+                while (runner := self._runners.get(spec.commit)) and runner.can_make(spec):
+                    if runner.cost(spec) >= budget.timeout or not runner.make(spec, budget):
+                        return False
+                    if runner.log.at(spec.cell, spec.kind, spec.round):  # else it was a calibration run
+                        break
+            except PascalError as error:
+                if spec.commit is Commit.TESTED:
+                    raise
+                self._lose_reference(error)
+        return True

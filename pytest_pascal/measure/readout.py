@@ -1,0 +1,138 @@
+"""Reads what one run left behind: checks that it was sound, and keeps its figures."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from pytest_pascal.errors import RunError, RunTimeout
+from pytest_pascal.kernels.process import Exit, Launch
+from pytest_pascal.kernels.program import Program
+from pytest_pascal.kernels.python_child.watcher import LINES_FILE
+from pytest_pascal.measure import status, thread_check
+from pytest_pascal.measure.executor import Measurement
+from pytest_pascal.measure.machine import Machine
+from pytest_pascal.measure.summary import RunSummary
+from pytest_pascal.model import PROGRAM, Plan, Run, RunSpec
+from pytest_pascal.trace import assembly, tracefile
+from pytest_pascal.trace.activity import CALLS
+from pytest_pascal.trace.symbols import Symbols
+from pytest_pascal.trace.tracefile import Process
+
+LONGEST_COMMAND = 4000  # characters that an error shows
+OTHER_REPLAYS = 0.1  # of a replay run's time may go on the regions that are not judged
+OTHER_REPLAYS_SECONDS = 0.05  # or this much, which covers them all in a small trace
+CALL_SECONDS, THREAD_SECONDS = 45e-9, 1e-6  # that recording one takes; benchmarks/overhead.py measures both
+SHORTEST_FOR_HOOK_COST = 0.05  # seconds; a shorter run is mostly its start
+UNATTACHED = (
+    "Automatic instrumentation could not attach (a static or set-uid binary?), so only marks and the "
+    "whole program are timed, and the thread count is not checked."
+)
+
+
+def _hook_cost(processes: list[Process], wall: float) -> float:
+    """The share of the run that its busiest thread spent in recording."""
+    calls = (sum(row.total for row in rows if row.kind in CALLS) for each in processes for rows in each.sites)
+    threads = max((process.header.started_threads for process in processes), default=0)
+    seconds = max(calls, default=0) * CALL_SECONDS + threads * THREAD_SECONDS
+    return min(seconds / max(wall, SHORTEST_FOR_HOOK_COST), 1.0)
+
+
+class Readout:
+    def __init__(self, program: Program, plan: Plan, machine: Machine) -> None:
+        self._program, self._plan, self._machine = program, plan, machine
+        self._symbols = Symbols(program.cwd)
+
+    def read(self, spec: RunSpec, launch: Launch, result: Exit, folder: str) -> Measurement:
+        self._check_status(spec, launch, result, folder)
+        processes = tracefile.read_folder(folder)
+        notes = self._check_processes(spec, launch, result, processes)
+        headers, wall = [process.header for process in processes], (result.stop - result.start) / 1e9
+        run = Run(
+            spec.cell,
+            spec.kind,
+            spec.round,
+            0.0,
+            wall,
+            {PROGRAM: wall},
+            threads_seen=thread_check.threads_seen(headers),
+            peak_bytes=result.peak_bytes,
+            contention=sum(max(header.queued, 0) for header in headers) / 1e9,
+            python_lines=self._python_lines(folder) if spec.kind.traits.stack_samples else {},
+            hooks=spec.hooks,
+            hook_cost=_hook_cost(processes, wall),
+        )
+        notes += [UNATTACHED] * (self._plan.instrument == "auto" and not run.threads_seen)
+        asked = any(header.flags & tracefile.ASKED_TRUNCATED for header in headers)
+        if not (self._plan.gaps or any(header.chunks for header in headers)):
+            return Measurement(run, notes=notes, asked_truncated=asked)
+        samples_in = folder if spec.kind.traits.stack_samples else ""
+        cwd, root = self._program.cwd, Path(self._plan.root)
+        trace = assembly.assemble(processes, result.start, wall, self._symbols, cwd, root, samples_in)
+        processes.clear()
+        summary = RunSummary(trace, wall, self._plan.gaps)
+        return Measurement(
+            self._summarised(spec, run, summary), summary.regions, notes, summary.warnings, asked
+        )
+
+    def _check_status(self, spec: RunSpec, launch: Launch, result: Exit, folder: str) -> None:
+        if failure := status.failure(result, self._program, folder):
+            after = f" after {spec.timeout:.3g} s ({spec.timeout_reason})" * result.timed_out
+            command = "" if self._program.python else f"\n$ {_command_text(launch.argv)}"
+            message = self._message(spec, failure + after, f"{command}\n{result.output()}")
+            raise RunTimeout(message) if result.timed_out else RunError(message)
+
+    def _check_processes(
+        self, spec: RunSpec, launch: Launch, result: Exit, processes: list[Process]
+    ) -> list[str]:
+        """Gives the notes on a run that is sound."""
+        if fault := next(filter(None, (process.fault() for process in processes)), None):
+            raise RunError(self._message(spec, "misused a mark", f": {fault}"))
+        cell = spec.copies_of or spec.cell
+        crowded = cell.workers > self._machine.usable * self._machine.nodes
+        checked = thread_check.check_run(processes, cell, self._program, launch.env, crowded)
+        if checked.error:
+            raise RunError(self._message(spec, "has a set-up error", f": {checked.error}\n{result.output()}"))
+        if spec.kind.traits.one_cpu:
+            blind = any(process.header.lacks_schedstat for process in processes)
+            why = (
+                checked.shortfall
+                or "the kernel does not say how long threads wait for a CPU (schedstat)" * blind
+            )
+            if why:
+                raise RunError(self._message(spec, "cannot be replayed", f": {why}"))
+        return [checked.note] if checked.note else []
+
+    def _summarised(self, spec: RunSpec, run: Run, summary: RunSummary) -> Run:
+        region, workers = self._plan.region, spec.cell.workers
+        run = replace(run, **vars(summary.times()), hotspots=summary.hotspots(workers))
+        if spec.kind.traits.one_cpu and run.threads_seen:
+            allowance = max(OTHER_REPLAYS * run.wall, OTHER_REPLAYS_SECONDS)
+            if found := summary.bounds(region, workers, allowance):
+                breakdown = found.breakdown.breakdown if found.breakdown else None
+                return replace(run, bounds=found.bounds, shares=found.shares, breakdown=breakdown)
+        elif spec.breakdown and run.threads_seen and (measured := summary.breakdown(region, workers)):
+            return replace(run, breakdown=measured.breakdown)
+        return run
+
+    def _python_lines(self, folder: str) -> dict[str, str]:
+        with contextlib.suppress(OSError, ValueError):
+            lines = json.loads(Path(folder, LINES_FILE).read_text())
+            return {
+                who: assembly.relative_to(Path(place), Path(self._plan.root)) for who, place in lines.items()
+            }
+        return {}
+
+    def _message(self, spec: RunSpec, what: str, rest: str) -> str:
+        where = self._plan.describe(spec.copies_of or spec.cell)
+        return f"{self._program.name} {what} at {where}{rest}".rstrip()
+
+
+def _command_text(argv: Sequence[str]) -> str:
+    text = shlex.join(argv)
+    return text if len(text) <= LONGEST_COMMAND else f"{text[: LONGEST_COMMAND // 2]} [...] {text[-100:]}"

@@ -1,0 +1,55 @@
+"""Loops that are cut short."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct, field
+
+
+class LoopKind(enum.Enum):
+    SAMPLE = "sample"
+    STEP = "step"
+    PARAMOUNT = "paramount"
+
+
+class Loop(Struct, frozen=True):
+    """One marked loop in one run. Counts and costs are those of a typical entry."""
+
+    id: int
+    kind: LoopKind
+    location: str
+    declared: int
+    length: int  # iterations that the loop turned out to have, where that was seen
+    ran: int
+    entries: int
+    threads: int = field(name="lanes")
+    seconds: float  # measured, over all entries
+    index: Sequence[int]  # first iteration of each point
+    cost: Sequence[float]  # seconds for one iteration there
+    truncated: bool = False
+    variance: float = 0.0  # of the loop's projected time, relative, from sampling alone
+    shares: Sequence[float] = ()  # projected seconds of each thread's fixed share
+    median_ratio: float = 1.0  # the published estimate over the flat projection
+    overlap: Mapping[str, float] = {}  # projected seconds inside each region
+
+    @property
+    def seen(self) -> float:
+        return min(self.ran / max(self.length, 1), 1.0)
+
+    @property
+    def name(self) -> str:
+        return f"loop {self.id} at {self.location}"
+
+
+class Truncation(Struct, frozen=True):
+    """How one input's loops are cut short, at every count alike."""
+
+    rate: float = 1.0
+    own_count: bool = False  # pascal_paramount keeps the count in the source
+    shifts: Mapping[int, int] = {}  # loop id: log2 of the block size
+    rates: Mapping[int, float] = {}  # loop id: a rate of its own
+
+    def rate_of(self, loop: Loop) -> float:
+        return self.rates.get(loop.id, self.rate)

@@ -1,0 +1,64 @@
+"""Everything about a sweep that is known before its first run."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+
+from pytest_pascal.model.cell import Cell
+
+
+class Hardware(Struct, frozen=True):
+    cpu: str = ""
+    architecture: str = ""
+    cores: int = 0
+    hostname: str = ""
+    kernel: str = ""
+    cache_bytes: int = 0  # the largest CPU cache
+
+
+class Plan(Struct, frozen=True):
+    name: str
+    inputs: Sequence[str]
+    cells: Sequence[Cell]  # the first has the fewest workers
+    command: str = ""
+    program: str = ""
+    mpi: str = ""  # the launcher
+    python: bool = False
+    scaling: str = "strong"
+    estimator: str = "auto"
+    instrument: str = "auto"
+    rate: str = "1"
+    region: str | None = None
+    gaps: bool = False
+    idle: float = 0.0
+    seed: int = 0
+    root: str = ""  # locations are relative to it
+    fingerprint: str = ""  # of the code that ran
+    origin: str = ""  # its path
+    toolchain: str = ""
+    hardware: Hardware = Hardware()
+    left_out: Sequence[Cell] = ()
+    why_left_out: str = ""
+    crowded: Sequence[int] = ()  # counts measured beyond the usable cores
+    unjudged: Mapping[int, str] = {}  # workers: why such counts are not gated
+    limits: Mapping[int, float] = {}  # workers: lowest efficiency allowed
+    foreign: bool = False  # read from PaScal JSON
+    counted: bool = True  # False: the file names no core counts
+
+    def baseline(self, cell: Cell) -> Cell:
+        """The fewest workers, at the same input; under weak scaling, at the first."""
+        fewest = self.cells[0] if self.cells else cell
+        return fewest if self.scaling == "weak" else Cell(cell.input, fewest.ranks, fewest.threads)
+
+    def describe(self, cell: Cell) -> str:
+        threads = f"{cell.threads} thread{'s' * (cell.threads != 1)}"
+        ranks = f"{cell.ranks} rank{'s' * (cell.ranks != 1)}"
+        counts = threads if not self.mpi else f"{ranks} x {threads}"
+        return f"{counts}, input {self.inputs[cell.input] or '(none)'}"
+
+    def tag(self, cell: Cell) -> str:
+        """For names that other tools key on."""
+        ranks, given = f"ranks={cell.ranks}," if self.mpi else "", self.inputs[cell.input]
+        return f"{ranks}threads={cell.threads}" + (f",input={given}" if given else "")

@@ -1,0 +1,123 @@
+"""A run: what is asked for, and what came of it."""
+
+from __future__ import annotations
+
+import enum
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec import Struct, field
+
+from pytest_pascal.model.breakdown import Hotspot, TimeBreakdown
+from pytest_pascal.model.cell import Cell
+from pytest_pascal.model.loops import Loop, Truncation
+from pytest_pascal.settings.measuring import MAX_REPETITIONS
+
+# Where a test fixes its repetitions, rounds beyond them are numbered from here and serve its checks alone.
+FIRST_EXTRA_ROUND = MAX_REPETITIONS
+
+
+class Traits(NamedTuple):
+    essential: bool = False  # its failure is the program's; any other kind is just given up
+    whole: bool = False  # never cut short
+    copies: bool = False  # independent copies of the baseline, side by side on the cell's CPUs
+    one_cpu: bool = False  # all threads take turns on one, and their waits for it are recorded
+    stack_samples: bool = False
+
+
+class RunKind(enum.Enum):
+    TIMED = "timed"
+    FULL = "full"
+    REPLAY = "structure"
+    CONTROL = "control"
+    PROFILE = "lines"
+    CALIBRATION = "pilot"  # never asked for: a timed run that a later one has superseded
+
+    @property
+    def traits(self) -> Traits:
+        return TRAITS[self]
+
+    def __str__(self) -> str:
+        return self.name.lower()
+
+
+TRAITS = {
+    RunKind.TIMED: Traits(essential=True),
+    RunKind.FULL: Traits(essential=True, whole=True),
+    RunKind.REPLAY: Traits(one_cpu=True),
+    RunKind.CONTROL: Traits(copies=True),
+    RunKind.PROFILE: Traits(stack_samples=True),
+    RunKind.CALIBRATION: Traits(),
+}
+
+
+class Commit(enum.IntEnum):
+    TESTED = 0
+    REFERENCE = 1
+
+
+class RunSpec(Struct, frozen=True):
+    """One run to make. The engine fills in the fields after `commit`."""
+
+    cell: Cell
+    kind: RunKind
+    commit: Commit = Commit.TESTED
+    round: int = 0
+    truncation: Truncation = field(default_factory=Truncation)
+    timeout: float = math.inf
+    timeout_reason: str = ""
+    fewest_blocks: int = 1
+    copies_of: Cell | None = None
+    hooks: bool = True  # False: they count threads, and record no calls
+    breakdown: bool = False
+    gauge: bool = False
+
+
+class Need(NamedTuple):
+    """Runs that a check or a diagnosis asks for, and that are of use only together. They are made once in
+    each round, until there are `most` of the first."""
+
+    runs: tuple[RunSpec, ...]
+    most: float = math.inf
+
+
+class Run(Struct, frozen=True):
+    cell: Cell
+    kind: RunKind = field(name="role")
+    round: int
+    started: float  # epoch seconds
+    wall: float
+    times: Mapping[str, float]  # by region, with a flat projection of what was skipped
+    observed: Mapping[str, float] = {}  # the same, as far as it ran
+    offsets: Mapping[str, float] = {}  # when each region began
+    loops: Sequence[Loop] = ()
+    ended_early: bool = False
+    log_full: bool = field(name="cut", default=False)
+    threads_seen: int = 0
+    peak_bytes: int = 0
+    # Seconds that its threads waited for CPUs which other processes held.
+    contention: float = field(name="intruders", default=0.0)
+    energy: float | None = None
+    breakdown: TimeBreakdown | None = field(name="account", default=None)
+    # By region: the replay's efficiency, and the most that it could be.
+    bounds: Mapping[str, tuple[float, float]] = field(name="structure", default_factory=dict)
+    shares: Mapping[str, Sequence[float]] = {}  # construct: work by thread number
+    python_lines: Mapping[str, str] = {}  # see kernels/python_child/watcher.py
+    hotspots: Sequence[Hotspot] = ()
+    truncation: Truncation | None = None  # its input's, at the time
+    hooks: bool = True
+    hook_cost: float = 0.0  # the share of its time that the hooks are reckoned to have taken
+    gauge: float | None = None  # seconds of a cache-resident loop on its CPUs, just before and after
+
+    @property
+    def truncated(self) -> bool:
+        return any(loop.truncated for loop in self.loops)
+
+
+class Abandoned(Struct, frozen=True):
+    """A kind of run that could not be made at a cell."""
+
+    cell: Cell
+    kind: RunKind
+    why: str

@@ -1,0 +1,75 @@
+"""A plan with its runs and verdicts, and the record that holds those of one pytest run."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from pytest_pascal.model.cell import Cell
+from pytest_pascal.model.loops import Truncation
+from pytest_pascal.model.plan import Plan
+from pytest_pascal.model.regions import MARKED, PROGRAM, Region, keys_for, region_ids
+from pytest_pascal.model.runs import Abandoned, Run, RunKind
+from pytest_pascal.model.verdict import Outcome, Verdict, worst
+
+RECORD_FORMAT = "pytest-pascal-record"
+RECORD_VERSION = 1
+
+
+class Sweep(Plan, frozen=True):
+    truncations: Mapping[int, Truncation] = {}  # by input
+    regions: Mapping[str, Region] = {}
+    runs: Sequence[Run] = ()
+    abandoned: Sequence[Abandoned] = ()
+    verdicts: Sequence[Verdict] = ()
+    notes: Sequence[str] = ()
+    warnings: Sequence[str] = ()
+    sources: Mapping[str, str] = {}  # files that findings point into
+    # What it was compared with.
+    reference_name: str = field(name="reference", default="")
+    reference: Sweep | None = field(name="earlier", default=None)
+    timed_without_hooks: bool = False  # since recording its calls costs too much
+    out_of_time: bool = False  # the total budget ended it sooner than its own would have
+
+    @property
+    def outcome(self) -> Outcome:
+        return worst(verdict.outcome for verdict in self.verdicts)
+
+    @property
+    def timed_runs(self) -> list[Run]:
+        return [run for run in self.runs if run.kind is RunKind.TIMED]
+
+    @property
+    def judged_region(self) -> str:
+        if self.region:
+            return self.region
+        return MARKED if any(MARKED in run.times for run in self.runs) else PROGRAM
+
+    def keys(self, region: str) -> tuple[str, ...]:
+        return tuple(keys_for(region, [PROGRAM, MARKED, *self.regions]))
+
+    def no_such_region(self, region: str, cell: Cell) -> str:
+        known = ", ".join([repr(PROGRAM), *region_ids(list(self.regions)).values()])
+        return f"region {region} was not measured at {self.describe(cell)}. The regions are: {known}."
+
+    def with_notes(self, *texts: str) -> Sweep:
+        return replace(self, notes=list(dict.fromkeys([*self.notes, *texts])))
+
+    def with_warnings(self, *texts: str) -> Sweep:
+        return replace(self, warnings=list(dict.fromkeys([*self.warnings, *texts])))
+
+
+class Record(Struct, frozen=True):
+    """One pytest run."""
+
+    format: str = RECORD_FORMAT
+    version: int = RECORD_VERSION
+    created: float = 0.0
+    name: str = ""
+    commit: str = ""
+    commit_time: float = 0.0
+    subject: str = ""
+    dirty: bool = False
+    sweeps: Sequence[Sweep] = ()

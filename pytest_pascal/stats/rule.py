@@ -1,0 +1,69 @@
+"""The one decision rule: an estimate meets a limit, misses it, or is not known to do either."""
+
+from __future__ import annotations
+
+import enum
+import itertools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from pytest_pascal.stats.estimator import FEWEST, SUPPORT, Estimate
+from pytest_pascal.stats.figure import SHORTEST
+
+# The chance that a test whose program is exactly at its limits fails, over all its checks and looks.
+FALSE_ALARM = 0.004
+# Further rounds before each look after the first. Three planned rounds thus become 6, 12, 24 and 48.
+ROUNDS_BETWEEN_LOOKS = (3, 6, 12, 24)
+PASS_ERRORS = 1.645  # standard errors by which a pass clears its limit: 5% on one side
+
+
+class Answer(enum.Enum):
+    MEETS = enum.auto()
+    MISSES = enum.auto()
+    UNKNOWN = enum.auto()
+
+
+@dataclass(frozen=True)
+class Look:
+    """One occasion on which a check is decided. A pass is taken at any time, but a miss only at a planned
+    look, since each is a chance of a false alarm."""
+
+    chance: float  # of a false alarm, that this check may take now
+    last: bool = False
+
+    @classmethod
+    def after(cls, extra_rounds: int, checks: int) -> Look:
+        """The early looks share half of the chance."""
+        planned = [0, *itertools.accumulate(ROUNDS_BETWEEN_LOOKS[:-1])]
+        return cls(FALSE_ALARM / 2 / len(planned) / checks * (extra_rounds in planned))
+
+    @classmethod
+    def final(cls, checks: int = 1) -> Look:
+        """When no more runs can be made."""
+        return cls(FALSE_ALARM / 2 / checks, last=True)
+
+    def at_least(self, estimate: Estimate, limit: float) -> Answer:
+        if estimate.count < FEWEST and not self.last:
+            return Answer.UNKNOWN
+        if _clears(estimate, limit):
+            return Answer.MEETS
+        return Answer.MISSES if self.chance and is_below(estimate, limit, self.chance) else Answer.UNKNOWN
+
+    def at_most(self, estimate: Estimate, limit: float) -> Answer:
+        return self.at_least(estimate.inverse(), 1 / limit)
+
+
+def is_below(estimate: Estimate, limit: float, chance: float = SUPPORT) -> bool:
+    return estimate.most(chance) < limit
+
+
+def _clears(estimate: Estimate, limit: float) -> bool:
+    """The spread is taken from the runs that fall short of the limit, as if mirrored. With the usual
+    standard error, making the best run worse could narrow the interval into a pass."""
+    level = math.log(max(limit, SHORTEST))
+    shortfall = np.minimum(estimate.logs - level, 0)
+    error = math.sqrt(2 * float(shortfall @ shortfall)) / estimate.kept
+    doubt = math.hypot(max(error, estimate.least_error), estimate.systematic)
+    return estimate.centre - level >= PASS_ERRORS * doubt
