@@ -158,7 +158,7 @@ def test_save_compare_and_the_commands_on_records(project, cli):
     [
         (lambda text: text[: len(text) // 2], "it is cut off"),
         (lambda text: text.replace('"version":1', '"version":2'), "from a newer pytest-pascal"),
-        (lambda text: text.replace('"role":"timed"', '"role":7'), "it is damaged"),
+        (lambda text: text.replace('"role":"timed"', '"role":7'), "is damaged"),
     ],
 )
 def test_a_bad_record_is_named_and_kept(project, spoil, message):

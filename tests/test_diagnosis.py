@@ -1,7 +1,7 @@
 """Each rule on scripted facts, the source reader, and whole diagnoses of kernels that sleep."""
 
+import dataclasses
 import time
-from dataclasses import replace
 
 import pytest
 from msgspec.structs import replace
@@ -222,7 +222,7 @@ def test_serial_work_is_seen_and_not_guessed_in_whatever_file(measure, kernel, t
     """
     sources = (write_source(tmp_path / "kernel.c", main), write_source(tmp_path / "lib/parts.c", parts))
     (finding,) = measure(
-        replace(kernel(main), sources=sources, flags=("-fno-optimize-sibling-calls",))
+        dataclasses.replace(kernel(main), sources=sources, flags=("-fno-optimize-sibling-calls",))
     ).findings
     assert (finding.location, finding.related) == ("kernel.c:7", ("lib/parts.c:7",))
 

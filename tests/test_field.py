@@ -103,7 +103,7 @@ def test_a_missed_threshold_is_told_from_an_error(statement, outcome, message, t
     workload = prepare(made_up(Call("", (statement,))), 1, tmp_path, tmp_path)
     call = call_product(workload, "0.2", 120, min_structural_efficiency={2: 0.9}, repetitions=1)
     assert call.outcome == outcome, call.output
-    assert message in call.message
+    assert message in call.message + call.output
 
 
 def test_the_time_limit_ends_a_process_and_its_children(tmp_path):

@@ -96,7 +96,8 @@ def test_drift(shape, drifts):
 @pytest.mark.parametrize("count", [3, 5, 12])
 def test_intervals_cover_the_truth(count):
     trials = np.random.default_rng(0).normal(0, 0.1, (1000, count))
-    covered = [abs(np.median(trial)) <= stats.margin(trial.tolist()) for trial in trials]
+    figures = [stats.estimate(np.exp(trial), 0.08).figure() for trial in trials]
+    covered = [figure.low <= 1 <= figure.high for figure in figures]
     assert 0.92 < np.mean(covered) < 0.99
 
 

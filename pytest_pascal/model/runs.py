@@ -73,6 +73,9 @@ class RunSpec(Struct, frozen=True):
     breakdown: bool = False
     gauge: bool = False
 
+    def __hash__(self) -> int:
+        return hash((self.cell, self.kind, self.commit, self.round))
+
 
 class Need(NamedTuple):
     """Runs that a check or a diagnosis asks for, and that are of use only together. They are made once in
