@@ -15,7 +15,11 @@ from setuptools.errors import CompileError
 NATIVE = Path("native")
 MARKS = sorted([*NATIVE.glob("runtime/*.c"), *NATIVE.glob("marks/*.c")])
 HOOKS = sorted(NATIVE.glob("hooks/*.c"))
-PROGRAMS = {"pascal-supervise": "supervisor/supervise.c", "pascal-bind-rank": "mpi/bind_rank.c"}
+PROGRAMS = {
+    "pascal-supervise": "supervisor/supervise.c",
+    "pascal-bind-rank": "mpi/bind_rank.c",
+    "pascal-watch": "watch/watch.c",
+}
 # What users compile against, and the MPI layer, which is built with their own compiler wrapper.
 SHIPPED = {
     "include": ["include/pascalops.h", "include/pascalops.f90"],

@@ -1,6 +1,6 @@
 /* OpenMP as gcc, g++ and gfortran compile it. libgomp has no tool interface, so its entry points
  * are interposed. Static loops are inlined by the compiler: only their region is seen. */
-#include "hooks.h"
+#include "slow_motion.h"
 
 typedef void (*body)(void *);
 typedef unsigned long long ull;
@@ -164,6 +164,38 @@ RUNTIME_LOOP(runtime)
 RUNTIME_LOOP(nonmonotonic_runtime)
 RUNTIME_LOOP(maybe_nonmonotonic_runtime)
 
+/* In an ordered loop, the call for the next chunk also waits for the thread's turn. */
+#define IN_TURN(name, INDEX)                                            \
+    EXPORT bool name(INDEX *first, INDEX *last) {                       \
+        IN_GOMP(true);                                                  \
+        note_unmodelled();                                              \
+        struct span wait = hook_begin(LOCK_WAIT, CALLER, &ordered_section); \
+        bool more = REAL(name)(first, last);                            \
+        finished_loop = more ? NULL : latest_binding;                   \
+        hook_end(&wait);                                                \
+        return more;                                                    \
+    }
+#define ORDERED_LOOP(schedule)                                          \
+    IN_TURN(GOMP_loop_ordered_##schedule##_next, long)                  \
+    IN_TURN(GOMP_loop_ull_ordered_##schedule##_next, ull)
+
+static const char ordered_section;
+ORDERED_LOOP(static)
+ORDERED_LOOP(dynamic)
+ORDERED_LOOP(guided)
+ORDERED_LOOP(runtime)
+
+/* A doacross loop's waits take any number of arguments, which cannot be passed on. libgomp spins in them,
+ * and spinning.c finds that. */
+#define DOACROSS_POST(name, INDEX)      \
+    EXPORT void name(INDEX *counts) {   \
+        IN_GOMP(true);                  \
+        note_unmodelled();              \
+        REAL(name)(counts);             \
+    }
+DOACROSS_POST(GOMP_doacross_post, long)
+DOACROSS_POST(GOMP_doacross_ull_post, ull)
+
 #define SECTIONS(name, parameters, arguments)        \
     EXPORT unsigned name parameters {                \
         IN_GOMP(true);                               \
@@ -206,6 +238,13 @@ CANCELLABLE_BARRIER(GOMP_barrier_cancel, NULL)
 CANCELLABLE_BARRIER(GOMP_loop_end_cancel, take_finished_loop())
 CANCELLABLE_BARRIER(GOMP_sections_end_cancel, take_finished_loop())
 
+EXPORT void GOMP_taskwait_depend(void **depend) {
+    IN_GOMP(true);
+    struct span span = WAIT_BEGIN(TASK_WAIT, NULL);
+    REAL(GOMP_taskwait_depend)(depend);
+    hook_end(&span);
+}
+
 EXPORT void *GOMP_single_copy_start(void) {
     IN_GOMP(true);
     struct span span = WAIT_BEGIN(TASK_WAIT, NULL);
@@ -216,7 +255,7 @@ EXPORT void *GOMP_single_copy_start(void) {
 
 /* Critical sections and locks */
 
-static const char unnamed_critical, atomic_section, ordered_section;
+static const char unnamed_critical, atomic_section;
 
 #define CRITICAL(start, end, parameters, arguments, object)     \
     EXPORT void start parameters {                              \
@@ -290,6 +329,7 @@ TIMES_256(DEFINE_TRAMPOLINE)
 static body traced(body function) {
     static const body trampolines[MAX_TASK_BODIES] = {TIMES_256(NAME_TRAMPOLINE)};
     if (!pascal_records_calls) return function;
+    note_unmodelled();
     for (unsigned slot = 0; slot < MAX_TASK_BODIES; slot++) {
         body known = task_bodies[slot];
         if (!known && atomic_compare_exchange_strong(&task_bodies[slot], &known, function)) known = function;

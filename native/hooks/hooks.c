@@ -1,4 +1,5 @@
 #include "hooks.h"
+#include "slow_motion.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -41,6 +42,7 @@ struct span hook_begin(enum kind kind, const void *code, const void *object) {
 
 void hook_end(struct span *span) {
     if (span->cached && pascal_self) pascal_end(pascal_self, span);
+    if (UNLIKELY(roster)) spin_checks_resume();
 }
 
 static bool inside(const struct thread *self, enum kind kind) {
@@ -83,6 +85,8 @@ void member_begin(struct member *member, struct team *team, unsigned size, unsig
     *member = (struct member){.outer = pascal_member, .code = team->code, .level = team->level, .stride = 1};
     member->threads = team->outer_threads * size;
     pascal_member = member;
+    if (UNLIKELY(roster)) spin_checks_resume();
+    if (size > 1 && team->outer_threads > 1) note_unmodelled();
     struct thread *self = pascal_thread();
     if (!self) return;
     if (!number) pascal_raise(&pascal_trace->header.largest_team, size);

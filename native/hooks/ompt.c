@@ -1,6 +1,6 @@
 /* OpenMP as clang compiles it, through the tool interface of OpenMP 5 (OMPT). The few numbers
  * needed are fixed by the standard, so building this takes no omp-tools.h. */
-#include "hooks.h"
+#include "slow_motion.h"
 
 #include <stdlib.h>
 
@@ -15,7 +15,7 @@ enum {
     ON_IMPLICIT_TASK = 7, ON_SYNC_WAIT = 16, ON_MUTEX_RELEASED = 17, ON_MUTEX_ACQUIRE = 26,
     ON_MUTEX_ACQUIRED = 27,
 };
-enum { SCOPE_BEGIN = 1, TASK_INITIAL = 1, TASK_EXPLICIT = 4, MUTEX_CRITICAL = 5 };
+enum { SCOPE_BEGIN = 1, TASK_INITIAL = 1, TASK_EXPLICIT = 4, MUTEX_CRITICAL = 5, MUTEX_ORDERED = 7 };
 enum { SYNC_IMPLICIT = 2, SYNC_TASKWAIT = 5, SYNC_TASKGROUP = 6, SYNC_REDUCTION = 7, SYNC_CLOSING = 9 };
 enum { TASK_COMPLETE = 1, TASK_CANCEL = 3, TASK_DETACH = 4, TASK_LATE_FULFILL = 6, TASK_EARLY_FULFILL = 5 };
 enum { MAX_NESTING = 256 };
@@ -109,6 +109,7 @@ static void sync_wait(int kind, int endpoint, ompt_data *parallel, ompt_data *ta
 static void task_create(ompt_data *parent, const void *frame, ompt_data *task, int flags, int depends,
                         const void *code) {
     (void)parent, (void)frame, (void)depends;
+    if (flags & TASK_EXPLICIT) note_unmodelled();
     if (flags & TASK_EXPLICIT) task->value = pascal_in_gomp ? 0 : (uintptr_t)code | EXPLICIT;
 }
 
@@ -130,6 +131,7 @@ static bool is_ours(int mutex_kind) { return mutex_kind >= MUTEX_CRITICAL && !pa
 
 static void mutex_acquire(int kind, unsigned hint, unsigned method, uint64_t object, const void *code) {
     (void)hint, (void)method;
+    if (kind == MUTEX_ORDERED) note_unmodelled();
     if (is_ours(kind)) own_nesting()->mutex = hook_begin(LOCK_WAIT, code, (void *)(uintptr_t)object);
 }
 

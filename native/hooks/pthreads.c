@@ -1,7 +1,7 @@
 /* Thread lifetimes, and waits at mutexes, condition variables, barriers, semaphores and joins. */
 #undef _FORTIFY_SOURCE /* it would define read and poll inline */
 #include "caller.h"
-#include "hooks.h"
+#include "slow_motion.h"
 
 #include <errno.h>
 #include <linux/futex.h>
@@ -11,6 +11,7 @@
 #include <semaphore.h>
 #include <stdarg.h>
 #include <stdlib.h>
+#include <sys/epoll.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <threads.h>
@@ -69,11 +70,13 @@ static void end_thread(void *argument) {
     hook_end(&launch->life);
     if (launch->counted && alive) alive--;
     free(launch);
+    sign_out();
 }
 
 static void *run_thread(void *argument) {
     struct launch *launch = argument;
     while (launch->being_placed) sched_yield(); /* or it would see, and pass on, a mask of one CPU */
+    sign_in(launch->counted ? OTHER_THREAD : OPENMP_THREAD);
     struct thread *self = pascal_thread();
     void *result;
     if (self) self->muted = launch->muted;
@@ -81,6 +84,7 @@ static void *run_thread(void *argument) {
     if (self && launch->token) launch->life = pascal_begin(self, THREAD, launch->code, (int64_t)launch->token);
     if (launch->life.event) launch->life.event->thread.handle = (uint64_t)pthread_self();
     if (!launch->muted) stack_samples_begin();
+    if (own_entry) own_entry->wasted = cpu_time();
     pthread_cleanup_push(end_thread, launch);
     result = launch->function(launch->argument);
     pthread_cleanup_pop(1);
@@ -128,11 +132,13 @@ EXPORT int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, v
     struct thread *self = pascal_thread();
     struct launch *launch = self ? malloc(sizeof *launch) : NULL;
     if (!launch) return NEXT(pthread_create)(thread, attributes, function, argument);
-    uint64_t now = pascal_nanoseconds();
+    open_roster();
+    uint64_t now = pascal_nanoseconds(), cpu = own_entry ? cpu_time() : 0;
     bool counted = !self->muted && owner_at(self, CALLER) != OPENMP_RUNTIME, placed = may_place(now);
     *launch = (struct launch){.function = function, .argument = argument, .created = now,
                               .muted = self->muted, .counted = counted, .being_placed = placed};
     if (counted) count_thread(is_detached(attributes));
+    if (counted) shorten_slices();
     if (counted && pascal_records_calls) {
         launch->code = user_caller(self, CALLER);
         launch->token = 2 * atomic_fetch_add(&tokens, 1) + 1; /* odd, so never an object's address */
@@ -146,6 +152,7 @@ EXPORT int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, v
         place(*thread);
         launch->being_placed = false;
     }
+    if (own_entry) own_entry->wasted += cpu_time() - cpu;
     return error;
 }
 
@@ -165,7 +172,7 @@ EXPORT int pthread_detach(pthread_t thread) {
 
 __attribute__((constructor)) static void prepare_for_threads(void) {
     cpu_set_t cpus;
-    if (sched_getaffinity(0, sizeof cpus, &cpus) == 0) usable_cpus = (unsigned)CPU_COUNT(&cpus);
+    if (!pretended_cpus() && sched_getaffinity(0, sizeof cpus, &cpus) == 0) usable_cpus = (unsigned)CPU_COUNT(&cpus);
     pthread_atfork(NULL, NULL, forget_threads);
 }
 
@@ -203,6 +210,7 @@ EXPORT int thrd_detach(thrd_t thread) { return pthread_detach(thread) == 0 ? thr
 /* Forked workers leave this way, past the destructor that notes the time. */
 EXPORT void _exit(int status) {
     pascal_record_exit();
+    sign_out();
     for (;;) syscall(SYS_exit_group, status);
 }
 
@@ -361,4 +369,18 @@ __attribute__((constructor)) static void look_for_python(void) {
     }
 BLOCKS(ssize_t, read, (int file, void *buffer, size_t size), (file, buffer, size))
 BLOCKS(int, poll, (struct pollfd *files, nfds_t count, int timeout), (files, count, timeout))
-BLOCKS(pid_t, waitpid, (pid_t child, int *status, int options), (child, status, options))
+BLOCKS(int, epoll_wait, (int set, struct epoll_event *events, int room, int timeout), (set, events, room, timeout))
+
+/* So does any parent that waits for its children. */
+#define REAPS(RESULT, name, parameters, arguments)                        \
+    EXPORT RESULT name parameters {                                       \
+        bool held = pascal_hold_stack_samples(), is_shell = pascal_trace && pascal_trace->header.flags & SHELL; \
+        struct span span = is_shell ? (struct span){0} : wait_begin(WAIT, CALLER, NULL); \
+        RESULT result = NEXT(name) arguments;                             \
+        pascal_release_stack_samples(held);                               \
+        hook_end(&span);                                                  \
+        return result;                                                    \
+    }
+REAPS(pid_t, wait, (int *status), (status))
+REAPS(pid_t, waitpid, (pid_t child, int *status, int options), (child, status, options))
+REAPS(int, waitid, (idtype_t type, id_t id, siginfo_t *info, int options), (type, id, info, options))

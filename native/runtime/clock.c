@@ -9,7 +9,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-bool pascal_counts_cycles;
+bool pascal_counts_cycles, pascal_checks_spins;
 static bool records_stalls, counts_queueing;
 
 enum {
@@ -52,6 +52,8 @@ static long long read_queued(const char *schedstat) {
     long long queued = strtoll(rest, &rest, 10), time_slices = strtoll(rest, NULL, 10);
     return time_slices ? queued : -1; /* a kernel that keeps no count writes zeros */
 }
+
+long long pascal_queued(void) { return read_queued("/proc/thread-self/schedstat"); }
 
 static long long queued_in(const struct thread_record *record) {
     char path[64];
@@ -99,7 +101,7 @@ static uint64_t log_stall(struct thread *self, uint64_t now) {
         unsigned switches = context_switches() + 1;
         if (switches == self->switches) break;
         self->switches = switches;
-        if ((stalled = read_queued("/proc/thread-self/schedstat")) < 0) pascal_trace->header.flags |= NO_SCHEDSTAT;
+        if ((stalled = pascal_queued()) < 0) pascal_trace->header.flags |= NO_SCHEDSTAT;
         now = pascal_ticks();
     }
     if (stalled <= (long long)self->stalled) return now;

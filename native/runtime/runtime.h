@@ -80,6 +80,7 @@ extern struct trace *pascal_trace; /* NULL unless pytest-pascal started this pro
 extern char pascal_folder[3900];   /* of the run's traces */
 extern bool pascal_counts_cycles;
 extern bool pascal_takes_looks;   /* stack samples, in a profile run */
+extern bool pascal_checks_spins;  /* in a replay run, with the same signal */
 extern bool pascal_records_calls; /* false: hooks only count threads and ranks */
 extern atomic_bool pascal_lockstep; /* threads meet at a barrier inside pascal_paramount's iterations */
 extern THREAD_LOCAL struct thread *pascal_self;
@@ -95,6 +96,7 @@ struct cached_site *pascal_new_probe(struct thread *self, struct cached_site **s
 enum owner pascal_owner(const void *address);
 void pascal_fault(enum fault fault, long id, int line, const char *file);
 void pascal_settle(struct thread *self, bool prompt);
+long long pascal_queued(void); /* nanoseconds that this thread has waited for a CPU, or -1 */
 void pascal_record_exit(void);
 void pascal_program_begin(void);
 void pascal_program_end(void);
@@ -156,7 +158,9 @@ static inline bool pascal_mask_stack_samples(int how) {
 }
 
 /* Round calls that a signal would interrupt (hooks/stack_samples.c). */
-static inline bool pascal_hold_stack_samples(void) { return UNLIKELY(pascal_takes_looks) && pascal_mask_stack_samples(SIG_BLOCK); }
+static inline bool pascal_hold_stack_samples(void) {
+    return UNLIKELY(pascal_takes_looks || pascal_checks_spins) && pascal_mask_stack_samples(SIG_BLOCK);
+}
 
 static inline void pascal_release_stack_samples(bool held) {
     if (UNLIKELY(held)) pascal_mask_stack_samples(SIG_UNBLOCK);

@@ -22,6 +22,7 @@ from pytest_pascal.measure.noise import Gauge
 from pytest_pascal.measure.placement import Place
 from pytest_pascal.measure.readout import Readout
 from pytest_pascal.measure.scratch import Scratch
+from pytest_pascal.measure.watching import SpinningFound, Watcher
 from pytest_pascal.model import PROGRAM, Plan, RunKind, RunSpec
 
 
@@ -40,6 +41,7 @@ class LocalExecutor:
         self._base = environment.base_environment(program, plan)
         self._readout, self._gauge = Readout(program, plan, machine), Gauge()
         self._meter = Meter()
+        self._watcher = Watcher(machine, program.mpi is not None)
         self._through_srun = bool(program.mpi and program.mpi.through_srun)
         self._scratch: Scratch | None = None
 
@@ -49,6 +51,12 @@ class LocalExecutor:
             self._scratch = None
 
     def run(self, spec: RunSpec) -> Measurement:
+        try:
+            return self._run(spec)
+        except SpinningFound:
+            return self._run(spec)
+
+    def _run(self, spec: RunSpec) -> Measurement:
         if not self._scratch:
             ranks = max(other.ranks for other in self.plan.cells)
             self._scratch = Scratch.for_traces(ranks, self._cache if self._through_srun else None)
@@ -70,7 +78,8 @@ class LocalExecutor:
             before, started = busy_seconds(watched) if watched else None, time.time()
             self._meter.start()
             try:
-                exits = run_together(launches, spec.timeout, done)
+                with self._watcher.watching(spec, folders[0], places[0].cpus) as gives_up:
+                    exits = run_together(launches, spec.timeout, done or gives_up)
             finally:
                 energy = self._meter.stop()
             after = busy_seconds(watched) if watched else None
@@ -91,7 +100,7 @@ class LocalExecutor:
     def _launch(self, spec: RunSpec, folder: str, place: Place, copies: int) -> Launch:
         program, cell = self.program, spec.copies_of or spec.cell
         sized = environment.sized(self._base, program, cell.threads)
-        env = environment.run_environment(sized, spec, folder, self.plan)
+        env = environment.run_environment(sized, spec, folder, self.plan) | self._watcher.environment(spec)
         argv = [word.replace("__nt__", str(cell.threads)) for word in program.argv]
         argv += program.arguments(self.inputs[cell.input], cell.threads)
         preload = environment.preload(program, self.plan, env)

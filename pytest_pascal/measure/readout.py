@@ -17,6 +17,7 @@ from pytest_pascal.kernels.python_child.watcher import LINES_FILE
 from pytest_pascal.measure import status, thread_check
 from pytest_pascal.measure.executor import Measurement
 from pytest_pascal.measure.machine import Machine
+from pytest_pascal.measure.replay_readout import Watched, Withheld, read_watched, with_bounds
 from pytest_pascal.measure.summary import RunSummary
 from pytest_pascal.model import PROGRAM, Plan, Run, RunSpec
 from pytest_pascal.trace import assembly, tracefile
@@ -25,8 +26,6 @@ from pytest_pascal.trace.symbols import Symbols
 from pytest_pascal.trace.tracefile import Process
 
 LONGEST_COMMAND = 4000  # characters that an error shows
-OTHER_REPLAYS = 0.1  # of a replay run's time may go on the regions that are not judged
-OTHER_REPLAYS_SECONDS = 0.05  # or this much, which covers them all in a small trace
 CALL_SECONDS, THREAD_SECONDS = 45e-9, 1e-6  # that recording one takes; benchmarks/overhead.py measures both
 SHORTEST_FOR_HOOK_COST = 0.05  # seconds; a shorter run is mostly its start
 UNATTACHED = (
@@ -50,7 +49,16 @@ class Readout:
 
     def read(self, spec: RunSpec, launch: Launch, result: Exit, folder: str) -> Measurement:
         self._check_status(spec, launch, result, folder)
+        try:
+            return self._read(spec, launch, result, folder)
+        except Withheld as why:
+            raise RunError(self._message(spec, "cannot be replayed", f": {why}")) from None
+
+    def _read(self, spec: RunSpec, launch: Launch, result: Exit, folder: str) -> Measurement:
         processes = tracefile.read_folder(folder)
+        cwd, root = self._program.cwd, Path(self._plan.root)
+        followed = "PASCAL_CPUS" in launch.env and thread_check.threads_seen([p.header for p in processes])
+        watched = read_watched(folder, result, self._symbols, cwd, root) if followed else None
         notes = self._check_processes(spec, launch, result, processes)
         headers, wall = [process.header for process in processes], (result.stop - result.start) / 1e9
         run = Run(
@@ -69,15 +77,14 @@ class Readout:
         )
         notes += [UNATTACHED] * (self._plan.instrument == "auto" and not run.threads_seen)
         asked = any(header.flags & tracefile.ASKED_TRUNCATED for header in headers)
-        if not (self._plan.gaps or any(header.chunks for header in headers)):
+        if not (self._plan.gaps or watched or any(header.chunks for header in headers)):
             return Measurement(run, notes=notes, asked_truncated=asked)
         samples_in = folder if spec.kind.traits.stack_samples else ""
-        cwd, root = self._program.cwd, Path(self._plan.root)
         trace = assembly.assemble(processes, result.start, wall, self._symbols, cwd, root, samples_in)
         processes.clear()
         summary = RunSummary(trace, wall, self._plan.gaps)
         return Measurement(
-            self._summarised(spec, run, summary), summary.regions, notes, summary.warnings, asked
+            self._summarised(spec, run, summary, watched), summary.regions, notes, summary.warnings, asked
         )
 
     def _check_status(self, spec: RunSpec, launch: Launch, result: Exit, folder: str) -> None:
@@ -108,15 +115,12 @@ class Readout:
                 raise RunError(self._message(spec, "cannot be replayed", f": {why}"))
         return [checked.note] if checked.note else []
 
-    def _summarised(self, spec: RunSpec, run: Run, summary: RunSummary) -> Run:
+    def _summarised(self, spec: RunSpec, run: Run, summary: RunSummary, watched: Watched | None) -> Run:
         region, workers = self._plan.region, spec.cell.workers
         run = replace(run, **vars(summary.times()), hotspots=summary.hotspots(workers))
         if spec.kind.traits.one_cpu and run.threads_seen:
-            allowance = max(OTHER_REPLAYS * run.wall, OTHER_REPLAYS_SECONDS)
-            if found := summary.bounds(region, workers, allowance):
-                breakdown = found.breakdown.breakdown if found.breakdown else None
-                return replace(run, bounds=found.bounds, shares=found.shares, breakdown=breakdown)
-        elif spec.breakdown and run.threads_seen and (measured := summary.breakdown(region, workers)):
+            return with_bounds(run, summary, region, watched)
+        if spec.breakdown and run.threads_seen and (measured := summary.breakdown(region, workers)):
             return replace(run, breakdown=measured.breakdown)
         return run
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +22,7 @@ from pytest_pascal.trace.hotspots import find_hotspots
 from pytest_pascal.trace.messages import find_partners
 from pytest_pascal.trace.regions import find_extents
 from pytest_pascal.trace.replay import Replayed
+from pytest_pascal.trace.slow_motion import Clock
 from pytest_pascal.trace.spans import Spans, TimeMap
 from pytest_pascal.trace.windows import calls_around, choose_windows
 
@@ -56,6 +58,17 @@ class Bounds:
     breakdown: Breakdown | None  # of the judged region's replay
     events: int  # that were replayed
     partial: bool  # the log filled up, and the part before stands for the rest
+    work: float  # seconds, in the judged region
+    span: float
+
+
+@dataclass(frozen=True)
+class Scope:
+    """A region, as weights on the time of the run."""
+
+    key: str
+    weighted: Clock  # its seconds by each time, with those of skipped iterations
+    cuts: Floats  # its edges
 
 
 class RunSummary:
@@ -108,17 +121,41 @@ class RunSummary:
     def hotspots(self, workers: int) -> list[Hotspot]:
         return find_hotspots(self.trace, workers, self.most_events)
 
-    def breakdown(self, region: str | None, workers: int) -> Breakdown | None:
-        """Where the workers' time went in the judged region of a timed run, as far as it was logged."""
-        trace, time_map = self.trace, self._projection.time_map
+    def judged_scope(self, region: str | None) -> Scope | None:
+        return self._weights(keys) if (keys := self._judged(region)) else None
+
+    def other_scopes(self, region: str | None, allowance: float) -> Iterator[Scope]:
+        return (self._weights([key]) for key in self._others(self._judged(region), allowance))
+
+    def _weights(self, keys: list[str]) -> Scope:
+        spans, time_map = self._scope(keys), self._projection.time_map
+        projected, cuts = time_map.spans(spans), np.concatenate((spans.start, spans.stop))
+        return Scope("+".join(keys), lambda times: projected.accumulate(time_map(times)), cuts)
+
+    def _others(self, judged: list[str], allowance: float) -> Iterator[str]:
+        """The longest regions that are not judged, for as long as `allowance` seconds last."""
+        deadline = time.monotonic() + allowance
+        longest = sorted(self._extents, key=lambda key: -self._extents[key].spans.seconds)
+        return (key for key in longest[:REPLAYED_REGIONS] if [key] != judged and time.monotonic() < deadline)
+
+    def breakdown(self, region: str | None, workers: int, clock: Clock | None = None) -> Breakdown | None:
+        """Where the workers' time went in the judged region, as far as it was logged.
+
+        `clock` gives the region's seconds by each time of the run, if they are not those of a timed run.
+        """
+        trace = self.trace
         if not trace.threads or not (keys := self._judged(region)):
             return None
         logged = self._scope(keys).until(math.inf if trace.cut is None else trace.cut)
-        scope = time_map.spans(logged)
+        whole, end = clock or self._weights(keys).weighted, float(logged.stop[-1])
 
-        def clock(times: Floats) -> Floats:
-            return scope.accumulate(time_map(times))
+        def clock_of_log(times: Floats) -> Floats:
+            return whole(np.minimum(times, end))
 
+        return self._accounted(logged, clock_of_log, workers)
+
+    def _accounted(self, logged: Spans, clock: Clock, workers: int) -> Breakdown | None:
+        trace, seconds = self.trace, float(clock(logged.stop[-1:])[0])
         events, windows = trace.of(*CALLS), None
         if len(events) > self.most_events:
             windows = choose_windows(trace.start[events], len(trace.threads), self.most_events, logged, clock)
@@ -126,7 +163,7 @@ class RunSummary:
         activity = find_activity(trace, events)
         pieces = measured_pieces(activity)
         pieces = pieces.moved(clock(pieces.start), clock(pieces.stop))
-        found = account(trace, activity, pieces, find_partners(trace), workers, scope.seconds, windows)
+        found = account(trace, activity, pieces, find_partners(trace), workers, seconds, windows)
         return Breakdown(found, len(events), windows is not None) if found else None
 
     def bounds(self, region: str | None, workers: int, allowance: float = math.inf) -> Bounds | None:
@@ -151,18 +188,20 @@ class RunSummary:
         if not part:  # else nothing shows that the other regions' logged parts are like their rest
             bounds |= self._other_bounds(replayer, judged, workers, allowance)
         breakdown = self._replayed_breakdown(replayer, replayed, workers)
-        return Bounds(bounds, replayer.shares(work), breakdown, len(replayer.events), part is not None)
+        shares, events = replayer.shares(work), len(replayer.events)
+        whole = seconds / part.seconds if part else 1.0
+        return Bounds(
+            bounds, shares, breakdown, events, bool(part), float(work.sum()) * whole, replayed.span * whole
+        )
 
     def _other_bounds(
         self, replayer: Replayer, judged: list[str], workers: int, allowance: float
     ) -> dict[str, tuple[float, float]]:
-        deadline, found = time.monotonic() + allowance, {}
-        longest = sorted(self._extents, key=lambda key: -self._extents[key].spans.seconds)
-        for key in longest[:REPLAYED_REGIONS]:
-            if [key] != judged and time.monotonic() < deadline:
-                work = replayer.work(self._extents[key].spans)
-                if span := replayer.script.span(work):
-                    found[key] = replayer.bound(work, span, workers)
+        found = {}
+        for key in self._others(judged, allowance):
+            work = replayer.work(self._extents[key].spans)
+            if span := replayer.script.span(work):
+                found[key] = replayer.bound(work, span, workers)
         return found
 
     def _replayed_breakdown(self, replayer: Replayer, replayed: Replayed, workers: int) -> Breakdown | None:

@@ -9,6 +9,7 @@ from pytest_pascal.model.cell import Cell, largest
 from pytest_pascal.model.loops import Loop, LoopKind, Truncation
 from pytest_pascal.model.plan import Hardware, Plan
 from pytest_pascal.model.regions import MARKED, PROGRAM, Region, keys_for, region_ids
+from pytest_pascal.model.replay import Replay
 from pytest_pascal.model.runs import FIRST_EXTRA_ROUND, Abandoned, Commit, Need, Run, RunKind, RunSpec
 from pytest_pascal.model.sweep import RECORD_FORMAT, RECORD_VERSION, Record, Sweep
 from pytest_pascal.model.verdict import SEVERITY, Outcome, Verdict, worst
@@ -34,6 +35,7 @@ __all__ = [
     "Plan",
     "Record",
     "Region",
+    "Replay",
     "Run",
     "RunKind",
     "RunSpec",

@@ -12,6 +12,7 @@ from msgspec import Struct, field
 from pytest_pascal.model.breakdown import Hotspot, TimeBreakdown
 from pytest_pascal.model.cell import Cell
 from pytest_pascal.model.loops import Loop, Truncation
+from pytest_pascal.model.replay import Replay
 from pytest_pascal.settings.measuring import MAX_REPETITIONS
 
 # Where a test fixes its repetitions, rounds beyond them are numbered from here and serve its checks alone.
@@ -112,6 +113,7 @@ class Run(Struct, frozen=True):
     hooks: bool = True
     hook_cost: float = 0.0  # the share of its time that the hooks are reckoned to have taken
     gauge: float | None = None  # seconds of a cache-resident loop on its CPUs, just before and after
+    replay: Replay | None = None
 
     @property
     def truncated(self) -> bool:
@@ -124,3 +126,4 @@ class Abandoned(Struct, frozen=True):
     cell: Cell
     kind: RunKind
     why: str
+    crashed: bool = False

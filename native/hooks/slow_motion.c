@@ -1,0 +1,94 @@
+/* Signs threads in and out of the roster, and keeps polling from counting as work. */
+#include "slow_motion.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "slices.h"
+
+enum { POLL_NS = 30000 }; /* a thread that yields again after less CPU time has only looked for work */
+
+struct roster *roster;
+THREAD_LOCAL struct roster_entry *own_entry;
+static THREAD_LOCAL uint64_t last_yield;
+
+void sign_in(enum origin origin) {
+    own_entry = NULL;
+    uint64_t number = roster ? roster->threads++ : ROSTER_SIZE;
+    if (number >= ROSTER_SIZE) return;
+    own_entry = &roster->entries[number];
+    own_entry->pid = getpid();
+    own_entry->tid = (int32_t)syscall(SYS_gettid);
+    own_entry->origin = origin;
+    last_yield = 0;
+    if (roster->short_slices) ask_for_short_slices(0, SCHED_BATCH);
+    spin_checks_begin();
+}
+
+/* The kernel's accounts go with the thread, so it leaves its last turn here. */
+void sign_out(void) {
+    if (!own_entry || own_entry->pid != getpid()) return; /* a child of vfork shares its parent's memory */
+    spin_checks_end();
+    long long queued = pascal_queued();
+    own_entry->queued = queued > 0 ? (uint64_t)queued : 0;
+    own_entry->ran = cpu_time();
+    own_entry->ended = 1;
+    own_entry = NULL;
+}
+
+/* Not from the start, since they cost cache misses and plain OpenMP loops have no use for them.
+ * As a batch thread, one that is woken does not push its waker aside. */
+void shorten_slices(void) {
+    if (!roster || atomic_exchange(&roster->short_slices, 1)) return;
+    int saved = errno;
+    for (uint64_t number = 0; number < roster->threads && number < ROSTER_SIZE; number++) {
+        const struct roster_entry *entry = &roster->entries[number];
+        if (entry->origin && !entry->ended && entry->pid == getpid()) ask_for_short_slices(entry->tid, SCHED_BATCH);
+    }
+    errno = saved;
+}
+
+static void sign_in_child(void) { sign_in(OTHER_THREAD); }
+
+/* After exec, the thread is signed in already. */
+static struct roster_entry *earlier_entry(void) {
+    for (uint64_t number = 0; number < roster->threads && number < ROSTER_SIZE; number++)
+        if (roster->entries[number].tid == getpid() && !roster->entries[number].ended) return &roster->entries[number];
+    return NULL;
+}
+
+/* A library's constructor may start threads before ours has run. */
+__attribute__((constructor)) void open_roster(void) {
+    static bool tried;
+    if (tried) return;
+    tried = true;
+    pascal_attach();
+    if (!pascal_trace || !pretended_cpus()) return;
+    char path[4096];
+    snprintf(path, sizeof path, "%s/" ROSTER_FILE, pascal_folder);
+    int file = open(path, O_RDWR | O_CLOEXEC);
+    void *memory = mmap(NULL, sizeof *roster, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    close(file);
+    if (memory == MAP_FAILED) return;
+    madvise(memory, sizeof *roster, MADV_RANDOM);
+    roster = memory;
+    if ((own_entry = earlier_entry())) spin_checks_begin();
+    else sign_in(FIRST_THREAD);
+    pthread_atfork(shorten_slices, NULL, sign_in_child);
+}
+
+__attribute__((destructor)) static void sign_out_at_exit(void) { sign_out(); }
+
+EXPORT int sched_yield(void) {
+    if (!own_entry) return NEXT(sched_yield)();
+    uint64_t before = cpu_time(), wasted = own_entry->wasted;
+    int result = NEXT(sched_yield)();
+    uint64_t since = before - last_yield < POLL_NS ? last_yield : before;
+    last_yield = cpu_time();
+    own_entry->wasted = wasted + last_yield - since;
+    return result;
+}

@@ -1,0 +1,199 @@
+/* Finds threads that spin on a flag in a replay run, and takes that time out of their work.
+ *
+ * A thread that computes never has the same registers twice, and one that spins has. Each thread is
+ * checked on a timer of its CPU time, which is as coarse as the kernel's tick. Once spinning has been
+ * found, the run is made again with PASCAL_SPINS set, and they are checked all the time. */
+#include "slow_motion.h"
+
+#include <errno.h>
+#include <execinfo.h>
+#include <fcntl.h>
+#include <link.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <ucontext.h>
+
+#include "slices.h"
+
+enum {
+    TICK_NS = 1000000,
+    RECHECK_NS = 25000,   /* long enough to get back from the handler into the loop */
+    TIGHT_LOOP = 128,     /* bytes of code */
+    REMEMBERED = 4,       /* states: within a loop, a register may hold an address and then its value */
+    REPEATS = 4,          /* in a row, which no computation shows */
+    FRAMES = 12,
+    PAGE = 4096,
+};
+
+static bool checks_closely;
+static THREAD_LOCAL struct {
+    int cpu_timer, wall_timer;
+    bool running, armed, spinning;
+    unsigned checks, repeats;
+    uintptr_t code;
+    uint64_t states[REMEMBERED], cpu, last_step;
+    long sleeps;
+} own;
+
+static uint64_t mix(uint64_t hash, const void *data, size_t size) {
+    for (size_t at = 0; at < size; at += sizeof hash) {
+        uint64_t word;
+        memcpy(&word, (const char *)data + at, sizeof word);
+        hash = (hash ^ word) * 0x9E3779B97F4A7C15ull;
+        hash ^= hash >> 32;
+    }
+    return hash;
+}
+
+#if defined(__x86_64__)
+static uintptr_t code_of(const mcontext_t *state) { return (uintptr_t)state->gregs[REG_RIP]; }
+
+static uint64_t hash_of(const mcontext_t *state) {
+    return mix(mix(1, state->gregs, REG_RIP * sizeof *state->gregs), state->fpregs->_xmm, sizeof state->fpregs->_xmm);
+}
+
+static bool follows(uintptr_t code, const char *instruction) {
+    return code % PAGE >= 2 && !memcmp((const char *)code - 2, instruction, 2);
+}
+
+/* A loop that counts its tries never repeats itself, but most of its time goes on `pause`. */
+static bool at_pause(uintptr_t code) { return follows(code, "\xF3\x90"); }
+
+static bool at_system_call(uintptr_t code) { return follows(code, "\x0F\x05") || follows(code + 2, "\x0F\x05"); }
+#elif defined(__aarch64__)
+static uintptr_t code_of(const mcontext_t *state) { return state->pc; }
+
+static uint64_t hash_of(const mcontext_t *state) {
+    enum { VECTORS_AT = 16, VECTOR_BYTES = 512 }; /* in the first record of the reserved space */
+    return mix(mix(1, state->regs, sizeof state->regs), state->__reserved + VECTORS_AT, VECTOR_BYTES);
+}
+
+static bool is_near(uintptr_t code, uint32_t instruction) {
+    const uint32_t *at = (const uint32_t *)code;
+    return at[0] == instruction || (code % PAGE && at[-1] == instruction);
+}
+
+static bool at_pause(uintptr_t code) { return is_near(code, 0xD503203F); }
+
+static bool at_system_call(uintptr_t code) { return is_near(code, 0xD4000001); }
+#else /* nothing is found, and the spinning shows as work that grows with the threads */
+static uintptr_t code_of(const mcontext_t *state) { return (uintptr_t)state; }
+
+static uint64_t hash_of(const mcontext_t *state) { return mix(own.checks + 1, state, 0); }
+
+static bool at_pause(uintptr_t code) { return !code; }
+
+static bool at_system_call(uintptr_t code) { return code; }
+#endif
+
+static void set_timer(int timer, long nanoseconds, bool repeats) {
+    struct itimerspec times = {{0, repeats ? nanoseconds : 0}, {0, nanoseconds}};
+    syscall(SYS_timer_settime, timer, 0, &times, NULL);
+}
+
+static void check_again(long nanoseconds) {
+    own.armed = true;
+    set_timer(own.wall_timer, nanoseconds, false);
+}
+
+/* The calls that lead to the loop, innermost first, as return addresses within their object files. */
+static void write_place(uintptr_t code) {
+    char path[4096], program[1024] = "";
+    void *frames[FRAMES];
+    snprintf(path, sizeof path, "%s/spin", pascal_folder);
+    int file = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (file < 0) return;
+    if (pascal_self) pascal_self->muted++;
+    int depth = readlink("/proc/self/exe", program, sizeof program - 1) > 0 ? backtrace(frames, FRAMES) : 0, at = 0;
+    while (at < depth && (uintptr_t)frames[at] != code) at++;
+    for (; at < depth; at++) {
+        Dl_info symbol;
+        struct link_map *object;
+        if (in_hooks(frames[at]) || !dladdr1(frames[at], &symbol, (void **)&object, RTLD_DL_LINKMAP)) continue;
+        size_t address = (uintptr_t)frames[at] + ((uintptr_t)frames[at] == code) - object->l_addr;
+        dprintf(file, "%zu %s\n", address, object->l_name[0] ? object->l_name : program);
+    }
+    if (pascal_self) pascal_self->muted--;
+    close(file);
+}
+
+static bool has_slept(void) {
+    struct rusage usage = {0};
+    getrusage(RUSAGE_THREAD, &usage);
+    long before = own.sleeps;
+    return (own.sleeps = usage.ru_nvcsw) != before;
+}
+
+static bool repeats_itself(const mcontext_t *state) {
+    uint64_t hash = hash_of(state);
+    bool seen = at_pause(code_of(state)) && code_of(state) == own.code;
+    for (unsigned i = 0; i < REMEMBERED; i++) seen |= own.states[i] == hash;
+    own.states[own.checks++ % REMEMBERED] = hash;
+    return seen && !at_system_call(code_of(state));
+}
+
+static void check(int signal, siginfo_t *info, void *context) {
+    (void)signal;
+    if (!own.running || !own_entry) return;
+    bool is_tick = info->si_value.sival_int;
+    if (is_tick && own.armed) return;
+    int saved = errno;
+    const mcontext_t *state = &((const ucontext_t *)context)->uc_mcontext;
+    uintptr_t code = code_of(state);
+    uint64_t now = cpu_time(), step = now - own.cpu;
+    static _Atomic uintptr_t at_last_tick; /* of any thread: each of many may spin for less than a tick */
+    bool nearby = is_tick && code - atomic_exchange(&at_last_tick, code) + TIGHT_LOOP < 2 * TIGHT_LOOP;
+    /* One repeat proves little: a page fault, or the handler's own return, can use up the whole interval. */
+    own.repeats = repeats_itself(state) ? own.repeats + 1 : 0;
+    bool spins = own.repeats >= REPEATS;
+    own.armed = false;
+    own.code = code;
+    if (own.repeats && checks_closely) own_entry->wasted += step;
+    if (!own.repeats) own.last_step = step;
+    if (spins && !own.spinning) {
+        if (!roster->spins) write_place(code);
+        roster->unsure += own.last_step;
+        roster->spins++;
+    }
+    if (spins) syscall(SYS_sched_yield);
+    own.spinning = spins;
+    bool blocked = has_slept() && at_system_call(code);
+    own.cpu = cpu_time();
+    if (checks_closely) own_entry->wasted += own.cpu - now;
+    if (own.repeats || (nearby && !blocked)) check_again(RECHECK_NS);
+    else if (checks_closely && !blocked) check_again(SLICE_NS);
+    errno = saved;
+}
+
+static bool make_timer(clockid_t clock, int *timer) {
+    struct sigevent event = {.sigev_notify = SIGEV_THREAD_ID, .sigev_signo = STACK_SAMPLE_SIGNAL};
+    event.sigev_value.sival_int = clock == CLOCK_THREAD_CPUTIME_ID;
+    event._sigev_un._tid = own_entry->tid;
+    return syscall(SYS_timer_create, clock, &event, timer) == 0;
+}
+
+void spin_checks_begin(void) {
+    if (!pascal_checks_spins) {
+        struct sigaction action = {.sa_sigaction = check, .sa_flags = SA_RESTART | SA_SIGINFO};
+        sigaction(STACK_SAMPLE_SIGNAL, &action, NULL);
+        pascal_checks_spins = true;
+        if ((checks_closely = getenv("PASCAL_SPINS") != NULL)) shorten_slices();
+    }
+    memset(&own, 0, sizeof own);
+    own.running = make_timer(CLOCK_THREAD_CPUTIME_ID, &own.cpu_timer) && make_timer(CLOCK_MONOTONIC, &own.wall_timer);
+    if (own.running) set_timer(own.cpu_timer, TICK_NS, true);
+    spin_checks_resume();
+}
+
+void spin_checks_resume(void) {
+    if (checks_closely && own.running && !own.armed) check_again(SLICE_NS);
+}
+
+void spin_checks_end(void) {
+    if (!own.running) return;
+    own.running = false;
+    syscall(SYS_timer_delete, own.cpu_timer);
+    syscall(SYS_timer_delete, own.wall_timer);
+}

@@ -1,0 +1,166 @@
+"""Gives a replay run its bounds, by the method that is sound for it, or says why neither is.
+
+The event replay is exact for fine pieces of work, but must know every wait. Slow motion needs to know
+none, but blurs what is shorter than a time slice.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from pytest_pascal.kernels.process import Exit
+from pytest_pascal.measure.summary import Bounds, RunSummary
+from pytest_pascal.measure.watching import spins_too_finely
+from pytest_pascal.model import Loss, Replay, Run, TimeBreakdown
+from pytest_pascal.trace.accounting import IMBALANCE, SERIAL, SMALLEST_SHARE
+from pytest_pascal.trace.arrays import TINY
+from pytest_pascal.trace.assembly import relative_to
+from pytest_pascal.trace.events import NANOSECOND
+from pytest_pascal.trace.slow_motion import SlowMotion, Stretch
+from pytest_pascal.trace.symbols import Symbols
+from pytest_pascal.trace.turns import Origin, Roster, Turns, read_roster, read_spin, read_turns
+
+OTHER_REPLAYS = 0.1  # of a replay run's time may go on the regions that are not judged
+OTHER_REPLAYS_SECONDS = 0.05  # or this much, which covers them all in a small trace
+STRAY_WORK = 0.02  # on threads that are not OpenMP's: a library's idle pool, or a logger
+AGREEMENT = 0.15  # between the two methods' spans, or their work
+ASLEEP = 0.5  # of the time with no thread awake: the program's sleeps stand for its work
+TURN_SECONDS = 8e-6  # that a switch of threads and its record add to the work
+MOST_OVERHEAD = 0.2  # of efficiency that may be nothing but those
+LEAST_SEEN, UNSEEN_SECONDS = 0.5, 0.1  # of the CPU time; ending a large process takes some that is not seen
+EXPLAINED = 0.5  # of the loss must lie in recorded waits, for their places to be worth naming
+
+
+class Withheld(Exception):
+    """No bound can be given. The message says why."""
+
+
+@dataclass(frozen=True)
+class Watched:
+    roster: Roster
+    turns: Turns
+    cpu: float  # seconds of the whole run, as the kernel counts them
+    spins_at: str
+    given_up: bool = False
+
+
+def read_watched(folder: str, result: Exit, symbols: Symbols, cwd: Path, root: Path) -> Watched:
+    """Raises Withheld unless the turns tell the run's story."""
+    calls = read_spin(folder)
+    places = symbols.resolve(set(calls))
+    frames = [frame for call in calls for frame in places[call]]
+    lines = [
+        f"{relative_to(cwd / file, root)}:{line}" for file, line in frames if line and (cwd / file).exists()
+    ]
+    spins_at = next(filter(None, [*lines, *(file for file, _ in frames)]), "a place without line information")
+    roster = read_roster(folder)
+    turns = read_turns(folder, result.start)
+    watched = Watched(roster, turns, result.cpu, spins_at if roster.spins else "", result.stopped)
+    _check(watched)
+    return watched
+
+
+def _check(watched: Watched) -> None:
+    roster = watched.roster
+    if roster.spins and (watched.given_up or spins_too_finely(roster)):
+        raise Withheld(
+            f"its threads spin at {watched.spins_at}, between pieces of work too short to tell from the "
+            "spinning. Wait with a barrier, a lock or a condition variable there, or use a larger input"
+        )
+    if not roster.threads or not len(watched.turns.ran):
+        raise Withheld("the kernel does not say when its threads run (/proc/PID/task/TID/schedstat)")
+    seen = (roster.worked + roster.wasted) * NANOSECOND
+    if seen + UNSEEN_SECONDS < LEAST_SEEN * watched.cpu:
+        raise Withheld(
+            f"{1 - seen / watched.cpu:.0%} of its CPU time was in threads or processes that the hooks "
+            "do not reach, such as those of a static binary"
+        )
+
+
+def with_bounds(run: Run, summary: RunSummary, region: str | None, watched: Watched | None) -> Run:
+    workers, allowance = run.cell.workers, max(OTHER_REPLAYS * run.wall, OTHER_REPLAYS_SECONDS)
+    if not watched:
+        return _replayed(run, summary.bounds(region, workers, allowance), 0.0)
+    motion = SlowMotion(watched.turns, workers)
+    if not (judged := summary.judged_scope(region)):
+        return run
+    stretch = motion.stretch(judged.weighted, judged.cuts)
+    asleep = stretch.all_pauses > ASLEEP * (stretch.all_pauses + stretch.work)
+    stray = motion.work_of(Origin.OTHER_THREAD, judged.weighted) > STRAY_WORK * stretch.work
+    modelled = not (watched.roster.unmodelled or watched.roster.spins or stray)
+    found = summary.bounds(region, workers, allowance) if modelled or asleep else None
+    if found and asleep:  # sleeps overlap on one CPU as they do on many, so the run took its true time
+        span = stretch.span + stretch.all_pauses
+        if modelled or abs(found.span - span) <= AGREEMENT * span:
+            return _replayed(run, found, stretch.turns)
+        stretch = Stretch(found.work, span, span, min(found.work, span), 0.0, 0.0, stretch.turns)
+        value = min(found.work / workers / span, 1.0)
+        clock = motion.clock(judged.weighted, judged.cuts, "all_pauses")
+        bounds = {judged.key: (value, value)}
+    elif found and not _has_unseen_waits(found, stretch):
+        return _replayed(run, found, stretch.turns)
+    elif asleep and stretch.turns > workers and summary.trace.cut is not None:
+        return run
+    else:
+        clock, bounds = motion.clock(judged.weighted, judged.cuts), {judged.key: _bound(stretch, workers)}
+        _check_grain(stretch, bounds[judged.key][0])
+        for other in summary.other_scopes(region, allowance):
+            if (own := motion.stretch(other.weighted, other.cuts)).work:
+                bounds[other.key] = _bound(own, workers)
+    recorded = summary.breakdown(region, workers, clock)
+    return replace(
+        run,
+        bounds=bounds,
+        breakdown=_breakdown(
+            recorded.breakdown if recorded else None, stretch, bounds[judged.key][0], workers
+        ),
+        replay=Replay(stretch.work + stretch.paused, stretch.turns, True, watched.spins_at),
+    )
+
+
+def _replayed(run: Run, found: Bounds | None, turns: float) -> Run:
+    if not found:
+        return run
+    breakdown, replay = found.breakdown.breakdown if found.breakdown else None, Replay(found.work, turns)
+    return replace(run, bounds=found.bounds, shares=found.shares, breakdown=breakdown, replay=replay)
+
+
+def _has_unseen_waits(found: Bounds, stretch: Stretch) -> bool:
+    """A wait that no hook saw is work to the event replay, which then has more than the CPU did."""
+    return found.work > (1 + AGREEMENT) * stretch.work + stretch.all_pauses
+
+
+def _bound(stretch: Stretch, workers: int) -> tuple[float, float]:
+    each = max(stretch.work + stretch.paused, TINY) / workers
+    value, ceiling = (each / max(span + stretch.paused, each) for span in (stretch.span, stretch.least_span))
+    return value, max(value, ceiling)
+
+
+def _check_grain(stretch: Stretch, bound: float) -> None:
+    if not stretch.work:
+        raise Withheld("the judged region is too short to be seen in slow motion. Use a larger input")
+    if bound * stretch.turns * TURN_SECONDS > MOST_OVERHEAD * stretch.work:
+        raise Withheld(
+            f"its threads work for {stretch.work / stretch.turns * 1e6:.0f} us between waits, which is lost "
+            "in the cost of taking turns on one CPU. Use a larger input"
+        )
+
+
+def _breakdown(recorded: TimeBreakdown | None, stretch: Stretch, bound: float, workers: int) -> TimeBreakdown:
+    """The recorded waits name the places. Where they explain little, only the kind of loss is known."""
+    seconds, lost = stretch.span + stretch.paused, 1 - bound
+    explained = sum(loss.share for loss in recorded.losses) if recorded else 0.0
+    if recorded and explained >= EXPLAINED * lost:
+        losses = [replace(loss, share=loss.share * lost / max(explained, TINY)) for loss in recorded.losses]
+        scale = bound * workers * recorded.seconds / max(sum(recorded.busy), TINY)
+        return replace(recorded, losses=losses, busy=[each * scale for each in recorded.busy])
+    serial = min((stretch.serial + stretch.paused) / seconds * (1 - 1 / workers), lost)
+    shares = sorted(((serial, SERIAL), (lost - serial, IMBALANCE)), reverse=True)
+    losses = [
+        Loss(cause, share, count=1, grain=seconds) for share, cause in shares if share >= SMALLEST_SHARE
+    ]
+    names = [f"thread {number}" for number in range(workers)]
+    return TimeBreakdown(seconds, names, [bound * seconds] * workers, losses)

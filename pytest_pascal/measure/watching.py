@@ -1,0 +1,72 @@
+"""Starts pascal-watch beside a replay run, and ends a run early whose threads spin."""
+
+from __future__ import annotations
+
+import contextlib
+import subprocess
+from collections.abc import Callable, Iterator, Sequence
+
+from pytest_pascal.errors import PascalError, RunError
+from pytest_pascal.kernels import native
+from pytest_pascal.measure.machine import Machine
+from pytest_pascal.model import RunSpec
+from pytest_pascal.trace.turns import Roster, read_roster
+
+WATCH = native.ROOT / "pascal-watch"
+MOST_UNSURE = 0.3  # of the work; about half of that is spinning which counts as work
+FEWEST_SPINS = 8  # for each thread, before a run is given up: every one of them may spin at its start
+
+
+class SpinningFound(Exception):
+    """The run must be made again, with close checks from its start."""
+
+
+def spins_too_finely(roster: Roster) -> bool:
+    return roster.unsure > MOST_UNSURE * roster.worked
+
+
+class Watcher:
+    """For all the replay runs of one program."""
+
+    def __init__(self, machine: Machine, mpi: bool) -> None:
+        self._machine, self._mpi = machine, mpi
+        self._spins = False
+
+    def follows(self, spec: RunSpec) -> bool:
+        return spec.kind.traits.one_cpu and not self._mpi
+
+    def environment(self, spec: RunSpec) -> dict[str, str]:
+        if not self.follows(spec):
+            return {}
+        return {"PASCAL_CPUS": str(spec.cell.threads), **({"PASCAL_SPINS": "1"} if self._spins else {})}
+
+    def _gives_up(self, folder: str) -> bool:
+        roster = read_roster(folder)
+        if not self._spins:
+            return roster.spins > 0
+        return roster.spins > FEWEST_SPINS * roster.threads and spins_too_finely(roster)
+
+    @contextlib.contextmanager
+    def watching(
+        self, spec: RunSpec, folder: str, cpus: Sequence[int]
+    ) -> Iterator[Callable[[], bool] | None]:
+        """Gives the test of whether to end the run early."""
+        if not self.follows(spec):
+            yield None
+            return
+        others = [cpu for cpu in self._machine.cpus if cpu != cpus[0] and self._machine.usable > 1]
+        argv = [str(WATCH), folder, str(others[-1] if others else cpus[0]), str(cpus[0])]
+        try:
+            process = subprocess.Popen(
+                argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
+            )
+        except FileNotFoundError:
+            raise PascalError(native.STALE) from None
+        with process:  # closes its input, which ends it
+            if process.stdout and process.stdout.read(1):
+                yield lambda: self._gives_up(folder)
+        if process.returncode:
+            raise RunError(f"its threads could not be followed: pascal-watch cannot write to {folder}")
+        if not self._spins and read_roster(folder).spins:
+            self._spins = True
+            raise SpinningFound
