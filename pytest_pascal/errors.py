@@ -32,6 +32,10 @@ class RunTimeout(RunError):
     pass
 
 
+class RunCrash(RunError):
+    """A replay run ended by a fault of the program's own."""
+
+
 class FileError(PascalError):
     pass
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from pytest_pascal import stats
-from pytest_pascal.checks import needs
+from pytest_pascal.checks import needs, self_check
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.evidence import Keys
 from pytest_pascal.checks.wording import why_no_replay
@@ -87,7 +87,11 @@ class Result:
         keys = self._keys(region, cell)
         if not self._estimates.is_baseline(cell):
             self._gather(lambda sweep: needs.replays(Estimates(sweep), cell, stats.FEWEST))
-        if (bound := self._estimates.structural_efficiency(cell, keys)) is None:
+            self._gather(lambda sweep: self_check.needed(Estimates(sweep), cell))
+        bound = self._estimates.structural_efficiency(cell, keys)
+        if bound is None or (
+            not self._estimates.is_baseline(cell) and self_check.disagreement(self._estimates, cell)
+        ):
             why = why_no_replay(self._estimates, cell)
             raise NotMeasuredError(f"no structural efficiency at {self._sweep.describe(cell)}: {why}")
         return bound

@@ -23,6 +23,7 @@ class Reason(enum.Enum):
     COPIES_STEADY = enum.auto()  # the same
     WRONG_TOTAL = enum.auto()
     SLOWER = enum.auto()
+    CRASHED = enum.auto()  # in a replay run
 
     NOISE = enum.auto()
     NOISY_STRUCTURE = enum.auto()
@@ -32,6 +33,8 @@ class Reason(enum.Enum):
     DISTRUSTED = enum.auto()
     NO_REPLAY = enum.auto()
     UNSEEN_SHARING = enum.auto()
+    GROWING_WORK = enum.auto()
+    CONTRADICTED = enum.auto()  # timed runs disagree with the replay
     NO_FULL_RUN = enum.auto()
     OTHER_DAY = enum.auto()
     NOT_COMPARABLE = enum.auto()

@@ -9,6 +9,7 @@ from statistics import fmean, median
 
 from pytest_pascal import stats
 from pytest_pascal.checks.evidence import BOUND, CEILING, ENERGY, TIME, Evidence, Keys, Metric
+from pytest_pascal.checks.growth import work_growth
 from pytest_pascal.model import PROGRAM, Cell, RunKind
 from pytest_pascal.stats import SHORTEST, Estimate, Figure
 
@@ -82,8 +83,11 @@ class Estimates(Evidence):
         """Where the baseline is several ranks, it has lost some efficiency of its own, which is taken out."""
         if not self.replays(cell, keys):
             return None
-        own = self.replays(self.baseline(cell), keys)
+        own = self.replays(self.baseline(cell), keys) if self.baseline(cell).workers > 1 else {}
         estimate = replace(self.estimate(metric, cell, RunKind.REPLAY, keys), systematic=REPLAY_ERROR)
+        if keys in ((), self.judged):
+            growth = work_growth(self, cell)
+            estimate = estimate.scaled(1 / (growth.least if metric is CEILING else growth.likely))
         return estimate.scaled(1 / median(own.values())) if own else estimate
 
     def structural_efficiency(self, cell: Cell, keys: Keys = ()) -> Figure | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from pytest_pascal.checks.evidence import BOUND, Evidence
+from pytest_pascal.checks.growth import work_growth
 from pytest_pascal.model import Cell, Commit, Need, RunKind, RunSpec, Sweep
 
 TESTED = (Commit.TESTED,)
@@ -28,8 +29,10 @@ def can_replay(evidence: Evidence, cell: Cell) -> bool:
 def replays(
     evidence: Evidence, cell: Cell, count: float = math.inf, commits: tuple[Commit, ...] = TESTED
 ) -> tuple[Need, ...]:
-    """A baseline of several ranks is not perfect either, and a replay is taken relative to it."""
-    cells = dict.fromkeys(each for each in (cell, evidence.baseline(cell)) if each.workers > 1)
+    """A baseline of several ranks is not perfect either, and a replay is taken relative to it. So is work
+    that seems to have grown."""
+    grown = work_growth(evidence, cell).likely > 1
+    cells = dict.fromkeys(each for each in (cell, evidence.baseline(cell)) if each.workers > 1 or grown)
     runs = tuple(RunSpec(each, RunKind.REPLAY, commit) for commit in commits for each in cells)
     return (Need(runs, count),) if runs and can_replay(evidence, cell) else ()
 

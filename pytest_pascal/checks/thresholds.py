@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from statistics import median
 
 from pytest_pascal import stats
-from pytest_pascal.checks import needs
+from pytest_pascal.checks import needs, self_check
 from pytest_pascal.checks.blame import blame
 from pytest_pascal.checks.decision import Decision, Reason
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.evidence import CEILING
+from pytest_pascal.checks.growth import work_growth
 from pytest_pascal.checks.systematic import distrust
 from pytest_pascal.model import Cell, Need, RunKind
 from pytest_pascal.stats import Answer, Look
@@ -26,6 +27,20 @@ class StructureCheck:
     name: str = "min_structural_efficiency"
 
     def decide(self, evidence: Estimates, look: Look) -> Decision:
+        if evidence.is_baseline(self.cell):
+            return self.as_replayed(evidence, look)
+        if any(each.crashed and each.cell == self.cell for each in evidence.sweep.abandoned):
+            return Decision(Reason.CRASHED)
+        decision = self.as_replayed(evidence, look)
+        unchecked = () if look.last else self_check.needed(evidence, self.cell)
+        if decision.reason is Reason.NO_REPLAY:
+            return decision
+        if unchecked:
+            return Decision(Reason.NOISE, decision.figures, decision.needs + unchecked)
+        return Decision(Reason.CONTRADICTED) if self_check.disagreement(evidence, self.cell) else decision
+
+    def as_replayed(self, evidence: Estimates, look: Look) -> Decision:
+        """Without the checks on the replay itself."""
         cell, figures = self.cell, {"bound": evidence.structural_efficiency(self.cell)}
         bound, ceiling = evidence.bound_estimate(cell), evidence.bound_estimate(cell, metric=CEILING)
         if evidence.is_baseline(cell):
@@ -37,7 +52,10 @@ class StructureCheck:
         if look.at_least(ceiling, self.limit) is Answer.MISSES:
             return Decision(Reason.MISSED, figures)
         if look.at_least(bound, self.limit) is Answer.MISSES and ceiling.value >= self.limit:
-            return Decision(Reason.UNSEEN_SHARING, figures)
+            growth = work_growth(evidence, cell)
+            if ceiling.value * growth.least / growth.likely >= self.limit:
+                return Decision(Reason.UNSEEN_SHARING, figures)
+            return Decision(Reason.GROWING_WORK, figures, needs.replays(evidence, cell) * growth.needs_pairs)
         return Decision(Reason.NOISE, figures, needs.replays(evidence, cell))
 
 
@@ -64,7 +82,7 @@ class ScalingCheck:
             # The published estimator is left to speak for itself; the doubt is still among the warnings.
             doubted = evidence.sweep.estimator != "median" and distrust(evidence, cell)
             return Decision(Reason.DISTRUSTED if doubted else Reason.MET, figures)
-        structure = StructureCheck(cell, lowest).decide(evidence, look)
+        structure = StructureCheck(cell, lowest).as_replayed(evidence, look)
         if structure.outcome == "fail" and bound and measured < bound.high + BOUND_LEEWAY:
             return Decision(Reason.STRUCTURE, figures)
         cause = blame(evidence, cell, lowest) if is_below(estimate, lowest) else Reason.NOISE

@@ -8,7 +8,9 @@ from collections.abc import Mapping
 from pytest_pascal.checks.decision import Check, Decision, Reason
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.estimation_error import ErrorCheck, wrong_total
+from pytest_pascal.checks.growth import work_growth
 from pytest_pascal.checks.regression import RegressionCheck
+from pytest_pascal.checks.self_check import disagreement
 from pytest_pascal.checks.systematic import distrust
 from pytest_pascal.checks.thresholds import ScalingCheck, StructureCheck
 from pytest_pascal.model import Cell, RunKind, Verdict
@@ -22,6 +24,7 @@ DOUBTS = {
     Reason.CONTENTION: "other processes held its CPUs for long enough to explain that",
     Reason.UNBLAMED: "that could not be told from the machine's own slowdown",
     Reason.UNSEEN_SHARING: "its threads may share work out in a way that the replay cannot see",
+    Reason.GROWING_WORK: "that rests on its work having grown, which may be the machine's doing",
 }
 CAUSES = {
     Reason.STRUCTURE: "The way the work is shared out allows no more, on any machine.",
@@ -43,6 +46,8 @@ def why_no_replay(evidence: Estimates, cell: Cell) -> str:
     runs, sweep = evidence.runs(cell, RunKind.REPLAY), evidence.sweep
     if sweep.instrument == "none":
         return 'instrument="none" records nothing to replay'
+    if contradiction := disagreement(evidence, cell):
+        return contradiction
     if abandoned := [each for each in sweep.abandoned if (each.cell, each.kind) == (cell, RunKind.REPLAY)]:
         return abandoned[0].why
     if any(run.log_full for run in runs):
@@ -91,14 +96,20 @@ def _scaling(check: ScalingCheck, decision: Decision, evidence: Estimates) -> Wo
 @_words.register
 def _structure(check: StructureCheck, decision: Decision, evidence: Estimates) -> Words:
     where = evidence.sweep.describe(check.cell)
-    if decision.reason is Reason.NO_REPLAY:
+    if decision.reason is Reason.CRASHED:
+        return next(
+            each.why for each in evidence.sweep.abandoned if each.crashed and each.cell == check.cell
+        ), []
+    if decision.reason in (Reason.NO_REPLAY, Reason.CONTRADICTED):
         return f"no structural efficiency at {where}: {why_no_replay(evidence, check.cell)}", []
     bound = _known(decision)["bound"]
     relation = "is below" if bound < check.limit else "meets"
     message = f"structural efficiency {bound:.2f} (an upper bound) {relation} {check.name}"
     message += f" {check.limit:g} at {where}"
+    growth = work_growth(evidence, check.cell).likely
     return message + _but(decision, bound), [
-        f"replayed: {bound.shown()}, {_runs(len(evidence.replays(check.cell)))}"
+        f"replayed: {bound.shown()}, {_runs(len(evidence.replays(check.cell)))}",
+        *[f"The threads together do {growth:.1f} times the baseline's work."] * (growth > 1),
     ]
 
 

@@ -16,7 +16,7 @@ from pytest_pascal.checks import needs
 from pytest_pascal.checks.decision import Check
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.regression import REGRESSION
-from pytest_pascal.diagnosis import extra_runs
+from pytest_pascal.diagnosis import curve, extra_runs
 from pytest_pascal.diagnosis.keeping import with_sources
 from pytest_pascal.engine import dry_run, judge, plan
 from pytest_pascal.engine.budget import Budget, Clock
@@ -102,6 +102,7 @@ class LocalExperiment:
             self._decide(budget.share(FOR_DECISIONS), share < self.settings.budget - calibrating)
             if self.job.explain or (self.job.explain is None and extra_runs.is_in_question(self._tested)):
                 self._gather(extra_runs.needed, budget)
+            self._gather(curve.needed, budget)
         self._verdicts = list(judge.explained(self._tested, self.settings.tolerance).verdicts)
 
     def extend(self, wanted: Wanted) -> Sweep:

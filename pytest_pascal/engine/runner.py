@@ -10,7 +10,7 @@ from pytest_pascal.engine import calibration
 from pytest_pascal.engine.budget import Budget, Clock
 from pytest_pascal.engine.job import Journal, Progress
 from pytest_pascal.engine.run_log import RunLog
-from pytest_pascal.errors import NotMeasuredError, RunError, RunTimeout
+from pytest_pascal.errors import NotMeasuredError, RunCrash, RunError, RunTimeout
 from pytest_pascal.measure.executor import Executor, Measurement
 from pytest_pascal.measure.thread_check import fixed_threads
 from pytest_pascal.model import (
@@ -107,7 +107,7 @@ class Runner:
             elif spec.kind.traits.essential:
                 raise
             else:  # copies may clash over files, and a program may not run with more threads than CPUs
-                self._abandon(spec, str(error).splitlines()[0])
+                self._abandon(spec, str(error).splitlines()[0], isinstance(error, RunCrash))
             return not out_of_time
         self._costs[spec.cell, spec.kind] = self._clock() - begun
         self._keep(spec, measurement)
@@ -137,8 +137,8 @@ class Runner:
         like = self.log.latest(self._firsts.get(cell.input, cell))
         return calibration.for_replay(spec, like.loops) if traits.one_cpu and like else spec
 
-    def _abandon(self, spec: RunSpec, why: str) -> None:
-        abandoned = [*self.header.abandoned, Abandoned(spec.cell, spec.kind, why)]
+    def _abandon(self, spec: RunSpec, why: str, crashed: bool) -> None:
+        abandoned = [*self.header.abandoned, Abandoned(spec.cell, spec.kind, why, crashed)]
         self.revise(replace(self.header, abandoned=abandoned))
 
     def _keep(self, spec: RunSpec, measurement: Measurement) -> None:

@@ -17,7 +17,7 @@ from pytest_pascal.kernels.python_child.watcher import LINES_FILE
 from pytest_pascal.measure import status, thread_check
 from pytest_pascal.measure.executor import Measurement
 from pytest_pascal.measure.machine import Machine
-from pytest_pascal.measure.replay_readout import Watched, Withheld, read_watched, with_bounds
+from pytest_pascal.measure.replay_readout import Watched, Withheld, failure_of, read_watched, with_bounds
 from pytest_pascal.measure.summary import RunSummary
 from pytest_pascal.model import PROGRAM, Plan, Run, RunSpec
 from pytest_pascal.trace import assembly, tracefile
@@ -92,6 +92,8 @@ class Readout:
             after = f" after {spec.timeout:.3g} s ({spec.timeout_reason})" * result.timed_out
             command = "" if self._program.python else f"\n$ {_command_text(launch.argv)}"
             message = self._message(spec, failure + after, f"{command}\n{result.output()}")
+            if spec.kind.traits.one_cpu and not result.timed_out:
+                raise failure_of(message, result, self._program)
             raise RunTimeout(message) if result.timed_out else RunError(message)
 
     def _check_processes(

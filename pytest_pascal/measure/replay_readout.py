@@ -6,12 +6,16 @@ none, but blurs what is shorter than a time slice.
 
 from __future__ import annotations
 
+import signal
 from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from pytest_pascal.checks.growth import TURN_SECONDS
+from pytest_pascal.errors import RunCrash, RunError
 from pytest_pascal.kernels.process import Exit
+from pytest_pascal.kernels.program import Program
 from pytest_pascal.measure.summary import Bounds, RunSummary
 from pytest_pascal.measure.watching import spins_too_finely
 from pytest_pascal.model import Loss, Replay, Run, TimeBreakdown
@@ -28,10 +32,17 @@ OTHER_REPLAYS_SECONDS = 0.05  # or this much, which covers them all in a small t
 STRAY_WORK = 0.02  # on threads that are not OpenMP's: a library's idle pool, or a logger
 AGREEMENT = 0.15  # between the two methods' spans, or their work
 ASLEEP = 0.5  # of the time with no thread awake: the program's sleeps stand for its work
-TURN_SECONDS = 8e-6  # that a switch of threads and its record add to the work
-MOST_OVERHEAD = 0.2  # of efficiency that may be nothing but those
+MOST_OVERHEAD = 0.2  # of efficiency that may be nothing but the cost of taking turns
 LEAST_SEEN, UNSEEN_SECONDS = 0.5, 0.1  # of the CPU time; ending a large process takes some that is not seen
 EXPLAINED = 0.5  # of the loss must lie in recorded waits, for their places to be worth naming
+
+FAULTS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGFPE, signal.SIGILL, signal.SIGTRAP)
+RELAYED = 128  # a shell or a launcher adds this to the signal that ended its child
+LACK_OF_MEANS = (
+    *("Resource temporarily unavailable", "Cannot allocate memory", "Too many open files"),
+    *("bad_alloc", "MemoryError", "can't start new thread", "No space left on device"),
+)
+LONGEST_QUOTE = 200  # characters of the program's last words
 
 
 class Withheld(Exception):
@@ -45,6 +56,18 @@ class Watched:
     cpu: float  # seconds of the whole run, as the kernel counts them
     spins_at: str
     given_up: bool = False
+
+
+def failure_of(message: str, result: Exit, program: Program) -> RunError:
+    """A crash fails the test. A program that declines the count, or lacks the means for it, gets no bound."""
+    said, (headline, _, rest) = result.text(1).strip(), message.partition("\n")
+    raised = program.python and "Traceback (most recent call last)" in said
+    number = result.status % RELAYED if program.mpi or result.status > RELAYED else -result.status
+    named = program.mpi is None or result.status > RELAYED or f"signal {number}" in said + result.text(0)
+    crashed = (raised or (number in FAULTS and named)) and not any(words in said for words in LACK_OF_MEANS)
+    if said and not program.mpi:
+        headline += f": {said.splitlines()[-1][:LONGEST_QUOTE]}"
+    return (RunCrash if crashed else RunError)(f"{headline}\n{rest}")
 
 
 def read_watched(folder: str, result: Exit, symbols: Symbols, cwd: Path, root: Path) -> Watched:
