@@ -1,30 +1,140 @@
-"""Structural efficiency against real runs of programs that sleep, and against Amdahl's law."""
+"""Structural efficiency against arithmetic, for programs that compute, on every runtime that is covered.
+
+Those that are held out were written after the method was fixed. Needs oneTBB, clang, MPI and cargo.
+"""
 
 from __future__ import annotations
 
-from benchmarks.harness import header, measure, row, sources
-from pytest_pascal.checks.estimates import Estimates
+import functools
+import math
+import subprocess
+from collections.abc import Callable
+from typing import NamedTuple
 
-COUNTS = (8, 16, 32, 64)
-SERIAL_SHARE = 0.05
+from benchmarks.harness import KERNELS, WORK, header, job, row, sources
+from benchmarks.kernels.structure import in_python
+from pytest_pascal.checks import needs
+from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.checks.wording import why_no_replay
+from pytest_pascal.engine.conduct import conduct
+from pytest_pascal.engine.experiment import LocalExperiment
+from pytest_pascal.engine.plan_checks import cell_for
+from pytest_pascal.kernels.command import Command
+from pytest_pascal.kernels.compiled import Sources
+from pytest_pascal.kernels.function import Function
+from pytest_pascal.kernels.program import Kernel
+from pytest_pascal.model import Cell, Need, Sweep
+from tests.scripted import Silence
+
+COUNTS = (16, 64, 128)
+REPLAYS = 3  # as for a verdict; --effort scales it
+CLOSE, CLOSE_SHARE, FAR = 0.05, 0.1, 0.2
+
+
+class Case(NamedTuple):
+    name: str
+    kernel: Callable[[], Kernel]
+    input: str
+    work: float  # on one thread
+    span: Callable[[int], float]  # with a CPU for each of so many threads
+    mpi: bool = False
+
+    def truth(self, count: int) -> float:
+        return self.work / count / self.span(count)
+
+
+def compiled(file: str, name: str, work: float, span: Callable[[int], float], compiler: str = "") -> Case:
+    mpi, libraries = file.startswith("ranks"), ("tbb",) * file.endswith(".cpp")
+
+    def kernel() -> Sources:
+        flags = ["-std=c++20", *(f"-l{each}" for each in libraries)] * bool(libraries)
+        return sources(f"structure/{file}", *flags, mpi=mpi, compiler=compiler or None)
+
+    return Case(name + f", {compiler}" * bool(compiler), kernel, f"'{name}' __nt__", work, span, mpi)
+
+
+def python(name: str, kernel: Callable, work: float, span: Callable[[int], float], given: str = "") -> Case:
+    return Case(name, lambda: Function.of(kernel, KERNELS), given, work, span)
+
+
+@functools.cache
+def rayon() -> Command:
+    subprocess.run(["cp", "-r", KERNELS / "structure/rayon", WORK], check=True)
+    subprocess.run(["cargo", "build", "--quiet", "--release"], cwd=WORK / "rayon", check=True)
+    return Command((str(WORK / "rayon/target/release/on_rayon"),), KERNELS)
+
+
+def rounds(jobs: int, count: int) -> int:
+    return math.ceil(jobs / count)
+
+
+def one_long_task(count: int) -> float:
+    return max(32, 4 * rounds(128, count))
+
+
+DEVELOPMENT = [
+    compiled("openmp.c", "amdahl", 522, lambda p: 10 + 512 / p),
+    compiled("openmp.c", "ramp", 512, lambda p: 1024 / p * (1 - 0.5 / p)),
+    compiled("openmp.c", "critical", 512, lambda p: 0.9 + 51.2),
+    compiled("openmp.c", "chains", 512, lambda p: 64),
+    compiled("openmp.c", "chains", 512, lambda p: 64, "clang"),
+    compiled("openmp.c", "taskwait", 576, lambda p: 48),
+    compiled("openmp.c", "taskloop", 512, lambda p: 2 * rounds(256, p)),
+    compiled("openmp.c", "tree", 512, lambda p: 512 / p, "clang"),
+    compiled("openmp.c", "ordered", 512, lambda p: max(1.9 + 25.6, 512 / p + 0.1 * (p - 1))),
+    compiled("openmp.c", "doacross", 512, lambda p: 2 * 31),
+    compiled("openmp.c", "nested", 512, lambda p: 512 / p),
+    compiled("openmp.c", "spin", 528, lambda p: 16 + 512 / p),
+    compiled("openmp.c", "repeated", 392, lambda p: 8 + 384 / p),
+    compiled("threads.cpp", "pool", 768, lambda p: 6 * rounds(128, p)),
+    compiled("threads.cpp", "starved pool", 480, lambda p: 20 * rounds(24, p)),
+    compiled("threads.cpp", "counter", 512, lambda p: 512 / p),
+    compiled("threads.cpp", "tbb", 1024, lambda p: 1024 / p),
+    compiled("threads.cpp", "par", 532, lambda p: 20 + 512 / p),
+    compiled("threads.cpp", "fork", 544, lambda p: 32 + 512 / p),
+    compiled("ranks.c", "iallreduce", 544, lambda p: 32 + 512 / p),
+    compiled("ranks.c", "iprobe", 512, lambda p: (p + 3) * 128 / p),
+    Case("rayon", rayon, "20 512", 532, lambda p: 20 + 512 / p),
+    python("Python threads, under the GIL", in_python.gil, 1, lambda p: 1),
+    python("Python threads, hashing", in_python.released_gil, 128, lambda p: rounds(128, p)),
+    python("multiprocessing, fork", in_python.processes, 512, one_long_task, "fork"),
+    python("multiprocessing, forkserver", in_python.processes, 512, one_long_task, "forkserver"),
+]
+HELD_OUT: list[Case] = []
+
+
+def bounds(case: Case, replays: int) -> list[float | str]:
+    """At each count: the bound, or why it is withheld."""
+    counts = {"ranks": [1], "threads": [1]} if case.mpi else {"threads": [1]}
+    planned = job(case.kernel(), inputs=[case.input], repetitions=1, **counts)
+    experiment = LocalExperiment(planned, Silence())
+    sweep, found = conduct(planned, experiment, lambda sweep: None), []
+
+    def wanted(cell: Cell, sweep: Sweep) -> tuple[Need, ...]:
+        return needs.replays(Estimates(sweep), cell, replays)
+
+    for cell in (cell_for(sweep, 0, count) for count in COUNTS):
+        estimates = Estimates(experiment.extend(functools.partial(wanted, cell)))
+        found.append(estimates.structural_efficiency(cell) or why_no_replay(estimates, cell))
+    return found
+
+
+def table(title: str, cases: list[Case], replays: int) -> None:
+    header([title, *(f"{count} threads: bound, truth" for count in COUNTS)])
+    errors, reasons = [], []
+    for case in cases:
+        found = list(zip(bounds(case, replays), map(case.truth, COUNTS), strict=True))
+        errors += [(abs(bound - truth), truth) for bound, truth in found if not isinstance(bound, str)]
+        reasons += [f"{case.name}: {bound}" for bound, _ in found if isinstance(bound, str)]
+        row(case.name, *(f"{'none' if isinstance(b, str) else f'{b:.2f}'}, {t:.2f}" for b, t in found))
+    close = sum(error <= max(CLOSE, CLOSE_SHARE * truth) for error, truth in errors)
+    print(f"\n{close} of {len(cases) * len(COUNTS)} within {CLOSE} or {CLOSE_SHARE:.0%} (target 90%)")
+    print(f"{sum(error > FAR for error, _ in errors)} off by more than {FAR} (target none)")
+    print(f"{len(reasons)} withheld (target at most 10%)", *reasons, sep="\n  ")
 
 
 def main(effort: float, only: str) -> None:
-    header(["Program", *(f"{count} threads: replayed, measured" for count in COUNTS)])
-    worst = 0.0
-    for name in (name for name in ("amdahl", "ramp", "dynamic", "lock", "pthreads") if only in name):
-        kernel, inputs = sources("known.c"), [f"{name} __nt__"]
-        measured = Estimates(
-            measure(kernel, inputs=inputs, threads=COUNTS, oversubscribe=True, rate=1, repetitions=3)
-        )
-        replayed = Estimates(
-            measure(kernel, inputs=inputs, repetitions=1, min_structural_efficiency=dict.fromkeys(COUNTS, 0))
-        )
-        bounds = [replayed.structural_efficiency(cell) or 0.0 for cell in measured.cells[1:]]
-        truths = {name: [float(measured.efficiency(cell)) for cell in measured.cells[1:]]}
-        if name == "amdahl":
-            truths["Amdahl's law itself"] = [1 / (1 + SERIAL_SHARE * (count - 1)) for count in COUNTS]
-        for title, values in truths.items():
-            row(title, *(f"{bound:.3f}, {value:.3f}" for bound, value in zip(bounds, values, strict=True)))
-            worst = max(worst, *(abs(bound - value) for bound, value in zip(bounds, values, strict=True)))
-    print(f"\nlargest difference: {worst:.3f}")
+    for title, cases in (("Program", DEVELOPMENT), ("Held out", HELD_OUT)):
+        wanted = only.split("|")
+        if chosen := [case for case in cases if title in wanted or any(w in case.name for w in wanted)]:
+            table(title, chosen, max(round(REPLAYS * effort), 1))

@@ -49,6 +49,7 @@ struct launch {
     uint64_t created;
     bool muted, counted;
     atomic_bool being_placed;
+    struct start start;
     struct span life;
 };
 
@@ -66,11 +67,11 @@ static void count_thread(bool detached) {
 
 static void end_thread(void *argument) {
     struct launch *launch = argument;
+    sign_out();
     stack_samples_end();
     hook_end(&launch->life);
     if (launch->counted && alive) alive--;
     free(launch);
-    sign_out();
 }
 
 static void *run_thread(void *argument) {
@@ -81,10 +82,11 @@ static void *run_thread(void *argument) {
     void *result;
     if (self) self->muted = launch->muted;
     if (self) self->created = launch->created;
+    if (self && launch->token) pascal_site(self, THREAD, 0, 0, launch->code, 0); /* slow, so before the gate */
+    start_wait(launch->start);
     if (self && launch->token) launch->life = pascal_begin(self, THREAD, launch->code, (int64_t)launch->token);
     if (launch->life.event) launch->life.event->thread.handle = (uint64_t)pthread_self();
     if (!launch->muted) stack_samples_begin();
-    if (own_entry) own_entry->wasted = cpu_time();
     pthread_cleanup_push(end_thread, launch);
     result = launch->function(launch->argument);
     pthread_cleanup_pop(1);
@@ -133,12 +135,13 @@ EXPORT int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, v
     struct launch *launch = self ? malloc(sizeof *launch) : NULL;
     if (!launch) return NEXT(pthread_create)(thread, attributes, function, argument);
     open_roster();
-    uint64_t now = pascal_nanoseconds(), cpu = own_entry ? cpu_time() : 0;
+    uint64_t now = pascal_nanoseconds();
+    struct start start = start_begin(false);
     bool counted = !self->muted && owner_at(self, CALLER) != OPENMP_RUNTIME, placed = may_place(now);
     *launch = (struct launch){.function = function, .argument = argument, .created = now,
-                              .muted = self->muted, .counted = counted, .being_placed = placed};
+                              .muted = self->muted, .counted = counted, .being_placed = placed, .start = start};
     if (counted) count_thread(is_detached(attributes));
-    if (counted) shorten_slices();
+    if (counted) shorten_turns();
     if (counted && pascal_records_calls) {
         launch->code = user_caller(self, CALLER);
         launch->token = 2 * atomic_fetch_add(&tokens, 1) + 1; /* odd, so never an object's address */
@@ -152,16 +155,18 @@ EXPORT int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, v
         place(*thread);
         launch->being_placed = false;
     }
-    if (own_entry) own_entry->wasted += cpu_time() - cpu;
+    start_end(start);
     return error;
 }
 
 EXPORT int pthread_join(pthread_t thread, void **result) {
     placed_since_join = 0;
     atomic_store_explicit(&started_since_join, 0, memory_order_relaxed);
+    uint64_t cpu = waste_begin();
     struct span span = wait_begin(JOIN, CALLER, (void *)thread);
     int error = NEXT(pthread_join)(thread, result);
     hook_end(&span);
+    waste_end(cpu);
     return error;
 }
 

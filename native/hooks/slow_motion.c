@@ -1,14 +1,13 @@
 /* Signs threads in and out of the roster, and keeps polling from counting as work. */
 #include "slow_motion.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-
-#include "slices.h"
+#include <sys/syscall.h>
+#include <unistd.h>
 
 enum { POLL_NS = 30000 }; /* a thread that yields again after less CPU time has only looked for work */
 
@@ -23,9 +22,9 @@ void sign_in(enum origin origin) {
     own_entry = &roster->entries[number];
     own_entry->pid = getpid();
     own_entry->tid = (int32_t)syscall(SYS_gettid);
+    own_entry->wasting = origin != FIRST_THREAD; /* until it is through the start gate */
     own_entry->origin = origin;
     last_yield = 0;
-    if (roster->short_slices) ask_for_short_slices(0, SCHED_BATCH);
     spin_checks_begin();
 }
 
@@ -40,19 +39,19 @@ void sign_out(void) {
     own_entry = NULL;
 }
 
-/* Not from the start, since they cost cache misses and plain OpenMP loops have no use for them.
- * As a batch thread, one that is woken does not push its waker aside. */
-void shorten_slices(void) {
-    if (!roster || atomic_exchange(&roster->short_slices, 1)) return;
-    int saved = errno;
-    for (uint64_t number = 0; number < roster->threads && number < ROSTER_SIZE; number++) {
-        const struct roster_entry *entry = &roster->entries[number];
-        if (entry->origin && !entry->ended && entry->pid == getpid()) ask_for_short_slices(entry->tid, SCHED_BATCH);
-    }
-    errno = saved;
+static THREAD_LOCAL struct start forking;
+
+static void before_fork(void) {
+    shorten_turns();
+    forking = start_begin(true);
 }
 
-static void sign_in_child(void) { sign_in(OTHER_THREAD); }
+static void in_parent(void) { start_end(forking); }
+
+static void in_child(void) {
+    sign_in(OTHER_THREAD);
+    start_wait(forking);
+}
 
 /* After exec, the thread is signed in already. */
 static struct roster_entry *earlier_entry(void) {
@@ -78,7 +77,7 @@ __attribute__((constructor)) void open_roster(void) {
     roster = memory;
     if ((own_entry = earlier_entry())) spin_checks_begin();
     else sign_in(FIRST_THREAD);
-    pthread_atfork(shorten_slices, NULL, sign_in_child);
+    pthread_atfork(before_fork, in_parent, in_child);
 }
 
 __attribute__((destructor)) static void sign_out_at_exit(void) { sign_out(); }

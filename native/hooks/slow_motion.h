@@ -13,7 +13,17 @@ extern THREAD_LOCAL struct roster_entry *own_entry;
 void open_roster(void);
 void sign_in(enum origin origin);
 void sign_out(void);
-void shorten_slices(void);
+
+/* The start of one thread or process. */
+struct start {
+    unsigned number; /* 0 outside a replay run */
+    clockid_t clock; /* of its starter's CPU time */
+    uint64_t cpu;
+};
+
+struct start start_begin(bool of_process);
+void start_end(struct start start);
+void start_wait(struct start start); /* in the new one */
 
 /* The CPUs that the program is told it has; 0 where it sees the real ones. */
 unsigned pretended_cpus(void);
@@ -28,11 +38,29 @@ static inline uint64_t cpu_time(void) {
     return (uint64_t)time.tv_sec * 1000000000u + (uint64_t)time.tv_nsec;
 }
 
+static inline uint64_t waste_begin(void) {
+    if (!own_entry) return 0;
+    own_entry->wasting = true;
+    return cpu_time();
+}
+
+static inline void waste_end(uint64_t since) {
+    if (!own_entry) return;
+    own_entry->wasted += cpu_time() - since;
+    own_entry->wasting = false;
+}
+
+/* Not from the start, since they cost time, and plain OpenMP loops have no use for them. */
+static inline void shorten_turns(void) {
+    if (roster) roster->short_turns = 1;
+}
+
 /* For tasks, ordered loops and nested teams: the event replay does not know who waits for whom in them. */
 static inline void note_unmodelled(void) {
     if (!UNLIKELY(roster) || roster->unmodelled) return;
     roster->unmodelled = 1;
-    shorten_slices();
+    pascal_stop_recording_stalls(); /* only it needs them, and they take time between one thread and the next */
+    shorten_turns();
 }
 
 #pragma GCC visibility pop

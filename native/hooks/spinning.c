@@ -13,13 +13,14 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <ucontext.h>
-
-#include "slices.h"
+#include <unistd.h>
 
 enum {
     TICK_NS = 1000000,
     RECHECK_NS = 25000,   /* long enough to get back from the handler into the loop */
+    REST_NS = 80000,      /* for each spinning thread: twice what a check takes */
     TIGHT_LOOP = 128,     /* bytes of code */
     REMEMBERED = 4,       /* states: within a loop, a register may hold an address and then its value */
     REPEATS = 4,          /* in a row, which no computation shows */
@@ -126,6 +127,12 @@ static bool has_slept(void) {
     return (own.sleeps = usage.ru_nvcsw) != before;
 }
 
+/* The longer the more threads spin, so that together they leave most of the CPU to those that work. */
+static void rest(void) {
+    uint64_t nanoseconds = roster->spinning * REST_NS;
+    syscall(SYS_nanosleep, &(struct timespec){(time_t)(nanoseconds / 1000000000), nanoseconds % 1000000000}, NULL);
+}
+
 static bool repeats_itself(const mcontext_t *state) {
     uint64_t hash = hash_of(state);
     bool seen = at_pause(code_of(state)) && code_of(state) == own.code;
@@ -157,13 +164,14 @@ static void check(int signal, siginfo_t *info, void *context) {
         roster->unsure += own.last_step;
         roster->spins++;
     }
-    if (spins) syscall(SYS_sched_yield);
+    if (spins != own.spinning) roster->spinning += spins ? 1 : -1;
     own.spinning = spins;
+    if (spins) rest();
     bool blocked = has_slept() && at_system_call(code);
     own.cpu = cpu_time();
     if (checks_closely) own_entry->wasted += own.cpu - now;
     if (own.repeats || (nearby && !blocked)) check_again(RECHECK_NS);
-    else if (checks_closely && !blocked) check_again(SLICE_NS);
+    else if (checks_closely && !blocked) check_again(TURN_NS);
     errno = saved;
 }
 
@@ -179,7 +187,7 @@ void spin_checks_begin(void) {
         struct sigaction action = {.sa_sigaction = check, .sa_flags = SA_RESTART | SA_SIGINFO};
         sigaction(STACK_SAMPLE_SIGNAL, &action, NULL);
         pascal_checks_spins = true;
-        if ((checks_closely = getenv("PASCAL_SPINS") != NULL)) shorten_slices();
+        if ((checks_closely = getenv("PASCAL_SPINS") != NULL)) note_unmodelled();
     }
     memset(&own, 0, sizeof own);
     own.running = make_timer(CLOCK_THREAD_CPUTIME_ID, &own.cpu_timer) && make_timer(CLOCK_MONOTONIC, &own.wall_timer);
@@ -188,12 +196,13 @@ void spin_checks_begin(void) {
 }
 
 void spin_checks_resume(void) {
-    if (checks_closely && own.running && !own.armed) check_again(SLICE_NS);
+    if (checks_closely && own.running && !own.armed) check_again(TURN_NS);
 }
 
 void spin_checks_end(void) {
     if (!own.running) return;
     own.running = false;
+    if (own.spinning) roster->spinning--;
     syscall(SYS_timer_delete, own.cpu_timer);
     syscall(SYS_timer_delete, own.wall_timer);
 }

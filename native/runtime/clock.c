@@ -86,6 +86,8 @@ void pascal_queueing_end(void) {
     counts_queueing = false;
 }
 
+void pascal_stop_recording_stalls(void) { records_stalls = false; }
+
 static unsigned context_switches(void) {
     struct rusage usage = {0};
     getrusage(RUSAGE_THREAD, &usage);

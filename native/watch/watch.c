@@ -10,34 +10,41 @@
 #include <poll.h>
 #include <pthread.h>
 #include <sched.h>
+#include <semaphore.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "roster.h"
-#include "slices.h"
 
 enum {
     PAUSE_NS = 30000,        /* between looks, from a CPU of its own: well under a time slice */
-    SHARED_PAUSE_NS = 400000, /* on the program's CPU, where looking takes time from it */
-    TICKERS = 4, /* each gets one thread's share of the CPU, which alone is too little beside a hundred */
+    LONG_PAUSE_NS = 300000,  /* while turns are long, or where looking takes the program's CPU */
+    SHORT_SLICE_NS = 100000, /* the least that Linux grants */
+    LONG_SLICE_NS = 3 * TURN_NS, /* a longer one lets threads drift apart */
+    TICKERS = 12, /* each gets one thread's share of the CPU, which alone is too little beside a hundred */
 };
 
 struct followed {
     uint32_t number;
-    int file;
-    uint64_t worked, queued, wasted; /* as of its last turn */
+    int file, state_file;
+    uint64_t slice;
+    uint64_t worked, queued, wasted, starts; /* as of its last turn */
 };
 
 static struct roster *roster;
 static struct followed followed[ROSTER_SIZE];
 static size_t following, signed_in;
 static FILE *turns;
+static int program_cpu;
+static sem_t ticking;
 
 static uint64_t now(void) {
     struct timespec time;
@@ -52,12 +59,45 @@ static void pin(int cpu) {
     sched_setaffinity(0, sizeof cpus, &cpus);
 }
 
+/* Kernels before 6.12 ignore the length. */
+static void set_slice(int thread, uint32_t policy, uint64_t nanoseconds) {
+    struct {
+        uint32_t size, policy;
+        uint64_t flags;
+        int32_t nice;
+        uint32_t priority;
+        uint64_t runtime, deadline, period;
+    } attributes = {0};
+    if (syscall(SYS_sched_getattr, thread, &attributes, sizeof attributes, 0) != 0) return;
+    attributes.policy = policy;
+    attributes.runtime = nanoseconds;
+    syscall(SYS_sched_setattr, thread, &attributes, 0);
+}
+
+static int open_about(const struct roster_entry *entry, const char *name) {
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/task/%d/%s", entry->pid, entry->tid, name);
+    return open(path, O_RDONLY);
+}
+
+/* A thread that wakes must run next, as it would on a CPU of its own. If it waited for all the others,
+ * so would each thread that it wakes in turn, as in the queue for a lock. The kernel prefers the shortest
+ * slice, so sleeping threads get that. A batch thread lets its waker finish its turn. */
+static void rank(struct followed *thread) {
+    const struct roster_entry *entry = &roster->entries[thread->number];
+    char text[64] = "";
+    if (!thread->slice) thread->state_file = open_about(entry, "stat");
+    if (pread(thread->state_file, text, sizeof text - 1, 0) <= 0) text[0] = 0;
+    const char *after_name = strrchr(text, ')');
+    uint64_t slice = after_name && after_name[2] == 'R' && !entry->wasting ? LONG_SLICE_NS : SHORT_SLICE_NS;
+    if (slice != thread->slice && after_name) set_slice(entry->tid, SCHED_BATCH, slice);
+    thread->slice = slice;
+}
+
 static void admit(void) {
     for (; signed_in < ROSTER_SIZE && roster->entries[signed_in].origin; signed_in++) {
-        const struct roster_entry *entry = &roster->entries[signed_in];
-        char path[64];
-        snprintf(path, sizeof path, "/proc/%d/task/%d/schedstat", entry->pid, entry->tid);
-        followed[following++] = (struct followed){.number = (uint32_t)signed_in, .file = open(path, O_RDONLY)};
+        int file = open_about(&roster->entries[signed_in], "schedstat");
+        followed[following++] = (struct followed){.number = (uint32_t)signed_in, .file = file, .state_file = -1};
     }
 }
 
@@ -65,20 +105,27 @@ static void admit(void) {
 static bool look_at(struct followed *thread, uint64_t since, uint64_t seen) {
     const struct roster_entry *entry = &roster->entries[thread->number];
     char text[96], *rest;
+    bool wasting = entry->wasting;
     ssize_t length = pread(thread->file, text, sizeof text - 1, 0);
     text[length > 0 ? length : 0] = 0;
-    uint64_t ran = strtoull(text, &rest, 10), queued = strtoull(rest, NULL, 10), wasted = entry->wasted;
+    uint64_t ran = strtoull(text, &rest, 10), queued = strtoull(rest, &rest, 10), starts = strtoull(rest, NULL, 10);
+    uint64_t wasted = entry->wasted;
     bool ended = entry->ended;
-    if (ended) ran = entry->ran, queued = entry->queued;
+    if (ended) ran = entry->ran, queued = entry->queued, starts = thread->starts + (queued != thread->queued || !thread->starts);
+    else if (wasting && ran > wasted + thread->worked) wasted = ran - thread->worked;
+    if (wasted < thread->wasted) wasted = thread->wasted;
     uint64_t work = ran > wasted + thread->worked ? ran - wasted - thread->worked : 0;
     bool polled = wasted - thread->wasted > work; /* then it was not queueing for work either */
     if (queued < thread->queued) queued = thread->queued;
     if (work) {
-        struct turn turn = {since, seen, work, polled ? 0 : queued - thread->queued, thread->number, entry->origin};
+        struct turn turn = {since, seen, work, polled ? 0 : queued - thread->queued,
+                            polled ? 1 : starts - thread->starts, roster->wasted, thread->number, entry->origin};
         fwrite(&turn, sizeof turn, 1, turns);
         roster->worked += work;
         thread->worked += work;
+        thread->starts = starts;
     }
+    if (roster->short_turns && !ended && (work || polled || !thread->slice)) rank(thread);
     if (work || polled) {
         roster->wasted += wasted - thread->wasted;
         thread->queued = queued, thread->wasted = wasted;
@@ -87,8 +134,8 @@ static bool look_at(struct followed *thread, uint64_t since, uint64_t seen) {
 }
 
 static void look(void) {
-    static uint64_t since;
-    uint64_t seen = now();
+    static uint64_t since, length;
+    uint64_t begun = now(), seen = begun + length / 2;
     admit();
     for (size_t i = 0; i < following;) {
         if (look_at(&followed[i], since ? since : seen, seen)) {
@@ -96,21 +143,36 @@ static void look(void) {
             continue;
         }
         close(followed[i].file);
+        close(followed[i].state_file);
         followed[i] = followed[--following];
     }
     since = seen;
+    length = now() - begun < 2 * length + PAUSE_NS ? now() - begun : length; /* unless it lost its CPU */
 }
 
-/* Where the kernel gives no short slices, waking up on the program's CPU makes it choose again. */
-static void *tick(void *cpu) {
-    pin((int)(intptr_t)cpu);
-    for (;;) nanosleep(&(struct timespec){0, roster->short_slices ? TICKERS * SLICE_NS : 10 * SLICE_NS}, NULL);
+/* The kernel ends a time slice only at its own tick, milliseconds apart, or when a thread wakes on that
+ * CPU. So these wake there, one after another, and go back to sleep. */
+static void *tick(void *number) {
+    const uint64_t period = TICKERS * TURN_NS;
+    pin(program_cpu);
+    while (sem_wait(&ticking) != 0) {}
+    for (;;) {
+        uint64_t offset = (uintptr_t)number * TURN_NS, due = ((now() - offset) / period + 1) * period + offset;
+        struct timespec time = {(time_t)(due / 1000000000), (long)(due % 1000000000)};
+        clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &time, NULL);
+    }
     return NULL;
+}
+
+static void start_ticking_if_asked(void) {
+    static int started;
+    for (; roster->short_turns && started < TICKERS; started++) sem_post(&ticking);
 }
 
 int main(int argc, char **argv) {
     if (argc != 4 || chdir(argv[1]) != 0) return 2;
-    int cpu = atoi(argv[2]), program_cpu = atoi(argv[3]), file = open(ROSTER_FILE, O_RDWR | O_CREAT, 0600);
+    int cpu = atoi(argv[2]), file = open(ROSTER_FILE, O_RDWR | O_CREAT, 0600);
+    program_cpu = atoi(argv[3]);
     if (file < 0 || ftruncate(file, sizeof *roster) != 0 || !(turns = fopen("turns", "w"))) return 1;
     roster = mmap(NULL, sizeof *roster, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     if (roster == MAP_FAILED) return 1;
@@ -123,14 +185,18 @@ int main(int argc, char **argv) {
     close(fcntl(file, F_DUPFD, 1023)); /* grows the table of descriptors now: with threads, that takes milliseconds */
     prctl(PR_SET_TIMERSLACK, 1);
     pin(cpu);
-    bool has_slices = ask_for_short_slices(0, SCHED_OTHER);
+    set_slice(0, SCHED_OTHER, SHORT_SLICE_NS); /* so that it, and the tickers, push others aside */
+    sem_init(&ticking, 0, 0);
     pthread_t ticker;
-    for (int i = 0; i < TICKERS && !has_slices; i++) pthread_create(&ticker, NULL, tick, (void *)(intptr_t)program_cpu);
+    for (uintptr_t number = 0; number < TICKERS; number++) pthread_create(&ticker, NULL, tick, (void *)number);
 
     if (write(STDOUT_FILENO, "\n", 1) != 1) return 1;
-    struct timespec pause = {0, cpu == program_cpu ? SHARED_PAUSE_NS : PAUSE_NS};
-    do look();
-    while (ppoll(&(struct pollfd){STDIN_FILENO, POLLIN, 0}, 1, &pause, NULL) <= 0);
+    struct timespec pause = {0};
+    do {
+        start_ticking_if_asked();
+        look();
+        pause.tv_nsec = cpu != program_cpu && roster->short_turns ? PAUSE_NS : LONG_PAUSE_NS;
+    } while (ppoll(&(struct pollfd){STDIN_FILENO, POLLIN, 0}, 1, &pause, NULL) <= 0);
     look();
     return fclose(turns) != 0;
 }

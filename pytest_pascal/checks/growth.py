@@ -11,10 +11,11 @@ from typing import NamedTuple
 
 from pytest_pascal.checks.evidence import Evidence
 from pytest_pascal.model import Cell, Replay, RunKind
+from pytest_pascal.stats import SHORTEST
 
 SMALLEST_GROWTH = 1.1  # less cannot be told from the drift of a shared machine
-TURN_SECONDS = 8e-6  # that a switch of threads, and its record, add to the work
-REFILL_SECONDS = 50e-6  # the same at most, where each turn must fill the CPU's own caches again
+TURN_SECONDS = 35e-6  # that a switch of threads adds to the work in a virtual machine, where it costs most
+REFILL_SECONDS = 80e-6  # the same at most, where each turn must fill the CPU's own caches again
 FEWEST_PAIRS = 2
 
 
@@ -30,6 +31,11 @@ def _replays(evidence: Evidence, cell: Cell) -> dict[int, Replay]:
     return {run.round: run.replay for run in evidence.runs(cell, RunKind.REPLAY) if run.replay}
 
 
+def _net(replay: Replay, turn: float = TURN_SECONDS) -> float:
+    """Slow motion's short turns, and the close watch on them, slow all the work down."""
+    return max(replay.work - replay.turns * (REFILL_SECONDS if replay.slow_motion else turn), SHORTEST)
+
+
 def work_growth(evidence: Evidence, cell: Cell) -> Growth:
     baseline = evidence.baseline(cell)
     own, base = _replays(evidence, cell), _replays(evidence, baseline)
@@ -39,7 +45,7 @@ def work_growth(evidence: Evidence, cell: Cell) -> Growth:
     expected = cell.workers / baseline.workers if evidence.sweep.scaling == "weak" else 1.0
 
     def work(replay: Replay, turn: float = TURN_SECONDS) -> float:
-        return (replay.work - replay.turns * turn) / expected
+        return _net(replay, turn) / expected
 
     pairs = [work(own[number]) / base[number].work for number in own.keys() & base.keys()]
     usual = median([each.work for each in base.values()] or timed)

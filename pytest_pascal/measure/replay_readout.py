@@ -32,7 +32,9 @@ OTHER_REPLAYS_SECONDS = 0.05  # or this much, which covers them all in a small t
 STRAY_WORK = 0.02  # on threads that are not OpenMP's: a library's idle pool, or a logger
 AGREEMENT = 0.15  # between the two methods' spans, or their work
 ASLEEP = 0.5  # of the time with no thread awake: the program's sleeps stand for its work
-MOST_OVERHEAD = 0.2  # of efficiency that may be nothing but the cost of taking turns
+SHORT_TURN = 200e-6  # TURN_NS in native/runtime/roster.h
+MOST_LATE = 2.5  # times the usual delay
+MOST_BLUR = 0.35  # of efficiency that may rest on that allowance, or be nothing but the cost of taking turns
 LEAST_SEEN, UNSEEN_SECONDS = 0.5, 0.1  # of the CPU time; ending a large process takes some that is not seen
 EXPLAINED = 0.5  # of the loss must lie in recorded waits, for their places to be worth naming
 
@@ -107,11 +109,13 @@ def with_bounds(run: Run, summary: RunSummary, region: str | None, watched: Watc
     workers, allowance = run.cell.workers, max(OTHER_REPLAYS * run.wall, OTHER_REPLAYS_SECONDS)
     if not watched:
         return _replayed(run, summary.bounds(region, workers, allowance), 0.0)
-    motion = SlowMotion(watched.turns, workers)
+    motion = SlowMotion(watched.turns, workers, bool(watched.roster.spins))
     if not (judged := summary.judged_scope(region)):
         return run
     stretch = motion.stretch(judged.weighted, judged.cuts)
     asleep = stretch.all_pauses > ASLEEP * (stretch.all_pauses + stretch.work)
+    if asleep and watched.roster.spins:
+        raise Withheld(f"its threads spin at {watched.spins_at}, while for most of the time none computes")
     stray = motion.work_of(Origin.OTHER_THREAD, judged.weighted) > STRAY_WORK * stretch.work
     modelled = not (watched.roster.unmodelled or watched.roster.spins or stray)
     found = summary.bounds(region, workers, allowance) if modelled or asleep else None
@@ -119,7 +123,7 @@ def with_bounds(run: Run, summary: RunSummary, region: str | None, watched: Watc
         span = stretch.span + stretch.all_pauses
         if modelled or abs(found.span - span) <= AGREEMENT * span:
             return _replayed(run, found, stretch.turns)
-        stretch = Stretch(found.work, span, span, min(found.work, span), 0.0, 0.0, stretch.turns)
+        stretch = Stretch(found.work, span, span, min(found.work, span), 0.0, 0.0, stretch.turns, 0.0)
         value = min(found.work / workers / span, 1.0)
         clock = motion.clock(judged.weighted, judged.cuts, "all_pauses")
         bounds = {judged.key: (value, value)}
@@ -129,7 +133,7 @@ def with_bounds(run: Run, summary: RunSummary, region: str | None, watched: Watc
         return run
     else:
         clock, bounds = motion.clock(judged.weighted, judged.cuts), {judged.key: _bound(stretch, workers)}
-        _check_grain(stretch, bounds[judged.key][0])
+        _check_grain(stretch, workers)
         for other in summary.other_scopes(region, allowance):
             if (own := motion.stretch(other.weighted, other.cuts)).work:
                 bounds[other.key] = _bound(own, workers)
@@ -156,19 +160,29 @@ def _has_unseen_waits(found: Bounds, stretch: Stretch) -> bool:
     return found.work > (1 + AGREEMENT) * stretch.work + stretch.all_pauses
 
 
-def _bound(stretch: Stretch, workers: int) -> tuple[float, float]:
+def _efficiency(stretch: Stretch, workers: int, span: float) -> float:
     each = max(stretch.work + stretch.paused, TINY) / workers
-    value, ceiling = (each / max(span + stretch.paused, each) for span in (stretch.span, stretch.least_span))
-    return value, max(value, ceiling)
+    return each / max(span + stretch.paused, each)
 
 
-def _check_grain(stretch: Stretch, bound: float) -> None:
+def _bound(stretch: Stretch, workers: int) -> tuple[float, float]:
+    """A thread that wakes starts up to a turn late, and one that shares work out ends up to a turn late."""
+    late = SHORT_TURN * (stretch.wakings / workers + 1)
+    return (
+        _efficiency(stretch, workers, stretch.least_span - late),
+        _efficiency(stretch, workers, stretch.least_span - MOST_LATE * late),
+    )
+
+
+def _check_grain(stretch: Stretch, workers: int) -> None:
     if not stretch.work:
         raise Withheld("the judged region is too short to be seen in slow motion. Use a larger input")
-    if bound * stretch.turns * TURN_SECONDS > MOST_OVERHEAD * stretch.work:
+    value = _bound(stretch, workers)[0]
+    blurred = value - _efficiency(stretch, workers, stretch.least_span) > MOST_BLUR
+    if blurred or value * stretch.wakings * TURN_SECONDS > MOST_BLUR * stretch.work:
         raise Withheld(
-            f"its threads work for {stretch.work / stretch.turns * 1e6:.0f} us between waits, which is lost "
-            "in the cost of taking turns on one CPU. Use a larger input"
+            f"its threads work for {stretch.work / max(stretch.wakings, 1) * 1e3:.2g} ms between waits, "
+            "which is too little to follow as they take turns on one CPU. Use a larger input"
         )
 
 

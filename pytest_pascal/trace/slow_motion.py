@@ -18,8 +18,9 @@ import numpy as np
 from pytest_pascal.trace.arrays import TINY, Floats, Ints
 from pytest_pascal.trace.turns import Turns
 
-SHORTEST_PAUSE = 200e-6  # with no thread ready; a shorter one is the kernel waking the next
+SHORTEST_PAUSE = 2e-3  # with no thread ready; a shorter one may be the kernel's work, such as ending a thread
 BLUR = 2  # times the interval between looks, by which the edges of a pause may be off
+UNNOTICED = 0.25  # of a turn and its wait: a shorter sleep before them may be that blur alone
 ALONE = 1.5  # threads with work, on average, below which a stretch is serial
 
 Clock = Callable[[Floats], Floats]
@@ -36,26 +37,28 @@ class Stretch:
     paused: float  # all threads slept, or waited for something outside the program
     all_pauses: float  # with the short ones
     turns: float
+    wakings: float
 
 
-def _place(turns: Turns) -> tuple[Ints, Floats, Floats]:
-    """The order of the turns, and when each began and ended.
+def _place(turns: Turns) -> tuple[Turns, Floats, Floats]:
+    """The turns in order, and when each began and ended.
 
     Between two looks they follow each other: those that were waiting already, then the rest as they woke.
     """
     newly_ready = np.where(turns.queued < turns.seen - turns.since, turns.queued, -turns.queued)
     order = np.lexsort((newly_ready, turns.seen))
-    ran, seen, since = turns.ran[order], turns.seen[order], turns.since[order]
+    turns = Turns(*(column[order] for column in vars(turns).values()))
+    ran, seen, since = turns.ran, turns.seen, turns.since
     done = np.cumsum(ran)
     first, last = np.searchsorted(seen, seen, "left"), np.searchsorted(seen, seen, "right") - 1
     spare = np.maximum(seen - since - (done[last] - done[first] + ran[first]), 0)
     latest = seen - spare / 2 - (done[last] - done)
     stop = np.minimum.accumulate((latest - done)[::-1])[::-1] + done  # no two may overlap
-    return order, stop - ran, stop
+    return turns, stop - ran, stop
 
 
 def _share(arrival: Floats, ran: Floats, thread: Ints) -> tuple[Floats, Floats]:
-    """Serves turns, in order of arrival, on a perfectly shared CPU. Gives the CPU times at which the
+    """Serves what threads did between sleeps, in order of arrival, on a perfectly shared CPU. Gives the CPU times at which the
     number of threads with work changes, and that number from each on."""
     finish: dict[int, float] = {}  # in virtual time, of each thread that has work
     queue: list[tuple[float, int]] = []
@@ -90,39 +93,45 @@ def _share(arrival: Floats, ran: Floats, thread: Ints) -> tuple[Floats, Floats]:
 class SlowMotion:
     """Sums are kept by the time of the run at which they were reached, so any part of it can be asked for."""
 
-    def __init__(self, turns: Turns, workers: int) -> None:
-        order, start, stop = _place(turns)
-        ran, thread = turns.ran[order], turns.thread[order]
+    def __init__(self, turns: Turns, workers: int, spins: bool = False) -> None:
+        """`spins`: spinning threads were made to rest, so a pause is not the program's own."""
+        turns, start, stop = _place(turns)
+        ran, thread = turns.ran, turns.thread
         self._time = np.column_stack((start, stop)).ravel()
         done = np.cumsum(ran)
         cpu = np.column_stack((done - ran, done)).ravel()  # the program's own, so neighbours drop out
-        ready = np.maximum(start - turns.queued[order], _previous(stop, thread))
+        ready, first = _readiness(turns, start, stop)
         arrival = np.minimum(np.interp(ready, self._time, cpu), done - ran)
-        first_come = np.argsort(arrival, kind="stable")
-        changes, counts = _share(arrival[first_come], ran[first_come], thread[first_come])
+        wakings = np.unique(first)
+        wakings = wakings[np.argsort(arrival[wakings], kind="stable")]
+        changes, counts = _share(arrival[wakings], np.bincount(first, ran)[wakings], thread[wakings])
 
         edges = np.unique(np.concatenate((changes, arrival, done)))
         middle, length = (edges[:-1] + edges[1:]) / 2, np.diff(edges)
         working = np.clip(counts[np.searchsorted(changes, middle) - 1], 1, workers)
-        waiting = np.searchsorted(arrival[first_come], middle) - np.searchsorted(done, middle)
+        waiting = np.searchsorted(np.sort(arrival), middle) - np.searchsorted(done, middle)
 
         def by_time(amounts: Floats) -> Floats:
             return np.interp(cpu, edges, np.concatenate(([0.0], np.cumsum(amounts))))
 
         next_ready = np.minimum.accumulate(ready[::-1])[::-1]
         pause = np.maximum(next_ready - np.concatenate((start[:1], stop[:-1])), 0)
-        blur = (turns.seen - turns.since)[order]
+        wasted = np.maximum.accumulate(turns.wasted)
+        ahead = wasted[np.minimum(np.searchsorted(turns.seen, turns.seen, "right"), len(wasted) - 1)]
+        pause = np.maximum(pause - BLUR * (ahead - np.concatenate(([0.0], wasted[:-1]))), 0)
+        blur = turns.seen - turns.since
         is_long = pause > SHORTEST_PAUSE + BLUR * np.maximum(blur, np.roll(blur, 1))
         self._sums = {
             "work": cpu,
             "span": by_time(length / working),
             "least_span": by_time(length / np.clip(waiting, working, workers)),
             "serial": by_time(length / working * (working < ALONE)),
-            "paused": np.repeat(np.cumsum(pause * is_long), 2),
+            "paused": np.repeat(np.cumsum(pause * is_long * (not spins)), 2),
             "all_pauses": np.repeat(np.cumsum(pause), 2),
-            "turns": np.arange(1, len(cpu) + 1) // 2.0,
+            "turns": np.repeat(np.cumsum(turns.starts, dtype=float), 2),
+            "wakings": np.repeat(np.cumsum(first == np.arange(len(first)), dtype=float), 2),
         }
-        self._origin = turns.origin[order]
+        self._origin = turns.origin
 
     def _gathered(self, name: str, weighted: Clock, cuts: Floats) -> tuple[Floats, Floats]:
         times = np.unique(np.concatenate((self._time, cuts)))
@@ -144,10 +153,15 @@ class SlowMotion:
         return float(np.diff(weighted(self._time))[::2][self._origin == origin].sum())
 
 
-def _previous(stop: Floats, thread: Ints) -> Floats:
-    """When the same thread's turn before ended."""
-    order = np.argsort(thread, kind="stable")
-    previous = np.full(len(stop), -math.inf)
-    same = np.flatnonzero(np.diff(thread[order]) == 0)
-    previous[order[same + 1]] = stop[order[same]]
-    return previous
+def _readiness(turns: Turns, start: Floats, stop: Floats) -> tuple[Floats, Ints]:
+    """When each turn's thread became ready for it, and the first turn since that thread last slept."""
+    order = np.argsort(turns.thread, kind="stable")
+    ran, queued, blur = turns.ran[order], turns.queued[order], (turns.seen - turns.since)[order]
+    same_thread = np.diff(turns.thread[order], prepend=-1) == 0
+    previous = np.where(same_thread, np.roll(stop[order], 1), -math.inf)
+    ready = np.maximum(start[order] - queued, previous)
+    unnoticed = np.minimum(BLUR * np.maximum(blur, np.roll(blur, 1)), UNNOTICED * (ran + queued))
+    goes_on = same_thread & ((turns.starts[order] == 0) | (ready - previous <= unnoticed))
+    first = order[np.maximum.accumulate(np.arange(len(order)) * ~goes_on)]
+    back = np.argsort(order)
+    return ready[back], first[back]

@@ -16,7 +16,9 @@ from pytest_pascal.trace.events import NANOSECOND
 # These mirror native/runtime/roster.h.
 Origin = enum.IntEnum("Origin", "FIRST_THREAD OPENMP_THREAD OTHER_THREAD")
 ROSTER = struct.Struct("7Q")
-TURN = np.dtype([*((name, "i8") for name in ("since", "seen", "ran", "queued")), ("who", "i4", 2)])
+TURN = np.dtype(
+    [*((name, "i8") for name in ("since", "seen", "ran", "queued", "starts", "wasted")), ("who", "i4", 2)]
+)
 
 
 class Roster(NamedTuple):
@@ -24,7 +26,7 @@ class Roster(NamedTuple):
 
     threads: int
     unmodelled: int
-    short_slices: int
+    short_turns: int
     spins: int
     unsure: int
     worked: int
@@ -44,6 +46,8 @@ class Turns:
     seen: Floats
     ran: Floats
     queued: Floats  # that it had been ready, and waiting for the CPU
+    starts: Ints  # times that it was given the CPU; 0 where its last turn goes on
+    wasted: Floats  # by all threads so far, on polling and on starting others
     thread: Ints
     origin: Ints
 
@@ -52,7 +56,8 @@ def read_turns(folder: str, start: int) -> Turns:
     """`start` is when the program was started, in monotonic nanoseconds."""
     rows = np.fromfile(Path(folder, "turns"), TURN)
     since, seen = ((rows[name] - start) * NANOSECOND for name in ("since", "seen"))
-    return Turns(since, seen, rows["ran"] * NANOSECOND, rows["queued"] * NANOSECOND, *rows["who"].T)
+    ran, queued, wasted = (rows[name] * NANOSECOND for name in ("ran", "queued", "wasted"))
+    return Turns(since, seen, ran, queued, rows["starts"], wasted, *rows["who"].T)
 
 
 def read_spin(folder: str) -> list[tuple[str, int]]:
