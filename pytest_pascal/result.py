@@ -28,7 +28,7 @@ Extend = Callable[[Callable[[Sweep], Sequence[Need]]], Sweep]
 class Result:
     """Figures of one sweep. Each is a float with `.low` and `.high`, its 95% interval.
 
-    `input` is the value as it was given, and defaults to the last. `region` is an id or "program", and
+    `input` is the value as it was given, and defaults to the last. `region` is an id, "program" or "loop", and
     defaults to what thresholds judge. `ranks` is for MPI.
     """
 
@@ -46,6 +46,10 @@ class Result:
         self, threads: int = 1, input: object = None, region: Region = None, ranks: int | None = None
     ) -> Figure:
         """Seconds that a full run takes, measured or estimated."""
+        if self._sweep.steps_only:
+            raise NotMeasuredError(
+                "there is no total time, since the program never ran whole: set survey=True"
+            )
         return self._estimates.time(*self._measured(threads, input, region, ranks))
 
     def speedup(

@@ -87,25 +87,26 @@ static void begin_fork(struct fork *fork, body function, void *data, unsigned th
 }
 
 #define UNPACK(...) __VA_ARGS__
-#define PARALLEL(name, parameters, arguments)                           \
+#define PARALLEL(name, parameters, arguments, loop_step)                \
     EXPORT void name(body function, void *data, UNPACK parameters) {    \
         IN_GOMP(true);                                                  \
         __typeof__(&name) real = BOUND(name, CODE(function));           \
         struct fork fork;                                               \
         begin_fork(&fork, function, data, threads);                     \
+        fork.team.step = loop_step;                                     \
         real(run_member, &fork, UNPACK arguments);                      \
         team_join(&fork.team);                                          \
     }
 #define PARALLEL_LOOP(schedule)                                                                  \
     PARALLEL(GOMP_parallel_loop_##schedule,                                                      \
              (unsigned threads, long start, long end, long step, long chunk, unsigned flags),    \
-             (threads, start, end, step, chunk, flags))
+             (threads, start, end, step, chunk, flags), step)
 #define PARALLEL_RUNTIME_LOOP(schedule)                                                          \
     PARALLEL(GOMP_parallel_loop_##schedule, (unsigned threads, long start, long end, long step, unsigned flags), \
-             (threads, start, end, step, flags))
+             (threads, start, end, step, flags), step)
 
-PARALLEL(GOMP_parallel, (unsigned threads, unsigned flags), (threads, flags))
-PARALLEL(GOMP_parallel_sections, (unsigned threads, unsigned count, unsigned flags), (threads, count, flags))
+PARALLEL(GOMP_parallel, (unsigned threads, unsigned flags), (threads, flags), 0)
+PARALLEL(GOMP_parallel_sections, (unsigned threads, unsigned count, unsigned flags), (threads, count, flags), 0)
 PARALLEL_LOOP(static)
 PARALLEL_LOOP(dynamic)
 PARALLEL_LOOP(guided)
@@ -134,25 +135,32 @@ static bool runtime_schedule_is_dynamic(void) {
     return (kind & 0xFF) == 2 || (kind & 0xFF) == 3;
 }
 
-#define DISPATCH(name, INDEX, dynamic, parameters, arguments)           \
+#define GIVE(INDEX, piece) (*first = (INDEX)(piece).first, *last = (INDEX)(piece).bound, true)
+#define DISPATCH(name, INDEX, dynamic, parameters, arguments, loop_step) \
     EXPORT bool name(UNPACK parameters INDEX *first, INDEX *last) {     \
         IN_GOMP(true);                                                  \
         __typeof__(&name) real = REAL(name);                            \
-        bool recorded = dynamic;                                        \
+        bool recorded = dynamic, counted = recorded && counts_iterations(); \
+        struct piece piece;                                             \
+        if (counted && next_piece(&piece)) return GIVE(INDEX, piece);   \
         if (recorded) chunk_ask();                                      \
         bool more = real(UNPACK arguments first, last);                 \
         finished_loop = more ? NULL : latest_binding;                   \
         if (recorded) chunk_answer(more, more ? (int64_t)*first : 0);   \
-        return more;                                                    \
+        if (counted && !more) last_piece();                             \
+        if (!counted || !more) return more;                             \
+        pascal_member->step = (int64_t)(loop_step);                     \
+        piece = first_piece((struct piece){(uint64_t)*first, (uint64_t)*last, false}, pascal_member->step, false); \
+        return GIVE(INDEX, piece);                                      \
     }
 #define LOOP(schedule, dynamic, chunk_parameter, ull_chunk_parameter, chunk_argument)               \
-    DISPATCH(GOMP_loop_##schedule##_next, long, dynamic, (), ())                                    \
-    DISPATCH(GOMP_loop_ull_##schedule##_next, ull, dynamic, (), ())                                 \
+    DISPATCH(GOMP_loop_##schedule##_next, long, dynamic, (), (), pascal_member->step)               \
+    DISPATCH(GOMP_loop_ull_##schedule##_next, ull, dynamic, (), (), pascal_member->step)            \
     DISPATCH(GOMP_loop_##schedule##_start, long, dynamic,                                           \
-             (long start, long end, long step, UNPACK chunk_parameter), (start, end, step, UNPACK chunk_argument)) \
+             (long start, long end, long step, UNPACK chunk_parameter), (start, end, step, UNPACK chunk_argument), step) \
     DISPATCH(GOMP_loop_ull_##schedule##_start, ull, dynamic,                                        \
              (bool up, ull start, ull end, ull step, UNPACK ull_chunk_parameter),                   \
-             (up, start, end, step, UNPACK chunk_argument))
+             (up, start, end, step, UNPACK chunk_argument), step)
 #define CHUNKED_LOOP(schedule) LOOP(schedule, true, (long chunk, ), (ull chunk, ), (chunk, ))
 #define RUNTIME_LOOP(schedule) LOOP(schedule, runtime_schedule_is_dynamic(), (), (), ())
 

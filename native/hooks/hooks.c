@@ -8,6 +8,7 @@ enum {
     MAX_HELD = 8,
     SHORT_CHUNK_TICKS = 40000, /* shorter chunks are timed several at once */
     MAX_STRIDE = 1024,
+    COUNTED_ENTRIES = 16, /* of a region, whose iterations are progress; beyond that, its entries are enough */
     FREE_LOCK_TICKS = 250, /* taking a lock is this quick only if no other thread has it */
 };
 
@@ -19,6 +20,8 @@ static THREAD_LOCAL struct hold {
 THREAD_LOCAL unsigned held_count;
 bool is_replay_run;
 
+static void before_exit(void) { note_loaded_objects(); }
+
 __attribute__((constructor)) static void attach_hooks(void) {
     pascal_attach();
     if (!pascal_trace) return;
@@ -29,6 +32,7 @@ __attribute__((constructor)) static void attach_hooks(void) {
     if (program_calls("GOMP_parallel") || program_calls("__kmpc_fork_call")) pascal_trace->header.flags |= HAS_REGIONS;
     if (dlsym(RTLD_DEFAULT, "TBB_runtime_interface_version")) pascal_trace->header.flags |= HAS_POOL;
     else dlerror();
+    pascal_before_exit = before_exit;
     is_replay_run = getenv("PASCAL_STALLS") != NULL;
     pascal_records_calls = getenv("PASCAL_RECORD_CALLS") != NULL;
     if (!(pascal_trace->header.flags & SHELL)) stack_samples_attach();
@@ -63,6 +67,8 @@ void team_fork(struct team *team, const void *code) {
     if (!self || self->muted) return;
     if (_pascal_gate.run && !_pascal_gate.open) pascal_settle(self, false);
     struct cached_site *cached = pascal_site(self, PARALLEL, 0, 0, code, pascal_parent(self));
+    if (!team->level) progress_point(REGION_ENTRY, code);
+    team->counts_iterations = pascal_counts_points && !team->level && cached && cached->last++ < COUNTED_ENTRIES;
     if (!cached || !pascal_records_calls) return;
     /* Ranks may enter a region different numbers of times, yet must agree on the sample. */
     team->salt = team->level || pascal_trace->header.world > 1 ? self->salt : cached->opened;
@@ -77,11 +83,17 @@ void team_declined(int (*max_threads)(void), int (*thread_limit)(void)) {
     pascal_raise(&pascal_trace->header.offered_threads, (unsigned)(threads < limit ? threads : limit));
 }
 
-void team_join(struct team *team) { hook_end(&team->span); }
+void team_join(struct team *team) {
+    hook_end(&team->span);
+    if (!team->level) progress_point(REGION_EXIT, team->code);
+}
 
 void member_begin(struct member *member, struct team *team, unsigned size, unsigned number) {
     *member = (struct member){.outer = pascal_member, .code = team->code, .level = team->level, .stride = 1};
     member->threads = team->outer_threads * size;
+    member->sets_the_pace = !team->level && !number;
+    member->iterations.counted = team->counts_iterations;
+    member->step = team->step;
     pascal_member = member;
     struct thread *self = pascal_thread();
     if (!self) return;
@@ -157,6 +169,7 @@ void chunk_answer(bool got_one, int64_t first) {
 
 struct span barrier_begin(const void *code, const void *object) {
     struct thread *self = pascal_self;
+    if (!object && pascal_member && pascal_member->sets_the_pace) progress_point(TEAM_BARRIER, code);
     if (self) leave_loops(self);
     if (self && !pascal_lockstep && inside(self, PARAMOUNT)) pascal_lockstep = true;
     return hook_begin(BARRIER, code, object);

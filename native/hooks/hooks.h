@@ -13,6 +13,22 @@ struct team {
     int64_t serial;
     uint64_t salt;
     unsigned level, outer_threads;
+    bool counts_iterations;
+    int64_t step; /* of a loop that is combined with the region */
+};
+
+/* Iterations from `first` to `bound`, in the values of the loop's variable. */
+struct piece {
+    uint64_t first, bound;
+    bool is_last; /* of the whole loop */
+};
+
+/* A thread's way through a self-scheduled loop (iterations.c). */
+struct iterations {
+    bool counted, inclusive, same_size;
+    struct piece rest;
+    int64_t step;
+    uint64_t size, left, piece, done, since, shrinks;
 };
 
 /* One thread's share of it. */
@@ -26,6 +42,9 @@ struct member {
     unsigned chunks, stride;
     uint64_t asked;
     bool outer_self_scheduled;
+    bool sets_the_pace; /* the first thread of an outermost team */
+    int64_t step;
+    struct iterations iterations;
 };
 
 extern THREAD_LOCAL struct member *pascal_member;
@@ -49,9 +68,15 @@ struct span hook_begin(enum kind kind, const void *code, const void *object);
 void hook_end(struct span *span);
 void lock_acquired(struct span *wait, const void *code, const void *object);
 bool end_hold(const void *object);
+struct piece first_piece(struct piece chunk, int64_t step, bool inclusive);
+bool next_piece(struct piece *piece);
+void last_piece(void);
+void note_loaded_objects(void);
 void stack_samples_attach(void);
 void stack_samples_begin(void);
 void stack_samples_end(void);
+
+static inline bool counts_iterations(void) { return pascal_member && UNLIKELY(pascal_member->iterations.counted); }
 
 /* Whether the thread was holding it. */
 static inline bool lock_released(const void *object) { return held_count && end_hold(object); }

@@ -187,6 +187,9 @@ static bool is_dynamic(int schedule) {
     return schedule == DYNAMIC || schedule == GUIDED || schedule == AUTO || (kind & 0xFF) > 1;
 }
 
+#define GIVE(INDEX, STEP, piece)                                                                   \
+    (*first = (INDEX)(piece).first, *last = (INDEX)(piece).bound, is_last ? *is_last = (piece).is_last : 0, \
+     step ? *step = (STEP)pascal_member->iterations.step : 0, 1)
 #define DISPATCHER(suffix, INDEX, STEP)                                                            \
     EXPORT void __kmpc_dispatch_init_##suffix(void *place, int thread, int schedule, INDEX first,  \
                                               INDEX last, STEP step, STEP chunk) {                 \
@@ -196,10 +199,17 @@ static bool is_dynamic(int schedule) {
     EXPORT int __kmpc_dispatch_next_##suffix(void *place, int thread, int *is_last, INDEX *first,  \
                                              INDEX *last, STEP *step) {                            \
         bool recorded = dispatch_is_dynamic && !pascal_in_gomp;                                    \
+        bool counted = recorded && counts_iterations();                                            \
+        struct piece piece;                                                                        \
+        if (counted && next_piece(&piece)) return GIVE(INDEX, STEP, piece);                        \
         if (recorded) chunk_ask();                                                                 \
         int more = BOUND(__kmpc_dispatch_next_##suffix, CALLER)(place, thread, is_last, first, last, step); \
         if (recorded) chunk_answer(more, more ? (int64_t)*first : 0);                              \
-        return more;                                                                               \
+        if (counted && !more) last_piece();                                                        \
+        if (!counted || !more) return more;                                                        \
+        piece = (struct piece){(uint64_t)*first, (uint64_t)*last, is_last && *is_last};            \
+        piece = first_piece(piece, step ? *step : 0, true);                                        \
+        return GIVE(INDEX, STEP, piece);                                                           \
     }
 DISPATCHER(4, int32_t, int32_t)
 DISPATCHER(4u, uint32_t, int32_t)

@@ -210,6 +210,7 @@ EXPORT int pthread_barrier_wait(pthread_barrier_t *barrier) {
     struct span span = barrier_begin(CALLER, barrier);
     int result = NEXT(pthread_barrier_wait)(barrier);
     hook_end(&span);
+    if (result == PTHREAD_BARRIER_SERIAL_THREAD) progress_point(THREAD_BARRIER, CALLER);
     return result;
 }
 

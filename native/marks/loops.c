@@ -37,7 +37,7 @@ void pascal_begin_pass(struct thread *self, struct cached_site *loop, long total
 /* A thread has entered the loop anew when its indices turn round. */
 static bool continues(const struct thread *self, const struct cached_site *loop, long i, long total) {
     if (!loop->pass || loop->total != total || i == loop->last) return false;
-    if (loop->kind == STEP) return i > loop->last;
+    if (loop->kind == STEP) return i > loop->last ? loop->direction >= 0 : loop->direction <= 0 && i == loop->last - 1;
     return loop->epoch == self->epoch && loop->direction != (i > loop->last ? -1 : 1);
 }
 
@@ -55,7 +55,7 @@ static struct cached_site *enter(struct thread *self, enum kind kind, long id, l
     struct cached_site *loop = pascal_loop(self, kind, id, line, file);
     if (!loop) return NULL;
     if (continues(self, loop, i, total)) loop->direction = i > loop->last ? 1 : -1;
-    else pascal_begin_pass(self, loop, total);
+    else pascal_begin_pass(self, loop, total), loop->first = i;
     loop->last = i;
     return loop;
 }
@@ -117,13 +117,18 @@ int _pascal_step(long id, long i, long total, int line, const char *file) {
     if (!self) return run_unrecorded(id, i, total);
     struct cached_site *loop = enter(self, STEP, id, i, total, line, file);
     if (!loop) return 1;
-    long prefix = pascal_prefix(pascal_plan(id, total).rate, total);
+    /* Steps count from the first that is met, as after a restart. Numbering them from 1 changes nothing. */
+    bool down = loop->direction < 0;
+    long origin = down || (loop->first > 1 && loop->first <= total) ? loop->first : 0;
+    long step = down ? origin - i : i - origin, steps = down ? origin + (origin < total) : total - origin;
+    long prefix = pascal_prefix(pascal_plan(id, total).rate, steps);
+    loop->pass->pass.total = steps;
     /* Steps past the declared total run, or a loop that waits for convergence would never end. */
-    if (i < prefix || i >= total) {
-        run(self, loop, i, i < prefix && prefix > 0 ? (float)total / (float)prefix : 1);
+    if (step < prefix || step >= steps) {
+        run(self, loop, step, step < prefix && prefix > 0 ? (float)steps / (float)prefix : 1);
         return 1;
     }
     /* The last step comes back here, which shows what the skipped ones cost. */
     loop->pass->stop = pascal_now(self);
-    return skip(self, loop, i, total - 1);
+    return skip(self, loop, i, down ? i : total - 1);
 }

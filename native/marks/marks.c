@@ -107,11 +107,13 @@ void pascal_program_begin(void) {
     if (self) pascal_queueing_restart();
     if (self && program.cached && program.event) program.event->start = program.start = pascal_now(self);
     else if (self) program = pascal_begin(self, PROGRAM, NULL, 0);
+    if (self) pascal_progress_start(true);
 }
 
 void pascal_program_end(void) {
     struct thread *self = pascal_thread();
     if (!self) return;
+    pascal_progress_stop();
     self->next_upkeep = 0;
     pascal_end(self, &program);
     pascal_queueing_end();

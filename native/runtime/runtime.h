@@ -35,6 +35,7 @@ struct cached_site {
     struct event *pass; /* loops only, from here on */
     struct event unlogged_pass;
     long last, total;
+    long first; /* a step loop's, in this pass */
     int direction;
     unsigned epoch;
 };
@@ -73,6 +74,15 @@ struct thread {
     uint64_t created; /* nanoseconds; 0 if that was not seen */
 };
 
+/* Progress points (progress.c). */
+enum point_kind { REGION_ENTRY = 1, REGION_EXIT, TEAM_BARRIER, THREAD_BARRIER, MPI_CALL, ITERATIONS };
+
+/* Iterations of a self-scheduled loop that one thread has finished. */
+struct batch {
+    uint64_t iterations, chunk_ticks;
+    bool shrinking;
+};
+
 /* Released libraries export these names, so they stay as they are. */
 #pragma GCC visibility push(default)
 
@@ -99,6 +109,12 @@ void pascal_record_exit(void);
 void pascal_program_begin(void);
 void pascal_program_end(void);
 
+extern bool pascal_counts_points;
+extern void (*pascal_before_exit)(void); /* for hooks that have something to write */
+/* Whether the run is to end here. */
+bool pascal_pass_point(enum point_kind kind, const void *code, const struct batch *batch);
+_Noreturn void pascal_end_at_point(void);
+
 #pragma GCC visibility pop
 
 void pascal_clock_start(void);
@@ -106,6 +122,9 @@ void pascal_queueing_restart(void);
 void pascal_queueing_leave(const struct thread *self);
 void pascal_queueing_end(void);
 void pascal_plan_read(void);
+void pascal_progress_start(bool at_program);
+void pascal_progress_stop(void);
+uint64_t pascal_locate(const void *address, char *path, size_t size);
 void pascal_paramount_stopped(long id);
 struct frame *pascal_push(struct thread *self, struct cached_site *cached, int line, const char *file);
 struct cached_site *pascal_mark(struct thread *self, enum kind kind, long id, int line, const char *file);
@@ -144,6 +163,10 @@ static inline uint64_t pascal_ticks(void) {
 static inline uint64_t pascal_now(struct thread *self) {
     uint64_t now = pascal_ticks();
     return UNLIKELY(now >= self->next_upkeep) ? pascal_upkeep(self, now) : now;
+}
+
+static inline void progress_point(enum point_kind kind, const void *code) {
+    if (UNLIKELY(pascal_counts_points) && pascal_pass_point(kind, code, NULL)) pascal_end_at_point();
 }
 
 /* Whether this call changed the thread's signal mask. */

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <link.h>
+#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -55,6 +56,14 @@ static enum owner owner_of(const char *path) {
 enum owner pascal_owner(const void *address) {
     char own_path[1024];
     return owner_of(find_object(address, own_path, sizeof own_path).path);
+}
+
+/* The offset within the object file, whose name goes to `path`. */
+uint64_t pascal_locate(const void *address, char *path, size_t size) {
+    char own_path[1024];
+    struct object object = find_object(address, own_path, sizeof own_path);
+    snprintf(path, size, "%s", object.path);
+    return object.address - object.base;
 }
 
 static uint32_t append_name(const char *name) {

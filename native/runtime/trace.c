@@ -13,6 +13,7 @@
 struct trace *pascal_trace;
 char pascal_folder[3900];
 bool pascal_records_calls, pascal_takes_looks;
+void (*pascal_before_exit)(void);
 THREAD_LOCAL struct thread *pascal_self;
 THREAD_LOCAL struct _pascal_gate _pascal_gate;
 
@@ -119,6 +120,7 @@ static void restart_in_child(void) {
     struct thread *self = pascal_thread();
     if (!self) return;
     pascal_trace->header.flags = hooked;
+    pascal_progress_start(false);
     /* The child may stop the regions that were open at the fork. */
     for (unsigned depth = 0; parent && depth < parent->depth; depth++) {
         const struct cached_site *open = parent->frames[depth].span.cached;
@@ -137,7 +139,7 @@ __attribute__((constructor)) void pascal_attach(void) {
     if (pthread_key_create(&exit_key, release_thread) != 0) return;
     pascal_plan_read();
     map_trace();
-    pascal_thread();
+    if (pascal_thread()) pascal_progress_start(false);
     pthread_atfork(NULL, NULL, restart_in_child);
 }
 
@@ -145,9 +147,11 @@ void pascal_record_exit(void) {
     /* A child of vfork shares its parent's memory. */
     struct thread *self = pascal_trace && pascal_trace->header.pid == (uint32_t)getpid() ? pascal_thread() : NULL;
     if (!self) return;
+    pascal_progress_stop();
     self->next_upkeep = 0;
     pascal_trace->header.died = pascal_now(self);
     pascal_queueing_end();
+    if (pascal_before_exit) pascal_before_exit();
 }
 
 __attribute__((destructor)) static void detach(void) { pascal_record_exit(); }

@@ -38,7 +38,9 @@ class Estimates(Evidence):
         if kind is RunKind.TIMED:  # rounds can agree by all missing a rare costly iteration
             sampling = self.sampling_spread(cell, keys) / math.sqrt(estimate.count)
             unseen = math.sqrt(max(sampling**2 - estimate.error**2, 0))
-            estimate = estimate.with_systematic(math.hypot(self.systematic_error(cell, keys), unseen))
+            estimate = estimate.with_systematic(
+                math.hypot(self.systematic_error(cell, keys), self.common_error(cell, keys), unseen)
+            )
         return estimate.figure(self._median(cell, keys, kind))
 
     def energy(self, cell: Cell) -> Figure | None:

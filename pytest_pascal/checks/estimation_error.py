@@ -57,7 +57,11 @@ class ErrorCheck:
         if wrong_total(evidence, cell):
             return Decision(Reason.WRONG_TOTAL, figures)
         method = stats.estimate([1 + each for each in inside], INSIDE_SPREAD)
-        answers = self._within(ratio, look), self._within(method, look)
+        found = any(
+            method_of(loop).by_survey for loop in evidence.runs(cell)[0].loops
+        )  # nothing is inside those
+        answers = self._within(ratio, look), Answer.UNKNOWN if found else self._within(method, look)
+        figures = {"error": error} if found else figures
         if error <= self.limit and Answer.MEETS in answers:
             return Decision(Reason.MET, figures)
         if error > self.limit and Answer.MISSES in answers:

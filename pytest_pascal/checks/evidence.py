@@ -25,8 +25,15 @@ class Metric(NamedTuple):
     assumed_spread: float  # of one run, for where there are too few to tell
 
 
-def _bound(run: Run, keys: Keys, which: int) -> float | None:
-    return bound[which] if (bound := run.bounds.get("+".join(keys))) else None
+def _bound(evidence: Evidence, run: Run, keys: Keys, which: int) -> float | None:
+    """With the serial time that the run was ended before."""
+    if not (bound := run.bounds.get("+".join(keys))):
+        return None
+    serial = sum(loop.serial.get(key, 0.0) for loop in run.loops for key in keys)
+    share = min(serial / max(sum(run.times.get(key, 0.0) for key in keys), stats.SHORTEST), 1.0)
+    if serial and (alone := evidence.values(TIME, evidence.baseline(run.cell), keys=keys)):
+        share = min(serial / median(alone.values()) / evidence.baseline(run.cell).workers, 1.0)
+    return 1 / ((1 - share) / bound[which] + share * run.cell.workers) if share else bound[which]
 
 
 # Times differ by about 8% between runs on a shared machine. In a replay the machine's speed cancels.
@@ -34,8 +41,8 @@ TIME = Metric(lambda evidence, run, keys: evidence.projected(run, keys), 0.08)
 ENERGY = Metric(lambda _, run, __: run.energy, 0.08)
 GAUGE = Metric(lambda _, run, __: run.gauge, 0.08)
 REPLAYED_TIME = Metric(lambda _, run, __: run.breakdown.seconds if run.breakdown else None, 0.08)
-BOUND = Metric(lambda _, run, keys: _bound(run, keys, 0), 0.03)
-CEILING = Metric(lambda _, run, keys: _bound(run, keys, 1), 0.03)
+BOUND = Metric(lambda evidence, run, keys: _bound(evidence, run, keys, 0), 0.03)
+CEILING = Metric(lambda evidence, run, keys: _bound(evidence, run, keys, 1), 0.03)
 
 
 def _prefix_seen(run: Run) -> float:
@@ -44,10 +51,13 @@ def _prefix_seen(run: Run) -> float:
 
 class Evidence:
     """`keys` name the regions to add up; none means the judged one. `extra_rounds` adds the timed runs
-    that were made for the checks alone, beyond a fixed number of repetitions."""
+    that were made for the checks alone, beyond a fixed number of repetitions. Without `level`, a found
+    loop's later steps cost what those of its window did, whatever the survey saw."""
 
-    def __init__(self, sweep: Sweep, region: str | None = None, extra_rounds: bool = False) -> None:
-        self.sweep = sweep
+    def __init__(
+        self, sweep: Sweep, region: str | None = None, extra_rounds: bool = False, level: bool = True
+    ) -> None:
+        self.sweep, self._level = sweep, level
         self._runs: dict[tuple[Cell, RunKind], list[Run]] = defaultdict(list)
         for run in sweep.runs:
             if extra_rounds or run.kind is not RunKind.TIMED or run.round < FIRST_EXTRA_ROUND:
@@ -87,7 +97,9 @@ class Evidence:
         key = cell, loop.id, loop.kind
         if key not in self._extrapolators:
             published = self.sweep.estimator == "median"
-            self._extrapolators[key] = method_of(loop)(self.loops(cell, loop) or [loop], published)
+            surveyed = self.sweep.surveyed_loops.get(cell.input, ())
+            surveys = [each for each in surveyed if (each.id, each.kind) == (loop.id, loop.kind)]
+            self._extrapolators[key] = method_of(loop)(self.loops(cell, loop) or [loop], published, surveys)
         return self._extrapolators[key]
 
     def projected(self, run: Run, keys: Keys, pooled: bool = False) -> float | None:
@@ -98,7 +110,9 @@ class Evidence:
         cell = self.baseline(run.cell) if run.kind.traits.copies else run.cell
         for loop in run.loops:
             if loop.truncated:
-                factor = self.extrapolator(cell, loop).factor(loop, pooled)
+                factor = self.extrapolator(cell, loop).factor(loop, pooled) / (
+                    1 if self._level else loop.level
+                )
                 seconds += sum(loop.overlap.get(key, 0.0) for key in keys) * (factor - 1)
         return float(seconds)
 
@@ -164,3 +178,14 @@ class Evidence:
             if loop.truncated
         ]
         return math.hypot(SLOW_DRIFT, *parts)
+
+    def common_error(self, cell: Cell, keys: Keys = ()) -> float:
+        """The same for the error that a survey gives every count alike."""
+        runs = self.runs(cell)[:1]
+        cut = [(run, loop) for run in runs for loop in run.loops if loop.truncated]
+        return math.hypot(
+            *(
+                self.extrapolator(cell, loop).common_error() * self.share_of(run, loop, keys)
+                for run, loop in cut
+            )
+        )

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from typing import NamedTuple
 
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.model import PROGRAM, Cell, Plan, Sweep
+
+SAME_LEVEL = 3  # standard errors
 
 
 class Side(NamedTuple):
@@ -18,7 +21,24 @@ class Side(NamedTuple):
 
 def comparable_views(old: Sweep, new: Sweep) -> tuple[Estimates, Estimates]:
     region = PROGRAM if old.judged_region != new.judged_region else None  # marks were added or removed
-    return Estimates(old, region, extra_rounds=True), Estimates(new, region, extra_rounds=True)
+    level = not _same_level(old, new)
+    return Estimates(old, region, True, level), Estimates(new, region, True, level)
+
+
+def _same_level(old: Sweep, new: Sweep) -> bool:
+    """Whether later steps cost as much more than the first in both surveys, but for their noise. That noise
+    would pass for a change, so it is left out of both."""
+    before, after = ({run.cell.input: run.loops for run in sweep.timed_runs} for sweep in (old, new))
+    pairs = [
+        pair
+        for index in before.keys() & after.keys()
+        for pair in zip(before[index], after[index], strict=False)
+    ]
+    return all(
+        was.ran * now.length == now.ran * was.length
+        and abs(math.log(was.level / now.level)) <= SAME_LEVEL * math.hypot(was.level_error, now.level_error)
+        for was, now in pairs
+    )
 
 
 def _by_label(sweep: Plan) -> dict[tuple[str, int, int, int], Cell]:

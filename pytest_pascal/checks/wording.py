@@ -118,7 +118,11 @@ def _error(check: ErrorCheck, decision: Decision, evidence: Estimates) -> Words:
     return message + _but(decision, error), [
         f"estimated {evidence.time(cell).shown(4)} s, "
         f"full runs {evidence.time(cell, kind=RunKind.FULL).shown(4)} s",
-        f"the method's error inside the full runs: {figures['inside']:.1%}",
+        *(
+            [f"the method's error inside the full runs: {figures['inside']:.1%}"]
+            if "inside" in figures
+            else []
+        ),
         *["Raise the rate; for independent iterations, use pascal_sample."]
         * (decision.reason is Reason.MISSED),
     ]

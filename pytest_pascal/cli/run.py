@@ -38,6 +38,7 @@ PASSED_ON = (
     "ranks",
     "repetitions",
     "rate",
+    "survey",
     "estimator",
     "verify",
     "budget",

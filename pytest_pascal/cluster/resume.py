@@ -26,7 +26,17 @@ def resume_key(job: Job, cluster: ClusterSettings) -> str:
         kernel += (Repository.around(job.root).state(),) if isinstance(job.kernel, Command) else ()
     measured = [
         getattr(job.settings, name)
-        for name in ("threads", "ranks", "inputs", "rate", "estimator", "instrument", "scaling", "region")
+        for name in (
+            "threads",
+            "ranks",
+            "inputs",
+            "rate",
+            "survey",
+            "estimator",
+            "instrument",
+            "scaling",
+            "region",
+        )
     ]
     return digest(
         measured,

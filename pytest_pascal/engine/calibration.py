@@ -55,7 +55,7 @@ def after_first_run(sweep: Sweep, run: Run, settings: Settings, asked_truncated:
         return _with_truncation(sweep, index, Truncation()) if asked_truncated else sweep
     now = sweep.truncations[index]
     shifts, rates = dict(now.shifts), dict(now.rates)
-    for loop in run.loops:
+    for loop in (loop for loop in run.loops if not method_of(loop).by_survey):
         if (shift := method_of(loop)([loop]).block_shift(now, fewest_blocks(workers))) is not None:
             shifts[loop.id] = shift
         automatic = settings.rate == "auto" and loop.truncated
@@ -77,6 +77,21 @@ def after_first_round(sweep: Sweep, runs: Sequence[Run]) -> Sweep:
     return replace(sweep, timed_without_hooks=True).with_notes(
         f"Recording its calls takes about {cost:.0%} of this program's time, so it was timed without that."
     )
+
+
+def after_surveys(estimates: Estimates, sweep: Sweep) -> Sweep:
+    """Runs marked loops as far as the surveys show to be needed."""
+    for cell in filter(estimates.is_estimated, estimates.cells):
+        for loop in (loop for loop in estimates.runs(cell)[0].loops if loop.truncated):
+            sweep = _at_least(sweep, cell, loop, estimates.extrapolator(cell, loop).rate_for_the_survey())
+    return sweep
+
+
+def _at_least(sweep: Sweep, cell: Cell, loop: Loop, rate: float | None) -> Sweep:
+    now = sweep.truncations[cell.input]
+    if not rate or rate <= now.rates.get(loop.id, 0):
+        return sweep
+    return _with_truncation(sweep, cell.input, replace(now, rates={**now.rates, loop.id: rate}))
 
 
 def _allowed_error(estimates: Estimates, cell: Cell, settings: Settings) -> float:
@@ -102,9 +117,7 @@ def after_rounds(estimates: Estimates, sweep: Sweep, settings: Settings, more_to
                     f"the iterations of {loop.name} seem only to hand their work to other threads, so the "
                     "whole program was timed, in full. Mark the loop where the work is done."
                 )
-            now = sweep.truncations[cell.input]
-            if rate and rate > now.rates.get(loop.id, 0):
-                sweep = _with_truncation(sweep, cell.input, replace(now, rates={**now.rates, loop.id: rate}))
+            sweep = _at_least(sweep, cell, loop, rate)
     return sweep
 
 

@@ -24,6 +24,8 @@ from pytest_pascal.engine.job import Job, Journal, Progress, Wanted
 from pytest_pascal.engine.plan_checks import plan_checks, verified_cells
 from pytest_pascal.engine.rounds import USUAL_ROUNDS, Rounds
 from pytest_pascal.engine.runner import Runner
+from pytest_pascal.engine.survey_cache import SurveyCache
+from pytest_pascal.engine.surveyor import Surveyor
 from pytest_pascal.errors import AbsentKernelError, BuildError, OutOfTime, PascalError, RunError
 from pytest_pascal.kernels.program import Program
 from pytest_pascal.measure.executor import Executor
@@ -92,8 +94,10 @@ class LocalExperiment:
             return
         with self._measuring():
             self._planned_rounds(whole)
+            self._rounds.complete_outputs(whole)
             dry_run.remember_costs(self.job, self._tested)
             calibrating = sum(run.wall for run in self._tested.runs if run.kind is RunKind.CALIBRATION)
+            calibrating += self._rounds.surveying
             share = whole.left / self.job.tests_left
             budget = whole.at_most(min(self.settings.budget - calibrating, share))
             self._rounds.without_hooks(budget.share(FOR_RECORDS))
@@ -140,9 +144,10 @@ class LocalExperiment:
             sweep = replace(sweep, seed=tested.seed, limits=tested.limits)
         if commit < len(self._resumed):
             sweep = plan.resumed(sweep, self._resumed[commit])
+        surveyor = Surveyor(sweep, self.settings, SurveyCache(job.cache, program, sweep))
         executor = self._executor(job, program, sweep, self._machine)
         self._runners[commit] = Runner(
-            sweep, commit, self.settings, executor, self._progress, self._journal, self._clock
+            sweep, commit, self.settings, executor, self._progress, self._journal, self._clock, surveyor
         )
 
     def _lose_reference(self, error: PascalError) -> None:
@@ -150,7 +155,7 @@ class LocalExperiment:
         name, self._reference = self._reference.name if self._reference else "", None
         headline, *details = str(error).splitlines()
         if other := self._runners.pop(Commit.REFERENCE, None):
-            other.executor.close()
+            other.close()
         runner = self._runners[Commit.TESTED]
         if isinstance(error, AbsentKernelError):
             note = f"Nothing was compared, since this kernel is not at {name}: {headline}"
@@ -166,7 +171,7 @@ class LocalExperiment:
             yield
         finally:
             for runner in self._runners.values():
-                runner.executor.close()
+                runner.close()
             sweep = with_sources(self._tested, both=Commit.REFERENCE in self._runners)
             for runner, side in zip(self._runners.values(), (sweep, sweep.reference or sweep), strict=False):
                 runner.revise(replace(runner.header, sources=side.sources))
@@ -176,10 +181,10 @@ class LocalExperiment:
         if self.settings.repetitions != "auto":
             self._rounds.planned(int(self.settings.repetitions), verified, budget)
         else:
-            begun, first = self._clock(), stats.FEWEST - 1
+            first = stats.FEWEST - 1
             self._rounds.planned(first, verified, budget, more_follow=True)
             affordable = min(self.settings.budget, budget.left / self.job.tests_left) / 2
-            cheap = (self._clock() - begun) / first * USUAL_ROUNDS < affordable and len(self._runners) == 1
+            cheap = self._rounds.cost_of_one() * USUAL_ROUNDS < affordable and len(self._runners) == 1
             self._rounds.planned(USUAL_ROUNDS if cheap else stats.FEWEST, verified, budget)
         evidence = Estimates(sweep := self._tested)
         for check in self._checks:

@@ -9,33 +9,91 @@ from pytest_pascal.checks.estimation_error import wrong_total
 from pytest_pascal.checks.systematic import distrust
 from pytest_pascal.checks.thresholds import BOUND_LEEWAY
 from pytest_pascal.extrapolation.extrapolators import method_of
-from pytest_pascal.model import MARKED, RunKind, Sweep
+from pytest_pascal.model import LOOP, MARKED, PROGRAM, SETUP, Cell, RunKind, Sweep, largest
 from pytest_pascal.stats.estimator import outliers
+
+SLIGHT = 0.05  # of the time: a set-up this short needs no figures of its own
+MUCH_OUTSIDE, LEAST_OUTSIDE = 0.3, 0.05  # of the time, and seconds: less is the start of any process
+NO_SPEEDUP = 0.8  # of the baseline's time
 
 
 def _on_loops(estimates: Estimates) -> Iterator[str]:
     sweep = estimates.sweep
     for cell in filter(estimates.is_baseline, estimates.cells):
         truncation = sweep.truncations[cell.input]
-        for loop in estimates.runs(cell)[0].loops:
+        for loop in (loop for loop in estimates.runs(cell)[0].loops if not method_of(loop).by_survey):
             name = loop.name + f" for input {sweep.inputs[cell.input]}" * (len(sweep.inputs) > 1)
             if sweep.rate == "auto":
                 rate = max(truncation.rate_of(loop), round(loop.seen, 2))
-                prefix = loop.truncated and not method_of(loop).independent
-                unseen = (
-                    f" Only its first {loop.ran} of {loop.length} iterations ran, so a rarer or later "
-                    "change of cost is not seen: --pascal-verify=spot checks for one."
-                ) * (prefix and not estimates.runs(cell, RunKind.FULL))
-                yield f"Rate auto chose {rate:g} for {name}.{unseen}"
+                yield f"Rate auto chose {rate:g} for {name}."
+            extrapolator = estimates.extrapolator(cell, loop)
+            if loop.truncated and not (extrapolator.surveys or estimates.runs(cell, RunKind.FULL)):
+                yield f"No full run of {name} was made, so {extrapolator.blind_spot}. survey=True makes one."
             further = loop.id in truncation.rates and not (sweep.rate == "auto" and loop.truncated)
             yield from estimates.extrapolator(cell, loop).notes(name, further)
+
+
+def _part(estimates: Estimates, cell: Cell, key: str) -> str | None:
+    """Its efficiency at the most threads that were timed, and its bound at the most that were replayed."""
+    keys = (key,)
+    replayed = largest(
+        run.cell for run in estimates.sweep.runs if run.cell.input == cell.input and key in run.bounds
+    )
+    figures = []
+    if estimates.has_ratio(cell, keys) and not estimates.is_baseline(cell):
+        figures.append(f"efficiency {estimates.efficiency(cell, keys):.2f} at {cell.workers}")
+    if replayed and (bound := estimates.structural_efficiency(replayed, keys)):
+        figures.append(f"at most {bound:.2f} at {replayed.workers}")
+    return ", ".join(figures) or None
+
+
+def _on_the_main_loop(estimates: Estimates) -> Iterator[str]:
+    sweep = estimates.sweep
+    for index, loop in list(sweep.main_loops.items())[-1:]:
+        if not (cell := largest(cell for cell in estimates.cells if cell.input == index)):
+            continue
+        found = f"main loop: {loop.steps} {loop.unit} at {loop.location}, {loop.share:.0%} of the time"
+        ran = "".join(f"; runs ended after {each.ran}" for each in estimates.runs(cell)[0].loops)
+        if sweep.steps_only:
+            found, ran = (
+                f"main loop: at {loop.location}",
+                f"{ran} {loop.unit}. No full run was made, so times are of those alone, and later phases are not seen",
+            )
+        yield f"{found}{ran}."
+        parts = {"Set-up": _part(estimates, cell, SETUP), "Loop": _part(estimates, cell, LOOP)}
+        slight = estimates.seconds(cell, (SETUP,)) and estimates.time(
+            cell, (SETUP,)
+        ) < SLIGHT * estimates.time(cell, (PROGRAM,))
+        if not slight and all(parts.values()):
+            yield " ".join(
+                f"{name}: {figures} {'ranks' if sweep.mpi else 'threads'}." for name, figures in parts.items()
+            )
+
+
+def _on_time_outside(estimates: Estimates) -> Iterator[str]:
+    if estimates.judged != (MARKED,) or not (cell := largest(estimates.cells)):
+        return
+    base, pair = estimates.baseline(cell), ((PROGRAM,), (MARKED,))
+    if not all(estimates.seconds(each, keys) for each in (base, cell) for keys in pair):
+        return
+    alone, shared = (estimates.time(each, pair[0]) - estimates.time(each, pair[1]) for each in (base, cell))
+    if alone > LEAST_OUTSIDE and (share := shared / estimates.time(cell, pair[0])) > MUCH_OUTSIDE:
+        serial = "serial " * (cell != base and shared > NO_SPEEDUP * alone)
+        yield (
+            f"{share:.0%} of the time at {estimates.sweep.describe(cell)} is {serial}set-up or wind-down outside the marks, "
+            'which is not judged. region="program" judges it too.'
+        )
 
 
 def _on_runs(estimates: Estimates) -> Iterator[str]:
     sweep = estimates.sweep
     runs = [run for run in sweep.runs if run.kind.traits.essential]
-    if runs and not any(MARKED in run.times for run in runs):
-        yield "The kernel has no marks, so it was run in full."
+    if runs and not any(MARKED in run.times or run.truncated for run in runs):
+        hint = " A rate, such as --pascal-rate=auto, cuts it short." * (
+            bool(sweep.main_loops) and not sweep.why_whole and sweep.rate != "1"
+        )
+        because = "".join(f": {why}" for why in list(sweep.why_whole.values())[-1:])
+        yield f"The kernel has no marks, so it was run in full{because}.{hint}"
     elif runs and not any(run.truncated for run in runs):
         yield "Nothing was left out: these are full runs."
     if any(run.ended_early for run in runs):
@@ -73,4 +131,7 @@ def _warnings(estimates: Estimates) -> Iterator[str]:
 
 def with_notices(sweep: Sweep) -> Sweep:
     estimates = Estimates(sweep)
-    return sweep.with_notes(*_on_loops(estimates), *_on_runs(estimates)).with_warnings(*_warnings(estimates))
+    notes = (
+        text for on in (_on_the_main_loop, _on_loops, _on_time_outside, _on_runs) for text in on(estimates)
+    )
+    return sweep.with_notes(*notes).with_warnings(*_warnings(estimates))

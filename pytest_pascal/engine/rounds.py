@@ -23,6 +23,7 @@ class Rounds:
     def __init__(self, runners: dict[Commit, Runner], lose_reference: Callable[[PascalError], None]) -> None:
         """`lose_reference` is told why the other commit cannot be run, and takes it out of `runners`."""
         self._runners, self._lose_reference = runners, lose_reference
+        self.surveying = 0.0  # seconds of the surveys that count against the budget
 
     def planned(
         self, count: int, verified: Sequence[Cell], budget: Budget, more_follow: bool = False
@@ -34,7 +35,7 @@ class Rounds:
             for batch in batches if number >= USUAL_ROUNDS else batches[:1]:
                 if not self._make(batch, budget, shuffled=number > 0):
                     raise OutOfTime
-            if self._calibrate(number, count, more_follow):
+            if self._calibrate(number, count, more_follow, budget):
                 continue
             if number < stats.FEWEST and not self._make(self._full_runs(verified, number), budget):
                 raise OutOfTime
@@ -72,6 +73,12 @@ class Rounds:
         self._make([replace(spec, round=number) for spec in chosen], budget)
         return bool(chosen)
 
+    def cost_of_one(self) -> float:
+        """Seconds for a round of all the tested commit's cells."""
+        return self._cost(
+            [RunSpec(cell, RunKind.TIMED) for cell in self._runners[Commit.TESTED].header.cells]
+        )
+
     def is_unmet(self, need: Need) -> bool:
         specs = [spec for spec in need.runs if spec.commit in self._runners]
         if not specs or not all(self._runners[spec.commit].can_make(spec) for spec in specs):
@@ -96,13 +103,14 @@ class Rounds:
             if not log.at(cell, RunKind.FULL, number)
         ]
 
-    def _calibrate(self, number: int, count: int, more_follow: bool) -> bool:
+    def _calibrate(self, number: int, count: int, more_follow: bool, budget: Budget) -> bool:
         """Whether a loop is to run further."""
         done = min(self._missing(count), default=count)
         last = done >= USUAL_ROUNDS or (done == count and not more_follow)
         further = False
-        for runner in self._runners.values():
+        for runner in list(self._runners.values()):
             before = runner.header
+            self._survey(runner, budget)
             if number == 0:
                 firsts = [run for cell in before.cells if (run := runner.log.at(cell, RunKind.TIMED, 0))]
                 runner.revise(calibration.after_first_round(runner.header, firsts))
@@ -114,6 +122,29 @@ class Rounds:
             for runner in self._runners.values():  # two commits are timed alike
                 runner.revise(replace(runner.header, timed_without_hooks=True))
         return further
+
+    def _survey(self, runner: Runner, budget: Budget) -> None:
+        surveyor = runner.surveyor
+        while runner.commit in self._runners:
+            estimates, made = Estimates(runner.log.sweep()), len(runner.log)
+            for spec, optional in list(surveyor.further_runs(estimates, runner.cost)):
+                spec, begun = replace(spec, commit=runner.commit), budget.clock()
+                if not optional and not self._make([spec], budget):
+                    raise OutOfTime
+                if optional and runner.cost(spec) < surveyor.allowance:
+                    self._make([spec], budget.at_most(surveyor.allowance))
+                    surveyor.allowance -= budget.clock() - begun
+                    self.surveying += budget.clock() - begun
+            if len(runner.log) == made:
+                runner.revise(calibration.after_surveys(estimates, runner.header))
+                return
+
+    def complete_outputs(self, budget: Budget) -> None:
+        """Full runs of the cells whose files no other full run has written."""
+        runner = self._runners[Commit.TESTED]
+        cells = sorted(runner.surveyor.outputs.cells_to_run_whole().intersection(runner.header.cells))
+        if not runner.header.steps_only:
+            self._make([RunSpec(cell, RunKind.FULL, round=FIRST_EXTRA_ROUND) for cell in cells], budget)
 
     def _make(self, specs: list[RunSpec], budget: Budget, shuffled: bool = True) -> bool:
         """False where the budget ended first. Runs that are compared stay next to each other in time."""

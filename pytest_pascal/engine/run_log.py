@@ -18,11 +18,16 @@ def _still_counts(run: Run, now: Truncation) -> bool:
         return True
     changed = [loop for loop in run.loops if then.rate_of(loop) != now.rate_of(loop)]
     longer = bool(changed) and all(method_of(loop).shorter_runs_count for loop in changed)
-    return longer and run.kind is RunKind.TIMED and then.shifts == now.shifts
+    return longer and run.kind is RunKind.TIMED and (then.shifts, then.window) == (now.shifts, now.window)
+
+
+def _superseded(run: Run) -> Run:
+    return replace(run, kind=RunKind.SURVEY if run.surveyed and not run.truncated else RunKind.CALIBRATION)
 
 
 class RunLog:
-    """`header` is the sweep without its runs. A run that no longer counts appears as a calibration run."""
+    """`header` is the sweep without its runs. A run that no longer counts appears as a calibration run,
+    or as the survey that it has become."""
 
     def __init__(self, sweep: Sweep) -> None:
         self.header = replace(sweep, runs=())
@@ -58,7 +63,7 @@ class RunLog:
         return max(used, default=first - 1) + 1
 
     def sweep(self) -> Sweep:
-        runs = [run if self.counts(run) else replace(run, kind=RunKind.CALIBRATION) for run in self._runs]
+        runs = [run if self.counts(run) else _superseded(run) for run in self._runs]
         return replace(self.header, runs=_with_one_timeline_each(runs))
 
 

@@ -10,11 +10,13 @@ from pytest_pascal.engine import calibration
 from pytest_pascal.engine.budget import Budget, Clock
 from pytest_pascal.engine.job import Journal, Progress
 from pytest_pascal.engine.run_log import RunLog
+from pytest_pascal.engine.surveyor import Surveyor
 from pytest_pascal.errors import NotMeasuredError, RunError, RunTimeout
 from pytest_pascal.measure.executor import Executor, Measurement
 from pytest_pascal.measure.thread_check import fixed_threads
 from pytest_pascal.model import (
     FIRST_EXTRA_ROUND,
+    LOOP,
     PROGRAM,
     Abandoned,
     Cell,
@@ -43,11 +45,19 @@ class Runner:
         progress: Progress,
         journal: Journal | None,
         clock: Clock,
+        surveyor: Surveyor,
     ) -> None:
-        self.log, self.commit, self.settings, self.executor = RunLog(sweep), commit, settings, executor
+        self.log, self.commit, self.settings, self.executor = (
+            RunLog(surveyor.begin(sweep)),
+            commit,
+            settings,
+            executor,
+        )
         self._progress, self._journal, self._clock = progress, journal, clock
+        self.surveyor = surveyor
         self._costs: dict[tuple[Cell, RunKind], float] = {}
         self._widest = max((cell.workers for cell in sweep.cells), default=1)
+        self._lasts = {cell.input: cell for cell in sweep.cells}
         self._firsts = {cell.input: cell for cell in reversed(sweep.cells)}
 
     @property
@@ -65,7 +75,7 @@ class Runner:
             shorter.sort(key=lambda run: run.wall)
             numbers += [run.round for run in shorter[: max(lacking, 0)]]
             specs += [RunSpec(cell, RunKind.TIMED, self.commit, number) for number in numbers]
-        return specs
+        return sorted(specs, key=lambda spec: not self.surveyor.leads(spec))
 
     def can_make(self, spec: RunSpec) -> bool:
         return not any((each.cell, each.kind) == (spec.cell, spec.kind) for each in self.header.abandoned)
@@ -81,6 +91,11 @@ class Runner:
             return 0.0
         skipped = like.times[PROGRAM] - (like.observed or like.times)[PROGRAM]
         whole = traits.whole or (traits.one_cpu and bool(calibration.replayed_whole(like.loops)))
+        cut = self.surveyor.cut_for(spec)
+        if cut and not traits.essential and not traits.copies:  # it has a cut of its own
+            loop, ran = like.times.get(LOOP, 0.0), (like.observed or like.times).get(LOOP, 0.0)
+            share = (cut.end - cut.loop.first) / cut.loop.steps
+            skipped, whole = share * loop - ran if cut.end else skipped, True
         return (like.wall + skipped * whole) * (1 if traits.essential else FIRST_GUESS)
 
     def make(self, spec: RunSpec, budget: Budget) -> bool:
@@ -113,6 +128,10 @@ class Runner:
         self._keep(spec, measurement)
         return True
 
+    def close(self) -> None:
+        self.executor.close()
+        self.surveyor.close(self.header)
+
     def revise(self, header: Sweep) -> None:
         if header.truncations != self.header.truncations:
             self._costs.clear()
@@ -135,6 +154,7 @@ class Runner:
             gauge=timed and (bool(header.limits) or self.cost(spec) > WORTH_A_GAUGE),
         )
         like = self.log.latest(self._firsts.get(cell.input, cell))
+        spec = self.surveyor.prepare(spec)
         return calibration.for_replay(spec, like.loops) if traits.one_cpu and like else spec
 
     def _abandon(self, spec: RunSpec, why: str) -> None:
@@ -147,6 +167,7 @@ class Runner:
         if spec.kind.traits.essential:
             header = replace(header, regions={**header.regions, **measurement.regions})
             header = header.with_notes(*measurement.notes).with_warnings(*measurement.warnings)
+        header = self.surveyor.take(header, spec, measurement)
         first = (run.kind, run.round) == (RunKind.TIMED, 0)
         if first and run.cell == self._firsts[run.cell.input]:
             header = calibration.after_first_run(header, run, self.settings, measurement.asked_truncated)
@@ -163,7 +184,9 @@ class Runner:
         lacks_region = header.region and not any(key in run.times for key in header.keys(header.region))
         if lacks_region and (widest or header.scaling == "weak" or cell.workers == 1):
             raise NotMeasuredError(header.no_such_region(str(header.region), cell))
-        base = self.log.latest(header.baseline(cell))
-        seen = {each.cell.threads: each.threads_seen for each in (base, run) if each}
-        if widest and self.settings.thread_check and (error := fixed_threads(seen, header.python)):
-            raise RunError(f"{header.program} has a set-up error at {header.describe(cell)}: {error}")
+        most = self._lasts[cell.input]
+        runs = self.log.latest(header.baseline(most)), self.log.latest(most)
+        seen = {each.cell.threads: each.threads_seen for each in runs if each}
+        checked = self.settings.thread_check and most.workers == self._widest
+        if checked and (error := fixed_threads(seen, header.python)):
+            raise RunError(f"{header.program} has a set-up error at {header.describe(most)}: {error}")

@@ -44,7 +44,9 @@ class Replayer:
         self._doubtful = doubtful_share(activity, on_cpu)
         running = np.clip(on_cpu / np.maximum(activity.until - activity.time, TINY), 0, 1)
         self._work_per_second = running * activity.busy * self._growth(shared)
-        self._time_map = _uniform_time_map([pair for pair in projection.loops if not pair[0].shared_out])
+        self._time_map = _uniform_time_map(
+            trace.time_map, [pair for pair in projection.loops if not pair[0].shared_out]
+        )
         self._times = self._time_map(activity.time)
 
     def _growth(self, shared: list[tuple[MarkedLoop, Costs]]) -> Floats | float:
@@ -98,9 +100,8 @@ def _parts(trace: Trace, loops: list[MarkedLoop]) -> Ints:
     return parts
 
 
-def _uniform_time_map(loops: list[tuple[MarkedLoop, Costs]]) -> TimeMap:
+def _uniform_time_map(time_map: TimeMap, loops: list[tuple[MarkedLoop, Costs]]) -> TimeMap:
     """Slows the whole program's clock during each loop, by the loop's average weight."""
-    time_map = TimeMap()
     for loop, costs in loops:
         if costs.skipped_time.any():
             cover = time_map.spans(loop.entries)

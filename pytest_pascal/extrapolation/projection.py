@@ -24,7 +24,7 @@ class Projection:
 
 def project(trace: Trace) -> Projection:
     """Stretches each level of nested loops in turn, from the innermost."""
-    time_map, loops = TimeMap(), []
+    time_map, loops = trace.time_map, []
     for level in _inner_first(find_loops(trace)):
         start, stop = time_map(trace.start), time_map(trace.stop)
         costed = [

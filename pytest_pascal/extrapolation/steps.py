@@ -138,7 +138,7 @@ def _chance_of_trend(runs: Floats, length: float) -> float:
     return TRENDING * evidence / (TRENDING * evidence + 1 - TRENDING)
 
 
-def _profile(runs: Floats, rank: float = 0.25) -> Floats:
+def recurring(runs: Floats, rank: float = 0.25) -> Floats:
     """What recurs from run to run is the program's cost. Noise mostly adds, so the lower values tell it."""
     level = runs / np.quantile(runs / runs.min(axis=0), 0.25, axis=1, keepdims=True)
     return np.asarray(np.sort(level, axis=0)[int((len(runs) - 1) * rank)])
@@ -149,11 +149,11 @@ def fit_steps(runs: Floats, length: float) -> StepModel:
     runs = np.maximum(runs, 1e-12)
     if length <= runs.shape[1]:
         return StepModel(0, 0.0, 0.0)
-    profile = _profile(runs)
+    profile = recurring(runs)
     models = [_fit_profile(runs, profile, length)]
     if models[0].error >= SURE and len(runs) >= 3:
         # A machine can also speed up for a while, which the lower values would take for the program.
-        models.append(_fit_profile(runs, _profile(runs, 0.5), length))
+        models.append(_fit_profile(runs, recurring(runs, 0.5), length))
     if models[0].error >= SURE and (cycle := cycle_of(profile)):
         models.append(_fit_cycles(runs, profile, length, cycle))
     return min(models, key=lambda model: model.error)
@@ -223,7 +223,7 @@ def drift(loops: Sequence[Loop]) -> float:
     runs = np.maximum(cost_rows(loops), 1e-12)
     if _chance_of_trend(runs, len(runs[0]) * loops[0].length / loops[0].ran) < 0.5:
         return 0.0
-    profile, third = _profile(runs), runs.shape[1] // 3
+    profile, third = recurring(runs), runs.shape[1] // 3
     early, late = profile[third // 2 : third + third // 2], profile[-third:]
     change = float(np.median(late) / np.median(early)) - 1
     scatter = (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 
@@ -83,7 +84,31 @@ def run_environment(base: dict[str, str], spec: RunSpec, folder: str, sweep: Pla
         env[WATCH_LINES if sweep.python else "PASCAL_LOOKS"] = "1"
     if traits.one_cpu:
         env |= {"PASCAL_STALLS": "1", **SLEEP_WHEN_IDLE}
-    return env
+    return env | _progress(spec, sweep)
+
+
+def _progress(spec: RunSpec, sweep: Plan) -> dict[str, str]:
+    env = {"PASCAL_FILES": "rwc" if spec.surveys else "wc"} if spec.surveys or spec.lists_files else {}
+    if spec.surveys:
+        env["PASCAL_PROGRESS"] = "survey"
+    elif cut := spec.cut:
+        pace = cut.loop.pace
+        fields = (int(pace.kind), pace.address, cut.loop.first, cut.begin, cut.end, pace.object)
+        env["PASCAL_PROGRESS"] = ":".join(map(str, fields))
+    else:
+        return env
+    if spec.survey_seconds < math.inf:
+        env["PASCAL_PROGRESS_LIMIT"] = str(round(spec.survey_seconds * 1e9))
+    if waits_to_be_ended(spec):
+        env["PASCAL_PROGRESS_WAIT"] = "1"
+    if sweep.mpi or sweep.python:
+        env["PASCAL_PROGRESS_LATER"] = "1"
+    return env | ({"PASCAL_RECORD_CALLS": "1"} if sweep.mpi else {})
+
+
+def waits_to_be_ended(spec: RunSpec) -> bool:
+    """A script or another rank must not go on with what the ended process has left unfinished."""
+    return spec.survey_seconds < math.inf or bool(spec.cut and spec.cut.end and not spec.cut.alone)
 
 
 def preload(program: Program, sweep: Plan, env: dict[str, str]) -> str:

@@ -6,7 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from pytest_pascal.model import Region, Run, RunSpec
+from pytest_pascal.extrapolation.survey import Survey
+from pytest_pascal.measure.file_use import FileUse
+from pytest_pascal.model import Point, Region, Run, RunSpec
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,10 @@ class Measurement:
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()
     asked_truncated: bool = False
+    survey: Survey | None = None
+    files: FileUse = field(default_factory=FileUse)
+    off_path: bool = False  # of the survey that it was cut by
+    passages: Mapping[Point, float] = field(default_factory=dict)
 
 
 class Executor(Protocol):

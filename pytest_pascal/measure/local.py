@@ -61,7 +61,11 @@ class LocalExecutor:
                 self._launch(spec, folder, place, len(places))
                 for folder, place in zip(folders, places, strict=True)
             ]
-            done = (lambda: all(map(_ranks_are_done, folders))) if self.program.mpi else None
+            done = (
+                (lambda: all(map(_is_done, folders)))
+                if self.program.mpi or environment.waits_to_be_ended(spec)
+                else None
+            )
             if self.plan.idle:
                 time.sleep(self.plan.idle)
             watched = places[0].cpus if spec.breakdown or spec.gauge else ()
@@ -112,8 +116,8 @@ class LocalExecutor:
         return Launch(argv, env, program.cwd, cpus, preload, self.echo and spec.kind is RunKind.TIMED)
 
 
-def _ranks_are_done(folder: str) -> bool:
-    """Whether every rank in a pascal_paramount loop has run its count (native/marks/paramount.c)."""
+def _is_done(folder: str) -> bool:
+    """Whether it has reached its cut, or every rank in a pascal_paramount loop has run its count."""
     names = [Path(name) for name in os.listdir(folder)]
     began, done = ({name.stem for name in names if name.suffix == suffix} for suffix in (".began", ".done"))
     return bool(done) and began <= done

@@ -11,16 +11,20 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from pytest_pascal.errors import RunError, RunTimeout
+from pytest_pascal.extrapolation import found_loop
 from pytest_pascal.kernels.process import Exit, Launch
 from pytest_pascal.kernels.program import Program
 from pytest_pascal.kernels.python_child.watcher import LINES_FILE
-from pytest_pascal.measure import status, thread_check
+from pytest_pascal.measure import status, surveying, thread_check
 from pytest_pascal.measure.executor import Measurement
+from pytest_pascal.measure.file_use import read_file_use
 from pytest_pascal.measure.machine import Machine
 from pytest_pascal.measure.summary import RunSummary
 from pytest_pascal.model import PROGRAM, Plan, Run, RunSpec
 from pytest_pascal.trace import assembly, tracefile
 from pytest_pascal.trace.activity import CALLS
+from pytest_pascal.trace.events import MARKS
+from pytest_pascal.trace.progress import read_progress
 from pytest_pascal.trace.symbols import Symbols
 from pytest_pascal.trace.tracefile import Process
 
@@ -65,19 +69,39 @@ class Readout:
             contention=sum(max(header.queued, 0) for header in headers) / 1e9,
             python_lines=self._python_lines(folder) if spec.kind.traits.stack_samples else {},
             hooks=spec.hooks,
+            surveyed=spec.surveys,
             hook_cost=_hook_cost(processes, wall),
         )
         notes += [UNATTACHED] * (self._plan.instrument == "auto" and not run.threads_seen)
         asked = any(header.flags & tracefile.ASKED_TRUNCATED for header in headers)
-        if not (self._plan.gaps or any(header.chunks for header in headers)):
-            return Measurement(run, notes=notes, asked_truncated=asked)
+        files = read_file_use(folder)
+        if not (self._plan.gaps or spec.cut or spec.surveys or any(header.chunks for header in headers)):
+            return Measurement(run, notes=notes, asked_truncated=asked, files=files)
         samples_in = folder if spec.kind.traits.stack_samples else ""
-        cwd, root = self._program.cwd, Path(self._plan.root)
+        cwd, root, mpi = self._program.cwd, Path(self._plan.root), bool(self._plan.mpi)
         trace = assembly.assemble(processes, result.start, wall, self._symbols, cwd, root, samples_in)
+        origin = next((header.born_nanoseconds for header in headers if header.rank >= 0), result.start)
+        every = [each for process in processes if (each := read_progress(folder, process, origin))]
         processes.clear()
+        progress, survey, stretched = surveying.leading(every, trace), None, None
+        if progress and spec.surveys and not len(trace.of(*MARKS)):
+            places = surveying.locations(progress, self._symbols, cwd, root)
+            alone = not mpi and len(headers) == 1
+            survey = surveying.survey_of(progress, trace, places, spec.cell.workers, mpi, alone)
+            trace.main_loop = survey.extent(loop) if (loop := survey.main_loop()) else None
+            trace.end = survey.end
+        elif spec.cut and (progress := next((each for each in every if each.pace), progress)):
+            stretched = found_loop.end_at_the_cut(trace, spec.cut, progress)
         summary = RunSummary(trace, wall, self._plan.gaps)
+        run = self._summarised(spec, run, summary)
+        run = replace(run, ended_early=False) if survey else run
+        run = found_loop.with_the_rest(run, spec.cut, stretched) if spec.cut and stretched else run
+        passages = (
+            dict(zip(progress.points, progress.totals.count[-1].tolist(), strict=True)) if progress else {}
+        )
+        off_path = bool(spec.cut and spec.cut.end and found_loop.left_the_path(spec.cut, progress))
         return Measurement(
-            self._summarised(spec, run, summary), summary.regions, notes, summary.warnings, asked
+            run, summary.regions, notes, summary.warnings, asked, survey, files, off_path, passages
         )
 
     def _check_status(self, spec: RunSpec, launch: Launch, result: Exit, folder: str) -> None:

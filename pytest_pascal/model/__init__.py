@@ -8,35 +8,43 @@ from pytest_pascal.model.breakdown import Hotspot, Loss, Messages, TimeBreakdown
 from pytest_pascal.model.cell import Cell, largest
 from pytest_pascal.model.loops import Loop, LoopKind, Truncation
 from pytest_pascal.model.plan import Hardware, Plan
-from pytest_pascal.model.regions import MARKED, PROGRAM, Region, keys_for, region_ids
+from pytest_pascal.model.regions import LOOP, MARKED, PROGRAM, SETUP, Region, keys_for, region_ids
 from pytest_pascal.model.runs import FIRST_EXTRA_ROUND, Abandoned, Commit, Need, Run, RunKind, RunSpec
+from pytest_pascal.model.survey import Cut, MainLoop, Point, PointKind, Segment
 from pytest_pascal.model.sweep import RECORD_FORMAT, RECORD_VERSION, Record, Sweep
 from pytest_pascal.model.verdict import SEVERITY, Outcome, Verdict, worst
 
 __all__ = [
     "FIRST_EXTRA_ROUND",
+    "LOOP",
     "MARKED",
     "PROGRAM",
     "RECORD_FORMAT",
     "RECORD_VERSION",
+    "SETUP",
     "SEVERITY",
     "Abandoned",
     "Cell",
     "Commit",
+    "Cut",
     "Hardware",
     "Hotspot",
     "Loop",
     "LoopKind",
     "Loss",
+    "MainLoop",
     "Messages",
     "Need",
     "Outcome",
     "Plan",
+    "Point",
+    "PointKind",
     "Record",
     "Region",
     "Run",
     "RunKind",
     "RunSpec",
+    "Segment",
     "Sweep",
     "TimeBreakdown",
     "Timeline",

@@ -12,10 +12,11 @@ class LoopKind(enum.Enum):
     SAMPLE = "sample"
     STEP = "step"
     PARAMOUNT = "paramount"
+    FOUND = "found"  # by a survey, in a program without marks
 
 
 class Loop(Struct, frozen=True):
-    """One marked loop in one run. Counts and costs are those of a typical entry."""
+    """One loop in one run. Counts and costs are those of a typical entry."""
 
     id: int
     kind: LoopKind
@@ -33,6 +34,11 @@ class Loop(Struct, frozen=True):
     shares: Sequence[float] = ()  # projected seconds of each thread's fixed share
     median_ratio: float = 1.0  # the published estimate over the flat projection
     overlap: Mapping[str, float] = {}  # projected seconds inside each region
+    # Of a found loop; see Cut.
+    level: float = 1.0
+    level_error: float = 0.0
+    unseen: float = 0.0
+    serial: Mapping[str, float] = {}  # seconds in each region that only the survey saw
 
     @property
     def seen(self) -> float:
@@ -40,7 +46,7 @@ class Loop(Struct, frozen=True):
 
     @property
     def name(self) -> str:
-        return f"loop {self.id} at {self.location}"
+        return f"{'the main loop' if self.kind is LoopKind.FOUND else f'loop {self.id}'} at {self.location}"
 
 
 class Truncation(Struct, frozen=True):
@@ -50,6 +56,8 @@ class Truncation(Struct, frozen=True):
     own_count: bool = False  # pascal_paramount keeps the count in the source
     shifts: Mapping[int, int] = {}  # loop id: log2 of the block size
     rates: Mapping[int, float] = {}  # loop id: a rate of its own
+
+    window: tuple[int, ...] = ()  # of a found loop: its two ends, and which survey it is by
 
     def rate_of(self, loop: Loop) -> float:
         return self.rates.get(loop.id, self.rate)

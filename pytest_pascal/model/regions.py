@@ -8,6 +8,8 @@ from msgspec import Struct
 
 PROGRAM = "program"
 MARKED = "marked"  # from the first mark to the last
+LOOP, SETUP = "loop", "setup"  # the main loop, and all that comes before it
+BUILT_IN = (PROGRAM, MARKED, LOOP, SETUP)
 
 
 class Region(Struct, frozen=True):
@@ -44,7 +46,7 @@ def region_ids(keys: list[str]) -> dict[str, str]:
 
 def keys_for(region: str, keys: list[str]) -> list[str]:
     """A plain id means that region wherever it was opened; a dotted one, in that place alone."""
-    if region in (PROGRAM, MARKED):
+    if region in BUILT_IN:
         return [region] if region in keys else []
-    ids = region_ids([key for key in keys if key not in (PROGRAM, MARKED)])
+    ids = region_ids([key for key in keys if key not in BUILT_IN])
     return [key for key, dotted in ids.items() if region in (dotted, dotted.rpartition(".")[2])]

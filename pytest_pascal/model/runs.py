@@ -12,6 +12,7 @@ from msgspec import Struct, field
 from pytest_pascal.model.breakdown import Hotspot, TimeBreakdown
 from pytest_pascal.model.cell import Cell
 from pytest_pascal.model.loops import Loop, Truncation
+from pytest_pascal.model.survey import Cut
 from pytest_pascal.settings.measuring import MAX_REPETITIONS
 
 # Where a test fixes its repetitions, rounds beyond them are numbered from here and serve its checks alone.
@@ -32,6 +33,7 @@ class RunKind(enum.Enum):
     REPLAY = "structure"
     CONTROL = "control"
     PROFILE = "lines"
+    SURVEY = "survey"
     CALIBRATION = "pilot"  # never asked for: a timed run that a later one has superseded
 
     @property
@@ -45,6 +47,7 @@ class RunKind(enum.Enum):
 TRAITS = {
     RunKind.TIMED: Traits(essential=True),
     RunKind.FULL: Traits(essential=True, whole=True),
+    RunKind.SURVEY: Traits(essential=True, whole=True),
     RunKind.REPLAY: Traits(one_cpu=True),
     RunKind.CONTROL: Traits(copies=True),
     RunKind.PROFILE: Traits(stack_samples=True),
@@ -72,6 +75,10 @@ class RunSpec(Struct, frozen=True):
     hooks: bool = True  # False: they count threads, and record no calls
     breakdown: bool = False
     gauge: bool = False
+    surveys: bool = False  # it keeps totals of its progress points, and lists the files that it uses
+    survey_seconds: float = math.inf  # after which a survey ends
+    cut: Cut | None = None
+    lists_files: bool = False  # those that it writes
 
     def __hash__(self) -> int:
         return hash((self.cell, self.kind, self.commit, self.round))
@@ -110,6 +117,7 @@ class Run(Struct, frozen=True):
     hotspots: Sequence[Hotspot] = ()
     truncation: Truncation | None = None  # its input's, at the time
     hooks: bool = True
+    surveyed: bool = False
     hook_cost: float = 0.0  # the share of its time that the hooks are reckoned to have taken
     gauge: float | None = None  # seconds of a cache-resident loop on its CPUs, just before and after
 

@@ -8,18 +8,23 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from pytest_pascal.model.cell import Cell
-from pytest_pascal.model.loops import Truncation
+from pytest_pascal.model.loops import Loop, Truncation
 from pytest_pascal.model.plan import Plan
-from pytest_pascal.model.regions import MARKED, PROGRAM, Region, keys_for, region_ids
+from pytest_pascal.model.regions import BUILT_IN, LOOP, MARKED, PROGRAM, Region, keys_for, region_ids
 from pytest_pascal.model.runs import Abandoned, Run, RunKind
+from pytest_pascal.model.survey import MainLoop
 from pytest_pascal.model.verdict import Outcome, Verdict, worst
 
 RECORD_FORMAT = "pytest-pascal-record"
-RECORD_VERSION = 1
+RECORD_VERSION = 2  # 1 lacks some kinds of run and loop, and reads as it is
 
 
 class Sweep(Plan, frozen=True):
     truncations: Mapping[int, Truncation] = {}  # by input
+    main_loops: Mapping[int, MainLoop] = {}  # by input
+    why_whole: Mapping[int, str] = {}  # by input: why the rate does not cut it
+    surveyed_loops: Mapping[int, Sequence[Loop]] = {}  # by input: its marked loops in each survey
+    steps_only: bool = False  # it never ran whole, so there is no total time
     regions: Mapping[str, Region] = {}
     runs: Sequence[Run] = ()
     abandoned: Sequence[Abandoned] = ()
@@ -48,10 +53,12 @@ class Sweep(Plan, frozen=True):
         return MARKED if any(MARKED in run.times for run in self.runs) else PROGRAM
 
     def keys(self, region: str) -> tuple[str, ...]:
-        return tuple(keys_for(region, [PROGRAM, MARKED, *self.regions]))
+        return tuple(keys_for(region, [*BUILT_IN, *self.regions]))
 
     def no_such_region(self, region: str, cell: Cell) -> str:
-        known = ", ".join([repr(PROGRAM), *region_ids(list(self.regions)).values()])
+        known = ", ".join(
+            [repr(PROGRAM), *[repr(LOOP)] * bool(self.main_loops), *region_ids(list(self.regions)).values()]
+        )
         return f"region {region} was not measured at {self.describe(cell)}. The regions are: {known}."
 
     def with_notes(self, *texts: str) -> Sweep:

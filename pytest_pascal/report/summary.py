@@ -10,7 +10,7 @@ from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.matching import differences, matching_cells
 from pytest_pascal.checks.regression import REGRESSION
 from pytest_pascal.diagnosis.diagnose import Diagnosis, diagnose
-from pytest_pascal.model import MARKED, PROGRAM, SEVERITY, Cell, Sweep, Verdict, worst
+from pytest_pascal.model import LOOP, MARKED, PROGRAM, SEVERITY, Cell, Sweep, Verdict, worst
 from pytest_pascal.report import diagrams
 
 SHOWN_FINDINGS = 3
@@ -35,7 +35,9 @@ def worst_first(sweeps: list[Sweep]) -> list[Sweep]:
 
 def scope(sweep: Sweep) -> str:
     region = sweep.judged_region
-    return {MARKED: "first mark to last", PROGRAM: "whole program"}.get(region, f"region {region}")
+    return {MARKED: "first mark to last", PROGRAM: "whole program", LOOP: "main loop"}.get(
+        region, f"region {region}"
+    )
 
 
 def heading(estimates: Estimates) -> str:

@@ -51,7 +51,7 @@ def _threshold(highest: float) -> Parser:
 
 def _region(value: object) -> str:
     text = str(value).strip().lower()
-    if not re.fullmatch(r"program|\d+(\.\d+)*", text):
+    if not re.fullmatch(r"program|loop|\d+(\.\d+)*", text):
         raise ValueError
     return text
 
@@ -94,7 +94,13 @@ class Settings:
         None,
         auto_or(within(1e-6, 1, low_included=True)),
         "a share above 0 and up to 1, such as 0.2 or 20%, or auto",
-        "share of each marked loop to run (default 0.2)",
+        "share of the main loop to run (default 0.2 with marks, and all without)",
+    )
+    survey: bool | str = setting(
+        "auto",
+        auto_or(switch),
+        "true, false or auto",
+        "one full run that short runs are scaled by (default auto)",
     )
     estimator: str = choice_setting("auto", "how the rest of a loop is estimated", "auto", "median")
     verify: str | None = choice_setting(None, "full runs to check estimates against", "none", "spot", "all")
@@ -122,7 +128,7 @@ class Settings:
     )
     instrument: str = choice_setting("auto", "what is recorded", "auto", "manual", "none")
     scaling: str = choice_setting("strong", "weak pairs the n-th input with the n-th count", "strong", "weak")
-    region: str | None = setting(None, _region, 'a region id, or "program"', "what thresholds judge")
+    region: str | None = setting(None, _region, 'a region id, "program" or "loop"', "what thresholds judge")
     oversubscribe: bool = setting(False, switch, "true or false", "measure counts beyond the usable cores")
     min_efficiency: Threshold | None = _threshold_setting(2, "a fraction such as 0.7", "lowest efficiency")
     min_speedup: Threshold | None = _threshold_setting(1e6, "a number such as 1.5", "lowest speedup")

@@ -52,7 +52,7 @@ class Look:
         return Answer.MISSES if self.chance and is_below(estimate, limit, self.chance) else Answer.UNKNOWN
 
     def at_most(self, estimate: Estimate, limit: float) -> Answer:
-        return self.at_least(estimate.inverse(), 1 / limit)
+        return self.at_least(estimate.inverse(), 1 / max(limit, SHORTEST))
 
 
 def is_below(estimate: Estimate, limit: float, chance: float = SUPPORT) -> bool:

@@ -177,7 +177,7 @@ def _record(document: dict[str, Any], path: Path) -> Record:
             f"it is a record of version {version}, from a newer pytest-pascal; this one reads up to version "
             f"{RECORD_VERSION}. Upgrade pytest-pascal"
         )
-    if version != RECORD_VERSION or not isinstance(document.get("sweeps"), list):
+    if type(version) is not int or version < 1 or not isinstance(document.get("sweeps"), list):
         raise ValueError("it is damaged: its version or its sweeps are missing")
     try:
         record = msgspec.convert(_plain(document | {"sweeps": []}), Record, str_keys=True)

@@ -14,6 +14,7 @@ import numpy as np
 from pytest_pascal.trace.arrays import Bools as Bools
 from pytest_pascal.trace.arrays import Floats as Floats
 from pytest_pascal.trace.arrays import Ints, look_up, no_rows
+from pytest_pascal.trace.spans import TimeMap
 
 Kind = enum.IntEnum(
     "Kind",
@@ -94,6 +95,9 @@ class Trace:
     ended_early: bool = False
     tick: float = NANOSECOND
     stack_samples: list[StackSample] = field(default_factory=list)
+    # Where there are no marks: the main loop's two ends, and the stretching of a run that was ended in it.
+    main_loop: tuple[float, float] | None = None
+    time_map: TimeMap = field(default_factory=TimeMap)
 
     def __post_init__(self) -> None:
         self.kind: Ints = np.array([site.kind for site in self.sites], np.int8).take(self.site)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_pascal.model import MARKED, PROGRAM, Region
+from pytest_pascal.model import LOOP, MARKED, PROGRAM, SETUP, Region
 from pytest_pascal.trace.arrays import TINY, Ints, group_rows
-from pytest_pascal.trace.events import MARKS, Kind, Site, Trace
+from pytest_pascal.trace.events import LOOPS, MARKS, Kind, Site, Trace
 from pytest_pascal.trace.spans import Spans, TimeMap
 
 
@@ -69,14 +69,32 @@ def find_extents(trace: Trace, gaps: bool = False) -> dict[str, Extent]:
     events = trace.of(*MARKS, Kind.PARALLEL)
     during_import = (trace.start[events] < trace.begin) & (trace.kind[events] == Kind.PARALLEL)
     events = events[~during_import]
+    if trace.time_map.stages:  # ranks run on for a moment after the cut
+        events = events[trace.start[events] < trace.end]
+        trace.stop[events] = np.minimum(trace.stop[events], trace.end)
     if len(events):
         extents |= _named(trace, events)
+    if loop := trace.main_loop or _longest_marked_loop(trace):
+        extents |= {
+            LOOP: Extent(Spans.between(*loop)),
+            SETUP: Extent(Spans.between(trace.begin, max(loop[0], trace.begin))),
+        }
     marks = trace.of(*MARKS)
     if len(marks):
         ends = [site.last for site in trace.sites if site.kind in MARKS]
         last = max(*ends, trace.stop[marks].max(), trace.stop[trace.of(Kind.PASS)].max(initial=0))
         extents[MARKED] = Extent(Spans.between(float(trace.start[marks].min()), float(last)))
     return extents | _gaps(trace, extents) if gaps else extents
+
+
+def _longest_marked_loop(trace: Trace) -> tuple[float, float] | None:
+    loops = [site for site in trace.sites if site.kind in LOOPS]
+    longest = max(loops, key=lambda site: site.seconds).id if loops else None
+    events = trace.of(*LOOPS)
+    if not loops or not len(events := events[trace.id_of(events) == longest]):
+        return None
+    last = max(site.last for site in loops if site.id == longest)
+    return float(trace.start[events].min()), max(float(trace.stop[events].max()), last)
 
 
 def _named(trace: Trace, events: Ints) -> dict[str, Extent]:

@@ -22,16 +22,19 @@ class Extrapolator(abc.ABC):
     """Estimates one loop's full time from what a cell's timed runs saw of it.
 
     `loops` are that loop in each run, those that went furthest first. `published` asks for the PaScal
-    Suite's estimator, which charges the median iteration for all the rest.
+    Suite's estimator, which charges the median iteration for all the rest. `surveys` are the loop in full runs, at any count.
     """
 
     independent: ClassVar[bool] = False  # its iterations are, so those that ran lie all along it
     shorter_runs_count: ClassVar[bool] = False  # once later ones have run further
     replayed_whole: ClassVar[bool] = False
+    by_survey: ClassVar[bool] = False  # it has no marks, and the survey alone says how it is cut
+    blind_spot: ClassVar[str] = "a later phase, a rare costly step or an early end is not seen"
     total_advice: ClassVar[str] = ""
 
-    def __init__(self, loops: Sequence[Loop], published: bool = False) -> None:
+    def __init__(self, loops: Sequence[Loop], published: bool = False, surveys: Sequence[Loop] = ()) -> None:
         self.loops, self.loop, self.published = loops, loops[0], published
+        self.surveys = () if published else surveys
 
     def factor(self, loop: Loop, pooled: bool) -> float:
         """The loop's estimated time over its flat projection, which is what a run's times hold. Unless
@@ -43,6 +46,14 @@ class Extrapolator(abc.ABC):
     def systematic_error(self) -> float:
         """The relative standard deviation of the loop's time that more runs would not shrink."""
         return CUT_ERROR
+
+    def common_error(self) -> float:
+        """The part that is the same at every count, and so cancels in an efficiency."""
+        return 0.0
+
+    def doubts_the_survey(self) -> bool:
+        """Whether another survey should tell if what this one shows is the program's or the machine's."""
+        return False
 
     def errors_inside(self, full: Sequence[Loop]) -> list[float]:
         """The method's signed error on each full run, given only what a cut run would have seen of it.
@@ -75,6 +86,10 @@ class Extrapolator(abc.ABC):
     def least_rate(self, rate: float, error: float, rounds: int) -> float:
         """The rate at which `rounds` runs give the loop's time to within `error`."""
         return FEWEST_PREFIX_RATE
+
+    def rate_for_the_survey(self) -> float | None:
+        """The rate at which a run meets what the survey shows to matter."""
+        return None
 
     def further_rate(self, error: float) -> float | None:
         """The rate to go on with, where the runs so far leave more than this systematic error."""

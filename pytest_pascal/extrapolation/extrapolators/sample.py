@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from statistics import fmean, median
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from pytest_pascal.extrapolation.extrapolators.base import Extrapolator
 from pytest_pascal.model import PROGRAM, Loop, Run, Truncation
@@ -21,10 +23,13 @@ HANDING_OVER = 300e-6  # seconds that it takes at most to queue a task
 SMALL_PART = 0.25  # of the program: a loop that does the work takes more
 SHORTEST_WITH_A_POOL = 0.02  # seconds; a shorter program is mostly its start
 OWN_ERRORS = 3  # standard deviations of imbalance that one run's sample may have caused
+HEAVY, HEAVY_SHARE = 10, 0.04  # times its neighbours, and of the loop: a sample that misses it is wrong
+NEIGHBOURS = 4  # on each side
 
 
 class Sample(Extrapolator):
     independent = True
+    blind_spot = "a rare costly iteration may have been missed"
 
     def _factor(self, loop: Loop, pooled: bool) -> float:
         evening = self._evening(loop)
@@ -58,6 +63,30 @@ class Sample(Extrapolator):
         return [
             total * median(loop.median_ratio for loop in self.loops) for total in self._totals(rows, seen)
         ]
+
+    def _heavy_share(self, survey: Loop) -> float:
+        """Of the costliest iteration that stands out."""
+        costs = np.array(survey.cost)
+        odd = costs > HEAVY * np.median(
+            sliding_window_view(np.pad(costs, NEIGHBOURS, "reflect"), 2 * NEIGHBOURS + 1), axis=1
+        )
+        return float((costs * odd).max() / max(costs.sum(), SHORTEST))
+
+    def _has_heavy_iteration(self) -> bool:
+        """A thread that was held up makes one too, but not in every survey."""
+        return bool(self.surveys) and min(map(self._heavy_share, self.surveys)) > HEAVY_SHARE
+
+    def doubts_the_survey(self) -> bool:
+        return len(self.surveys) == 1 and self._has_heavy_iteration()
+
+    def rate_for_the_survey(self) -> float | None:
+        """When the loop ends depends on when a heavy iteration starts, which thinning would change."""
+        return 1.0 if self._has_heavy_iteration() else None
+
+    def notes(self, name: str, ran_further: bool) -> Iterator[str]:
+        if self._has_heavy_iteration() and not self.loop.truncated:
+            share = min(map(self._heavy_share, self.surveys))
+            yield f"One iteration of {name} takes {share:.0%} of its work, so it ran in full."
 
     def block_shift(self, truncation: Truncation, fewest_blocks: int) -> int | None:
         """Tiny iterations go in blocks, which keeps their locality and hides the cost of timing them."""

@@ -1,0 +1,133 @@
+"""What one full run shows of a program without marks: its main loop, and where its time goes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pytest_pascal.model import MainLoop, Point, PointKind
+from pytest_pascal.trace.arrays import TINY, Bools, Floats
+from pytest_pascal.trace.progress import Totals
+
+FEWEST_STEPS = 5  # of which a short run needs two
+PERIODS = 24  # of the survey, in which a point is looked for
+AS_LONG = 0.9  # of the point that recurs longest; those that come near it belong to the same loop
+SAME_COUNT = 2  # passages by which points of one loop differ, through set-up and wind-down
+SETUP_PASSAGES, SETUP_GAP = 4, 10  # its first passages are set-up while the next comes this many steps later
+SERIAL_LOAD = 1.2  # busy CPUs; idle threads spin for a moment
+
+
+@dataclass(frozen=True)
+class Survey:
+    points: Sequence[Point]
+    locations: Sequence[str]
+    longest: Floats
+    shrinking: Sequence[bool]
+    totals: Totals
+    begin: float  # of the whole program
+    end: float
+    workers: int
+    mpi: bool
+    alone: bool  # the program is one process
+    complete: bool = True  # False: it was ended after a time
+
+    @cached_property
+    def serial(self) -> Bools:
+        """The segments in which no team works. Other ranks may."""
+        outside = [point.kind in (PointKind.START, PointKind.REGION_EXIT) for point in self.points]
+        return np.array(outside) & (not self.mpi)
+
+    def passed(self, point: int, passages: Floats) -> Floats:
+        """When the point was passed for these times. Each row knows one passage exactly."""
+        count, rows = np.unique(self.totals.count[:, point], return_index=True)
+        return np.interp(passages, count[1:], self.totals.last[rows[1:], point])
+
+    def at(self, moment: float, table: Floats) -> Floats:
+        """A table's row for any moment."""
+        time = self.totals.time
+        row = int(np.clip(np.searchsorted(time, moment), 1, len(time) - 1))
+        part = np.clip((moment - time[row - 1]) / max(time[row] - time[row - 1], TINY), 0, 1)
+        return np.asarray(table[row - 1] + part * (table[row] - table[row - 1]))
+
+    def seconds(self, start: float, stop: float) -> Floats:
+        """In each point's segments."""
+        return self.at(stop, self.totals.seconds) - self.at(start, self.totals.seconds)
+
+    def passages(self, start: float, stop: float) -> float:
+        """Of all points, but for the iterations of loops."""
+        passed = self.at(stop, self.totals.count) - self.at(start, self.totals.count)
+        return max(
+            float(passed[[point.kind is not PointKind.ITERATIONS for point in self.points]].sum()), 1.0
+        )
+
+    def is_serial_after(self, moment: float) -> bool:
+        """By the CPU time of the process, since its threads need not be those of any team."""
+        time, cpu = self.totals.time, self.totals.cpu
+        row = min(int(np.searchsorted(time, moment, "right")) - 1, len(time) - 2)
+        used = cpu[-1] - cpu[row] - (moment - time[row]) * self.workers
+        return not self.mpi and bool(used <= SERIAL_LOAD * (time[-1] - moment))
+
+    def count(self, point: Point) -> float:
+        return float(self.totals.count[-1, self.points.index(point)]) if point in self.points else 0.0
+
+    def extent(self, loop: MainLoop) -> tuple[float, float]:
+        pace = self.points.index(loop.pace)
+        start, last = self.passed(pace, np.array([loop.first, self.count(loop.pace)]))
+        return float(start), loop_end(loop, start, last, self.count(loop.pace), self.totals.time[-1])
+
+    def main_loop(self, usable: Callable[[Point], bool] = lambda _: True) -> MainLoop | None:
+        """Its pace is a point that recurs for longest, and is passed as often as most others that do."""
+        counts, recurring = self.totals.count[-1], self._recurring()
+        candidates = [
+            number
+            for number, point in enumerate(self.points)
+            if counts[number] >= FEWEST_STEPS and point.kind is not PointKind.REGION_EXIT and usable(point)
+        ]
+        longest = max((recurring[number] for number in candidates), default=0)
+        candidates = [number for number in candidates if recurring[number] >= AS_LONG * longest]
+        whole = [number for number in candidates if self.points[number].kind is not PointKind.ITERATIONS]
+        return self._loop_of(self._commonest(whole or candidates)) if longest else None
+
+    def heaviest(self) -> tuple[str, float]:
+        """The parallel construct with the most time, and its share."""
+        seconds = self.totals.seconds[-1] * ~self.serial
+        return self.locations[seconds.argmax()], float(seconds.max()) / max(self.end - self.begin, TINY)
+
+    def _recurring(self) -> Floats:
+        """For each point, the periods in which it is passed, or that lie between its evenly spaced passages."""
+        totals = self.totals
+        rows = np.searchsorted(totals.time, np.linspace(totals.time[0], totals.time[-1], PERIODS + 1))
+        passed = np.diff(totals.count[np.minimum(rows, len(totals.time) - 1)], axis=0) > 0
+        reach = PERIODS - passed[::-1].argmax(axis=0) - passed.argmax(axis=0)
+        return np.where(passed.sum(axis=0) >= FEWEST_STEPS, (reach + passed.sum(axis=0)) / 2, 0)
+
+    def _commonest(self, candidates: Collection[int]) -> int:
+        counts, seconds = self.totals.count[-1], self.totals.seconds[-1]
+
+        def rank(number: int) -> tuple[float, ...]:
+            alike = sum(abs(counts[other] - counts[number]) <= SAME_COUNT for other in candidates)
+            return alike, -(counts[number] // (2 * SAME_COUNT + 1)), seconds[number]
+
+        return max(candidates, key=rank)
+
+    def _loop_of(self, pace: int) -> MainLoop:
+        count, point = int(self.totals.count[-1, pace]), self.points[pace]
+        usual = (
+            np.median(np.diff(self.passed(pace, np.linspace(1, count, PERIODS + 1)))) * PERIODS / (count - 1)
+        )
+        gaps = np.diff(self.passed(pace, np.arange(1.0, min(SETUP_PASSAGES, count - FEWEST_STEPS) + 2)))
+        late = np.flatnonzero(gaps > SETUP_GAP * usual) if point.kind is not PointKind.ITERATIONS else []
+        first = int(late[-1]) + 2 if len(late) else 1
+        loop = MainLoop(point, self.locations[pace], first, count - first + 1, 0.0)
+        start, stop = self.extent(loop)
+        return MainLoop(
+            point, loop.location, first, loop.steps, (stop - start) / max(self.end - self.begin, TINY)
+        )
+
+
+def loop_end(loop: MainLoop, start: float, last: float, passages: float, program_end: float) -> float:
+    """The last step is taken to last as long as the others."""
+    return float(min(last + (last - start) / max(passages - loop.first, 1), program_end))
