@@ -28,8 +28,8 @@ Extend = Callable[[Callable[[Sweep], Sequence[Need]]], Sweep]
 class Result:
     """Figures of one sweep. Each is a float with `.low` and `.high`, its 95% interval.
 
-    `input` is the value as it was given, and defaults to the last. `region` is an id, "program" or "loop", and
-    defaults to what thresholds judge. `ranks` is for MPI.
+    `input` is the value as it was given, and defaults to the last. `region` is an id, "program" or "loop",
+    and defaults to what thresholds judge. `ranks` is for MPI.
     """
 
     def __init__(

@@ -18,6 +18,7 @@ from pytest_pascal.cli.main import main
 from pytest_pascal.engine.conduct import conduct
 from pytest_pascal.engine.experiment import LocalExperiment
 from pytest_pascal.engine.job import Job
+from pytest_pascal.engine.notices import with_notices
 from pytest_pascal.kernels.compiled import Sources
 from pytest_pascal.result import Result
 from pytest_pascal.settings.measuring import resolve
@@ -130,8 +131,9 @@ def measure(kernel, tmp_path, tmp_path_factory):
         cache = tmp_path_factory.getbasetemp() / "cache"
         job = Job("test", built, resolve(("the test", defaults | given)), tmp_path, cache, gaps=gaps)
         experiment = LocalExperiment(job, Silence())
+        sweep = conduct(job, experiment, lambda sweep: None)
         return Measured(
-            conduct(job, experiment, lambda sweep: None), tmp_path, job.settings.inputs, experiment.extend
+            sweep, tmp_path, job.settings.inputs, lambda wanted: with_notices(experiment.extend(wanted))
         )
 
     return run

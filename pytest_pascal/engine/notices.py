@@ -57,7 +57,8 @@ def _on_the_main_loop(estimates: Estimates) -> Iterator[str]:
         if sweep.steps_only:
             found, ran = (
                 f"main loop: at {loop.location}",
-                f"{ran} {loop.unit}. No full run was made, so times are of those alone, and later phases are not seen",
+                f"{ran} {loop.unit}. No full run was made, so times are of those alone, "
+                "and later phases are not seen",
             )
         yield f"{found}{ran}."
         parts = {"Set-up": _part(estimates, cell, SETUP), "Loop": _part(estimates, cell, LOOP)}
@@ -80,7 +81,8 @@ def _on_time_outside(estimates: Estimates) -> Iterator[str]:
     if alone > LEAST_OUTSIDE and (share := shared / estimates.time(cell, pair[0])) > MUCH_OUTSIDE:
         serial = "serial " * (cell != base and shared > NO_SPEEDUP * alone)
         yield (
-            f"{share:.0%} of the time at {estimates.sweep.describe(cell)} is {serial}set-up or wind-down outside the marks, "
+            f"{share:.0%} of the time at {estimates.sweep.describe(cell)} is {serial}set-up or "
+            "wind-down outside the marks, "
             'which is not judged. region="program" judges it too.'
         )
 

@@ -1,7 +1,7 @@
 """Decides which runs are surveys, and how the others are cut by them.
 
-Without marks, the first timed run at the most threads is the survey, since it runs whole anyway. With marks, a
-survey is a run of its own, made where the budget allows."""
+Without marks, the first timed run at the most threads is the survey, since it runs whole anyway. With
+marks, a survey is a run of its own, made where the budget allows."""
 
 from __future__ import annotations
 
@@ -41,11 +41,13 @@ class _Input:
 
     cell: Cell
     tried: bool = False
+    fresh: bool = False  # its survey is not from the cache
     surveys: list[Survey] = field(default_factory=list)
     unsteady: set[Point] = field(default_factory=set)
     compared: bool = False
     left_the_path: bool = False
     attempts: int = 0
+    made: int = 0
     read: set[str] = field(default_factory=set)
     written: set[str] = field(default_factory=set)
     changed: bool = False  # since it was cached
@@ -124,8 +126,10 @@ class Surveyor:
             return self._surveyed(header, known, measurement)
         if not spec.kind.traits.essential or not spec.cut or not known.survey:
             return header
-        known.left_the_path |= measurement.off_path and spec.cell == known.cell
-        if not run.truncated and spec.cell != known.cell and known.survey.complete:
+        known.left_the_path |= measurement.off_path and (
+            spec.cell == known.cell or not (known.fresh or run.truncated)
+        )
+        if not (run.truncated or known.left_the_path) and spec.cell != known.cell and known.survey.complete:
             return self._compared(header, known, measurement.passages)
         return header
 
@@ -139,7 +143,8 @@ class Surveyor:
             )
             asked = self._settings.survey is True and not estimates.sweep.surveyed_loops.get(known.cell.input)
             if known.left_the_path:
-                known.left_the_path, known.surveys, known.attempts = False, [], known.attempts + 1
+                known.left_the_path, known.surveys, known.attempts = False, [], known.attempts + known.fresh
+                known.unsteady, known.compared = set(), False
                 yield spec, False
             elif self._wants_another(estimates, known) and (asked or cost(spec) < self.allowance):
                 yield spec, not asked
@@ -159,6 +164,7 @@ class Surveyor:
         run, index, known.tried = measurement.run, known.cell.input, True
         if run.truncated:
             return header
+        known.fresh, known.made = True, known.made + 1
         known.read, known.written, known.changed = (
             set(measurement.files.read),
             set(measurement.files.written),
@@ -214,7 +220,7 @@ class Surveyor:
         before, known.timed = known.timed, cut if isinstance(cut, Cut) and self._cuts_timed_runs else None
         index, truncation = known.cell.input, header.truncations[known.cell.input]
         if known.timed != before or bool(truncation.window) != bool(known.timed):
-            number = len(known.surveys) + stats.FEWEST * known.attempts
+            number = known.made
             truncation = replace(
                 truncation, window=(known.timed.begin, known.timed.end, number) if known.timed else ()
             )
@@ -232,7 +238,7 @@ class Surveyor:
             return False
         if known.timed:
             odd = not known.timed.stationary and abs(math.log(known.timed.level)) > ODD_LEVEL
-            return known.changed and len(known.surveys) < stats.FEWEST and (odd or len(known.surveys) > 1)
+            return known.fresh and len(known.surveys) < stats.FEWEST and (odd or len(known.surveys) > 1)
         marked = [estimates.extrapolator(known.cell, loop) for loop in runs[0].loops if loop.truncated]
         return any(
             not (each.surveys or each.published or each.by_survey) or each.doubts_the_survey()

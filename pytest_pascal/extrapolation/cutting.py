@@ -132,11 +132,9 @@ class _WindDown(NamedTuple):
 
 def _wind_down(survey: Survey, stop: float, window: Floats) -> _WindDown:
     whole = (survey.end - stop) * survey.complete
-    if survey.is_serial_after(stop) or not whole:
-        return _WindDown(whole, 0.0, 0.0)
+    if not whole or not survey.serial[1:].any():  # nothing shows where parallel work ends
+        return _WindDown(whole, 0.0, 0.0 if survey.is_serial_after(stop) else whole)
     in_teams = survey.seconds(stop, survey.end) * ~survey.serial
-    if not survey.serial[1:].any():  # nothing shows where parallel work ends, and most wind-downs are serial
-        return _WindDown(whole, 0.0, whole)
     unseen = np.maximum(in_teams - DEAREST * window, 0).sum()
     outside = max(whole - float(in_teams.sum()), 0.0)
     last_team = float(survey.totals.last[-1].max())
@@ -148,7 +146,7 @@ def _pace_of_the_machine(survey: Survey, loop: MainLoop, begin: int, end: int) -
     """A factor that takes the machine's changes of speed out of the weights, and the error that is left.
 
     Where the window's pace comes back early and late in the rest, no trend explains the differences, so they
-    are the machine's. Otherwise they may be the program's: the factor is 1, and the error is not known (0)."""
+    are the machine's. Otherwise they may be the program's: the factor is 1, and the error unknown (0)."""
     last, length = loop.first + loop.steps - 1, end - begin
     stretches = min((last - end) // length, MOST_STRETCHES)
     if stretches < 2:

@@ -38,12 +38,12 @@ class Survey:
     def serial(self) -> Bools:
         """The segments in which no team works. Other ranks may."""
         outside = [point.kind in (PointKind.START, PointKind.REGION_EXIT) for point in self.points]
-        return np.array(outside) & (not self.mpi)
+        return np.asarray(np.array(outside) & (not self.mpi))
 
     def passed(self, point: int, passages: Floats) -> Floats:
         """When the point was passed for these times. Each row knows one passage exactly."""
         count, rows = np.unique(self.totals.count[:, point], return_index=True)
-        return np.interp(passages, count[1:], self.totals.last[rows[1:], point])
+        return np.asarray(np.interp(passages, count[1:], self.totals.last[rows[1:], point]))
 
     def at(self, moment: float, table: Floats) -> Floats:
         """A table's row for any moment."""
@@ -97,7 +97,7 @@ class Survey:
         return self.locations[seconds.argmax()], float(seconds.max()) / max(self.end - self.begin, TINY)
 
     def _recurring(self) -> Floats:
-        """For each point, the periods in which it is passed, or that lie between its evenly spaced passages."""
+        """For each point, the mean of the periods in which it is passed and of those that it spans."""
         totals = self.totals
         rows = np.searchsorted(totals.time, np.linspace(totals.time[0], totals.time[-1], PERIODS + 1))
         passed = np.diff(totals.count[np.minimum(rows, len(totals.time) - 1)], axis=0) > 0
@@ -119,7 +119,7 @@ class Survey:
             np.median(np.diff(self.passed(pace, np.linspace(1, count, PERIODS + 1)))) * PERIODS / (count - 1)
         )
         gaps = np.diff(self.passed(pace, np.arange(1.0, min(SETUP_PASSAGES, count - FEWEST_STEPS) + 2)))
-        late = np.flatnonzero(gaps > SETUP_GAP * usual) if point.kind is not PointKind.ITERATIONS else []
+        late = np.flatnonzero((gaps > SETUP_GAP * usual) & (point.kind is not PointKind.ITERATIONS))
         first = int(late[-1]) + 2 if len(late) else 1
         loop = MainLoop(point, self.locations[pace], first, count - first + 1, 0.0)
         start, stop = self.extent(loop)

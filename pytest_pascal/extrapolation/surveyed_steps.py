@@ -12,6 +12,7 @@ from pytest_pascal.trace.arrays import TINY, Floats
 
 DEAREST = 2.3  # times the first steps' cost that noise can make one: a shared core falls to half speed
 SLIGHT = 0.03  # of the loop's time: heavy steps that add less need not be seen
+LIKE_THE_OTHERS = 0.25  # of a typical heavy step: a smaller one says nothing of those
 SEEN_ENOUGH = 0.1  # of the heavy steps' time, which then stands for the rest of it
 
 
@@ -22,7 +23,9 @@ class SurveyedSteps:
         self.length = int(np.median([survey.length for survey in surveys]))
         self.costs = steps.recurring(np.maximum(steps.cost_rows(surveys), TINY))
         first = np.median(self.costs[: max(steps.FEWEST_STEPS, len(self.costs) // 10)])
-        self._usual = np.where(self.costs > DEAREST * first, first, self.costs)
+        excess = np.where(self.costs > DEAREST * first, self.costs - first, 0)
+        typical = float(excess @ excess) / max(float(excess.sum()), TINY)
+        self._usual = np.where(excess > LIKE_THE_OTHERS * typical, first, self.costs)
         self._heavy = self.costs - self._usual
 
     def steps_to_run(self) -> int:
@@ -43,5 +46,7 @@ class SurveyedSteps:
         plain = heavy == 0
         ratio = own[plain].sum() / usual[plain].sum() if plain.any() else own.sum() / self.costs[:seen].sum()
         heavy_ratio = max((own - ratio * usual)[~plain].sum(), 0) / heavy.sum() if heavy.any() else ratio
+        # They are serial at worst, and at best as parallel as the others.
+        heavy_ratio = np.clip(heavy_ratio, min(ratio, 1) / DEAREST, max(ratio, 1) * DEAREST)
         rest = ratio * self._usual[seen:].sum() + heavy_ratio * self._heavy[seen:].sum()
         return float(own.sum() + rest) * self.length / len(self.costs)

@@ -22,7 +22,8 @@ class Extrapolator(abc.ABC):
     """Estimates one loop's full time from what a cell's timed runs saw of it.
 
     `loops` are that loop in each run, those that went furthest first. `published` asks for the PaScal
-    Suite's estimator, which charges the median iteration for all the rest. `surveys` are the loop in full runs, at any count.
+    Suite's estimator, which charges the median iteration for all the rest. `surveys` are the loop in full
+    runs, at any count.
     """
 
     independent: ClassVar[bool] = False  # its iterations are, so those that ran lie all along it

@@ -114,7 +114,8 @@ class Step(Extrapolator):
             return
         if self._surveyed:
             ends = f", where it ends after {self._surveyed.length}" * (self._surveyed.length != loop.length)
-            yield f"The first {loop.ran} steps of {name} do not show the rest, so they are scaled by a full run{ends}."
+            first = f"The first {loop.ran} steps of {name}"
+            yield f"{first} do not show the rest, so they are scaled by a full run{ends}."
             return
         if ran_further:
             yield f"Ran further: {name} needed {loop.ran} of {loop.length} steps to support a projection."

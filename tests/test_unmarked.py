@@ -1,0 +1,333 @@
+"""Programs without marks, cut short by a survey. They sleep, so their times hold on any machine."""
+
+import subprocess
+import textwrap
+
+import pytest
+
+from pytest_pascal import PascalError
+from pytest_pascal.kernels.command import Command
+from pytest_pascal.kernels.function import Function
+from pytest_pascal.kernels.native import INCLUDE
+from pytest_pascal.model import RunKind
+from tests.conftest import line_of, need
+
+STEP = """
+static void step(double ms) {
+    #pragma omp parallel for
+    for (int i = 0; i < 2; i++) nap(ms / 2);
+}
+"""
+MANY_REGIONS = (
+    STEP
+    + """
+int main(void) {
+    nap(40);
+    for (int s = 0; s < 50; s++) {
+        step(4);
+        #pragma omp parallel for
+        for (int i = 0; i < 2; i++) nap(3);
+    }
+}
+"""
+)
+SHAPES = {
+    "a time loop inside one region": """
+    int main(void) {
+        #pragma omp parallel
+        for (int s = 0; s < 50; s++) {
+            #pragma omp for
+            for (int i = 0; i < 2; i++) nap(5);
+        }
+    }""",
+    "one dynamic loop": """
+    int main(void) {
+        #pragma omp parallel for schedule(dynamic)
+        for (int i = 0; i < 125; i++) nap(4);
+    }""",
+    "one guided loop": """
+    int main(int argc, char **argv) {
+        #pragma omp parallel for schedule(guided)
+        for (int i = 374 * argc; i >= 0; i -= 3) nap(4);
+    }""",
+    "pthread barriers": """
+    static pthread_barrier_t barrier;
+    static void *work(void *unused) {
+        for (int s = 0; s < 50; s++) { nap(10.0 / THREADS); pthread_barrier_wait(&barrier); }
+        return unused;
+    }
+    int main(void) {
+        pthread_t others[8];
+        pthread_barrier_init(&barrier, NULL, THREADS);
+        for (int t = 1; t < THREADS; t++) pthread_create(&others[t], NULL, work, NULL);
+        work(NULL);
+        for (int t = 1; t < THREADS; t++) pthread_join(others[t], NULL);
+    }""",
+}
+
+
+@pytest.fixture(autouse=True)
+def idle_threads_sleep(monkeypatch):
+    """One that spins would hold up a sleeper's waking, where the machine is busy."""
+    monkeypatch.setenv("OMP_WAIT_POLICY", "passive")
+
+
+def in_main(body):
+    return STEP + "int main(int argc, char **argv) {\n" + textwrap.dedent(body) + "\n}"
+
+
+def surveys(result):
+    return sum(run.kind is RunKind.SURVEY for run in result.sweep.runs)
+
+
+def assert_cut(result, seconds, efficiency, **counts):
+    assert result.saving(1, **counts) > 0.5, result.remarks
+    assert result.time(1, **counts) == pytest.approx(seconds, rel=0.3)
+    assert result.efficiency(2) == pytest.approx(efficiency, rel=0.25)
+
+
+def test_the_main_loop_is_found_and_judged_apart_from_the_set_up(measure):
+    result = measure(MANY_REGIONS, rate=0.2)
+    assert_cut(result, 0.54, 0.93)
+    assert f"main loop: 50 steps at kernel.c:{line_of(MANY_REGIONS, 'nap(3)') - 1}," in result.remarks
+    assert result.time(1, region="loop") < result.time(1) - 0.035
+    assert "Set-up: efficiency 0." in result.remarks
+    assert result.structural_efficiency(16, region="program") < 0.13
+
+
+def test_without_a_stated_rate_timed_runs_stay_whole(measure):
+    result = measure(MANY_REGIONS, repetitions=1, region="loop")
+    assert (result.saving(1), result.saving(2), surveys(result)) == (0, 0, 0)
+    assert result.time(1) == pytest.approx(0.5, rel=0.3)
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_every_shape_is_cut(measure, kernel, shape, compiler):
+    need(compiler)
+    assert_cut(measure(kernel(SHAPES[shape], compiler=compiler), rate=0.2, repetitions=2), 0.5, 1)
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+@pytest.mark.parametrize("schedule", ["guided", "monotonic: dynamic, 7"])
+def test_a_survey_runs_every_iteration_once(measure, kernel, compiler, schedule):
+    need(compiler)
+    code = f"""
+    int main(int argc, char **argv) {{
+        long sum = 0, last = 0;
+        #pragma omp parallel for schedule({schedule}) reduction(+:sum) lastprivate(last)
+        for (long i = 300000 * argc; i > 0; i -= 3) {{ sum += i; last = i; }}
+        unsigned long long total = 0;
+        #pragma omp parallel for schedule({schedule}) reduction(+:total)
+        for (unsigned long long i = 5; i < 100005ull * argc; i += 2) total += i;
+        return sum != 15000150000 || last != 3 || total != 2500200000;
+    }}"""
+    measure(kernel(code, compiler=compiler), repetitions=2, region="program")
+
+
+def test_fortran_is_cut(measure, kernel):
+    need("gfortran")
+    code = """
+    program solver
+      use iso_c_binding
+      interface
+        subroutine usleep(time) bind(c)
+          import
+          integer(c_int), value :: time
+        end subroutine
+      end interface
+      integer :: s, i
+      do s = 1, 50
+        !$omp parallel do
+        do i = 1, 2
+          call usleep(5000)
+        end do
+      end do
+    end program
+    """
+    assert_cut(measure(kernel(code, "solver.f90"), rate=0.2, repetitions=2), 0.5, 1)
+
+
+@pytest.mark.parametrize(
+    "exchange",
+    [
+        "MPI_Allreduce(MPI_IN_PLACE, &x, 1, MPI_INT, MPI_MAX, MPI_COMM_WORLD)",
+        "MPI_Sendrecv_replace(&x, 1, MPI_INT, (r + 1) % n, 0, (r + n - 1) % n, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE)",  # noqa: E501
+    ],
+    ids=["collective", "halo"],
+)
+def test_all_ranks_end_together(measure, kernel, exchange):
+    need("mpicc")
+    code = f"""
+    #include <mpi.h>
+    int main(int argc, char **argv) {{
+        int r, n, x = 0;
+        MPI_Init(&argc, &argv);
+        MPI_Comm_rank(MPI_COMM_WORLD, &r);
+        MPI_Comm_size(MPI_COMM_WORLD, &n);
+        for (int s = 0; s < 30; s++) {{ nap(40.0 / n); {exchange}; }}
+        MPI_Finalize();
+    }}"""
+    result = measure(kernel(code, mpi=True), rate=0.2, repetitions=1, threads=[1], ranks=[1, 2])
+    assert_cut(result, 1.2, 1)
+
+
+def test_openmp_inside_a_python_call_is_cut(measure, kernel, tmp_path):
+    library = tmp_path / "libsteps.so"
+    source = kernel(STEP + "void solve(void) { for (int s = 0; s < 50; s++) step(10); }").sources[0]
+    subprocess.run(["cc", "-shared", "-fPIC", "-fopenmp", f"-I{INCLUDE}", source, "-o", library], check=True)
+
+    def call(threads, _):
+        import ctypes
+
+        ctypes.CDLL(str(library)).solve()
+
+    assert_cut(measure(Function.of(call, tmp_path), rate=0.2, repetitions=1), 0.5, 1)
+
+
+def test_serial_output_that_no_short_run_meets_is_counted(measure):
+    result = measure(
+        in_main("for (int s = 1; s <= 60; s++) { step(6); if (s % 25 == 0) nap(120); } nap(120);"), rate=0.2
+    )
+    assert_cut(result, 0.72, 0.67)
+    assert result.structural_efficiency(2) == pytest.approx(0.67, abs=0.12)
+
+
+def test_a_late_phase_that_the_first_steps_do_not_show_is_run(measure):
+    late = "for (int s = 0; s < 40; s++) step(5);\n#pragma omp parallel\n#pragma omp single\nnap(200);"
+    result = measure(in_main(late), rate=0.2, repetitions=1)
+    assert (result.saving(1), "do not stand for" in result.remarks) == (0, True)
+
+
+def test_one_static_loop_runs_in_full_and_the_line_for_a_mark_is_named(measure):
+    result = measure(in_main("step(100);"), rate=0.2, repetitions=1)
+    assert result.saving(1) == 0
+    assert f"A mark in the loop at kernel.c:{line_of(STEP, 'pragma')} " in result.remarks
+
+
+def test_a_heavy_chunk_keeps_a_loop_whole(measure):
+    loop = "#pragma omp parallel for schedule(dynamic)\nfor (int i = 0; i < 100; i++) nap(i == 95 ? 200 : 2);"
+    result = measure(in_main(loop), rate=0.2, repetitions=1)
+    assert (result.saving(1), result.efficiency(2) < 0.8) == (0, True)
+
+
+def test_steps_that_depend_on_the_threads_are_not_cut(measure):
+    batches = "for (int i = 0; i < 80; i += THREADS) {\n#pragma omp parallel\nnap(4);\n}"
+    result = measure(in_main(batches), rate=0.2)
+    assert (result.saving(1), "depend on the thread count" in result.remarks) == (0, True)
+    assert result.efficiency(2) == pytest.approx(1, abs=0.3)
+
+
+def test_files_are_a_full_runs_afterwards(measure, tmp_path):
+    body = """
+    char name[32];
+    sprintf(name, "own-%d.txt", THREADS);
+    FILE *shared = fopen("out.txt", "w"), *own = fopen(name, "w");
+    fclose(fopen("scratch", "w"));
+    for (int s = 0; s < 30; s++) { step(4); fprintf(shared, "%d\\n", s); fflush(shared); }
+    fputs("done", own);
+    remove("scratch");
+    """
+    result = measure(in_main(body), rate=0.2)
+    result.structural_efficiency(8)
+    assert result.saving(1) > 0.5
+    assert (tmp_path / "out.txt").read_text().split() == [str(step) for step in range(30)]
+    assert {path.name: path.read_text() for path in tmp_path.glob("own-*")} == {
+        "own-1.txt": "done",
+        "own-2.txt": "done",
+    }
+    assert not (tmp_path / "scratch").exists()
+
+
+def test_a_script_does_not_go_on_after_its_solver_was_ended(measure, kernel, tmp_path):
+    solver = kernel(in_main('for (int s = 0; s < 40; s++) step(10);\nputs("converged");')).prepare(
+        tmp_path, False
+    )
+    script = Command(("sh", "-c", f"{solver.argv[0]} > log; grep -q converged log"), tmp_path)
+    assert_cut(measure(script, rate=0.2, repetitions=2), 0.4, 1)
+
+
+def test_a_survey_is_cached_until_a_file_that_it_read_changes(measure, kernel, tmp_path):
+    built = kernel(
+        in_main('int n;\nif (fscanf(fopen("deck", "r"), "%d", &n)) for (int s = 0; s < n; s++) step(6);')
+    )
+    found = []
+    for steps in (30, 30, 60):
+        (tmp_path / "deck").write_text(str(steps))
+        result = measure(built, rate=0.2, repetitions=1)
+        found.append((bool(surveys(result)), result.sweep.main_loops[0].steps))
+    assert found == [(True, 30), (False, 30), (True, 60)]
+
+
+def test_a_run_that_leaves_the_path_brings_a_new_survey(measure, kernel, tmp_path):
+    body = """
+    if (access("other", F_OK)) for (int s = 0; s < 30; s++) step(4);
+    else for (int s = 0; s < 45; s++) {
+        #pragma omp parallel for
+        for (int i = 0; i < 2; i++) nap(2);
+    }
+    """
+    built = kernel(in_main(body))
+    measure(built, rate=0.2, repetitions=1)
+    (tmp_path / "other").touch()
+    result = measure(built, rate=0.2, repetitions=2)
+    assert (result.sweep.main_loops[0].steps, result.saving(1) > 0.5) == (45, True)
+
+
+def test_without_a_survey_an_endless_program_gets_its_steps_efficiency(measure):
+    result = measure(in_main("for (;;) step(6);"), rate="auto", survey=False, budget=1, repetitions=2)
+    assert result.efficiency(2) == pytest.approx(1, abs=0.3)
+    with pytest.raises(PascalError, match="no total time"):
+        result.time(1)
+
+
+def test_millions_of_regions_get_a_bound(measure):
+    body = "for (int s = 0; s < 1200000; s++) {\n#pragma omp parallel if (s < 1e9)\n{ volatile int x = s; (void)x; }\n}"
+    result = measure(in_main(body), threads=[1], repetitions=1)
+    assert 0 < result.structural_efficiency(8) <= 1
+    assert not any(run.log_full for run in result.sweep.runs if run.kind is RunKind.REPLAY)
+
+
+MARKED = {
+    "a heavy iteration": (
+        """
+        #pragma omp parallel for schedule(dynamic)
+        for (int i = 0; i < 100; i++) { if (!pascal_sample(1, i, 100)) continue; nap(i == 95 ? 200 : 1); pascal_stop(1); }
+        """,
+        0.3,
+        0.62,
+    ),
+    "serial output": (
+        "for (int s = 0; s < 100; s++) { STEP(s, 100) step(2); if (s % 25 == 0) nap(50); END }",
+        0.4,
+        0.67,
+    ),
+    "a late phase": (
+        "for (int s = 0; s < 80; s++) { STEP(s, 80) step(2); if (s > 69) nap(20); END }",
+        0.36,
+        0.64,
+    ),
+    "convergence": (
+        "for (int s = 0; s < 250; s++) { STEP(s, 250) step(4); END if (s == 74) break; }",
+        0.3,
+        1,
+    ),
+    "a restart": ("for (int s = 500; s < 580; s++) { STEP(s, 580) step(4); END }", 0.32, 1),
+    "counting down": ("for (int s = 79; s >= 0; s--) { STEP(s, 80) step(4); END }", 0.32, 1),
+}
+
+
+@pytest.mark.parametrize("case", MARKED)
+def test_marked_loops_have_no_blind_spot(measure, case):
+    body, seconds, efficiency = MARKED[case]
+    marks = "\n#define STEP(s, n) if (!pascal_step(1, s, n)) continue;\n#define END pascal_stop(1);\n"
+    result = measure(marks + in_main(body), repetitions=2)
+    assert result.time(1) == pytest.approx(seconds, rel=0.3), result.remarks
+    assert result.efficiency(2) == pytest.approx(efficiency, rel=0.25), result.remarks
+
+
+def test_an_estimate_without_a_survey_says_what_it_cannot_see_and_so_does_a_long_set_up(measure):
+    body = "nap(200); for (int s = 0; s < 60; s++) { if (!pascal_step(1, s, 60)) continue; step(2); pascal_stop(1); }"
+    remarks = measure(in_main(body), survey=False, repetitions=1).remarks
+    assert "a later phase, a rare costly step or an early end is not seen" in remarks
+    assert "is serial set-up or wind-down outside the marks" in remarks
