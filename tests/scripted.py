@@ -42,6 +42,7 @@ class ScriptedKernel:
     noise: float = 0.0
     contention: float = 0.0  # CPUs that other processes keep busy
     slow_runs: tuple = ()  # positions of runs that take twice as long
+    hanging_runs: tuple = ()
     disturbed_in_parallel: int = 0  # as do parallel runs in this many first rounds
     hook_cost: float = 0.0  # the share by which recording slows it
     replay_cost: float = 1.0  # times a run on one thread
@@ -82,6 +83,7 @@ class ScriptedExecutor:
             )
         seconds *= kernel.seconds * self._noise() * (1 + kernel.hook_cost * spec.hooks)
         seconds *= 2 if self.count in kernel.slow_runs else 1
+        seconds *= 1e6 if self.count in kernel.hanging_runs else 1
         seconds *= 2 if workers > 1 and spec.round < kernel.disturbed_in_parallel else 1
         self.elapsed, self.count = self.elapsed + min(seconds, spec.timeout), self.count + 1
         if seconds > spec.timeout:

@@ -16,6 +16,7 @@ from pytest_pascal.checks import needs
 from pytest_pascal.checks.decision import Check
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.regression import REGRESSION
+from pytest_pascal.checks.thresholds import StructureCheck
 from pytest_pascal.diagnosis import extra_runs
 from pytest_pascal.diagnosis.keeping import with_sources
 from pytest_pascal.engine import dry_run, judge, plan
@@ -37,6 +38,7 @@ from pytest_pascal.stats.rule import ROUNDS_BETWEEN_LOOKS
 
 STORED_REPLAYS = 5  # enough for a later commit to be told from this one
 FOR_RECORDS, FOR_DECISIONS = 0.5, 0.85  # of what is left of the budget; a diagnosis gets the rest
+FIRST_REPLAYS = 1.0  # seconds that a bound which a test names gets, whatever its budget
 
 ExecutorFactory = Callable[[Job, Program, Plan, Machine], Executor]
 
@@ -103,6 +105,8 @@ class LocalExperiment:
             self._rounds.without_hooks(budget.share(FOR_RECORDS))
             if self.job.replay:
                 self._gather(_stored_replays, budget.share(FOR_RECORDS))
+            if budget.left < FIRST_REPLAYS:
+                self._gather(self._first_replays, whole.at_most(FIRST_REPLAYS))
             self._decide(budget.share(FOR_DECISIONS), share < self.settings.budget - calibrating)
             if self.job.explain or (self.job.explain is None and extra_runs.is_in_question(self._tested)):
                 self._gather(extra_runs.needed, budget)
@@ -213,6 +217,16 @@ class LocalExperiment:
         if shortened and unfinished and self._tested.outcome == "inconclusive":
             runner = self._runners[Commit.TESTED]
             runner.revise(replace(runner.header, out_of_time=True))
+
+    def _first_replays(self, sweep: Sweep) -> list[Need]:
+        evidence = Estimates(sweep)
+        cells = [check.cell for check in self._checks if isinstance(check, StructureCheck)]
+        return [
+            need
+            for cell in cells
+            if not evidence.is_baseline(cell)
+            for need in needs.replays(evidence, cell, 1)
+        ]
 
     def _gather(self, wanted: Wanted, budget: Budget) -> None:
         while self._rounds.extra(wanted(self._tested), budget):

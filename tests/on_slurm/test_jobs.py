@@ -136,9 +136,10 @@ def test_jobs_run_side_by_side_after_one_build(project):
 
 
 def test_a_job_at_its_time_limit_resumes(project):
-    waiting = COUNTED.replace("nap(100);", 'while (runs > 6 && access("go", F_OK)) nap(50);').replace(
-        "fclose(log);", "long runs = ftell(log); fclose(log);"
-    )
+    """The last runs that finish are long, or the one that hangs would be ended before the job is."""
+    waiting = COUNTED.replace(
+        "nap(100);", 'nap(runs > 6 && access("go", F_OK) ? 1e6 : 2000 * (runs > 4 && runs < 7));'
+    ).replace("fclose(log);", "long runs = ftell(log); fclose(log);")
     with project.test("repetitions=5", kernel=waiting).start(SLURM) as first:
         wait_until(lambda: runs_made(project) > 6)
         job = slurm("squeue", "--noheader", "--format=%i")

@@ -1,0 +1,76 @@
+"""A test ends within its planned rounds and its budget, on scripted timings."""
+
+import pytest
+
+from pytest_pascal.errors import OutOfTime, RunError
+from pytest_pascal.model import RunKind
+from tests.conftest import with_serial
+from tests.scripted import ScriptedKernel, scripted_sweep
+
+
+def beyond_the_plan(sweep, rounds):
+    return sum(run.wall for run in sweep.runs if run.kind is not RunKind.TIMED or run.round >= rounds)
+
+
+@pytest.mark.parametrize("seconds", [0.1, 1.4, 30])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"min_efficiency": 0.56},
+        {"min_structural_efficiency": {64: 0.999}, "min_efficiency": 0.56},
+        {"against": ScriptedKernel(noise=0.3), "replay": True},
+    ],
+    ids=["a threshold", "a bound too", "another commit"],
+)
+def test_all_further_runs_fit_the_budget(seconds, settings):
+    kernel = ScriptedKernel(seconds, crowding=1.8, noise=0.3)
+    assert beyond_the_plan(scripted_sweep(kernel, budget=5, repetitions=3, **settings), 3) <= 5.5
+
+
+def test_a_run_that_will_not_fit_is_not_started_and_the_verdict_says_so():
+    sweep = scripted_sweep(ScriptedKernel(30), budget=5, min_structural_efficiency={64: 0.5})
+    assert (sweep.outcome, beyond_the_plan(sweep, 3)) == ("inconclusive", 0)
+    assert "budget=5 leaves no time" in sweep.verdicts[0].message
+
+
+def test_a_replay_that_takes_far_longer_than_its_like_is_ended_with_the_reason():
+    sweep = scripted_sweep(ScriptedKernel(replay_cost=1000), min_structural_efficiency={64: 0.5})
+    assert sweep.outcome == "inconclusive"
+    assert "over 20 times as long as runs like it" in sweep.verdicts[0].message
+
+
+def test_a_timed_run_that_hangs_is_ended_long_before_the_timeout():
+    with pytest.raises(RunError, match="over 20 times as long"):
+        scripted_sweep(ScriptedKernel(hanging_runs=(3,)))
+
+
+def test_the_total_budget_ends_planned_rounds_too():
+    with pytest.raises(OutOfTime):
+        scripted_sweep(ScriptedKernel(10), total=20)
+    sweep = scripted_sweep(ScriptedKernel(1, crowding=1.8), total=12, min_efficiency=0.75)
+    assert (sweep.outcome, sweep.out_of_time) == ("inconclusive", True)
+    assert sum(run.wall for run in sweep.runs) <= 12
+
+
+def test_costly_hooks_are_left_out_of_timed_runs():
+    sweep = scripted_sweep(ScriptedKernel(hook_cost=0.3))
+    assert {(run.hooks, run.wall * run.cell.workers) for run in sweep.timed_runs} == {(False, 1.0)}
+    assert "so it was timed without that" in sweep.notes[0]
+
+
+def test_tests_that_the_total_budget_leaves_undecided_are_listed(project):
+    result = project.test("min_efficiency=0.1").run("--pascal-total-budget=0")
+    result.assert_outcomes(skipped=1)
+    result.stdout.fnmatch_lines(
+        ["The total budget of 0 s left these undecided:", "  test_it.py::test_scales"]
+    )
+    project.run("--pascal-total-budget=0", "--pascal-strict").assert_outcomes(failed=1)
+
+
+def test_a_dry_run_shows_the_plan_and_what_it_cost_last_time(project):
+    project.test("min_efficiency=0.01", kernel=with_serial(0))
+    plan = ["*3 rounds of 2 runs: 1, 2 threads*", "*min_efficiency=0.01*"]
+    project.run("--pascal-dry-run").stdout.fnmatch_lines([*plan, "*likely cost: unknown*"])
+    assert not project.documents()
+    project.run()
+    project.run("--pascal-dry-run").stdout.fnmatch_lines([*plan, "*likely cost: * s as it last ran here*"])

@@ -1,0 +1,68 @@
+"""The one estimator and the one decision rule."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec.structs import astuple
+
+from pytest_pascal import stats
+from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.checks.estimation_error import errors_inside
+from pytest_pascal.checks.thresholds import StructureCheck
+from pytest_pascal.model import PROGRAM, Cell, Loop, LoopKind, Run, RunKind, Sweep
+from pytest_pascal.stats import Answer, Look
+from tests.scripted import ScriptedKernel, scripted_sweep
+
+ONE, MANY = Cell(0, 1, 1), Cell(0, 1, 32)
+
+
+@given(st.lists(st.floats(0.5, 2), min_size=1, max_size=20), st.integers(0, 19), st.floats(0.1, 1))
+def test_a_worse_run_never_brings_a_pass(values, position, factor):
+    worse = list(values)
+    worse[position % len(values)] *= factor
+    before, after = (Look.final().at_least(stats.estimate(each, 0.08), 1) for each in (values, worse))
+    assert before is Answer.MEETS or after is not Answer.MEETS
+
+
+def test_a_program_exactly_at_its_limit_seldom_fails_over_all_looks():
+    def fails(values):
+        looks = [(Look.after(extra, 1), 3 + extra) for extra in (0, 3, 9, 21)] + [(Look.final(), 48)]
+        return any(
+            look.at_least(stats.estimate(values[:runs], 0.08), 1) is Answer.MISSES for look, runs in looks
+        )
+
+    trials = np.exp(np.random.default_rng(0).normal(0, 0.1, (2000, 48)))
+    assert sum(map(fails, trials)) <= 16
+    assert sum(map(fails, trials[:100] * 0.9)) == 100
+
+
+def test_a_clear_miss_on_a_noisy_machine_fails():
+    sweep = scripted_sweep(ScriptedKernel(bandwidth=1 / 0.57, noise=0.15), min_efficiency=0.7, budget=100)
+    assert sweep.outcome == "fail"
+
+
+@pytest.mark.parametrize("bounds", [[0.17], [0.15, 0.19], [0.15, 0.17, 0.19]])
+def test_a_bound_far_below_its_limit_fails(bounds):
+    runs = [
+        Run(MANY, RunKind.REPLAY, number, 0, 1, {PROGRAM: 1}, bounds={PROGRAM: (bound, bound)})
+        for number, bound in enumerate(bounds)
+    ]
+    evidence = Estimates(Sweep("bound", [""], [ONE], runs=runs))
+    assert StructureCheck(MANY, 0.5).decide(evidence, Look.final()).outcome == "fail"
+
+
+def test_an_interval_that_says_nothing_is_not_printed():
+    assert stats.estimate([1, 9], 0.08).figure().shown() == "3.00 (too few runs)"
+    assert stats.estimate([1, 1.1, 1.21], 0.08).figure().shown() == "1.10 (0.87 to 1.39)"
+
+
+def test_a_samples_error_inside_the_full_runs_is_its_own():
+    def run(kind, number, costs):
+        loop = Loop(1, LoopKind.SAMPLE, "", 20, 20, len(costs), 1, 1, 1.0, range(len(costs)), costs)
+        loop = Loop(*astuple(loop)[:11], truncated=len(costs) < 20, overlap={PROGRAM: 1})
+        return Run(ONE, kind, number, 0, 1, {PROGRAM: 1}, loops=[loop])
+
+    runs = [run(RunKind.TIMED, 0, [1.0] * 4), run(RunKind.FULL, 0, [1.0] * 19 + [21.0])]
+    (error,) = errors_inside(Estimates(Sweep("sampled", [""], [ONE], runs=runs)), ONE)
+    assert abs(error) >= 0.5
