@@ -63,12 +63,12 @@ def test_a_bad_flag_stops_the_run_before_it_measures(project, flag, message):
         (
             "",
             RUN.format(", region=5"),
-            "region 5 was not measured at 1 thread, input (none). The regions are: 'program', 1, 1001.",
+            "region 5 was not measured at 1 thread. The regions are: 'program', 1, 1001.",
         ),
         (
             "",
             RUN.format(", repetitions=1") + ".time(3)",
-            "3 threads, input (none) was not measured. The counts there are: 1, 2.",
+            "3 threads was not measured. The counts there are: 1, 2.",
         ),
         ("", RUN.format(", repetitions=1") + ".time(2, region=9)", "region 9 was not measured"),
         ("", RUN.format(", repetitions=1") + ".time(2, input=9)", "input 9 was not measured"),

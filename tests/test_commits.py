@@ -33,7 +33,7 @@ def test_against_passes_a_comment_fails_a_serial_section_and_leaves_the_checkout
     result.assert_outcomes(failed=1)
     result.stdout.fnmatch_lines(
         [
-            "* at 2 threads, input (none), against HEAD (*)",
+            "* at 2 threads, against HEAD (*)",
             "  changed: region 1 (kernel.c:3)*",
             "  changed: serial-section at kernel.c:4 *",
             "  edited: kernel.c:4: nap(50);",

@@ -23,6 +23,10 @@ class Estimates(Evidence):
             self.sweep.counted and self.seconds(cell, keys) and self.seconds(self.baseline(cell), keys)
         )
 
+    def basis(self, cell: Cell) -> str:
+        """The word for how its efficiency was found."""
+        return "estimated" if any(map(self.is_estimated, (cell, self.baseline(cell)))) else "measured"
+
     def growth(self, cell: Cell) -> float:
         return cell.workers / self.baseline(cell).workers
 

@@ -82,7 +82,7 @@ def _scaling(check: ScalingCheck, decision: Decision, evidence: Estimates) -> Wo
     message += f", but {distrust(evidence, check.cell)}" if decision.reason is Reason.DISTRUSTED else ""
     labels = {"bound": "structural, an upper bound", "copies": "against independent copies on the same CPUs"}
     return message, [
-        f"measured: {measured.shown()}, {_runs(len(evidence.runs(check.cell)))}",
+        f"{evidence.basis(check.cell)}: {measured.shown()}, {_runs(len(evidence.runs(check.cell)))}",
         *(f"{labels[name]}: {figure.shown()}" for name, figure in figures.items()),
         *([CAUSES[decision.reason]] if decision.reason in CAUSES else []),
     ]
@@ -140,7 +140,8 @@ def _regression(check: RegressionCheck, decision: Decision, evidence: Estimates)
         "since the machine may have changed its speed (--pascal-against measures both commits now),",
         Reason.NOT_COMPARABLE: "nothing is comparable, since the CPU model differs and there is no replay,",
     }
-    details = [f"measured efficiency: {figures['before'].shown()} before, {figures['now'].shown()} now"]
+    basis = evidence.basis(check.cell)
+    details = [f"{basis} efficiency: {figures['before'].shown()} before, {figures['now'].shown()} now"]
     if {"bound before", "bound now"} <= figures.keys():
         details.append(f"structural efficiency, an upper bound: {before:.3f} before, {now:.3f} now")
     details.append(

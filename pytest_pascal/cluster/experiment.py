@@ -100,9 +100,10 @@ class ClusterExperiment:
         for part in self._parts:
             asked = parts.resources(part.job, self._cluster, *self._node)
             own = asked.nodes * asked.cpus * self._cluster.time_limit / 60
-            inputs = ", ".join(input_label(value) or "(none)" for value in part.job.settings.inputs)
+            inputs = ", ".join(filter(None, map(input_label, part.job.settings.inputs)))
+            inputs = f"input {inputs}; " if inputs else ""
             lines.append(
-                f"  job {part.name}: input {inputs}; {asked.nodes} node(s) x {asked.cpus} CPUs "
+                f"  job {part.name}: {inputs}{asked.nodes} node(s) x {asked.cpus} CPUs "
                 f"for {self._cluster.time_limit:g} min: {own:.2f} core-hours"
             )
             hours += own

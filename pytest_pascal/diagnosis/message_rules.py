@@ -104,7 +104,8 @@ def master_worker(case: Case) -> Iterator[Fact]:
             "master-worker",
             sum(fact.loss.share for fact in facts),
             waits[0] if waits else sends[0].location,
-            f"Use {best} workers, the fewest within 5% of the best time (predicted, by workers: {times}). "
+            f"Use {best} workers ({best + 1} ranks, with the master), the fewest within 5% of the best time "
+            f"(predicted, by workers: {times}). "
             "To go further, let the master prepare the next pieces while the workers compute.",
             absorbs=True,
             because=(roles, *facts),

@@ -56,7 +56,8 @@ class Plan(Struct, frozen=True):
         threads = f"{cell.threads} thread{'s' * (cell.threads != 1)}"
         ranks = f"{cell.ranks} rank{'s' * (cell.ranks != 1)}"
         counts = threads if not self.mpi else f"{ranks} x {threads}"
-        return f"{counts}, input {self.inputs[cell.input] or '(none)'}"
+        given = self.inputs[cell.input] or "without arguments" * (len(self.inputs) > 1)
+        return f"{counts}, {'input ' * bool(self.inputs[cell.input])}{given}" if given else counts
 
     def tag(self, cell: Cell) -> str:
         """For names that other tools key on."""

@@ -32,6 +32,7 @@ class Sweep(Plan, frozen=True):
     reference: Sweep | None = field(name="earlier", default=None)
     timed_without_hooks: bool = False  # since recording its calls costs too much
     out_of_time: bool = False  # the total budget ended it sooner than its own would have
+    repeat: str = ""  # the shell command that runs its test again
 
     @property
     def outcome(self) -> Outcome:
