@@ -53,7 +53,7 @@ def test_a_run_without_scalability_tests_is_left_alone(pytester):
 
 def test_a_pass_shows_a_table_and_writes_pascal_json(project):
     result = project.test("inputs=iter([60, '120']), min_efficiency=0.5").run(
-        "--pascal-rate=20%", "--junitxml=junit.xml"
+        "--pascal-rate=20%", "--junitxml=junit.xml", "-v"
     )
     result.assert_outcomes(passed=1)
     result.stdout.fnmatch_lines(
@@ -208,7 +208,7 @@ def test_search_without_a_miss_gives_the_least_efficient_input(project):
         "from hypothesis import strategies\npascal.search(pascal.build('kernel.c'), "
         "strategies.sampled_from([0, 300, 1]), budget=100)"
     )
-    result = project.test("min_efficiency=0.3", body, kernel).spawn()
+    result = project.test("min_efficiency=0.3", body, kernel).spawn("-v")
     result.assert_outcomes(passed=1)
     result.stdout.fnmatch_lines(["*tried 3 inputs, of which 300 is the least efficient*"])
 

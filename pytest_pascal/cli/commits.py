@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import argparse
-import sys
-from pathlib import Path
 
 from msgspec.structs import replace
 
-from pytest_pascal.cli.shared import AddParser, add_store_options, screen, store_of, tolerance_of
+from pytest_pascal.cli.shared import (
+    AddParser,
+    add_store_options,
+    record_of,
+    screen,
+    store_of,
+    tolerance_of,
+    warn_of_skipped,
+)
 from pytest_pascal.engine.judge import compare_stored
 from pytest_pascal.errors import FileError
-from pytest_pascal.model import Record
 from pytest_pascal.report.history import find_series
-from pytest_pascal.report.summary import Tally, printable
+from pytest_pascal.report.summary import Tally
 from pytest_pascal.store.reading import damage
-from pytest_pascal.store.records import Store, label
+from pytest_pascal.store.records import label
 
 
 def add_commands(add_parser: AddParser) -> None:
@@ -31,27 +36,17 @@ def add_commands(add_parser: AddParser) -> None:
     parser.add_argument(
         "-k", dest="test", default="", metavar="TEXT", help="only tests with this in their id"
     )
+    parser.add_argument(
+        "--all", action="store_true", help="list every record, not only the last and the changes"
+    )
     add_store_options(parser)
     parser.set_defaults(command=history)
 
 
-def _record(reference: str, store: Store) -> Record:
-    if Path(reference).is_file() or reference.endswith(".json"):
-        return store.open(Path(reference))
-    if record := store.find(reference):
-        return record
-    raise FileError(store.nothing_for(reference, store.history(10)))
-
-
-def _warn_of_skipped(store: Store) -> None:
-    for why in dict.fromkeys(store.skipped):
-        print(f"pytest-pascal: warning: {printable(why)}", file=sys.stderr)
-
-
 def compare(arguments: argparse.Namespace) -> int:
     store, tolerance = store_of(arguments), tolerance_of(arguments)
-    old, new = _record(arguments.old, store), _record(arguments.new, store)
-    _warn_of_skipped(store)
+    old, new = record_of(arguments.old, store), record_of(arguments.new, store)
+    warn_of_skipped(store)
     earlier = {sweep.name: sweep for sweep in old.sweeps if sweep.runs}
     if len(earlier) == len(new.sweeps) == 1 and (old.sweeps[0].foreign or new.sweeps[0].foreign):
         earlier = {new.sweeps[0].name: old.sweeps[0]}  # PaScal JSON names no test
@@ -77,9 +72,9 @@ def compare(arguments: argparse.Namespace) -> int:
 
 def history(arguments: argparse.Namespace) -> int:
     store = store_of(arguments)
-    records = store.history()
-    _warn_of_skipped(store)
-    series = [each for each in find_series(records, tolerance_of(arguments)) if arguments.test in each.test]
+    records = store.outlines()
+    warn_of_skipped(store)
+    series = find_series(records, tolerance_of(arguments), arguments.test)
     if not series:
         what = (
             f"no test with {arguments.test!r} in its id"
@@ -88,5 +83,5 @@ def history(arguments: argparse.Namespace) -> int:
         )
         raise FileError(f"the store {store.folder} has {what}")
     with screen() as shown:
-        shown.history(series)
+        shown.history(series, arguments.all)
     return 0

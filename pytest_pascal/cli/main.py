@@ -8,7 +8,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from pytest_pascal.cli import bisect, commits, doctor, flags, run, view
+from pytest_pascal.cli import bisect, commits, doctor, flags, run, suggest, view
 from pytest_pascal.errors import PascalError, RunError
 
 
@@ -18,7 +18,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=importlib.metadata.version("pytest-pascal"))
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (run, view, commits, bisect, flags, doctor):
+    for module in (run, view, suggest, commits, bisect, flags, doctor):
         module.add_commands(commands.add_parser)
     return parser
 

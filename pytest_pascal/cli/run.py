@@ -33,22 +33,9 @@ UNSUPPORTED = {
     ("--dhpt", "--dcrs"): "switching cores or hyperthreads off",
 }
 ANALYZER_NAMES = {"threads": ("-c", "--cors"), "repetitions": ("-r", "--rpts")}
-PASSED_ON = (
-    "threads",
-    "ranks",
-    "repetitions",
-    "rate",
-    "estimator",
-    "verify",
-    "budget",
-    "timeout",
-    "exit_codes",
-    "thread_check",
-    "scaling",
-    "region",
-)
+OWN_FORMS = ("inputs", "instrument", "oversubscribe")  # settings whose flags are written out below
 INSTRUMENTS = {"aut": "auto", "man": "manual"}
-LISTS = ("-c", "--cors", "--threads", "--ranks", "--exit-codes", "-i", "--ipts")
+LISTS = ("-c", "--cors", "--threads", "--ranks", "--exit-codes", "-i", "--ipts", "--inputs")
 
 
 def add_commands(add_parser: AddParser) -> None:
@@ -61,17 +48,21 @@ def add_commands(add_parser: AddParser) -> None:
         metavar="PROGRAM",
         help="the program, perhaps with arguments that every run gets",
     )
-    for name in PASSED_ON:
-        about = f"{SPECS[name]['about']}: {SPECS[name]['expects']}".replace("%", "%%")
-        add(*ANALYZER_NAMES.get(name, ()), f"--{name.replace('_', '-')}", dest=name, help=about)
+    for name, spec in SPECS.items():
+        if name not in OWN_FORMS:
+            about = f"{spec['about']}: {spec['expects']}".replace("%", "%%")
+            add(*ANALYZER_NAMES.get(name, ()), f"--{name.replace('_', '-')}", dest=name, help=about)
+    add("--strict", action="store_true", help="exit with 1 also where a threshold is left undecided")
     add(
         "-i",
         "--ipts",
+        "--inputs",
         help="inputs, split at commas; each is a whole argument string, and __nt__ is the thread count",
     )
     add(
         "-t",
         "--inst",
+        "--instrument",
         type=str.lower,
         choices=[*INSTRUMENTS, "auto", "manual", "none"],
         default="aut",
@@ -162,7 +153,7 @@ def normalised(words: list[str]) -> list[str]:
 
 
 def _job(arguments: argparse.Namespace) -> Job:
-    given = {name: value for name in PASSED_ON if (value := getattr(arguments, name)) is not None}
+    given = {name: value for name in SPECS if (value := getattr(arguments, name, None)) is not None}
     given |= {
         "instrument": INSTRUMENTS.get(arguments.inst, arguments.inst),
         "oversubscribe": arguments.oversubscribe,
@@ -229,4 +220,4 @@ def run(arguments: argparse.Namespace) -> int:
         return 0
     if not sweep.runs:
         raise SettingError(f"nothing was measured, because {sweep.why_left_out}. Add --oversubscribe.")
-    return 0
+    return int(sweep.outcome != "pass" and (arguments.strict or sweep.outcome != "inconclusive"))

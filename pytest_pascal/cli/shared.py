@@ -10,6 +10,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import cast
 
+from pytest_pascal.engine.folders import user_cache
+from pytest_pascal.errors import FileError
+from pytest_pascal.model import Record
+from pytest_pascal.report.summary import printable
 from pytest_pascal.report.terminal import Screen
 from pytest_pascal.settings.measuring import parse_setting
 from pytest_pascal.store.records import Store
@@ -24,17 +28,40 @@ def screen() -> Iterator[Screen]:
     print(shown.text().encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))
 
 
-def add_store_options(parser: argparse.ArgumentParser) -> None:
+def add_store(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--store", "--pascal-store", type=Path, metavar="DIR", help="default: the nearest .pascal/store"
     )
+
+
+def add_store_options(parser: argparse.ArgumentParser) -> None:
+    add_store(parser)
     parser.add_argument("--tolerance", help="efficiency that a commit may lose (default 0.03)")
 
 
 def store_of(arguments: argparse.Namespace) -> Store:
     here = Path.cwd()
     nearest = (folder / ".pascal" / "store" for folder in (here, *here.parents))
-    return Store(arguments.store or next(filter(Path.is_dir, nearest), here / ".pascal" / "store"), here)
+    folder = arguments.store or next(filter(Path.is_dir, nearest), here / ".pascal" / "store")
+    return Store(folder, here, cache=user_cache())
+
+
+def record_of(reference: str | None, store: Store) -> Record:
+    """A file, a record's name or a commit; for None, the record that was saved last."""
+    if reference is None:
+        if records := store.history(1):
+            return records[0]
+        raise FileError(f"the store {store.folder} has no record: make one with pytest --pascal-save")
+    if Path(reference).is_file() or reference.endswith(".json"):
+        return store.open(Path(reference))
+    if record := store.find(reference):
+        return record
+    raise FileError(store.nothing_for(reference, store.history(10)))
+
+
+def warn_of_skipped(store: Store) -> None:
+    for why in dict.fromkeys(store.skipped):
+        print(f"pytest-pascal: warning: {printable(why)}", file=sys.stderr)
 
 
 def tolerance_of(arguments: argparse.Namespace) -> float:

@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import argparse
 import json
+from collections import Counter
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.cli.shared import AddParser, screen
+from pytest_pascal.engine.folders import user_cache
 from pytest_pascal.errors import FileError, suggestion
 from pytest_pascal.files import check_file
 from pytest_pascal.model import Record, Sweep
 from pytest_pascal.report import diagrams
 from pytest_pascal.report.html import write_html
 from pytest_pascal.report.summary import printable
+from pytest_pascal.store.outline import Outline, read_heading, read_outline
 from pytest_pascal.store.reading import damage, read_any
-from pytest_pascal.store.records import in_history_order, label
+from pytest_pascal.store.records import history_order, label
 
 
 def add_commands(add_parser: AddParser) -> None:
@@ -79,17 +82,24 @@ def show(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _latest(records: list[Record]) -> list[Sweep]:
-    """Each test at each rate as the last record has it, beside the one before."""
-    latest: dict[tuple[str, str], tuple[Sweep, Record]] = {}
-    for record in records:
-        for sweep in record.sweeps:
-            if (before := latest.get((sweep.name, sweep.rate))) and not sweep.reference:
-                sweep = replace(
-                    sweep, reference=replace(before[0], reference=None), reference_name=label(before[1])
-                )
-            latest[sweep.name, sweep.rate] = sweep, record
-    return [sweep for sweep, _ in latest.values()]
+def _latest(paths: list[Path], outlines: list[Outline]) -> list[tuple[Sweep, Record]]:
+    """Each test at each rate as the last record has it, beside the one before. Of a long history, only the
+    records with a test's last two results are opened."""
+    found: dict[tuple[str, str], list[tuple[Sweep, Record]]] = {}
+    seen: Counter[tuple[str, str]] = Counter()
+    for path, outline in reversed(list(zip(paths, outlines, strict=True))):
+        tests = [(entry.name, entry.rate) for entry in outline.entries]
+        seen.update(tests)
+        if outline is outlines[-1] or any(seen[test] <= 2 for test in tests):
+            for sweep in read_any(path).sweeps:
+                found.setdefault((sweep.name, sweep.rate), []).append((sweep, outline.record))
+    latest = []
+    for (sweep, record), *earlier in found.values():
+        if earlier and not sweep.reference:
+            before, when = earlier[0]
+            sweep = replace(sweep, reference=replace(before, reference=None), reference_name=label(when))
+        latest.append((sweep, record))
+    return latest
 
 
 def report(arguments: argparse.Namespace) -> int:
@@ -103,13 +113,12 @@ def report(arguments: argparse.Namespace) -> int:
     if arguments.output.resolve() in map(Path.resolve, paths):
         raise FileError(f"{arguments.output} is one of the files to read: choose another name for the report")
     check_file(arguments.output)
-    loaded = [read_any(path) for path in paths]
-    records = in_history_order([record for record in loaded if record.created], Path.cwd())
-    write_html(
-        arguments.output,
-        [*_latest(records), *(s for record in loaded if not record.created for s in record.sweeps)],
-        records,
-        [],
-    )
+    headings = [read_heading(path) for path in paths]
+    stored = [paths[at] for at in history_order(headings, Path.cwd()) if headings[at].created]
+    outlines = [read_outline(path, user_cache()) for path in stored]
+    shown = _latest(stored, outlines)
+    for path, heading in zip(paths, headings, strict=True):
+        shown += [] if heading.created else [(sweep, heading) for sweep in read_any(path).sweeps]
+    write_html(arguments.output, [sweep for sweep, _ in shown], outlines, [], [record for _, record in shown])
     print(f"Wrote {arguments.output}")
     return 0

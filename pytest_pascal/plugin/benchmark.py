@@ -3,6 +3,8 @@ alone touches its internals, and tests/test_pytest_benchmark.py holds the contra
 
 from __future__ import annotations
 
+import os
+import re
 from types import SimpleNamespace
 
 import pytest
@@ -10,6 +12,23 @@ import pytest
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.model import Sweep
 from pytest_pascal.stats import SHORTEST
+
+TIMER = "pytest-pascal"  # tells our rows from its own
+TABLE_FLAGS = re.compile(r"--benchmark-(columns|compare|group-by|histogram|name|sort|time-unit|verbose)")
+
+
+def hide_rows(config: pytest.Config) -> None:
+    """Takes our rows out of its tables, where they would bury the verdicts, unless a flag is about those
+    tables. Its JSON and saves have been written by now."""
+    session = getattr(config, "_benchmarksession", None)
+    given = [*config.invocation_params.args, *config.getini("addopts"), os.environ.get("PYTEST_ADDOPTS", "")]
+    if session is None or not session.groups or TABLE_FLAGS.search(" ".join(map(str, given))):
+        return
+    groups = (
+        (name, [row for row in rows if row.get("options", {}).get("timer") != TIMER])
+        for name, rows in session.groups
+    )
+    session.groups = [(name, rows) for name, rows in groups if rows]
 
 
 def add_rows(config: pytest.Config, sweep: Sweep, params: dict[str, object]) -> None:
@@ -41,7 +60,7 @@ def add_rows(config: pytest.Config, sweep: Sweep, params: dict[str, object]) -> 
             cprofile_stats=None,
             has_error=False,
         )
-        row = Metadata(fixture, iterations=1, options={"timer": "pytest-pascal"})
+        row = Metadata(fixture, iterations=1, options={"timer": TIMER})
         for seconds in estimates.seconds(cell).values():
             row.update(max(seconds, SHORTEST))
         session.benchmarks.append(row)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 from collections.abc import Callable
@@ -11,6 +12,7 @@ import pytest
 from msgspec.structs import replace
 
 from pytest_pascal.engine.commits import BISECTING, Export
+from pytest_pascal.engine.folders import user_cache
 from pytest_pascal.errors import FileError, PascalError
 from pytest_pascal.files import write_atomically
 from pytest_pascal.kernels.process import run_tool
@@ -18,13 +20,20 @@ from pytest_pascal.model import Sweep
 from pytest_pascal.plugin.faults import despite_faults, fault_text
 from pytest_pascal.plugin.options import LATEST
 from pytest_pascal.plugin.workspace import Workspace
+from pytest_pascal.report.annotations import annotate, code_quality, workflow_command
 from pytest_pascal.report.html import write_html
 from pytest_pascal.report.markdown import markdown
-from pytest_pascal.report.summary import Tally
+from pytest_pascal.report.summary import Tally, comparisons
 from pytest_pascal.report.terminal import Screen
+from pytest_pascal.store.git import GitError, Repository
+from pytest_pascal.store.outline import outline_of
 from pytest_pascal.store.records import label, new_record
 
-HISTORY_SHOWN = 50
+HISTORY_SHOWN = 200
+
+
+def _on_github() -> bool:
+    return os.environ.get("GITHUB_ACTIONS") == "true"
 
 
 class Closing:
@@ -41,6 +50,7 @@ class Closing:
         self._comparison: list[str] = []
         self._written: list[str] = []
         self._tables = ""
+        self._commands: list[str] = []  # for GitHub's runner
 
     def finish(self, colour: bool) -> bool:
         """Whether all went well. One step's failure costs none of the others."""
@@ -50,6 +60,7 @@ class Closing:
             (options.save, self._save),
             (options.markdown, self._markdown),
             (options.html, self._html),
+            (options.code_quality or _on_github(), self._annotate),
         ]
         for step in (step for wanted, step in steps if wanted and not options.cluster.dry_run):
             try:
@@ -58,19 +69,33 @@ class Closing:
                 self._problems.append(str(error))
             except Exception as error:
                 self._problems.append(fault_text(error))
-        self._tables = "".join(self._table(sweep, colour) for sweep in self._sweeps)
+        # The short lines come first, so that what needs attention is nearest to the prompt.
+        brief = [sweep for sweep in self._sweeps if self._is_brief(sweep)]
+        detailed = [sweep for sweep in self._sweeps if not self._is_brief(sweep)]
+        parts = ("".join(self._table(sweep, colour) for sweep in sweeps) for sweeps in (brief, detailed))
+        self._tables = "\n".join(filter(None, parts))
         return not self._problems
+
+    def _is_brief(self, sweep: Sweep) -> bool:
+        """A test that was to be compared and was not has notes that say why."""
+        uncompared = self._options.comparing and not comparisons(sweep) and not self._options.first_run
+        return sweep.outcome == "pass" and not (self._options.details or uncompared)
 
     def _table(self, sweep: Sweep, colour: bool) -> str:
         screen = Screen(colour)
         try:
-            screen.sweep(sweep, explain=self._options.verbose)
+            if self._is_brief(sweep):
+                screen.brief(sweep)
+            else:
+                screen.sweep(sweep, explain=self._options.verbose)
         except Exception as error:
             self._problems.append(f"{sweep.name}: {fault_text(error)}")
         return screen.text() + "\n"
 
     def text(self, colour: bool) -> str:
         screen, workspace = Screen(colour), self._workspace
+        if any(map(self._is_brief, self._sweeps)):
+            screen.line("-v shows every test's table and notes, and -vv its diagnosis.", "dim")
         for folder in self._json_folders if any(sweep.runs for sweep in self._sweeps) else []:
             screen.line(f"PaScal JSON: {folder}")
             if not self._options.json and Path(folder) != workspace.usual_folder("json"):
@@ -86,7 +111,7 @@ class Closing:
         for problem in dict.fromkeys(self._problems):
             for line in f"error: {problem}".splitlines():
                 screen.line(line, "bold red")
-        return self._tables + screen.text()
+        return "\n".join([self._tables + screen.text(), *self._commands])
 
     def _moved(self, name: str) -> str:
         return (
@@ -155,8 +180,10 @@ class Closing:
 
     def _markdown(self) -> None:
         assert self._options.markdown
-        closing = [*self._comparison, *(problem.partition("\n")[0] for problem in self._problems)]
-        text = despite_faults(lambda sweeps: markdown(sweeps, closing), self._sweeps, self._problems)
+        errors = [problem.partition("\n")[0] for problem in self._problems]
+        text = despite_faults(
+            lambda sweeps: markdown(sweeps, self._comparison, errors), self._sweeps, self._problems
+        )
         write_atomically(self._options.markdown, text)
         self._written.append(f"Markdown: {self._options.markdown}")
         step_summary = os.environ.get("GITHUB_STEP_SUMMARY")
@@ -169,23 +196,27 @@ class Closing:
                     f"cannot add to GitHub's step summary {step_summary}: {error.strerror}"
                 ) from None
 
+    def _annotate(self) -> None:
+        top = root = self._workspace.root.resolve()
+        with contextlib.suppress(GitError):
+            top = Repository.around(root).root
+        notes = despite_faults(lambda sweeps: [*annotate(sweeps, root, top)], self._sweeps, self._problems)
+        self._commands = [workflow_command(note) for note in notes if _on_github()]
+        if path := self._options.code_quality:
+            write_atomically(path, code_quality(notes))
+            self._written.append(f"Code Quality report: {path}")
+
     def _html(self) -> None:
-        assert self._options.html
-        stored = (
-            self._workspace.store.history(HISTORY_SHOWN)
-            if self._options.save or self._options.compare
-            else []
-        )
-        if stored and not self._options.save:
-            stored.append(new_record(self._sweeps, "this run", self._workspace.root))
-        path = self._options.html
+        path, store = self._options.html, self._workspace.store
+        assert path
+        store.cache = user_cache()
+        past = store.outlines(HISTORY_SHOWN) if self._options.save or self._options.comparing else []
+        this_run = new_record([], "", self._workspace.root)
 
         def write(sweeps: list[Sweep]) -> None:
-            names = {sweep.name for sweep in sweeps if sweep.runs}
-            past = [
-                replace(record, sweeps=[s for s in record.sweeps if s.name in names]) for record in stored
-            ]
-            write_html(path, sweeps, past, self._comparison)
+            unsaved = replace(this_run, name="this run", sweeps=sweeps)
+            history = [*past, outline_of(unsaved)] if past and not self._options.save else past
+            write_html(path, sweeps, history, self._comparison, [this_run] * len(sweeps))
 
         despite_faults(write, self._sweeps, self._problems)
-        self._written.append(f"HTML report: {self._options.html}")
+        self._written.append(f"HTML report: {path}")

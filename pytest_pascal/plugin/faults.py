@@ -16,6 +16,7 @@ from pytest_pascal.report.markdown import markdown
 from pytest_pascal.report.terminal import Screen
 from pytest_pascal.store.codec import decode, encode
 from pytest_pascal.store.reading import read_back, stand_in
+from pytest_pascal.store.trend import with_trend
 
 Made = TypeVar("Made")
 
@@ -40,8 +41,9 @@ def rehearse(sweep: Sweep, options: Options) -> None:
     """Does with one sweep all that the end of the run will, while its test can still fail."""
     sweep = carried(sweep)
     Screen(colour=False).sweep(sweep, explain=options.verbose)
+    Screen(colour=False).brief(sweep)
     if options.save:
-        read_back(sweep)
+        with_trend(read_back(sweep))
     if options.markdown:
         markdown([sweep], [])
     if options.html:

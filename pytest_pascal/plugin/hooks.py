@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import time
 from collections.abc import Generator
@@ -13,6 +14,7 @@ from pytest_pascal.errors import PascalError
 from pytest_pascal.plugin.exclusive import Turns
 from pytest_pascal.plugin.options import Options, add_options, read_options
 from pytest_pascal.plugin.outcomes import LOG, TestLog, as_outcome
+from pytest_pascal.plugin.repeat import repeat_command
 from pytest_pascal.plugin.reporting import Reporter
 from pytest_pascal.plugin.termination import Termination
 
@@ -129,11 +131,32 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
         item.stash.get(LOG, TestLog()).conclude(item, strict)
 
 
+def _repeat(item: pytest.Item) -> str:
+    against = item.config.stash[OPTIONS].against
+    with contextlib.suppress(PascalError):  # the test has failed with that error already
+        against = against and _workspace(item.config).export(against).commit.hash[:12]
+    return repeat_command(item, against)
+
+
+def _add_to_failure(report: pytest.TestReport, line: str) -> None:
+    """Not as a section of the report, which --show-capture would hide."""
+    if isinstance(report.longrepr, str):
+        report.longrepr += f"\n\n{line}"
+    elif add := getattr(report.longrepr, "addsection", None):
+        add("pytest-pascal", line)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
     if LOG in item.stash:
+        from msgspec.structs import replace
+
+        command = _repeat(item)
+        item.stash[LOG].sweeps[:] = [replace(sweep, repeat=command) for sweep in item.stash[LOG].sweeps]
         item.stash[LOG].attach(item, report, item.config.stash[OPTIONS])
+        if report.failed and report.when == "call":
+            _add_to_failure(report, f"To repeat it: {command}")
         if report.when == "teardown":
             del item.stash[LOG]
     return report

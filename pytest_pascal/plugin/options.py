@@ -23,6 +23,7 @@ VALUE_FLAGS = {
     "total-budget": ("SECONDS", "time for all scalability tests; those left undecided are inconclusive"),
     "html": ("FILE", "write a self-contained HTML report"),
     "markdown": ("FILE", "write a Markdown summary, and add it to GitHub's step summary"),
+    "code-quality": ("FILE", "write the blamed lines as a GitLab Code Quality report"),
 }
 SWITCHES = {
     "skip": "leave out the scalability tests",
@@ -78,6 +79,7 @@ class Options:
     store: Path | None
     html: Path | None
     markdown: Path | None
+    code_quality: Path | None
     against: str | None
     save: str | None
     compare: str | None
@@ -86,6 +88,7 @@ class Options:
     strict: bool
     first_run: bool
     total_budget: float
+    details: bool  # -v shows every test's table and notes
     verbose: bool  # -vv shows every test's diagnosis
 
     @property
@@ -94,7 +97,7 @@ class Options:
 
     @property
     def has_output(self) -> bool:
-        return bool(self.comparing or self.html or self.markdown or self.save)
+        return bool(self.comparing or self.html or self.markdown or self.code_quality or self.save)
 
 
 def _check_not_a_test(config: pytest.Config, flag: str, value: str | None) -> None:
@@ -147,6 +150,8 @@ def read_options(config: pytest.Config) -> Options:
         total_budget=_total_budget((ini | flags).get("total_budget")),
         json=path("json"),
         store=path("store"),
+        details=config.getoption("verbose", 0) > 0,
+        code_quality=path("code_quality"),
         verbose=config.getoption("verbose", 0) > 1,
         html=path("html"),
         markdown=path("markdown"),

@@ -68,8 +68,10 @@ class Reporter:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if not self._sweeps and not self._active:
             return
+        from pytest_pascal.plugin.benchmark import hide_rows
         from pytest_pascal.plugin.closing import Closing
 
+        hide_rows(self._config)
         known = {sweep.name for sweep in self._sweeps}
         self._sweeps += [
             sweep for sweep in self._workspace().in_progress if sweep.name not in known

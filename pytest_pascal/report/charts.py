@@ -10,10 +10,11 @@ import msgspec
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.diagnosis.diagnose import Diagnosis
 from pytest_pascal.model import Cell, Loop, RunKind
-from pytest_pascal.report.history import TIME, Series
+from pytest_pascal.report.history import Series
 from pytest_pascal.report.summary import duration
 from pytest_pascal.stats import Figure
 from pytest_pascal.store.records import label
+from pytest_pascal.store.trend import TIME
 from pytest_pascal.trace.timeline import TIMELINE_SPANS
 
 Chart = dict[str, Any]

@@ -13,7 +13,7 @@ from pytest_pascal.stats import SHORTEST, Figure
 Matrix = list[list[float | None]]
 DIAGRAMS = ("efficiency", "scalability", "strong", "weak")
 HOW_TO_READ = {
-    "time": "Seconds for a full run, the median of the repetitions.",
+    "time": "The time of a full run: the median of the repetitions.",
     "efficiency": "Speedup over cores: 1 uses every core fully, and 0.5 wastes half of them.",
     "scalability": (
         "Efficiency gained over the first input at the same count: positive means larger inputs help."
@@ -40,6 +40,15 @@ def grid(estimates: Estimates) -> list[list[Cell]]:
     return [[Cell(column, *count) for column in columns] for count in counts(estimates)]
 
 
+def telling(estimates: Estimates) -> tuple[str, ...]:
+    """The diagrams that say something. With one input, two of them compare each cell with itself."""
+    if not estimates.sweep.counted or len(counts(estimates)) < 2:
+        return ()
+    if len({cell.input for cell in estimates.cells}) < 2:
+        return ("efficiency", "strong")
+    return ("efficiency", "weak") if estimates.sweep.scaling == "weak" else DIAGRAMS
+
+
 def region_keys(estimates: Estimates) -> dict[str, Keys]:
     return {PROGRAM: (PROGRAM,)} | {dotted: (key,) for key, dotted in estimates.ids.items()}
 
@@ -53,7 +62,7 @@ def _less(value: float | None, other: float | None) -> float | None:
         math.hypot(value - value.low, other.high - other),
         math.hypot(value.high - value, other - other.low),
     )
-    return Figure(value - other, value - other - below, value - other + above)
+    return Figure(value - other, value - other - below, value - other + above, value.rough or other.rough)
 
 
 def diagrams(estimates: Estimates, keys: Keys, intervals: bool = False) -> dict[str, Matrix]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from pytest_pascal.report.charts import Chart
 from pytest_pascal.report.history import Series, find_series
 from pytest_pascal.settings.measuring import Settings
 from pytest_pascal.store.codec import encode
+from pytest_pascal.store.outline import Outline
 
 PAGE = Path(__file__).parent / "page"
 CONTEXT_LINES = 4
@@ -148,12 +150,18 @@ def _inline(script: str) -> str:
     return script.replace("</script", "<\\/script").replace("<!--", "<\\!--")
 
 
-def write_html(path: Path, sweeps: list[Sweep], records: list[Record], closing: list[str]) -> None:
+def write_html(
+    path: Path,
+    sweeps: list[Sweep],
+    history: Sequence[Outline],
+    closing: list[str],
+    origins: Sequence[Record] = (),
+) -> None:
     jinja2, plotly = (
         import_extra(module, "html", "the HTML report") for module in ("jinja2", "plotly.offline")
     )
     every = [Estimates(sweep) for sweep in summary.worst_first(sweeps)]
-    series = find_series(records, Settings().tolerance) if len(records) > 1 else []
+    series = find_series(history, Settings().tolerance) if len(history) > 1 else []
     data: list[Any] = []
 
     def embed(value: object) -> int:

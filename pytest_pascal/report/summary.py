@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from dataclasses import dataclass, field
 from statistics import median
 
@@ -10,11 +11,20 @@ from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.matching import differences, matching_cells
 from pytest_pascal.checks.regression import REGRESSION
 from pytest_pascal.diagnosis.diagnose import Diagnosis, diagnose
-from pytest_pascal.model import MARKED, PROGRAM, SEVERITY, Cell, Sweep, Verdict, worst
+from pytest_pascal.model import MARKED, PROGRAM, SEVERITY, Cell, Sweep, Verdict, largest, worst
 from pytest_pascal.report import diagrams
 
 SHOWN_FINDINGS = 3
 SHOWN_LEFT_OUT = 24
+EXPECTED = "The test is marked as expected to fail."  # the note that plugin/outcomes.py adds
+COUNTED = {
+    "pass": "passed",
+    "fail": "failed",
+    "error": "with an error",
+    "expected failure": "failed as expected",
+}
+NOT_SCALING = ("max_error", "same_output")  # checks whose failure no finding explains
+WORST_FIT = 0.1  # a law that is further from the measured speedups does not describe them
 
 
 def printable(text: str) -> str:
@@ -30,7 +40,7 @@ def duration(seconds: float) -> str:
 
 
 def worst_first(sweeps: list[Sweep]) -> list[Sweep]:
-    return sorted(sweeps, key=lambda sweep: SEVERITY.index(sweep.outcome))
+    return sorted(sweeps, key=lambda sweep: (is_expected(sweep), SEVERITY.index(sweep.outcome)))
 
 
 def scope(sweep: Sweep) -> str:
@@ -124,6 +134,66 @@ def comparison_table(old: Sweep, new: Sweep) -> tuple[list[str], list[list[str]]
     return columns, [[row[column] for column in columns] for row in rows]
 
 
+def worst_cell(estimates: Estimates) -> Cell | None:
+    """The least efficient of those that count, or of all where none does."""
+    parallel = [c for c in estimates.cells if estimates.has_ratio(c) and not estimates.is_baseline(c)]
+    judged = [cell for cell in parallel if cell.workers not in estimates.sweep.unjudged]
+    return min(judged or parallel, key=estimates.efficiency, default=None)
+
+
+def replayed_cells(estimates: Estimates) -> list[Cell]:
+    """Those with a bound, fewest workers first."""
+    cells = {run.cell for run in estimates.sweep.runs if run.bounds}
+    return sorted(
+        (c for c in cells if not estimates.is_baseline(c) and estimates.structural_efficiency(c) is not None),
+        key=lambda cell: (cell.workers, cell),
+    )
+
+
+def brief(estimates: Estimates) -> str:
+    """A sweep's main figures in one line."""
+    sweep, parts = estimates.sweep, []
+    if cell := worst_cell(estimates):
+        what = "estimated efficiency" if estimates.basis(cell) == "estimated" else "efficiency"
+        parts.append(f"{what} {estimates.efficiency(cell).shown()} at {sweep.describe(cell)}")
+    elif cell := largest(filter(estimates.seconds, estimates.cells)):
+        about = "an estimated " * estimates.is_estimated(cell)
+        parts.append(f"{about}{duration(estimates.time(cell))} at {sweep.describe(cell)}")
+    most = max((cell.workers for cell in estimates.cells), default=0)
+    if beyond := [cell for cell in replayed_cells(estimates) if cell.workers > most]:
+        workers = beyond[-1].workers
+        bound = min(estimates.structural_efficiency(c) or 0.0 for c in beyond if c.workers == workers)
+        parts.append(f"at most {bound:.2f} at {workers} {'workers' if sweep.mpi else 'threads'}")
+    if comparisons(sweep) and sweep.outcome == "pass":
+        parts.append(next((verdict.message for verdict in changes(sweep)), "no regression"))
+    return "; ".join(parts)
+
+
+def comparisons(sweep: Sweep) -> list[Verdict]:
+    return [verdict for verdict in sweep.verdicts if verdict.check == REGRESSION and verdict.cell]
+
+
+def changes(sweep: Sweep) -> list[Verdict]:
+    """Comparisons that pass and yet have news, such as a gain."""
+    passed = (verdict for verdict in comparisons(sweep) if verdict.outcome == "pass")
+    return [verdict for verdict in passed if not verdict.message.startswith("no regression")]
+
+
+def is_expected(sweep: Sweep) -> bool:
+    return EXPECTED in sweep.notes
+
+
+def status(sweep: Sweep) -> str:
+    """A test with nothing to meet has not passed anything."""
+    return "expected failure" if is_expected(sweep) else sweep.outcome if sweep.verdicts else "not gated"
+
+
+def headline(sweeps: list[Sweep]) -> str:
+    counts = Counter(map(status, worst_first(sweeps)))
+    parts = (f"{count} {COUNTED.get(name, name)}" for name, count in counts.items())
+    return ", ".join(parts) or "no test was measured"
+
+
 def remarks(estimates: Estimates) -> list[str]:
     sweep, lines = estimates.sweep, []
     if any(map(estimates.is_estimated, estimates.cells)):
@@ -156,7 +226,7 @@ def loss_lines(diagnosis: Diagnosis) -> list[str]:
         if diagnosis.losses
         else []
     )
-    return [*lines, *map(str, diagnosis.laws)]
+    return [*lines, *(str(law) for law in diagnosis.laws if law.error <= WORST_FIT)]
 
 
 def deciding(sweep: Sweep) -> list[Verdict]:
@@ -168,6 +238,11 @@ def worth_saying(sweep: Sweep) -> list[Verdict]:
     return [verdict for verdict in deciding(sweep) if verdict.outcome != "pass"]
 
 
+def telling(sweep: Sweep) -> list[Verdict]:
+    """What a reviewer should hear of, with what the commit changed first."""
+    return sorted(worth_saying(sweep) or changes(sweep), key=lambda verdict: verdict.check != REGRESSION)
+
+
 def failure_text(sweep: Sweep) -> str:
     """The first line is measured value against limit; the evidence and the causes follow."""
     failed = deciding(sweep)
@@ -176,7 +251,7 @@ def failure_text(sweep: Sweep) -> str:
         for verdict in failed
         for line in (verdict.message, *(f"  {detail}" for detail in verdict.details))
     ]
-    if any(verdict.check != "max_error" for verdict in failed):
+    if any(verdict.check not in NOT_SCALING for verdict in failed):
         found = finding_lines(diagnose(Estimates(sweep)))
         lines += ["", *found] if found else []
     return "\n".join(map(printable, [*lines, *(f"warning: {warning}" for warning in sweep.warnings)]))

@@ -16,12 +16,13 @@ from pytest_pascal.diagnosis.diagnose import diagnose
 from pytest_pascal.diagnosis.extra_runs import is_in_question
 from pytest_pascal.model import PROGRAM, Sweep, Verdict, largest
 from pytest_pascal.report import diagrams, summary
-from pytest_pascal.report.history import TIME, Series
+from pytest_pascal.report.history import Series, change_text, leading, shown_value
 from pytest_pascal.report.summary import printable
 from pytest_pascal.store.records import label
 
 STYLES = {"pass": "green", "fail": "bold red", "error": "bold red", "inconclusive": "yellow"}
 LONGEST_INPUT = 40
+LAST_RECORDS = 12  # of a history, besides those at its changes
 WIDE = 10_000  # a table is never squeezed: the terminal wraps or scrolls it
 
 
@@ -50,7 +51,8 @@ class Screen:
         table = Table(box=None, padding=(0, 1), header_style="bold")
         for column in columns:
             table.add_column(
-                Text(_short(column)), justify="left" if column in ("input", "verdict") else "right"
+                Text(_short(column)),
+                justify="left" if column in ("input", "verdict", "record", "subject", "place") else "right",
             )
         for row in rows:
             table.add_row(*row)
@@ -79,6 +81,21 @@ class Screen:
             if diagnosis.cell and lines:
                 self.lines([f"At {sweep.describe(diagnosis.cell)}:", *(f" {line}" for line in lines)], " ")
         self.line()
+
+    def brief(self, sweep: Sweep) -> None:
+        """One line, and any reason to distrust it."""
+        status = summary.status(sweep)
+        figures = printable(summary.brief(Estimates(sweep)))
+        self._console.print(
+            Text.assemble(
+                (printable(sweep.name), "bold"),
+                (f": {status}", STYLES.get(status, "")),
+                f", {figures}" if figures else "",
+            ),
+            soft_wrap=True,
+        )
+        for warning in sweep.warnings:
+            self.line(f" warning: {warning}", "yellow")
 
     def _verdicts(self, verdicts: list[Verdict], details: bool) -> None:
         for verdict in verdicts:
@@ -133,7 +150,7 @@ class Screen:
         for dotted, keys in diagrams.region_keys(estimates).items() if counts else []:
             matrices = diagrams.diagrams(estimates, keys)
             title = "Program" if dotted == PROGRAM else f"Region {dotted} {sweep.regions[keys[0]].place}"
-            for name in ("time", *(diagrams.DIAGRAMS if sweep.counted else ())):
+            for name in ("time", *diagrams.telling(estimates)):
                 self.line(f"{title}: {name}", "bold")
                 self.lines([diagrams.HOW_TO_READ[name]] if dotted == PROGRAM else [], " ")
                 rows = [
@@ -143,49 +160,48 @@ class Screen:
                 self.table(["ranks" if sweep.mpi else "cores", *(text or "-" for text in sweep.inputs)], rows)
                 self.line()
 
-    def history(self, every: list[Series]) -> None:
+    def history(self, every: list[Series], all_records: bool = False) -> None:
         for test in dict.fromkeys(series.test for series in every):
-            own = [series for series in every if series.test == test]
-            self.line(f"{test} at {own[0].where}", "bold")
-            records = list(
-                {
-                    id(record): record
-                    for series in sorted(own, key=lambda s: -len(s.records))
-                    for record in series.records
-                }.values()
-            )
-            shown = [
-                {
-                    id(record): _value(series, value)
-                    for record, value in zip(series.records, series.values, strict=True)
-                }
-                for series in own
-            ]
-            rows = [
-                [label(record), *(values.get(id(record), "") for values in shown), record.subject]
-                for record in records
-            ]
-            self.table(
-                ["record", *(series.metric for series in own), "subject"],
-                [[Text(_short(text)) for text in row] for row in rows],
-            )
-            for series in own:
-                for change in series.changes:
-                    moved = f"{_value(series, change.before)} to {_value(series, change.after)}"
-                    moved += " (no later record confirms it yet)" * (
-                        change.position == len(series.values) - 1
-                    )
-                    self.line(
-                        f" change point at {label(series.records[change.position])}: "
-                        f"{series.metric} went from {moved}",
-                        "yellow",
-                    )
-            self.lines([] if any(series.changes for series in own) else ["no lasting change found"], " ")
-            self.line()
+            own = leading([series for series in every if series.test == test])
+            for where in dict.fromkeys(series.where for series in own):
+                self.line(f"{test} at {where}", "bold")
+                self._history_at([series for series in own if series.where == where], all_records)
+                self.line()
 
-
-def _value(series: Series, value: float) -> str:
-    return summary.duration(value) if series.metric == TIME else f"{value:.3f}"
+    def _history_at(self, own: list[Series], all_records: bool) -> None:
+        longest_first = sorted(own, key=lambda series: -len(series.records))
+        records = list({id(record): record for each in longest_first for record in each.records}.values())
+        at_changes = {
+            id(record)
+            for series in own
+            for change in series.changes
+            for record in series.records[change.position - 1 : change.position + 1]
+        }
+        first = 0 if all_records else len(records) - LAST_RECORDS
+        shown = [record for at, record in enumerate(records) if at >= first or id(record) in at_changes]
+        values = [dict(zip(map(id, series.records), series.values, strict=True)) for series in own]
+        rows = [
+            [
+                label(record),
+                *(
+                    shown_value(series.metric, known[id(record)]) if id(record) in known else ""
+                    for series, known in zip(own, values, strict=True)
+                ),
+                record.subject,
+            ]
+            for record in shown
+        ]
+        columns = ["record", *(series.metric for series in own), "subject"]
+        self.table(columns, [[Text(_short(text)) for text in row] for row in rows])
+        if len(shown) < len(records):
+            self.line(f" {len(shown)} of {len(records)} records; --all lists the others", "dim")
+        if elsewhere := max(series.elsewhere for series in own):
+            self.line(f" the times of {elsewhere} record(s) are left out, being of another CPU model")
+        for series in own:
+            for change in series.changes:
+                self.line(f" change point at {change_text(series, change)}", "yellow")
+        if not any(series.changes for series in own):
+            self.line(" no lasting change found" if len(records) > 1 else " one record shows no change")
 
 
 def _short(text: str) -> str:

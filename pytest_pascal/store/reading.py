@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import gc
 import json
-import math
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -15,11 +14,12 @@ from msgspec.structs import replace
 from pytest_pascal.errors import FileError
 from pytest_pascal.model import PROGRAM, RECORD_FORMAT, RECORD_VERSION, Record, Run, Sweep
 from pytest_pascal.settings.inputs import abridged
-from pytest_pascal.store.codec import encode, mended
+from pytest_pascal.store.codec import RENAMED_KINDS, encode, mended
 from pytest_pascal.store.pascal_reader import read_pascal
 
 MAX_BYTES = 512 << 20
 MAX_NESTING = 64
+LARGEST = 1e19  # no measurement gives more
 DAMAGED = "damaged"  # the check of the error that stands in for a test which cannot be read
 
 
@@ -70,7 +70,7 @@ def _plain(value: Any, depth: int = 0) -> Any:
         return [_plain(item, depth + 1) for item in value]
     if isinstance(value, int) and abs(value) >= 2**63:
         raise ValueError(f"it holds the number {value!s:.30}")
-    return None if isinstance(value, float) and not abs(value) < 1e19 else value
+    return None if isinstance(value, float) and not abs(value) < LARGEST else value
 
 
 def _check_run(run: Run) -> bool:
@@ -80,7 +80,7 @@ def _check_run(run: Run) -> bool:
     return all(
         (
             PROGRAM in run.times or given_up,
-            all(math.isfinite(seconds) and seconds >= 0 for seconds in (*run.times.values(), run.wall)),
+            all(0 <= seconds < LARGEST for seconds in (*run.times.values(), run.wall)),
             not run.observed or run.observed.keys() == run.times.keys(),
             all(0 < value <= ceiling + 1e-9 for value, ceiling in run.bounds.values()),
             all(
@@ -184,6 +184,20 @@ def _record(document: dict[str, Any], path: Path) -> Record:
     except msgspec.ValidationError as error:
         raise ValueError(f"it is damaged: {error}") from None
     return replace(record, sweeps=_sweeps(document["sweeps"], path))
+
+
+def read_quickly(data: bytes) -> Record | None:
+    """A record that needs no mending, many times faster than `read_any`. None for anything else."""
+    for old, new in RENAMED_KINDS.items():
+        data = data.replace(f'"role":"{old}"'.encode(), f'"role":"{new}"'.encode())
+    try:
+        record = msgspec.json.decode(data, type=Record)
+        for sweep in record.sweeps:
+            _check_sweep(sweep)
+    except (ValueError, RecursionError, msgspec.MsgspecError):
+        return None
+    usual = all(abridged(text) == text for sweep in record.sweeps for text in sweep.inputs)
+    return record if usual and record.created and record.sweeps and record.version == RECORD_VERSION else None
 
 
 def read_any(path: Path) -> Record:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -17,7 +17,9 @@ from pytest_pascal.files import bounded_name, write_atomically
 from pytest_pascal.model import Record, Sweep
 from pytest_pascal.store.codec import encode
 from pytest_pascal.store.git import GitError, Repository
+from pytest_pascal.store.outline import Outline, read_heading, read_outline
 from pytest_pascal.store.reading import DAMAGED, MAX_BYTES, damage, read_any, read_back, stand_in
+from pytest_pascal.store.trend import with_trend
 
 SEARCHED = 50  # records, for one that holds a given test
 
@@ -34,9 +36,9 @@ def write_record(path: Path, record: Record) -> None:
 
 def _storable(sweep: Sweep) -> Sweep:
     try:
-        return read_back(sweep)
-    except (ValueError, TypeError) as error:
-        return stand_in(sweep.name, "run", f"pytest-pascal could not store this test: {error}")
+        return with_trend(read_back(sweep))
+    except (ValueError, TypeError, ArithmeticError) as error:
+        return with_trend(stand_in(sweep.name, "run", f"pytest-pascal could not store this test: {error}"))
 
 
 def new_record(sweeps: list[Sweep], name: str, folder: Path) -> Record:
@@ -70,6 +72,7 @@ class Store:
     project: Path  # where git is asked what a reference means
     skipped: list[str] = field(default_factory=list)  # why files or tests were passed over
     also: Path | None = None  # a further folder to read
+    cache: Path | None = None  # see read_outline
 
     def save(self, record: Record) -> Path:
         stamp = time.strftime("%Y%m%dT%H%M%S", time.gmtime(record.created)) + f"{record.created % 1:.6f}"[1:]
@@ -107,22 +110,22 @@ class Store:
         commit = reference.lower() if len(reference) >= 7 else "?"
         with contextlib.suppress(GitError):
             commit = Repository.around(self.project).commit(reference).hash
-        of_commit: list[Record] = []
+        of_commit: list[tuple[Record, Path]] = []
         for path in self._paths():
             try:
-                record = self.open(path)
+                record = read_heading(path)
             except FileError as error:
                 if bounded_name(reference) in path.name or (f"_{commit[:12]}" in path.name and not of_commit):
                     raise
                 self.skipped.append(str(error))
                 continue
             if record.name == reference:
-                return record
+                return self.open(path)
             if record.commit.startswith(commit) and (
-                not of_commit or (of_commit[0].dirty and not record.dirty)
+                not of_commit or (of_commit[0][0].dirty and not record.dirty)
             ):
-                of_commit = [record]
-        return next(iter(of_commit), None)
+                of_commit = [(record, path)]
+        return self.open(of_commit[0][1]) if of_commit else None
 
     def nothing_for(self, reference: str, known: list[Record]) -> str:
         listed = f"The latest are: {', '.join(dict.fromkeys(map(label, known)))}" if known else "It is empty"
@@ -130,14 +133,31 @@ class Store:
 
     def history(self, most: int | None = None) -> list[Record]:
         """Oldest commit first."""
-        return in_history_order(list(self._read(most, skip_damaged=True)), self.project)
+        records = list(self._read(most, skip_damaged=True))
+        return [records[position] for position in history_order(records, self.project)]
+
+    def outlines(self, most: int | None = None) -> list[Outline]:
+        """As `history`, at a small part of its time and memory."""
+        found = []
+        for path in self._paths()[:most]:
+            try:
+                found.append(read_outline(path, self.cache))
+                self.skipped += found[-1].damage
+            except FileError as error:
+                self.skipped.append(str(error))
+        order = history_order([each.record for each in found], self.project)
+        return [found[position] for position in order]
 
 
-def in_history_order(records: list[Record], project: Path) -> list[Record]:
-    positions: dict[str, int] = {}
+def history_order(records: Sequence[Record], project: Path) -> list[int]:
+    """Their positions, oldest commit first."""
+    places: dict[str, int] = {}
     if len({record.commit for record in records}) > 1:
         with contextlib.suppress(GitError):
-            positions = Repository.around(project).positions()
-    if all(record.commit in positions for record in records):
-        return sorted(records, key=lambda record: (positions[record.commit], record.created))
-    return sorted(records, key=lambda record: (record.commit_time or record.created, record.created))
+            places = Repository.around(project).positions()
+    known = all(record.commit in places for record in records)
+    keys = [
+        (places[record.commit] if known else record.commit_time or record.created, record.created)
+        for record in records
+    ]
+    return sorted(range(len(records)), key=keys.__getitem__)
