@@ -5,120 +5,130 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import msgspec
-
 from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.diagnosis.diagnose import Diagnosis
 from pytest_pascal.model import Cell, Loop, RunKind
-from pytest_pascal.report.history import Series
-from pytest_pascal.report.summary import duration
+from pytest_pascal.report.history import SHARES, Series, change_text
+from pytest_pascal.report.regions import WHOLE
+from pytest_pascal.report.summary import memory, replayed_cells
 from pytest_pascal.stats import Figure
 from pytest_pascal.store.records import label
 from pytest_pascal.store.trend import TIME
-from pytest_pascal.trace.timeline import TIMELINE_SPANS
 
 Chart = dict[str, Any]
+
+MEGABYTE = 1e6
+INTERVALS = "Bars are 95% intervals; a point without one has too few runs for that."
 
 
 def rounded(value: float | None) -> float | None:
     return None if value is None else float(f"{value:.5g}")
 
 
+def interval(value: float | None) -> tuple[float | None, float | None]:
+    """Only where runs stand behind it, and not an assumed spread."""
+    known = isinstance(value, Figure) and not value.rough and value.low < value.high
+    return (rounded(value.low), rounded(value.high)) if known and isinstance(value, Figure) else (None, None)
+
+
 def input_names(estimates: Estimates) -> list[str]:
-    return [text or "(none)" for text in estimates.sweep.inputs]
+    inputs = estimates.sweep.inputs
+    return [text or "no arguments" * (len(inputs) > 1) for text in inputs]
 
 
 def count_name(estimates: Estimates) -> str:
-    return (
-        "cores"
-        if not estimates.sweep.mpi
-        else "ranks"
-        if all(cell.threads == 1 for cell in estimates.cells)
-        else "ranks x threads"
-    )
+    if not estimates.sweep.mpi:
+        return "cores" if estimates.sweep.foreign else "threads"
+    return "ranks" if all(cell.threads == 1 for cell in estimates.cells) else "ranks x threads"
 
 
 def _series(name: str, x: Sequence[object], y: Sequence[float], style: str = "line", **more: object) -> Chart:
     series: Chart = {"name": name, "x": list(x), "y": [rounded(value) for value in y], "style": style, **more}
-    figures = [value for value in y if isinstance(value, Figure)]
-    if figures and len(figures) == len(y):
-        series |= {
-            "low": [rounded(value.low) for value in figures],
-            "high": [rounded(value.high) for value in figures],
-        }
+    ends = [interval(value) for value in y]
+    if any(low is not None for low, _ in ends):
+        series |= {"low": [low for low, _ in ends], "high": [high for _, high in ends]}
     return series
 
 
-def _speedup(estimates: Estimates, cell: Cell) -> Figure:
-    """Without a bar where there are no repetitions to tell one from."""
-    speedup = estimates.speedup(cell)
-    return speedup if len(estimates.runs(cell)) > 1 else Figure(speedup)
+def _by_count(name: str, points: dict[Cell, float], style: str, colour: int) -> list[Chart]:
+    cells = sorted(points, key=lambda cell: (cell.workers, cell))
+    counts, values = [cell.workers for cell in cells], [points[cell] for cell in cells]
+    return [_series(name, counts, values, style, colour=colour)] if cells else []
 
 
-def speedups(estimates: Estimates) -> Chart | None:
-    sweep, series = estimates.sweep, []
-    cells = [cell for cell in estimates.cells if estimates.has_ratio(cell)]
-    if len({cell.workers for cell in cells}) < 2:
-        return None
-    replayed = sorted({run.cell for run in sweep.runs if run.bounds}, key=lambda cell: cell.workers)
-    gated = {verdict.cell for verdict in sweep.verdicts}
-    curves = (
-        {"weak scaling": cells}
-        if sweep.scaling == "weak"
-        else {
-            f"input {name}": [cell for cell in cells if cell.input == index]
-            for index, name in enumerate(input_names(estimates))
+def _curves(estimates: Estimates, cells: Sequence[Cell]) -> dict[str, list[Cell]]:
+    """One for each input, by the words that tell it from the others."""
+    if estimates.sweep.scaling == "weak":
+        return {"": list(cells)}
+    curves: dict[str, list[Cell]] = {}
+    names = input_names(estimates)
+    for cell in cells:
+        twin = f" ({cell.input + 1})" * (names.count(names[cell.input]) > 1)
+        curves.setdefault(f"input {names[cell.input]}{twin}" if len(names) > 1 else "", []).append(cell)
+    return curves
+
+
+def _named(*parts: str) -> str:
+    return ", ".join(filter(None, parts))
+
+
+def _speedups_of(estimates: Estimates, when: str, colours: dict[str, int]) -> list[Chart]:
+    """`when` is empty for the commit under test."""
+    timed = [cell for cell in estimates.cells if estimates.has_ratio(cell)]
+    bounded, series = set(replayed_cells(estimates)), []
+    for name, cells in _curves(estimates, sorted({*timed, *bounded})).items():
+        colour = colours.setdefault(name, len(colours))
+        speedups: dict[Cell, float] = {cell: estimates.speedup(cell) for cell in cells if cell in timed}
+        basis = "estimated" if any(map(estimates.is_estimated, speedups)) else "measured"
+        series += _by_count(_named(basis, name, when), speedups, "before" if when else "line", colour)
+        bounds: dict[Cell, float] = {
+            cell: float(bound) * estimates.growth(cell)
+            for cell in cells
+            if cell in bounded and (bound := estimates.structural_efficiency(cell))
         }
-    )
-    for colour, (name, own) in enumerate((name, own) for name, own in curves.items() if own):
-        series.append(
-            _series(
-                name,
-                [cell.workers for cell in own],
-                [_speedup(estimates, cell) for cell in own],
-                colour=colour,
-            )
-        )
-        mine = [cell for cell in replayed if cell in own or (cell in gated and cell.input == own[0].input)]
-        bounds = {
-            cell.workers: bound * estimates.growth(cell)
-            for cell in mine
-            if (bound := estimates.structural_efficiency(cell))
-        }
-        if bounds:
-            series.append(
-                _series(
-                    f"{name}: structural upper bound",
-                    list(bounds),
-                    list(bounds.values()),
-                    "bound",
-                    colour=colour,
-                )
-            )
-    counts, fewest = (
-        sorted({count for each in series for count in each["x"]}),
-        min(cell.workers for cell in cells),
-    )
+        bounds |= {estimates.baseline(cell): 1.0 for cell in bounds}
+        style = "boundBefore" if when else "bound"
+        series += _by_count(_named("upper bound", name, when), bounds, style, colour)
+    return series
+
+
+def speedups(estimates: Estimates, before: Estimates | None) -> list[Chart]:
+    sweep, colours = estimates.sweep, dict[str, int]()
+    series = _speedups_of(estimates, "", colours)
+    if len({count for each in series for count in each["x"]}) < 2:
+        return []
+    fewest = min(each["x"][0] for each in series)
+    if before and before.cells and before.cells[0].workers == fewest:  # else its speedups mean another thing
+        series += _speedups_of(before, f"at {sweep.reference_name}", colours)
+    counts = sorted({count for each in series for count in each["x"]})
     series.append(_series("ideal", counts, [count / fewest for count in counts], "guide"))
-    if sweep.limits:
-        series.append(
-            _series(
-                "threshold",
-                list(sweep.limits),
-                [lowest * count / fewest for count, lowest in sweep.limits.items()],
-                "limit",
-            )
-        )
-    reading = "The nearer a curve stays to the ideal line, the better. Bars are 95% intervals."
-    return {
-        "kind": "lines",
-        "title": "Speedup",
-        "reading": reading,
-        "x": count_name(estimates),
-        "y": "speedup",
-        "series": series,
-        "counts": True,
-    }
+    if limits := {count: lowest for count, lowest in sweep.limits.items() if lowest}:
+        needed = [lowest * count / fewest for count, lowest in limits.items()]
+        series.append(_series("threshold", list(limits), needed, "limit"))
+    reading = f"The nearer a curve stays to the ideal line, the better. {INTERVALS}"
+    if any(each["style"] == "bound" for each in series):
+        reading += " The upper bound is what the sharing of the work allows, given a core for every thread."
+    chart = _lines("Speedup", reading, count_name(estimates), "speedup", series)
+    cores = sweep.hardware.cores if 0 < sweep.hardware.cores < counts[-1] and not sweep.mpi else None
+    return [chart | {"counts": True, "cores": cores, "proportional": True, "wide": True}]
+
+
+def _lines(title: str, reading: str, x: str, y: str, series: list[Chart]) -> Chart:
+    return {"kind": "lines", "title": title, "reading": reading, "x": x, "y": y, "series": series}
+
+
+def peak_memory(estimates: Estimates, before: Estimates | None) -> list[Chart]:
+    series, colours = [], dict[str, int]()
+    for side in filter(None, (estimates, before)):
+        when = "" if side is estimates else f"at {estimates.sweep.reference_name}"
+        for name, cells in _curves(side, side.cells).items():
+            peaks: dict[Cell, float] = {
+                cell: peak.scaled(1 / MEGABYTE) for cell in cells if (peak := memory(side, cell))
+            }
+            colour = colours.setdefault(name, len(colours))
+            series += _by_count(_named(name, when) or "now", peaks, "before" if when else "line", colour)
+    reading = "The most that all of the program's processes held. It should grow little with the count."
+    chart = _lines("Peak memory", reading, count_name(estimates), "memory (MB)", series)
+    return [chart | {"counts": True, "region": WHOLE}] if series else []
 
 
 def iteration_costs(estimates: Estimates) -> list[Chart]:
@@ -130,16 +140,10 @@ def iteration_costs(estimates: Estimates) -> list[Chart]:
         assert cell
         kinds: dict[str, list[Loop]] = {
             "full run": estimates.loops(cell, loop, RunKind.FULL)[:1],
-            "sampled" if loop.truncated else "measured": [loop],
+            "iterations that ran": [loop],
         }
         series = [
-            _series(
-                name,
-                own.index,
-                [cost * 1e3 for cost in own.cost],
-                "dots" if own is loop else "guide",
-                colour=0,
-            )
+            _series(name, own.index, [cost * 1e3 for cost in own.cost], "dots" if own is loop else "guide")
             for name, loops in kinds.items()
             for own in loops
         ]
@@ -147,96 +151,23 @@ def iteration_costs(estimates: Estimates) -> list[Chart]:
             f"At {estimates.sweep.describe(cell)}. The dots are the iterations that ran ({loop.ran} "
             f"of {loop.length}); neighbours are averaged where there are many."
         )
-        title = f"Cost of each iteration: loop {loop.id} at {loop.location}"
-        charts.append(
-            {
-                "kind": "lines",
-                "title": title,
-                "reading": reading,
-                "x": "iteration",
-                "y": "milliseconds",
-                "series": series,
-                "xMost": loop.length,
-                "wide": True,
-            }
-        )
-    return charts
-
-
-def diagnosis_charts(diagnosis: Diagnosis) -> list[Chart]:
-    breakdown = diagnosis.breakdown
-    if not breakdown:
-        return []
-    shares = [rounded(busy / breakdown.seconds) for busy in breakdown.busy]
-    reading = "The share of the time that each one worked and did not wait."
-    charts: list[Chart] = [
-        {
-            "kind": "bars",
-            "title": "Efficiency of each thread or rank",
-            "reading": reading,
-            "labels": breakdown.threads,
-            "values": shares,
-            "most": 1,
-        }
-    ]
-    if diagnosis.losses:
-        reading = "The parts add up to 1 - efficiency. Synchronisation includes communication."
-        charts.append(
-            {
-                "kind": "bars",
-                "title": "Lost efficiency",
-                "reading": reading,
-                "labels": list(diagnosis.losses),
-                "values": [round(value, 4) for value in diagnosis.losses.values()],
-            }
-        )
-    if timeline := breakdown.timeline:
-        worst = ", ".join(
-            f"{duration(start)} to {duration(stop)}" for start, stop, lost in breakdown.worst if lost > 0.015
-        )
-        reading = "One run; drag to zoom, double-click to return. Blank is idle." + (
-            f" Most is lost from {worst}." if worst else ""
-        )
-        reading += " Only the first part is shown." * (len(timeline.stop) == TIMELINE_SPANS)
-        charts.append(
-            {
-                "kind": "timeline",
-                "title": "Timeline",
-                "reading": reading,
-                "lanes": breakdown.threads,
-                "wide": True,
-                **msgspec.to_builtins(timeline),
-            }
-        )
+        chart = _lines("Cost of each iteration", reading, "iteration", "time (ms)", series)
+        charts.append(chart | {"region": loop.name, "xMost": loop.length, "wide": True})
     return charts
 
 
 def history(series: Series) -> Chart:
-    names = [f"{position + 1}. {label(record)}" for position, record in enumerate(series.records)]
-    changes = [change.position for change in series.changes]
-    lines = [_series(series.metric, names, series.values, colour=0)]
-    lines += (
-        [
-            _series(
-                "change point",
-                [names[at] for at in changes],
-                [float(series.values[at]) for at in changes],
-                "change",
-            )
-        ]
-        if changes
-        else []
-    )
+    numbers = range(1, len(series.records) + 1)
+    names = [label(record) for record in series.records]
+    lines = [_series(series.metric, numbers, series.values, names=names)]
+    if changes := [change.position for change in series.changes]:
+        values = [float(series.values[at]) for at in changes]
+        marked = [names[at] for at in changes]
+        lines.append(_series("change point", [at + 1 for at in changes], values, "change", names=marked))
     reading = f"At {series.where}. " + (
-        "Diamonds mark the first record after a lasting change."
+        f"The last change point is at {change_text(series, series.changes[-1])}."
         if changes
         else "No lasting change was found."
     )
-    return {
-        "kind": "lines",
-        "title": f"History of {series.metric}",
-        "reading": reading,
-        "x": "record",
-        "y": "seconds" if series.metric == TIME else "efficiency",
-        "series": lines,
-    }
+    unit = "efficiency" if series.metric in SHARES else "time (s)" if series.metric == TIME else "bytes"
+    return _lines(f"History of {series.metric}", reading, "record", unit, lines) | {"names": names}

@@ -8,7 +8,7 @@ from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.evidence import Keys
 from pytest_pascal.model import Cell, RunKind
 from pytest_pascal.report import diagrams
-from pytest_pascal.report.charts import Chart, count_name, input_names, rounded
+from pytest_pascal.report.charts import Chart, count_name, input_names, interval, rounded
 from pytest_pascal.stats import Figure
 
 TITLES = {
@@ -44,15 +44,7 @@ def heat(
         "rowName": count_name(estimates),
         "columns": input_names(estimates),
         "values": [[rounded(value) for value in row] for row in values],
-        "ranges": [
-            [
-                [rounded(v.low), rounded(v.high)]
-                if isinstance(v, Figure) and v.low < v.high and not v.rough
-                else None
-                for v in row
-            ]
-            for row in values
-        ],
+        "ranges": [[None if None in interval(v) else interval(v) for v in row] for row in values],
         "marks": [
             [
                 "†" * (estimated and estimates.is_estimated(cell))
@@ -81,7 +73,7 @@ def heat_of(
 
 def region_maps(estimates: Estimates, keys: Keys) -> list[Chart]:
     matrices = diagrams.diagrams(estimates, keys, intervals=True)
-    names = [*(diagrams.DIAGRAMS if estimates.sweep.counted else ()), "time"]
+    names = [*diagrams.telling(estimates), "time"]
     return [
         heat(estimates, TITLES[name], diagrams.HOW_TO_READ[name], SCALES.get(name, "change"), matrices[name])
         for name in names

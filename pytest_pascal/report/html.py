@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+import time
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.diagnosis.diagnose import Diagnosis, diagnose
@@ -14,23 +16,28 @@ from pytest_pascal.diagnosis.facts import Finding
 from pytest_pascal.errors import import_extra
 from pytest_pascal.files import write_atomically
 from pytest_pascal.model import MARKED, PROGRAM, Record, RunKind, Sweep, largest
-from pytest_pascal.report import charts, diagrams, heat_maps, summary
+from pytest_pascal.report import charts, diagrams, exports, heat_maps, loss_charts, summary
 from pytest_pascal.report.charts import Chart
-from pytest_pascal.report.history import Series, find_series
+from pytest_pascal.report.history import Series, find_series, leading
+from pytest_pascal.report.regions import judged_name, region_name
 from pytest_pascal.settings.measuring import Settings
 from pytest_pascal.store.codec import encode
 from pytest_pascal.store.outline import Outline
+from pytest_pascal.store.records import label
 
 PAGE = Path(__file__).parent / "page"
 CONTEXT_LINES = 4
+LONGEST_LINE = 300
+LAST_DATE = 1e11  # epoch seconds; a later one is damage, and would overflow the calendar
 
 
 @dataclass
 class Branch:
     """One region in the tree."""
 
+    key: str  # what links name it by
     name: str
-    place: str
+    setting: str  # its value for `region=`
     depth: int
     share: float | None
     charts: list[Chart]
@@ -39,26 +46,40 @@ class Branch:
 
 @dataclass
 class TestView:
-    sweep: Sweep
-    heading: str
-    table: tuple[list[str], list[list[str]]]
-    remarks: list[str]
+    key: str  # what links name it by: the test's id, and more only where a report has that twice
+    estimates: Estimates
+    origin: Record
     regions: list[Branch]
     diagnosis: Diagnosis
-    lowest: str
-    sections: dict[str, list[Chart]] = field(default_factory=dict)
+    sections: dict[str, list[Chart]]
+    cells: list[list[object]]  # for export
+
+    @property
+    def sweep(self) -> Sweep:
+        return self.estimates.sweep
+
+    @property
+    def lowest(self) -> str:
+        if not (cell := summary.worst_cell(self.estimates)):
+            return ""
+        return "~" * (self.estimates.basis(cell) == "estimated") + f"{self.estimates.efficiency(cell):.2f}"
+
+    def link(self, at: str = "") -> str:
+        return "#test=" + quote(self.key, safe="/:", errors="replace") + f"&at={at}" * bool(at)
 
     def places(self, finding: Finding) -> list[str]:
         return [place for place in dict.fromkeys((finding.location, *finding.related)) if self.excerpt(place)]
 
     def excerpt(self, location: str) -> list[tuple[int, str, bool]]:
         source, line = self.diagnosis.sources.at(location)
-        span = (
-            range(max(line - CONTEXT_LINES, 1), min(line + CONTEXT_LINES + 1, len(source.text)))
-            if source
-            else ()
-        )
-        return [(number, source.text[number][:300], number == line) for number in span if source]
+        if not source:
+            return []
+        span = range(max(line - CONTEXT_LINES, 1), min(line + CONTEXT_LINES + 1, len(source.text)))
+        return [(number, source.text[number][:LONGEST_LINE], number == line) for number in span]
+
+
+def _of_region(name: str, own: list[Chart]) -> list[Chart]:
+    return [{"region": name} | chart for chart in own]
 
 
 def _tree(estimates: Estimates) -> list[Branch]:
@@ -74,59 +95,53 @@ def _tree(estimates: Estimates) -> list[Branch]:
     whole, branches = estimates.time(cell, (PROGRAM,)), []
     for dotted, keys in regions.items():
         share = estimates.time(cell, keys) / whole if whole and estimates.seconds(cell, keys) else None
-        name = {PROGRAM: "Whole program", MARKED: "First mark to last"}.get(
-            dotted
-        ) or f"{'Gap' if dotted.startswith('p') else 'Region'} {dotted}"
-        place = sweep.regions[keys[0]].place if keys[0] in sweep.regions else ""
+        name = region_name(sweep, keys[0])
+        setting = "" if dotted in (PROGRAM, MARKED) or sweep.foreign or dotted.startswith("p") else dotted
         depth = 0 if dotted == PROGRAM else 1 + dotted.count(".")
-        branches.append(
-            Branch(
-                name,
-                "" if place in ("binary", "gapregion") else place,
-                depth,
-                share,
-                heat_maps.region_maps(estimates, keys),
-                keys == shown,
-            )
-        )
+        maps = _of_region(name, heat_maps.region_maps(estimates, keys))
+        branches.append(Branch(keys[0], name, setting, depth, share, maps, keys == shown))
     return branches
 
 
-def _view(estimates: Estimates, series: list[Series]) -> TestView:
-    sweep = estimates.sweep
-    ratios = [
-        estimates.efficiency(cell)
-        for cell in estimates.cells
-        if estimates.has_ratio(cell) and not estimates.is_baseline(cell)
-    ]
-    view = TestView(
-        sweep, summary.heading(estimates), summary.cell_table(estimates), summary.remarks(estimates),
-        _tree(estimates), diagnose(estimates), f"{min(ratios):.2f}" if ratios else "",
-    )  # fmt: skip
-    verified = any(run.kind is RunKind.FULL for run in sweep.runs)
+def _view(key: str, estimates: Estimates, origin: Record, series: list[Series]) -> TestView:
+    sweep, diagnosis = estimates.sweep, diagnose(estimates)
+    verified = any(run.kind is RunKind.FULL for run in sweep.runs) and any(
+        map(estimates.is_estimated, estimates.cells)
+    )
     before = Estimates(sweep.reference) if sweep.reference else None
-    view.sections = {
-        "speedup": list(filter(None, [charts.speedups(estimates)])),
+    past = leading([each for each in series if each.test == sweep.name])
+    sections = {
+        "scaling": [
+            *charts.speedups(estimates, before),
+            *loss_charts.lost_time(estimates, diagnosis.cell),
+            *charts.peak_memory(estimates, before),
+        ],
         "estimates": [
             *([*heat_maps.verification(estimates), heat_maps.full_efficiency(estimates)] if verified else []),
             *charts.iteration_costs(estimates),
         ],
-        "diagnosis": charts.diagnosis_charts(view.diagnosis),
+        "diagnosis": loss_charts.of_one_run(estimates, diagnosis),
         "commits": _side_by_side(before, estimates) if before and before.cells and estimates.cells else [],
-        "history": [
-            charts.history(each) for each in series if each.test == sweep.name and len(each.values) > 1
-        ],
+        "history": [charts.history(each) for each in past if len(each.values) > 1],
     }
-    return view
+    sections = {name: _of_region(judged_name(sweep), own) for name, own in sections.items()}
+    sides = {label(origin) if origin.created else "": estimates}
+    if before:
+        sides[sweep.reference_name + " (before)" * (sweep.reference_name in sides)] = before
+    cells = exports.cells(sweep.name, sides)
+    return TestView(key, estimates, origin, _tree(estimates), diagnosis, sections, cells)
 
 
 def _side_by_side(before: Estimates, now: Estimates) -> list[Chart]:
-    sides = ((before, f"at {now.sweep.reference_name}"), (now, "now"))
-    times = [
-        heat_maps.heat_of(side, f"Time {when}", diagrams.HOW_TO_READ["time"], "time", side.time)
-        for side, when in sides
-    ]
-    return [*(heat_maps.efficiency_map(side, f"Efficiency {when}") for side, when in sides), *times]
+    """With one input, the table beside them says it all."""
+    if len(now.sweep.inputs) < 2:
+        return []
+    maps: list[list[Chart]] = []
+    for side, when in ((before, f"at {now.sweep.reference_name}"), (now, "now")):
+        times = heat_maps.heat_of(side, f"Time {when}", diagrams.HOW_TO_READ["time"], "time", side.time)
+        own = [heat_maps.efficiency_map(side, f"Efficiency {when}"), times]
+        maps.append(_of_region(judged_name(side.sweep), own))
+    return [chart for pair in zip(*maps, strict=True) for chart in pair]
 
 
 def _rates(every: list[Estimates]) -> dict[str, list[list[Chart]]]:
@@ -139,11 +154,34 @@ def _rates(every: list[Estimates]) -> dict[str, list[list[Chart]]]:
     for (program, *_), by_rate in programs.items():
         if len(by_rate) > 1:
             columns = [
-                heat_maps.verification(by_rate[rate], f" at rate {rate}", by_rate.get("1"))
-                for rate in sorted(by_rate)
+                [
+                    {"test": own.sweep.name, "region": judged_name(own.sweep)} | chart
+                    for chart in heat_maps.verification(own, f" at rate {rate}", by_rate.get("1"))
+                ]
+                for rate, own in sorted(by_rate.items())
             ]
             rows[program] = [list(row) for row in zip(*columns, strict=False)]
     return rows
+
+
+def _keys(sweeps: list[Sweep]) -> list[str]:
+    names, seen, keys = Counter(sweep.name for sweep in sweeps), Counter[str](), []
+    for sweep in sweeps:
+        key = sweep.name + f" at rate {sweep.rate}" * (names[sweep.name] > 1)
+        seen[key] += 1
+        keys.append(key + f" ({seen[key]})" * (seen[key] > 1))
+    return keys
+
+
+def provenance(record: Record) -> str:
+    """Which code was measured, and when."""
+    parts = []
+    if record.commit:
+        parts.append(f"Commit {record.commit[:10]}" + " with uncommitted changes" * record.dirty)
+        parts[-1] += f": {record.subject}" * bool(record.subject)
+    if 0 < record.created < LAST_DATE:
+        parts.append(time.strftime("Measured on %Y-%m-%d at %H:%M UTC", time.gmtime(record.created)))
+    return ". ".join(part.rstrip(".") for part in parts) + "." * bool(parts)
 
 
 def _inline(script: str) -> str:
@@ -157,10 +195,13 @@ def write_html(
     closing: list[str],
     origins: Sequence[Record] = (),
 ) -> None:
+    """`origins`: the record that each sweep is of."""
     jinja2, plotly = (
         import_extra(module, "html", "the HTML report") for module in ("jinja2", "plotly.offline")
     )
-    every = [Estimates(sweep) for sweep in summary.worst_first(sweeps)]
+    origin_of = dict(zip(map(id, sweeps), origins, strict=False))
+    sweeps = summary.worst_first(sweeps)
+    every = [Estimates(sweep) for sweep in sweeps]
     series = find_series(history, Settings().tolerance) if len(history) > 1 else []
     data: list[Any] = []
 
@@ -172,7 +213,14 @@ def write_html(
         loader=jinja2.FileSystemLoader(PAGE), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
     page = environment.get_template("page.html").render(
-        views=[_view(estimates, series) for estimates in every],
+        views=[
+            _view(key, estimates, origin_of.get(id(estimates.sweep), Record()), series)
+            for key, estimates in zip(_keys(sweeps), every, strict=True)
+        ],
+        headline=summary.headline(sweeps),
+        newest=provenance(max(origins, key=lambda record: record.created, default=Record())),
+        provenance=provenance,
+        overview=exports.overview(every),
         rates=_rates(every),
         closing=closing,
         summary=summary,

@@ -11,8 +11,10 @@ from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.matching import differences, matching_cells
 from pytest_pascal.checks.regression import REGRESSION
 from pytest_pascal.diagnosis.diagnose import Diagnosis, diagnose
-from pytest_pascal.model import MARKED, PROGRAM, SEVERITY, Cell, Sweep, Verdict, largest, worst
+from pytest_pascal.model import SEVERITY, Cell, Sweep, Verdict, largest, worst
 from pytest_pascal.report import diagrams
+from pytest_pascal.report.regions import judged_name
+from pytest_pascal.stats import Figure
 
 SHOWN_FINDINGS = 3
 SHOWN_LEFT_OUT = 24
@@ -43,11 +45,6 @@ def worst_first(sweeps: list[Sweep]) -> list[Sweep]:
     return sorted(sweeps, key=lambda sweep: (is_expected(sweep), SEVERITY.index(sweep.outcome)))
 
 
-def scope(sweep: Sweep) -> str:
-    region = sweep.judged_region
-    return {MARKED: "first mark to last", PROGRAM: "whole program"}.get(region, f"region {region}")
-
-
 def heading(estimates: Estimates) -> str:
     sweep = estimates.sweep
     truncated = any(map(estimates.is_estimated, estimates.cells))
@@ -55,11 +52,16 @@ def heading(estimates: Estimates) -> str:
         run.ended_early for run in sweep.runs
     )
     rate = "pascal_paramount's own count" if own_count else f"rate {sweep.rate}"
-    parts = [sweep.program, *([rate] if truncated else []), scope(sweep)]
+    parts = [sweep.program, *([rate] if truncated else []), judged_name(sweep)]
     parts += ["median estimator"] * (truncated and sweep.estimator == "median") + ["weak scaling"] * (
         sweep.scaling == "weak"
     )
     return ", ".join(filter(None, parts))
+
+
+def memory(estimates: Estimates, cell: Cell) -> Figure | None:
+    peaks = [run.peak_bytes for run in estimates.runs(cell) if run.peak_bytes]
+    return Figure(median(peaks), rough=True) if peaks else None
 
 
 def _row(estimates: Estimates, cell: Cell) -> dict[str, str]:
@@ -96,13 +98,15 @@ def _row(estimates: Estimates, cell: Cell) -> dict[str, str]:
     return row
 
 
-def cell_table(estimates: Estimates) -> tuple[list[str], list[list[str]]]:
+def shown_cells(estimates: Estimates) -> list[Cell]:
     sweep = estimates.sweep
     left_out = sweep.left_out if len(sweep.left_out) <= SHOWN_LEFT_OUT else []  # a note names them too
     cells = {*estimates.cells, *left_out, *(verdict.cell for verdict in sweep.verdicts if verdict.cell)}
-    rows = [
-        _row(estimates, cell) for cell in sorted(cells, key=lambda cell: (cell.input, cell.workers, cell))
-    ]
+    return sorted({*cells, *replayed_cells(estimates)}, key=lambda cell: (cell.input, cell.workers, cell))
+
+
+def cell_table(estimates: Estimates) -> tuple[list[str], list[list[str]]]:
+    rows = [_row(estimates, cell) for cell in shown_cells(estimates)]
     order = (
         "input",
         "ranks",
@@ -241,6 +245,13 @@ def worth_saying(sweep: Sweep) -> list[Verdict]:
 def telling(sweep: Sweep) -> list[Verdict]:
     """What a reviewer should hear of, with what the commit changed first."""
     return sorted(worth_saying(sweep) or changes(sweep), key=lambda verdict: verdict.check != REGRESSION)
+
+
+def why(estimates: Estimates) -> str:
+    """Its verdict's reason in one line."""
+    sweep = estimates.sweep
+    texts = [*(verdict.message for verdict in telling(sweep)), *sweep.warnings, brief(estimates)]
+    return texts[0] or heading(estimates)
 
 
 def failure_text(sweep: Sweep) -> str:

@@ -105,6 +105,9 @@ def _check_run(run: Run) -> bool:
                 )
                 == 1
                 and all(0 <= label < len(timeline.labels) for label in timeline.label)
+                and all(
+                    0 <= thread < len(breakdown.threads if breakdown else ()) for thread in timeline.thread
+                )
             ),
         )
     )

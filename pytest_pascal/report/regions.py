@@ -1,0 +1,25 @@
+"""Regions as a reader knows them: by what they are and where, and not by their ids."""
+
+from __future__ import annotations
+
+from pytest_pascal.model import MARKED, PROGRAM, Sweep
+
+WHOLE = "whole program"
+NO_PLACE = ("", "binary", "gapregion")  # the last two stand in for a file in PaScal JSON
+
+
+def region_name(sweep: Sweep, key: str) -> str:
+    if key not in sweep.regions:
+        return {PROGRAM: WHOLE, MARKED: "first mark to last"}.get(key, key)
+    place = sweep.regions[key].place
+    at = "" if sweep.regions[key].file in NO_PLACE else f" at {place}"
+    if "@" in key:
+        return f"parallel region{at}"
+    if key.startswith("p"):
+        return f"gap {key}"
+    return f"region {key}{at}" if sweep.foreign else f"mark {key.rpartition('.')[2]}{at}"
+
+
+def judged_name(sweep: Sweep) -> str:
+    keys = sweep.keys(sweep.judged_region)
+    return region_name(sweep, keys[0]) if len(keys) == 1 else f"region {sweep.judged_region}"
