@@ -108,7 +108,7 @@ class Measured(Result):
 @pytest.fixture(autouse=True)
 def own_environment(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "user-cache"))
-    for name in ("GITHUB_STEP_SUMMARY", "CC", "CXX", "FC", "MPICC", "MPIEXEC"):
+    for name in ("GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY", "CC", "CXX", "FC", "MPICC", "MPIEXEC"):
         monkeypatch.delenv(name, raising=False)
 
 
