@@ -11,11 +11,12 @@ from typing import Any
 from urllib.parse import quote
 
 from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.checks.evidence import Keys
 from pytest_pascal.diagnosis.diagnose import Diagnosis, diagnose
 from pytest_pascal.diagnosis.facts import Finding
 from pytest_pascal.errors import import_extra
 from pytest_pascal.files import write_atomically
-from pytest_pascal.model import MARKED, PROGRAM, Record, RunKind, Sweep, largest
+from pytest_pascal.model import LOOP, MARKED, PROGRAM, SETUP, Record, RunKind, Sweep, largest
 from pytest_pascal.report import charts, diagrams, exports, heat_maps, loss_charts, summary
 from pytest_pascal.report.charts import Chart
 from pytest_pascal.report.history import Series, find_series, leading
@@ -88,15 +89,19 @@ def _tree(estimates: Estimates) -> list[Branch]:
     cell = largest(estimates.cells)
     if cell is None:
         return []
-    regions = diagrams.region_keys(estimates)
-    if estimates.judged == (MARKED,):
-        regions = {PROGRAM: (PROGRAM,), MARKED: (MARKED,)} | regions
+    built_in = (SETUP, LOOP, *[MARKED] * (estimates.judged == (MARKED,)))
+    regions: dict[str, Keys] = {
+        key: (key,) for key in (PROGRAM, *built_in) if estimates.seconds(cell, (key,))
+    }
+    regions |= diagrams.region_keys(estimates)
     shown = estimates.judged if estimates.judged in regions.values() else (PROGRAM,)
     whole, branches = estimates.time(cell, (PROGRAM,)), []
     for dotted, keys in regions.items():
         share = estimates.time(cell, keys) / whole if whole and estimates.seconds(cell, keys) else None
         name = region_name(sweep, keys[0])
-        setting = "" if dotted in (PROGRAM, MARKED) or sweep.foreign or dotted.startswith("p") else dotted
+        setting = (
+            "" if dotted in (PROGRAM, MARKED, SETUP) or sweep.foreign or dotted.startswith("p") else dotted
+        )
         depth = 0 if dotted == PROGRAM else 1 + dotted.count(".")
         maps = _of_region(name, heat_maps.region_maps(estimates, keys))
         branches.append(Branch(keys[0], name, setting, depth, share, maps, keys == shown))
@@ -105,7 +110,7 @@ def _tree(estimates: Estimates) -> list[Branch]:
 
 def _view(key: str, estimates: Estimates, origin: Record, series: list[Series]) -> TestView:
     sweep, diagnosis = estimates.sweep, diagnose(estimates)
-    verified = any(run.kind is RunKind.FULL for run in sweep.runs) and any(
+    verified = any(estimates.runs(cell, RunKind.FULL) for cell in estimates.cells) and any(
         map(estimates.is_estimated, estimates.cells)
     )
     before = Estimates(sweep.reference) if sweep.reference else None

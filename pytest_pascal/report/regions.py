@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from pytest_pascal.model import MARKED, PROGRAM, Sweep
+from pytest_pascal.model import LOOP, MARKED, PROGRAM, SETUP, Sweep
 
 WHOLE = "whole program"
+BUILT_IN_NAMES = {PROGRAM: WHOLE, MARKED: "first mark to last", SETUP: "set-up", LOOP: "main loop"}
 NO_PLACE = ("", "binary", "gapregion")  # the last two stand in for a file in PaScal JSON
 
 
 def region_name(sweep: Sweep, key: str) -> str:
     if key not in sweep.regions:
-        return {PROGRAM: WHOLE, MARKED: "first mark to last"}.get(key, key)
+        return BUILT_IN_NAMES.get(key, key)
     place = sweep.regions[key].place
     at = "" if sweep.regions[key].file in NO_PLACE else f" at {place}"
     if "@" in key:

@@ -52,7 +52,7 @@ def outline_of(record: Record, intervals: bool = True) -> Outline:
 
 
 def _without_sweeps(found: _Heading) -> Record | None:
-    known = (found.format, found.version) == (RECORD_FORMAT, RECORD_VERSION)
+    known = found.format == RECORD_FORMAT and 1 <= found.version <= RECORD_VERSION
     return Record(**msgspec.structs.asdict(replace(found, sweeps=()))) if known else None
 
 

@@ -180,7 +180,7 @@ def _record(document: dict[str, Any], path: Path) -> Record:
             f"it is a record of version {version}, from a newer pytest-pascal; this one reads up to version "
             f"{RECORD_VERSION}. Upgrade pytest-pascal"
         )
-    if version != RECORD_VERSION or not isinstance(document.get("sweeps"), list):
+    if type(version) is not int or version < 1 or not isinstance(document.get("sweeps"), list):
         raise ValueError("it is damaged: its version or its sweeps are missing")
     try:
         record = msgspec.convert(_plain(document | {"sweeps": []}), Record, str_keys=True)
@@ -200,7 +200,11 @@ def read_quickly(data: bytes) -> Record | None:
     except (ValueError, RecursionError, msgspec.MsgspecError):
         return None
     usual = all(abridged(text) == text for sweep in record.sweeps for text in sweep.inputs)
-    return record if usual and record.created and record.sweeps and record.version == RECORD_VERSION else None
+    return (
+        record
+        if usual and record.created and record.sweeps and 1 <= record.version <= RECORD_VERSION
+        else None
+    )
 
 
 def read_any(path: Path) -> Record:
