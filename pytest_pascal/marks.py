@@ -9,13 +9,14 @@ import sys
 from collections.abc import Iterable, Iterator, Sized
 from typing import TypeVar
 
-from pytest_pascal.kernels.native import WARMING_UP, Place, Runtime, runtime
+from pytest_pascal.kernels.native import SETTING_UP, WARMING_UP, Place, Runtime, runtime
 
 Item = TypeVar("Item")
 
 
 def _active() -> Runtime | None:
-    return runtime() if "PASCAL_TRACE" in os.environ and WARMING_UP not in os.environ else None
+    timed = "PASCAL_TRACE" in os.environ and WARMING_UP not in os.environ and SETTING_UP not in os.environ
+    return runtime() if timed else None
 
 
 def _caller() -> Place:

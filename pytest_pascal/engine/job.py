@@ -25,6 +25,8 @@ class Reference:
     cache: Path | None = None
     sweep: Sweep | None = None
     absent: str = ""  # why there is neither
+    had_test: bool = False  # the test is there, so a kernel that is not cannot pass for a new one
+    caveat: str = ""  # what a reader of the comparison must know
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class Job:
     echo: bool = False
     deadline: float = math.inf  # of the total budget, in epoch seconds
     tests_left: int = 1  # that share what is left of it, this one too
+    notes: tuple[str, ...] = ()
 
 
 class Progress(Protocol):

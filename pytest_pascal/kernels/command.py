@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import os
 import re
 import shlex
@@ -16,11 +18,25 @@ from pytest_pascal.kernels import native
 from pytest_pascal.kernels.cache import file_digest
 from pytest_pascal.kernels.mpi import find_mpi
 from pytest_pascal.kernels.process import run_build
-from pytest_pascal.kernels.program import Program, Relocation
+from pytest_pascal.kernels.program import Program
+from pytest_pascal.kernels.relocation import Relocation
 
 INTERPRETER = re.compile(
     r"(python|pypy)[\d.t]*|(ba|da|z)?sh|env|make|julia|Rscript"
 )  # runs what its folder holds
+PYTHON = re.compile(r"(python|pypy)[\d.t]*")
+IGNORES_PYTHONPATH = re.compile(r"-[bBdOqsuvx]*[IE]\w*")
+CODE_SUFFIXES = (".py", ".sh", ".jl", ".R", ".so")
+
+
+def _head(file: Path) -> bytes:
+    with contextlib.suppress(OSError), file.open("rb") as opened:
+        return opened.readline(256)
+    return b""
+
+
+def _is_code(file: Path) -> bool:
+    return file.suffix in CODE_SUFFIXES or _head(file).startswith((b"#!", b"\x7fELF"))
 
 
 def _prepend(env: dict[str, str], name: str, folder: Path) -> None:
@@ -35,31 +51,63 @@ class Command:
     env: Mapping[str, str] = field(default_factory=dict)
     launcher: str | None = None
     batch: str = ""  # jobs of one batch build once: a second build could replace a program that is running
+    relocation: Relocation | None = field(default=None, repr=False)  # at another commit
 
     def identity(self) -> str:
         return shlex.join(self.argv)
 
-    def relocated(self, relocation: Relocation) -> Command:
-        program = (
-            self.cwd / self.argv[0]
-            if "/" in self.argv[0]
-            else Path(shutil.which(self.argv[0]) or self.cwd / self.argv[0])
+    def _program(self) -> Path:
+        found = None if "/" in self.argv[0] else shutil.which(self.argv[0], path=self.env.get("PATH"))
+        return Path(found) if found else self.cwd / self.argv[0]
+
+    def may_run_python(self) -> bool:
+        program = self._program()
+        words = [program.name, *map(os.path.basename, self.argv[1:])]
+        return (
+            bool(INTERPRETER.fullmatch(program.name))
+            or _head(program).startswith(b"#!")
+            or any(map(PYTHON.fullmatch, words))
         )
-        files = [program, *(self.cwd / word for word in self.argv[1:] if os.path.isfile(self.cwd / word))]
-        if not INTERPRETER.fullmatch(program.name) and all(relocation.path(file) == file for file in files):
+
+    def relocated(self, relocation: Relocation) -> Command:
+        program, env = self._program(), relocation.environment(self.env, python=self.may_run_python())
+        files = [self.cwd / word for word in self.argv[1:] if os.path.isfile(self.cwd / word)]
+        name = relocation.word(self.argv[0], self.cwd)
+        if script := relocation.installed_program(program):
+            name = str(script)
+        elif not INTERPRETER.fullmatch(program.name) and not any(map(relocation.holds, [program, *files])):
             raise AbsentKernelError(
                 f"{program} is outside the repository, so both commits would run the same one"
             )
-        env = {name: relocation.text(value) for name, value in self.env.items()}
-        # A script must import that commit's packages, not an editable install of this one's.
-        env.setdefault("PYTHONPATH", os.pathsep.join(relocation.import_path()))
+        elif relocation.holds(program):
+            name = str(relocation.path(program))  # PATH would find today's, if that commit's is missing
+        options = itertools.takewhile(lambda word: word.startswith("-"), self.argv[1:])
+        if PYTHON.fullmatch(program.name) and relocation.site and any(map(IGNORES_PYTHONPATH.match, options)):
+            raise BuildError("with -I or -E, Python would import today's packages: leave that option out")
+        for file in filter(_is_code, [program, *files]) if not self.build and not script else ():
+            if relocation.path(file).exists():
+                continue
+            if _head(file).startswith(b"\x7fELF"):
+                raise BuildError(
+                    f"{file} is not in git, and nothing builds it there. "
+                    "Give pascal.command a build= line, or name one with --pascal-install."
+                )
+            raise AbsentKernelError(f"{file} did not exist yet")
         return replace(
             self,
-            argv=tuple(map(relocation.text, self.argv)),
-            cwd=relocation.path(self.cwd),
+            argv=(name, *(self._relocated_argument(word, relocation) for word in self.argv[1:])),
+            cwd=relocation.folder(self.cwd),
             build=tuple(map(relocation.text, self.build)),
             env=env,
+            relocation=relocation,
         )
+
+    def _relocated_argument(self, word: str, relocation: Relocation) -> str:
+        """Data that the other commit lacks is the test's input, and the same on both sides."""
+        file = self.cwd / word
+        if os.path.isfile(file) and not _is_code(file) and not relocation.path(file).exists():
+            return str(file)
+        return relocation.word(word, self.cwd)
 
     def prepare(self, cache: Path, mpi: bool) -> Program:
         if not self.argv:
@@ -69,6 +117,8 @@ class Command:
         if self.build:
             self._build(cache)
         path = self._find()
+        if self.relocation:
+            self.relocation.check_libraries(path, self.cwd, self.env)
         files = [file_digest(self.cwd / word) for word in self.argv[1:] if os.path.isfile(self.cwd / word)]
         return Program(
             name=self.identity(),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pytest_pascal.errors import AbsentKernelError, BuildError
@@ -12,9 +12,10 @@ from pytest_pascal.files import digest
 from pytest_pascal.kernels import fortran, native, toolchain
 from pytest_pascal.kernels.cache import cached, file_digest
 from pytest_pascal.kernels.mpi import find_mpi, find_wrapper
-from pytest_pascal.kernels.ordering import in_module_order, main_source
+from pytest_pascal.kernels.ordering import has_main, in_module_order, main_source
 from pytest_pascal.kernels.process import run_build
-from pytest_pascal.kernels.program import Program, Relocation
+from pytest_pascal.kernels.program import Program
+from pytest_pascal.kernels.relocation import Relocation
 from pytest_pascal.kernels.toolchain import CXX, FORTRAN, LANGUAGES, C, Language, language_of
 
 RECIPE_VERSION = 2  # raised when the same sources are to be built in another way
@@ -34,6 +35,7 @@ class Sources:
     compiler: str | None = None
     openmp: bool = True
     mpi: bool = False
+    relocation: Relocation | None = field(default=None, repr=False, compare=False)  # at another commit
 
     def identity(self) -> str:
         return " ".join([*(source.name for source in self.sources), *self.flags])
@@ -42,11 +44,18 @@ class Sources:
         if all(relocation.path(source) == source for source in self.sources):
             raise AbsentKernelError(f"{self.sources[0]} is outside the repository")
         moved = tuple(map(relocation.path, self.sources))
+        kept = tuple(filter(Path.exists, moved))  # a file may have been split off since
+        main = relocation.path(main_source(self.sources))
+        if not main.exists() and not any(map(has_main, kept)):
+            raise AbsentKernelError(f"the source file {main_source(self.sources)} did not exist yet")
+        folder = relocation.folder(self.folder)
         return replace(
             self,
-            sources=tuple(filter(Path.exists, moved)) or moved,  # a file may have been split off since
-            folder=relocation.path(self.folder),
-            flags=tuple(map(relocation.text, self.flags)),
+            sources=kept,
+            folder=folder,
+            flags=tuple(relocation.word(flag, self.folder) for flag in self.flags),
+            libs=tuple(relocation.word(lib, self.folder) for lib in self.libs),
+            relocation=relocation,
         )
 
     def check(self) -> None:
@@ -83,12 +92,16 @@ class Sources:
         main = main_source(self.sources)
         name = main.stem
         path = cached(cache, recipe, name, lambda folder: self._build(folder / name, compilers, used))
+        env = self.relocation.environment({}) if self.relocation else {}
+        if self.relocation:
+            self.relocation.check_libraries(str(path), self.folder, env)
         return Program(
             name=main.name,
             argv=(str(path),),
             cwd=self.folder,
             fingerprint=file_digest(path),
             origin=str(main),
+            env=env,
             toolchain=toolchain.version(linker),
             mpi=find_mpi(cache, str(path), linker[0] if self.mpi else None) if self.mpi or mpi else None,
         )
@@ -105,6 +118,7 @@ class Sources:
         compile_flags = [flag for flag in flags if not linking.match(flag)]
         sources = [*([native.FORTRAN_MODULE] if FORTRAN in used else []), *in_module_order(self.sources)]
         objects, read = [], [str(source) for source in sources]
+        env = {**os.environ, **self.relocation.environment({})} if self.relocation else None
         for number, source in enumerate(sources):
             language = language_of(source)
             if not language:
@@ -121,13 +135,13 @@ class Sources:
             else:
                 read += fortran.files_read(source, command, self.folder)
                 command += ["-J", str(product.parent)]
-            run_build([*command, "-c", str(source), "-o", str(output)], source.name, self.folder)
+            run_build([*command, "-c", str(source), "-o", str(output)], source.name, self.folder, env)
             objects.append(str(output))
             read += _prerequisites(depends)
         libraries = [*(lib if lib.startswith("-") else f"-l{lib}" for lib in self.libs), "-lm"]
         libraries += ["-lstdc++"] if CXX in used[:-1] else []
         command = [*compilers[used[-1]], *objects, *flags, *libraries, *native.link_flags(), "-Wl,-t"]
-        linked = run_build([*command, "-o", str(product)], self.sources[0].name, self.folder)
+        linked = run_build([*command, "-o", str(product)], self.sources[0].name, self.folder, env)
         read += [line for line in linked.text(0).splitlines() if (self.folder / line).is_file()]
         return [os.path.normpath(self.folder / path) for path in read]
 

@@ -21,7 +21,8 @@ HOOKS = ROOT / "libpascal_hooks.so"
 SUPERVISOR = ROOT / "pascal-supervise"
 BIND_RANK = ROOT / "pascal-bind-rank"
 STALE = "the C runtime is missing or does not match this pytest-pascal: install the package again"
-WARMING_UP = "PASCAL_WARMING_UP"  # set while a Python kernel is called only to compile it
+WARMING_UP = "PASCAL_WARMING_UP"  # set while a Python kernel is called only to warm it up
+SETTING_UP = "PASCAL_SETTING_UP"  # and while its input is made
 
 Place = tuple[int, str]
 
@@ -72,6 +73,10 @@ class Runtime:
 
     def truncated(self) -> bool:
         return bool(self._library._pascal_truncated())
+
+    def follow_environment(self) -> None:
+        """Reads the plan again. Processes that are forked from now on write to the new trace folder."""
+        self._library.pascal_follow_environment()
 
     def begin_program(self) -> None:
         self._library.pascal_program_begin()

@@ -18,8 +18,12 @@ def _find(pattern: str, source: Path) -> list[str]:
     return re.findall(pattern, text, re.MULTILINE)
 
 
+def has_main(source: Path) -> bool:
+    return bool(_find(MAIN, source))
+
+
 def main_source(sources: tuple[Path, ...]) -> Path:
-    return next((source for source in sources if _find(MAIN, source)), sources[0])
+    return next(filter(has_main, sources), sources[0])
 
 
 def in_module_order(sources: tuple[Path, ...]) -> list[Path]:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import numbers
 import os
 import re
 import shlex
@@ -17,6 +19,7 @@ import pytest
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.engine.commits import BISECTING
 from pytest_pascal.engine.conduct import conduct, error_verdict
+from pytest_pascal.engine.counterparts import TestPlace, with_caveats
 from pytest_pascal.engine.job import Job, Wanted
 from pytest_pascal.engine.notices import with_notices
 from pytest_pascal.engine.search import search
@@ -26,6 +29,7 @@ from pytest_pascal.kernels.command import Command
 from pytest_pascal.kernels.compiled import Sources
 from pytest_pascal.kernels.function import Function
 from pytest_pascal.kernels.program import Kernel
+from pytest_pascal.kernels.spool import empty_spools
 from pytest_pascal.model import Sweep
 from pytest_pascal.plugin.faults import in_place_of
 from pytest_pascal.plugin.outcomes import Missed, TestLog, marker_settings
@@ -51,11 +55,21 @@ def _words(value: Words, what: str) -> tuple[str, ...]:
         raise SettingError(f"{what} must be a list of words or a string; got {value!r} ({error})") from None
 
 
+def _variables(env: Mapping[str, object] | None) -> dict[str, str]:
+    variables = {str(name): str(value) for name, value in env.items()} if isinstance(env, Mapping) else {}
+    if (env and not variables) or any(
+        "=" in name or "\0" in name + value for name, value in variables.items()
+    ):
+        raise SettingError(f'env must map names to values, as in {{"NAME": "1"}}; got {env!r}')
+    return variables
+
+
 class Pascal:
     def __init__(self, item: pytest.Item, workspace: Workspace, log: TestLog) -> None:
         self._item, self._workspace, self._log = item, workspace, log
         self._folder = item.path.parent
         workspace.in_progress = log.sweeps
+        item.addfinalizer(empty_spools)
 
     def build(
         self,
@@ -106,14 +120,24 @@ class Pascal:
         """A program that exists, or that `build` makes. `build` is a list of words, or a line for the
         shell."""
         steps = ("sh", "-c", build) if isinstance(build, str) else _words(build or (), "build")
-        variables = {str(name): str(value) for name, value in env.items()} if isinstance(env, Mapping) else {}
-        if (env and not variables) or any(
-            "=" in name or "\0" in name + value for name, value in variables.items()
-        ):
-            raise SettingError(f'env must map names to values, as in {{"NAME": "1"}}; got {env!r}')
-        return Command(
-            _words(argv, "the command"), Path(os.path.normpath(self._folder / (cwd or "."))), steps, variables
-        )
+        folder = Path(os.path.normpath(self._folder / (cwd or ".")))
+        return Command(_words(argv, "the command"), folder, steps, _variables(env))
+
+    def function(
+        self,
+        kernel: Callable[[int, Any], object],
+        setup: Callable[[Any], object] | None = None,
+        warmup: int = 0,
+        env: Mapping[str, object] | None = None,
+    ) -> Kernel:
+        """A Python callable, timed as `kernel(threads, setup(input))` after `warmup` calls that are not."""
+        if not callable(kernel):
+            raise SettingError(f"pascal.function takes a function, not its result; got {quoted(kernel)}")
+        if setup is not None and not callable(setup):
+            raise SettingError(f"setup must be a function of the input, not its result; got {quoted(setup)}")
+        if not isinstance(warmup, numbers.Integral) or warmup < 0:
+            raise SettingError(f"warmup must be a number of calls, such as 1; got {warmup!r}")
+        return Function.of(kernel, self._folder, setup, int(warmup), _variables(env), str(self._item.path))
 
     def run(self, kernel: Kernel | Callable[[int, Any], object], **settings: object) -> Result:
         """Measures the kernel, and fails the test if it misses a threshold."""
@@ -126,7 +150,7 @@ class Pascal:
         """Fails with the simplest input of a Hypothesis strategy that misses a threshold.
         Otherwise gives the result of the least efficient input that was tried."""
         __tracebackhide__ = True
-        job = replace(self._job(kernel, settings, "pascal.search()"), reference=None)
+        job = self._job(kernel, settings, "pascal.search()", compared=False)
         with self._progress() as progress:
             trials = search(job, strategy, self._workspace.runner, progress)
         candidates = [trial for trial in trials if trial.missed][:CONFIRMED_MISSES] or trials[:1]
@@ -146,7 +170,7 @@ class Pascal:
             name = re.sub(r"@[^@\]]*$", "", name)  # --dist loadgroup adds the group
         return f"{name}#{len(self._log.sweeps) + 1}" if self._log.sweeps else name
 
-    def _job(self, kernel: object, settings: dict[str, object], call: str) -> Job:
+    def _job(self, kernel: object, settings: dict[str, object], call: str, compared: bool = True) -> Job:
         options = self._workspace.options
         resolved = resolve(
             (call, settings),
@@ -157,10 +181,20 @@ class Pascal:
         if not isinstance(kernel, Kernel):
             if not callable(kernel):
                 raise SettingError(
-                    f"{call} takes what pascal.build or pascal.command gives, or a function; got {kernel!r}"
+                    f"{call} takes what pascal.build, pascal.command or pascal.function gives, "
+                    f"or a function; got {kernel!r}"
                 )
-            kernel = Function.of(kernel, self._folder)
-        return self._workspace.job(self._name(), kernel, resolved)
+            kernel = self.function(kernel)
+        with self._progress() as progress:
+            announce = functools.partial(progress.update, news=True)
+            return self._workspace.job(self._name(), kernel, resolved, self._place(), announce, compared)
+
+    def _place(self) -> TestPlace | None:
+        """None where the test's name does not tell one kernel: a parameter or a further call may be new."""
+        if self._log.sweeps or hasattr(self._item, "callspec"):
+            return None
+        classes = [node.name for node in self._item.listchain() if isinstance(node, pytest.Class)]
+        return TestPlace(self._item.path, ".".join([*classes, self._item.name]))
 
     @contextlib.contextmanager
     def _progress(self) -> Iterator[ProgressLine]:
@@ -207,7 +241,7 @@ class Pascal:
         self._log.json_folder = str(path.parent)
 
         def keep(sweep: Sweep) -> None:
-            self._log.sweeps.append(sweep)
+            self._log.sweeps.append(sweep := with_caveats(sweep, job))
             self._item.user_properties += _properties(sweep, len(self._log.sweeps))
             if sweep.timed_runs:
                 write_pascal(sweep, path)
@@ -216,13 +250,13 @@ class Pascal:
             path.unlink(missing_ok=True)  # an earlier run's must not pass for this one's
         with self._progress() as progress:
             experiment = self._workspace.runner(job, progress)
-            sweep = conduct(job, experiment, keep)
+            sweep = with_caveats(conduct(job, experiment, keep), job)
 
         position = len(self._log.sweeps) - 1
 
         def extend(wanted: Wanted) -> Sweep:
             try:
-                extended = with_notices(experiment.extend(wanted))
+                extended = with_caveats(with_notices(experiment.extend(wanted)), job)
             finally:
                 progress.close()
             self._log.sweeps[position] = extended.with_notes(*self._log.sweeps[position].notes)

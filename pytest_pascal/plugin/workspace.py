@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import os
+import time
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -12,10 +13,11 @@ from pathlib import Path
 from msgspec import structs
 
 from pytest_pascal.cluster.backend import backend_for
-from pytest_pascal.engine.commits import BISECTING, Export
+from pytest_pascal.engine.commits import BISECTING, Announce, Export, Snapshot
+from pytest_pascal.engine.counterparts import TestPlace, moved_to, reference_at
 from pytest_pascal.engine.folders import cache_folder, own_folder
 from pytest_pascal.engine.job import Job, Reference
-from pytest_pascal.errors import AbsentKernelError, FileError
+from pytest_pascal.errors import FileError
 from pytest_pascal.files import bounded_name, can_write, check_file, check_folder
 from pytest_pascal.kernels.program import Kernel
 from pytest_pascal.model import Record, Sweep
@@ -33,9 +35,11 @@ class Workspace:
         self.json_used = ""
         self.deadline, self.tests_left = began + options.total_budget, 1
         self._exports: dict[str, Export] = {}
+        self._snapshot: Snapshot | None = None
+        self._shared = options.cluster.scheduler != "local"
 
     def close(self) -> None:
-        for export in self._exports.values():
+        for export in filter(None, (*self._exports.values(), self._snapshot)):
             export.close()
 
     @functools.cached_property
@@ -82,9 +86,7 @@ class Workspace:
 
     def export(self, reference: str) -> Export:
         if reference not in self._exports:
-            self._exports[reference] = Export(
-                self.root, reference, shared=self.options.cluster.scheduler != "local"
-            )
+            self._exports[reference] = Export(self.root, reference, self._shared, self.options.install)
         return self._exports[reference]
 
     @functools.cached_property
@@ -95,33 +97,38 @@ class Workspace:
             else None
         )
 
-    def job(self, name: str, kernel: Kernel, settings: Settings) -> Job:
+    def job(
+        self,
+        name: str,
+        kernel: Kernel,
+        settings: Settings,
+        test: TestPlace | None,
+        announce: Announce,
+        compared: bool,
+    ) -> Job:
         options = self.options
-        job = Job(name, kernel, settings, self.root, self.cache, self.cpus, self._reference(name, kernel))
+        job = Job(name, kernel, settings, self.root, self.cache, self.cpus)
         job = replace(job, deadline=self.deadline, tests_left=self.tests_left)
-        if commit := os.environ.get(
-            BISECTING
-        ):  # today's test, on that commit's kernel; only the comparison counts
-            export = self.export(commit)
+        # Where nothing will be measured, nothing is built.
+        installing = None if options.cluster.dry_run or time.time() > self.deadline else announce
+        export = self.export(options.against) if options.against and compared else None
+        if export:
+            job = replace(job, reference=reference_at(export, kernel, test, installing))
+        elif compared:
+            job = replace(job, reference=self._stored_reference(name))
+        if commit := os.environ.get(BISECTING):  # today's test, on that commit's kernel
             settings = replace(settings, **dict.fromkeys(THRESHOLDS))  # type: ignore[arg-type]
-            return replace(
-                job,
-                kernel=kernel.relocated(export.relocation),
-                root=export.root,
-                cache=export.cache,
-                settings=settings,
-                explain=False,
+            return replace(moved_to(self.export(commit), job, installing), settings=settings, explain=False)
+        if export and (outdated := export.outdated_for(kernel)):
+            self._snapshot = self._snapshot or Snapshot(self.root, self._shared, options.install)
+            note = (
+                f"The checkout was built apart too, since what is installed may not be its code: {outdated}."
             )
+            job = replace(moved_to(self._snapshot, job, installing), notes=(note,))
         shown = options.html or options.save or options.verbose
         return replace(job, replay=bool(options.save), explain=True if shown else None)
 
-    def _reference(self, name: str, kernel: Kernel) -> Reference | None:
-        if self.options.against:
-            export = self.export(self.options.against)
-            try:
-                return Reference(export.label, kernel.relocated(export.relocation), export.root, export.cache)
-            except AbsentKernelError as error:
-                return Reference(export.label, absent=str(error))
+    def _stored_reference(self, name: str) -> Reference | None:
         records: Iterable[Record] = [self.stored] if self.stored else []
         if self.stored and self.options.compare == LATEST:  # the latest may be of a few tests only
             records = itertools.chain(records, self.store.sound(skip_damaged=True))

@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+import collections
+import contextlib
 import os
+import re
+import shlex
+import shutil
 import subprocess
 import tempfile
 from dataclasses import dataclass
@@ -10,25 +15,29 @@ from pathlib import Path
 
 from pytest_pascal.errors import PascalError
 
+# Git's usual half misses a short file that was moved and edited in one commit.
+RENAME_SIMILARITY = "30%"
+LARGEST_MOVED_BYTES = 1 << 22  # an untracked file beyond this is data, and not worth hashing
+
 
 class GitError(PascalError):
     pass
 
 
-def _git(folder: Path, *arguments: str, env: dict[str, str] | None = None) -> str:
-    # In a hook, git's own variables would point every call at the hook's index.
-    inherited = {
-        name: value
-        for name, value in os.environ.items()
-        if name not in ("GIT_INDEX_FILE", "GIT_DIR", "GIT_WORK_TREE")
-    }
+def environment() -> dict[str, str]:
+    """In a hook, git's own variables would point every call at the hook's index."""
+    hooks = ("GIT_INDEX_FILE", "GIT_DIR", "GIT_WORK_TREE")
+    return {name: value for name, value in os.environ.items() if name not in hooks}
+
+
+def _git(folder: Path, *arguments: str, env: dict[str, str] | None = None, given: str = "") -> str:
     try:
         done = subprocess.run(
             ["git", "--no-optional-locks", *arguments],
             cwd=folder,
-            env=inherited | (env or {}),
+            env=environment() | (env or {}),
             capture_output=True,
-            stdin=subprocess.DEVNULL,
+            input=os.fsencode(given),
             check=False,
         )
     except OSError as error:
@@ -57,24 +66,122 @@ class Repository:
             raise GitError(f"comparing commits needs a git repository at {folder}: {error}") from None
 
     def commit(self, reference: str) -> Commit:
-        try:
-            found = _git(
-                self.root, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{reference}^{{commit}}"
+        found = self._hash(self._spelled(reference))
+        if not found:
+            raise GitError(
+                f"git knows no commit {reference!r} here. Check its spelling, or fetch it. "
+                + self._how_to_fetch(reference)
             )
-        except GitError:
-            shallow = _git(self.root, "rev-parse", "--is-shallow-repository") == "true"
-            branch = reference.removeprefix("origin/")
-            fix = f"Check its spelling, or fetch it: git fetch origin {branch}"
-            if shallow:
-                fix = (
-                    "This clone is shallow: git fetch --unshallow, "
-                    f"or git fetch origin {branch} (on GitHub Actions, set fetch-depth: 0)"
-                )
-            raise GitError(f"git knows no commit {reference!r} here. {fix}") from None
         time, _, subject = _git(
             self.root, "show", "-s", "--no-show-signature", "--format=%ct %s", found
         ).partition(" ")
         return Commit(found, float(time), subject.encode(errors="replace").decode())
+
+    def fork_point(self, reference: str) -> Commit:
+        """For a branch, where HEAD left it: what the branch has gained since is not HEAD's doing."""
+        tip = self.commit(reference)
+        name = self._ask("rev-parse", "--symbolic-full-name", self._spelled(reference))
+        if not name.startswith(("refs/heads/", "refs/remotes/")):
+            return tip
+        if base := self._ask("merge-base", "HEAD", tip.hash):
+            return self.commit(base)
+        # A shallow clone hides a commit's parents from merge-base, but the commit still names them.
+        if f"parent {tip.hash}" in self._ask("cat-file", "commit", "HEAD").partition("\n\n")[0].splitlines():
+            return tip
+        if self._is_shallow():
+            raise GitError(f"git cannot see where HEAD left {reference}. {self._how_to_fetch(reference)}")
+        return tip
+
+    def _ask(self, *arguments: str) -> str:
+        """Empty where git has no answer."""
+        with contextlib.suppress(GitError):
+            return _git(self.root, *arguments)
+        return ""
+
+    def _hash(self, reference: str) -> str:
+        return self._ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{reference}^{{commit}}")
+
+    def _is_shallow(self) -> bool:
+        return self._ask("rev-parse", "--is-shallow-repository") == "true"
+
+    def _remotes(self) -> list[str]:
+        return sorted(self._ask("remote").split(), key=lambda remote: remote != "origin")
+
+    def _spelled(self, reference: str) -> str:
+        """A clone made for CI has origin/main, and no main."""
+        if self._hash(reference) or reference.startswith(("HEAD", "@")):
+            return reference
+        return next(filter(self._hash, (f"{remote}/{reference}" for remote in self._remotes())), reference)
+
+    def _how_to_fetch(self, reference: str) -> str:
+        """Without a refspec, a clone of one branch fetches another under no name."""
+        remotes = self._remotes() or ["origin"]
+        remote, _, branch = re.split(r"[~^]", reference)[0].partition("/")
+        words = ["git", "fetch", *["--unshallow"] * self._is_shallow()]
+        if remote not in remotes or not branch:
+            words, remote, branch = [*words, "--tags"], remotes[0], "*"
+        why = "This clone is shallow (on GitHub Actions, set fetch-depth: 0). " * self._is_shallow()
+        refspec = f"+refs/heads/{branch}:refs/remotes/{remote}/{branch}"
+        return f"{why}Run: {shlex.join([*words, remote, refspec])}"
+
+    def _listed(self, *options: str) -> list[str]:
+        return [name for name in _git(self.root, "ls-files", "-z", *options).split("\0") if name]
+
+    def files(self) -> list[str]:
+        """What a commit of the work tree would hold, with the files of its submodules."""
+        names = [*self._listed("--recurse-submodules"), *self._listed("--others", "--exclude-standard")]
+        return [name for name in dict.fromkeys(names) if os.path.lexists(self.root / name)]
+
+    def ignored_files(self) -> list[str]:
+        """Beside tracked ones: a folder that is ignored as a whole is left out."""
+        names = self._listed("--others", "--ignored", "--exclude-standard", "--directory")
+        return [name for name in names if not name.endswith("/")]
+
+    def moves_since(self, commit: str) -> dict[str, str]:
+        """The name that each moved file of the work tree had at the commit, be the move staged or not."""
+        untracked = [
+            name
+            for name in self._listed("--others", "--exclude-standard")
+            if (self.root / name).is_file() and (self.root / name).stat().st_size <= LARGEST_MOVED_BYTES
+        ]
+        with tempfile.TemporaryDirectory() as scratch:
+            env = {"GIT_INDEX_FILE": f"{scratch}/index", "GIT_OBJECT_DIRECTORY": scratch}
+            env["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = str(self._own_file("objects"))
+            plain = ("-c", "core.splitIndex=false", "--literal-pathspecs")
+            with contextlib.suppress(FileNotFoundError):
+                shutil.copy2(self._own_file("index"), env["GIT_INDEX_FILE"])
+            if untracked:
+                adding = ("add", "--intent-to-add", "--pathspec-from-file=-", "--pathspec-file-nul")
+                with contextlib.suppress(GitError):  # outside a sparse checkout, say
+                    _git(self.root, *plain, *adding, env=env, given="\0".join(untracked))
+            listing = ("--name-status", "-z", "-l0", f"--find-renames={RENAME_SIMILARITY}")
+            changes = _git(self.root, *plain, "diff-index", *listing, commit, "--", env=env)
+        words, moves = iter(changes.split("\0")[:-1]), {}
+        namesakes: dict[tuple[str, str], list[str]] = collections.defaultdict(list)
+        for status, name in zip(words, words, strict=True):
+            if status.startswith("R"):
+                moves[next(words)] = name
+            else:
+                namesakes[status, os.path.basename(name)].append(name)
+        for (status, base), added in namesakes.items():  # rewritten beyond recognition, but named as before
+            if status == "A" and len(added) == len(deleted := namesakes.get(("D", base), [])) == 1:
+                moves[added[0]] = deleted[0]
+        return moves
+
+    def _own_file(self, name: str) -> Path:
+        return (self.root / _git(self.root, "rev-parse", "--git-path", name)).resolve()
+
+    def lend_history(self, commit: str, target: Path) -> None:
+        """Makes an exported tree a repository at that commit, for builds that ask git for the version."""
+        hashing = _git(self.root, "rev-parse", "--show-object-format")
+        _git(target, "init", "--quiet", "--template=", f"--object-format={hashing}")
+        (target / ".git/objects/info/alternates").write_bytes(bytes(self._own_file("objects")) + b"\n")
+        if self._is_shallow():
+            shutil.copy(self._own_file("shallow"), target / ".git")
+        tags = _git(self.root, "for-each-ref", "--format=%(objectname) %(refname)", "refs/tags")
+        (target / ".git/packed-refs").write_bytes(os.fsencode(tags + "\n" * bool(tags)))
+        (target / ".git/HEAD").write_text(f"{commit}\n")
+        _git(target, "reset", "--quiet")
 
     def is_dirty(self) -> bool:
         return bool(_git(self.root, "status", "--porcelain", "--untracked-files=no"))

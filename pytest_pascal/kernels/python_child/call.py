@@ -1,0 +1,86 @@
+"""A Python kernel that has been loaded, and its calls. Only the last one is timed."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import os
+import sys
+from typing import Any
+
+from pytest_pascal.kernels.native import WARMING_UP, runtime
+from pytest_pascal.kernels.python_child import counterpart, pools
+from pytest_pascal.kernels.python_child.inputs import Input
+from pytest_pascal.kernels.python_child.parcel import Parcel, Unpickler, import_ahead
+from pytest_pascal.kernels.python_child.watcher import WATCH_LINES, watching
+
+
+class Loaded:
+    def __init__(self, parcel: Parcel, threads: int) -> None:
+        self.parcel, self.threads = parcel, threads
+        own = [
+            folder for folder in sys.path if parcel.commit_folder and folder.startswith(parcel.commit_folder)
+        ]
+        sys.path[:] = dict.fromkeys([*parcel.path, *own])
+        self.kernel, self.setup = self._load(parcel.pickled)
+        if parcel.commit_folder:
+            self.kernel, self.setup = map(
+                counterpart.CommitUnpickler(b"", parcel).as_committed, (self.kernel, self.setup)
+            )
+        import_ahead(self.kernel)
+        pools.size_pools(threads)
+
+    def _load(self, data: bytes, buffers: list[Any] | None = None) -> Any:
+        reader = counterpart.CommitUnpickler if self.parcel.commit_folder else Unpickler
+        return reader(data, self.parcel, buffers).load()
+
+    def input(self, file: str) -> Input:
+        return Input(file, self.setup, self.parcel.keeps_setup, self._load)
+
+    @property
+    def warmups(self) -> int:
+        """Numba compiles at the first call."""
+        return max(self.parcel.warmup, "numba" in sys.modules)
+
+    def warm_up(self, source: Input) -> None:
+        for _ in range(self.warmups):
+            value = source.fresh()
+            os.environ[WARMING_UP] = "1"
+            try:
+                self.kernel(self.threads, value)
+            finally:
+                del os.environ[WARMING_UP]
+
+    def ready(self) -> None:
+        """Again for each run: its input may have loaded more libraries, and a fork has no threads."""
+        pools.size_pools(self.threads)
+        pools.allow_tbb(self.threads)
+        pools.await_quiet()
+
+    def timed(self, value: object) -> None:
+        kernel, threads, native = self.kernel, self.threads, runtime()
+        with watching() if WATCH_LINES in os.environ else contextlib.nullcontext():
+            native.begin_program()
+            returned = kernel(threads, value)
+            native.end_program()
+        if inspect.iscoroutine(returned) or inspect.isgenerator(returned) or inspect.isasyncgen(returned):
+            what, runner = (
+                ("coroutine", "asyncio.run()") if inspect.iscoroutine(returned) else ("generator", "list()")
+            )
+            sys.exit(
+                f"the kernel returned a {what} and did no work. Wrap it in a function that calls {runner}."
+            )
+        if pools.NO_POOL_CHECK not in os.environ:
+            pools.check_pools(threads)
+        if self.parcel.commit_folder:
+            counterpart.check_origins(self.parcel)
+
+    def run(self, source: Input) -> None:
+        """All of a run, in a process that has only imported."""
+        if self.warmups:
+            self.ready()
+            self.warm_up(source)
+        value = source.fresh()
+        if not self.warmups:
+            self.ready()
+        self.timed(value)

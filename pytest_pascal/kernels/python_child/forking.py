@@ -1,0 +1,142 @@
+"""Whether a fork of this process would be as good as a fresh one, and making it so."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import ctypes
+import os
+import re
+import stat
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from typing import NoReturn
+
+THREADS_END_WITHIN = 0.2  # seconds; a pool's threads outlive the call that ends it by a moment
+MADV_POPULATE_READ, MADV_POPULATE_WRITE = 22, 23  # since Linux 5.14; before, they fail and do no harm
+PAGE = os.sysconf("SC_PAGE_SIZE")
+PAGEMAP_ENTRY = 8  # bytes, the last of which has the page's "present" bit on top
+PRESENT = re.compile(rb"[\x80-\xff]+")
+LARGEST_MAPPING = 1 << 37  # a larger one only reserves addresses
+HARMLESS_SHARING = re.compile(r"/sem\.|\.trace\b")  # Numba's lock, and the runtime's own file
+
+
+def thread_count() -> int:
+    return len(os.listdir("/proc/self/task"))
+
+
+def _mappings() -> list[list[str]]:
+    with open("/proc/self/maps", errors="surrogateescape") as maps:
+        return [[*line.rstrip("\n").split(None, 5), ""] for line in maps]
+
+
+def _threads_that_restart() -> int:
+    """Numba's own pool starts anew in a fork."""
+    numba = sys.modules.get("numba")
+    with contextlib.suppress(ValueError):
+        if numba and numba.threading_layer() == "workqueue":
+            return int(numba.config.NUMBA_NUM_THREADS)
+    return 0
+
+
+def in_a_fork(work: Callable[[], object]) -> None:
+    """Nothing that `work` does stays in this process, not even its failure."""
+    if child := os.fork():
+        os.waitpid(child, 0)
+        return
+    try:
+        work()
+    finally:
+        os._exit(0)
+
+
+def is_forkable(own_descriptors: set[int]) -> bool:
+    """A fork loses threads, and shares files' positions, pipes and shared memory with every other fork."""
+    for descriptor in set(map(int, os.listdir("/proc/self/fd"))) - own_descriptors:
+        with contextlib.suppress(OSError):  # the listing's own has been closed
+            if not stat.S_ISCHR(os.fstat(descriptor).st_mode):
+                return False
+    if any(row[1][1::2] == "ws" and not HARMLESS_SHARING.search(row[5]) for row in _mappings()):
+        return False
+    with contextlib.suppress(ChildProcessError):
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        return False
+    in_a_fork(lambda: None)  # a library that is ready for forks, as OpenBLAS is, ends its threads at one
+    deadline = time.monotonic() + THREADS_END_WITHIN
+    while thread_count() > 1 + _threads_that_restart():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.001)
+    return True
+
+
+def in_a_thread(work: Callable[[], object]) -> bool:
+    """Whether it succeeded. libgomp's pool belongs to the thread that started it and ends with it, whereas
+    one of the main thread's would hang every fork."""
+    done = []
+    thread = threading.Thread(target=lambda: done.append([work()]))
+    thread.start()
+    thread.join()
+    return bool(done)
+
+
+def resident_pages() -> list[tuple[int, int, int]]:
+    """Start, length, and the advice that makes them a fork's own."""
+    found = []
+    with contextlib.suppress(OSError), open("/proc/self/pagemap", "rb", buffering=0) as pagemap:
+        for span, rights, *_ in _mappings():
+            start, stop = (int(address, 16) for address in span.split("-"))
+            if rights[0] + rights[3] != "rp" or stop - start > LARGEST_MAPPING:
+                continue
+            entries = os.pread(
+                pagemap.fileno(), (stop - start) // PAGE * PAGEMAP_ENTRY, start // PAGE * PAGEMAP_ENTRY
+            )
+            advice = MADV_POPULATE_WRITE if rights[1] == "w" else MADV_POPULATE_READ
+            for run in PRESENT.finditer(entries[PAGEMAP_ENTRY - 1 :: PAGEMAP_ENTRY]):
+                found.append((start + run.start() * PAGE, len(run[0]) * PAGE, advice))
+    return found
+
+
+def take_pages(pages: list[tuple[int, int, int]]) -> None:
+    """A fork copies a page when it first writes to it, and finds code only as it runs it. That would be
+    timed, and is serial."""
+    madvise = ctypes.CDLL(None).madvise
+    madvise.argtypes = (ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int)
+    for span in pages:
+        madvise(*span)
+
+
+def flush() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):
+            stream.flush()
+    ctypes.CDLL(None).fflush(None)
+
+
+def live_and_exit(work: Callable[[], object]) -> NoReturn:
+    """Ends a fork as the interpreter would end, but leaves alone what it inherited: a temporary folder
+    that a module made must still be there for the next fork."""
+    status = 1
+    try:
+        atexit._clear()
+        work()
+        status = 0
+    except SystemExit as leaving:
+        if leaving.code is None or isinstance(leaving.code, int):
+            status = leaving.code or 0
+        else:
+            print(leaving.code, file=sys.stderr)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        with contextlib.suppress(BaseException):
+            threading._shutdown()  # type: ignore[attr-defined]
+            atexit._run_exitfuncs()
+            if multiprocessing := sys.modules.get("multiprocessing.util"):
+                multiprocessing._exit_function()  # which knows this process's from its parent's
+        flush()
+        ctypes.PyDLL(None).exit(status)  # Fortran's buffers are written by its destructors
+        os._exit(status)

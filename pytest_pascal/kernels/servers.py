@@ -1,0 +1,170 @@
+"""Starts a Python kernel's runs as forks of warm processes (python_child/server.py), where that is sound."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import re
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from pytest_pascal.errors import RunError, RunTimeout
+from pytest_pascal.kernels.process import Launch, _Child
+from pytest_pascal.kernels.python_child.inputs import CUTS, UNKEPT
+from pytest_pascal.kernels.python_child.server import SERVE, Depth, Prepare, Start, receive, send
+from pytest_pascal.kernels.python_child.watcher import WATCH_LINES
+
+# What a fork reads anew. Any other variable may have been read at import, and so needs a server of its own.
+OF_ONE_RUN = (*CUTS, "PASCAL_TRACE", "PASCAL_ROUND", "PASCAL_FEWEST_BLOCKS", "PASCAL_QUEUEING", WATCH_LINES)
+BINDINGS = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")  # fix the CPUs at import
+# Forks share one layout of memory and one hash seed, either of which can favour a count or a commit. So a
+# server is replaced as soon as its runs have paid for its start.
+FEWEST_RUNS = 2
+RUNS_PER_START = 2.0  # seconds of runs, for each second of starting
+MOST_SERVERS = 12  # two for each count up to 32
+SPARE_MEMORY = 0.25  # of the machine's, below which no server waits for a later run
+START_PATIENCE = 4  # times the longest start so far, which is not held against a run's time limit
+EXIT_SECONDS = 2.0  # for the exit handlers of the kernel's modules
+
+
+@dataclass(frozen=True)
+class _Supervisor:
+    """The server's child. It has ended all that it watched by the time that it reports."""
+
+    pid: int
+    server: _Server
+    begun: float
+
+    def wait(self) -> None:
+        self.server.runs += 1
+        self.server.run_seconds += time.monotonic() - self.begun
+
+
+class _Server:
+    def __init__(self, launch: Launch, parent: Path) -> None:
+        self.folder = tempfile.mkdtemp(dir=parent)  # for traces that nobody reads
+        self.inputs: set[str] = set()
+        self.runs, self.start_seconds, self.run_seconds = 0, 0.0, 0.0
+        self._channel, theirs = socket.socketpair()
+
+        def spawn(argv: Sequence[str], **options: Any) -> Any:
+            return subprocess.Popen(argv, **{**options, "stdin": theirs})
+
+        with theirs:
+            env = {**launch.env, "PASCAL_TRACE": self.folder, SERVE: "1"}
+            self._child = _Child(
+                Launch(launch.argv, env, launch.cwd, launch.cpus, launch.preload, spawn=spawn)
+            )
+
+    @property
+    def is_due(self) -> bool:
+        return self.runs >= FEWEST_RUNS and self.run_seconds >= RUNS_PER_START * self.start_seconds
+
+    def prepare(self, launch: Launch, depth: Depth, timeout: float) -> Depth:
+        """A failure is left for a run to meet again, and to report in the usual way."""
+        begun = time.monotonic()
+        self._channel.settimeout(timeout if timeout < float("inf") else None)
+        try:
+            send(self._channel, Prepare(launch.argv[-1], depth, {**launch.env, "PASCAL_TRACE": self.folder}))
+            reached = Depth(receive(self._channel)[0])
+        except (EOFError, ConnectionError):
+            return Depth.NOTHING
+        self._channel.settimeout(None)
+        self.inputs.add(launch.argv[-1])
+        self.start_seconds += time.monotonic() - begun
+        return reached
+
+    def spawn(self, launch: Launch, argv: Sequence[str], **options: Any) -> _Supervisor:
+        """In place of `subprocess.Popen`."""
+        passed = list(options["pass_fds"])
+        start = Start(
+            launch.argv[-1], list(map(str, argv)), dict(options["env"]), launch.cpus, [1, 2, *passed]
+        )
+        try:
+            send(self._channel, start, [options["stdout"], options["stderr"], *passed])
+            return _Supervisor(receive(self._channel)[0], self, time.monotonic())
+        except (EOFError, ConnectionError):
+            raise RunError("the process that holds the kernel's imports has died. Is memory short?") from None
+
+    def close(self, patience: float = EXIT_SECONDS) -> None:
+        with contextlib.suppress(OSError):
+            self._channel.shutdown(socket.SHUT_WR)
+            self._channel.settimeout(patience)
+            self._channel.recv(1)
+        self._channel.close()
+        self._child.end()
+        self._child.collect()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def _memory_is_short() -> bool:
+    sizes = dict(re.findall(r"(\w+): +(\d+)", Path("/proc/meminfo").read_text()))
+    return int(sizes.get("MemAvailable", sizes["MemTotal"])) < SPARE_MEMORY * int(sizes["MemTotal"])
+
+
+def _key(launch: Launch) -> object:
+    env: Mapping[str, str] = {name: value for name, value in launch.env.items() if name not in OF_ONE_RUN}
+    cpus = tuple(launch.cpus) if any(name in env for name in BINDINGS) else len(launch.cpus)
+    held = launch.argv[-1] if os.path.exists(launch.argv[-1] + UNKEPT) else None
+    return frozenset(env.items()), cpus, launch.preload, tuple(launch.argv[:-1]), held
+
+
+class Servers:
+    def __init__(self, folder: Callable[[], Path]) -> None:
+        self._folder = folder
+        self._depth = Depth.WARM_UP
+        self._servers: dict[object, _Server] = {}  # the least recently used first
+        self._longest_start = 0.0
+
+    def serving(self, launches: Sequence[Launch], timeout: float) -> list[Launch]:
+        """The same launches, made cheap. They are copies of one, or it alone."""
+        server = self._server_for(launches[0], timeout)
+        if not server:
+            return list(launches)
+        return [replace(launch, spawn=functools.partial(server.spawn, launch)) for launch in launches]
+
+    def close(self) -> None:
+        while self._servers:
+            self._servers.popitem()[1].close()
+
+    def _server_for(self, launch: Launch, timeout: float) -> _Server | None:
+        while self._depth is not Depth.NOTHING:
+            server = self._servers.pop(_key(launch), None)
+            if server and server.is_due:
+                server.close()
+                server = None
+            while self._servers and (len(self._servers) >= MOST_SERVERS or _memory_is_short()):
+                self._servers.pop(next(iter(self._servers))).close()
+            server = server or _Server(launch, self._folder())
+            reached = (
+                self._depth if launch.argv[-1] in server.inputs else self._prepare(server, launch, timeout)
+            )
+            if reached is self._depth:
+                self._servers[_key(launch)] = server
+                return server
+            self._depth = reached  # for every count alike
+            server.close()
+            self.close()
+        return None
+
+    def _prepare(self, server: _Server, launch: Launch, timeout: float) -> Depth:
+        timeout += START_PATIENCE * self._longest_start
+        try:
+            reached = server.prepare(launch, self._depth, timeout)
+        except BaseException as error:
+            server.close(patience=0)
+            if isinstance(error, TimeoutError):
+                raise RunTimeout(
+                    f"the kernel's imports, set-up and warm-up timed out after {timeout:.3g} s"
+                ) from None
+            raise
+        self._longest_start = max(self._longest_start, server.start_seconds)
+        return reached
