@@ -102,10 +102,10 @@ def test_against_in_a_detached_worktree_with_a_submodule(project, tmp_path, monk
 def test_an_unknown_commit_says_what_to_fetch(project, tmp_path, monkeypatch):
     project.test().commit()
     project.commit()
-    project.run("--pascal-against=nope").stderr.fnmatch_lines(["*no commit 'nope'*git fetch origin nope*"])
+    project.run("--pascal-against=nope").stderr.fnmatch_lines(["*no commit 'nope'*git fetch *"])
     project.git("clone", "-q", "--depth=1", f"file://{project.path}", str(tmp_path / "shallow"))
     monkeypatch.chdir(tmp_path / "shallow")
-    project.run("--pascal-against=HEAD~1").stderr.fnmatch_lines(["*shallow: git fetch --unshallow*"])
+    project.run("--pascal-against=HEAD~1").stderr.fnmatch_lines(["*shallow*git fetch --unshallow*"])
 
 
 def test_a_gate_that_compared_nothing_fails_unless_it_is_the_first_run(project):
@@ -128,7 +128,7 @@ def test_a_commit_that_does_not_build_is_no_pass(project):
     project.test(kernel="not C").commit()
     result = project.test("repetitions=1").run("--pascal-against=HEAD")
     assert result.ret == 1
-    result.stdout.fnmatch_lines(["*inconclusive: at HEAD*cannot build kernel.c*"])
+    result.stdout.fnmatch_lines(["*not compared: at HEAD*cannot build kernel.c*"])
 
 
 def test_save_compare_and_the_commands_on_records(project, cli):

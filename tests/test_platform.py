@@ -15,7 +15,7 @@ from pytest_pascal.cluster import parts, slurm
 from pytest_pascal.cluster.scheduler import Resources
 from pytest_pascal.kernels.command import Command
 from pytest_pascal.kernels.mpi import OPEN_MPI, Mpi
-from pytest_pascal.kernels.python_child import worker
+from pytest_pascal.kernels.python_child import pools
 from pytest_pascal.measure.placement import Place, launcher
 from pytest_pascal.model import Cell
 from pytest_pascal.report.history import segment_ends
@@ -105,16 +105,14 @@ def test_importlib_mode_with_tests_in_folders(project, folder, package):
     ids=["serial", "capped", "set by the kernel", "fixed"],
 )
 def test_a_pool_need_only_be_as_large_as_it_can_be(monkeypatch, size, least, most, is_error):
-    pool = {"filepath": "libblas.so", "num_threads": size}
+    pool = {"filepath": "libblas.so", "num_threads": size, "internal_api": "flexiblas"}
     monkeypatch.setattr(threadpoolctl, "threadpool_info", lambda: [pool])
-    monkeypatch.setattr(
-        threadpoolctl, "threadpool_limits", lambda n: pool.update(num_threads=max(least, min(n, most)))
-    )
+    monkeypatch.setattr(pools, "_limit", lambda n: pool.update(num_threads=max(least, min(n, most))))
     if is_error:
         with pytest.raises(SystemExit, match=f"has {size} threads, not the 128"):
-            worker._check_pools(128)
+            pools.check_pools(128)
     else:
-        worker._check_pools(128)
+        pools.check_pools(128)
 
 
 def test_thread_check_turns_the_pool_check_off(project):

@@ -35,6 +35,7 @@ void pascal_plan_read(void) {
     fewest_steps = number("PASCAL_FEWEST_STEPS", 1);
     seed = (uint64_t)number("PASCAL_SEED", 0);
     round_number = (uint64_t)number("PASCAL_ROUND", 0);
+    loop_count = 0;
     for (char *at = getenv("PASCAL_LOOPS"); at && *at && loop_count < MAX_LOOPS; loop_count++) {
         long *fields[] = {&loops[loop_count].id, &loops[loop_count].shift, &loops[loop_count].millionths};
         for (int i = 0; i < 3 && *at; i++) {

@@ -141,6 +141,14 @@ __attribute__((constructor)) void pascal_attach(void) {
     pthread_atfork(NULL, NULL, restart_in_child);
 }
 
+/* For a Python server, each of whose forks is a run with a plan and a folder of its own. */
+void pascal_follow_environment(void) {
+    const char *path = getenv("PASCAL_TRACE");
+    if (!pascal_trace || !path || strlen(path) >= sizeof pascal_folder) return;
+    strcpy(pascal_folder, path);
+    pascal_plan_read();
+}
+
 void pascal_record_exit(void) {
     /* A child of vfork shares its parent's memory. */
     struct thread *self = pascal_trace && pascal_trace->header.pid == (uint32_t)getpid() ? pascal_thread() : NULL;

@@ -85,6 +85,15 @@ static int await(pid_t child, int signals, int channel, int patience) {
     return 1;
 }
 
+/* A Python server forks the program itself, stopped, and then becomes its supervisor. 0 for any other. */
+static pid_t adopt(long long *start) {
+    const char *adopted = getenv("PASCAL_ADOPTED");
+    int child = 0;
+    if (!adopted || sscanf(adopted, "%d %lld", &child, start) != 2 || child <= 0) return 0;
+    if (waitpid(child, NULL, WNOHANG) == 0) kill(child, SIGCONT); /* only if it is this process's child */
+    return child;
+}
+
 int main(int argc, char **argv) {
     if (argc < 5) return 2;
     int channel = atoi(argv[1]);
@@ -104,7 +113,8 @@ int main(int argc, char **argv) {
     if (pin(argv[2]) != 0) failure = errno;
     static long long start;
     start = now();
-    pid_t child = vfork();
+    pid_t child = adopt(&start);
+    if (!child) child = vfork();
     if (child == 0) {
         if (failure) _exit(127);
         prctl(PR_SET_PDEATHSIG, SIGKILL);

@@ -51,7 +51,7 @@ def _try(commit: str, good: str, pytest_arguments: list[str]) -> Finding:
             raise PascalError(f"pytest measured nothing, and {result.what_happened()}\n{result.output()}")
         verdicts = [verdict for sweep in (record.sweeps if record else []) for verdict in sweep.verdicts]
         compared = [verdict for verdict in verdicts if verdict.check == REGRESSION]
-        if failed := [verdict for verdict in compared if verdict.outcome == "fail"]:
+        if failed := [verdict for verdict in compared if verdict.outcome == "fail" and verdict.cell]:
             return BAD, failed[0].message
         broken = [
             verdict.message for verdict in verdicts if verdict.outcome == "error" and verdict.check != ABSENT

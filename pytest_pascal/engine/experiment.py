@@ -146,19 +146,20 @@ class LocalExperiment:
         )
 
     def _lose_reference(self, error: PascalError) -> None:
-        """A kernel that the other commit lacks is new. One that it cannot build or run is in doubt."""
+        """A kernel that the other commit lacks is new. One that it cannot build or run fails the test."""
+        had_test = bool(self._reference and self._reference.had_test)
         name, self._reference = self._reference.name if self._reference else "", None
         headline, *details = str(error).splitlines()
         if other := self._runners.pop(Commit.REFERENCE, None):
             other.executor.close()
         runner = self._runners[Commit.TESTED]
-        if isinstance(error, AbsentKernelError):
+        if isinstance(error, AbsentKernelError) and not had_test:
             note = f"Nothing was compared, since this kernel is not at {name}: {headline}"
             runner.revise(runner.header.with_notes(note))
         else:
-            self._verdicts.append(
-                Verdict(REGRESSION, "inconclusive", f"at {name}, {headline}", None, details)
-            )
+            details.append("To let the test pass without a comparison, name it with --pascal-accept.")
+            message = f"not compared: at {name}, {headline}"
+            self._verdicts.append(Verdict(REGRESSION, "fail", message, None, details))
 
     @contextmanager
     def _measuring(self) -> Iterator[None]:

@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from pytest_pascal.errors import BuildError, PascalError, RunError
 from pytest_pascal.kernels import native
@@ -30,6 +31,7 @@ class Launch:
     cpus: Sequence[int] = ()
     preload: str = ""
     echo: bool = False  # pass the program's output on as it comes
+    spawn: Callable[..., Any] = subprocess.Popen  # kernels/servers.py has a cheaper way
 
 
 @dataclass
@@ -88,7 +90,7 @@ class _Child:
         self.streams = {read: stream for stream, (read, _) in enumerate(pipes)}
         cpus = ",".join(map(str, launch.cpus))
         try:
-            self.process = subprocess.Popen(
+            self.process = launch.spawn(
                 [native.SUPERVISOR, str(theirs.fileno()), cpus, launch.preload, *launch.argv],
                 env=launch.env,
                 cwd=launch.cwd,

@@ -8,8 +8,8 @@ import re
 from pytest_pascal.extrapolation.steps import FEWEST_STEPS
 from pytest_pascal.kernels import native
 from pytest_pascal.kernels.program import Program
+from pytest_pascal.kernels.python_child.pools import NO_POOL_CHECK
 from pytest_pascal.kernels.python_child.watcher import WATCH_LINES
-from pytest_pascal.kernels.python_child.worker import NO_POOL_CHECK
 from pytest_pascal.measure.machine import cycle_counter_is_safe
 from pytest_pascal.model import Plan, RunSpec
 
@@ -55,8 +55,14 @@ def sized(env: dict[str, str], program: Program, threads: int) -> dict[str, str]
     a Python script gets none. For a callable, the worker sees to that."""
     env = env | dict.fromkeys(POOL_SIZES, str(threads))
     if not program.python and os.path.basename(program.argv[0]).startswith(("python", "pypy")):
-        return {name: value for name, value in env.items() if name not in (*BLAS_SIZES, "GOTO_NUM_THREADS")}
-    return env
+        env = {name: value for name, value in env.items() if name not in (*BLAS_SIZES, "GOTO_NUM_THREADS")}
+    # A command's fixed pool sizes give way to the count. A Python kernel's are meant for its inner pools.
+    chosen = {name: value for name, value in program.env.items() if "__nt__" in value}
+    chosen |= {name: value for name, value in program.env.items() if program.python and name in POOL_SIZES}
+    return env | {
+        name: (value if name in POOL_SIZES else env.get(name, value)).replace("__nt__", str(threads))
+        for name, value in chosen.items()
+    }
 
 
 def run_environment(base: dict[str, str], spec: RunSpec, folder: str, sweep: Plan) -> dict[str, str]:

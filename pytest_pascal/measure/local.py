@@ -44,6 +44,8 @@ class LocalExecutor:
         self._scratch: Scratch | None = None
 
     def close(self) -> None:
+        if self.program.servers:
+            self.program.servers.close()
         if self._scratch:
             self._scratch.close()
             self._scratch = None
@@ -61,6 +63,8 @@ class LocalExecutor:
                 self._launch(spec, folder, place, len(places))
                 for folder, place in zip(folders, places, strict=True)
             ]
+            if self.program.servers:
+                launches = self.program.servers.serving(launches, spec.timeout)
             done = (lambda: all(map(_ranks_are_done, folders))) if self.program.mpi else None
             if self.plan.idle:
                 time.sleep(self.plan.idle)

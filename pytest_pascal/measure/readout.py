@@ -10,9 +10,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from pytest_pascal.errors import RunError, RunTimeout
+from pytest_pascal.errors import AbsentKernelError, RunError, RunTimeout
 from pytest_pascal.kernels.process import Exit, Launch
 from pytest_pascal.kernels.program import Program
+from pytest_pascal.kernels.python_child.counterpart import ABSENT_STATUS
+from pytest_pascal.kernels.python_child.startup.sitecustomize import RULES
 from pytest_pascal.kernels.python_child.watcher import LINES_FILE
 from pytest_pascal.measure import status, thread_check
 from pytest_pascal.measure.executor import Measurement
@@ -81,6 +83,8 @@ class Readout:
         )
 
     def _check_status(self, spec: RunSpec, launch: Launch, result: Exit, folder: str) -> None:
+        if self._program.python and result.status == ABSENT_STATUS and RULES in launch.env:
+            raise AbsentKernelError(result.text(1).strip().rpartition("\n")[2])
         if failure := status.failure(result, self._program, folder):
             after = f" after {spec.timeout:.3g} s ({spec.timeout_reason})" * result.timed_out
             command = "" if self._program.python else f"\n$ {_command_text(launch.argv)}"

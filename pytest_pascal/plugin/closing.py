@@ -118,10 +118,10 @@ class Closing:
         """That commit's scalability tests, under the paths that this run was given."""
         start = self._config.invocation_params.dir
         paths = [
-            export.relocation.path((start / argument.partition("::")[0]).resolve())
+            export.latest.path((start / argument.partition("::")[0]).resolve())
             for argument in self._config.args
         ]
-        paths = [path for path in paths if path.exists() and path.is_relative_to(export.relocation.target)]
+        paths = [path for path in paths if path.exists() and path.is_relative_to(export.latest.target)]
         if not paths:
             return []
         options = [
@@ -134,11 +134,8 @@ class Closing:
             "no:cacheprovider",
             f"--rootdir={export.root}",
         ]
-        env = {
-            **os.environ,
-            "PYTEST_ADDOPTS": "",
-            "PYTHONPATH": os.pathsep.join([*export.relocation.import_path(), *sys.path]),
-        }
+        own = export.latest.environment({"PYTHONPATH": os.pathsep.join(sys.path)}, python=True)
+        env = {**os.environ, "PYTEST_ADDOPTS": "", **own}
         listing = run_tool([sys.executable, "-m", "pytest", *options, *map(str, paths)], export.root, env)
         return [line for line in listing.text(0).partition("\n\n")[0].splitlines() if "::" in line]
 

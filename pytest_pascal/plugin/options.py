@@ -20,6 +20,7 @@ VALUE_FLAGS = {
     "json": ("DIR", "one PaScal JSON file for each sweep (default .pascal/json)"),
     "store": ("DIR", "where records are kept (default .pascal/store)"),
     "against": ("GIT_REF", "build that commit too, measure both, and fail on a regression"),
+    "install": ("COMMAND", "how to build and install the other commit, where pip install . does not serve"),
     "total-budget": ("SECONDS", "time for all scalability tests; those left undecided are inconclusive"),
     "html": ("FILE", "write a self-contained HTML report"),
     "markdown": ("FILE", "write a Markdown summary, and add it to GitHub's step summary"),
@@ -47,6 +48,7 @@ def add_options(parser: pytest.Parser) -> None:
                 flag, action="append" if name == "setup" else "store", metavar=name.upper(), help=about
             )
     parser.addini("pascal_total_budget", VALUE_FLAGS["total-budget"][1], default=None)
+    parser.addini("pascal_install", VALUE_FLAGS["install"][1], default=None)
     for name, (metavar, about) in VALUE_FLAGS.items():
         group.addoption(f"--pascal-{name}", metavar=metavar, help=about)
     group.addoption("--pascal-save", nargs="?", const=LATEST, metavar="NAME", help="store this run's record")
@@ -87,6 +89,7 @@ class Options:
     first_run: bool
     total_budget: float
     verbose: bool  # -vv shows every test's diagnosis
+    install: str | None = None
 
     @property
     def comparing(self) -> bool:
@@ -111,6 +114,12 @@ def _total_budget(value: object) -> float:
     return math.inf if value is None else parse_seconds("--pascal-total-budget", value)
 
 
+def _command(value: object) -> str | None:
+    if value is None or isinstance(value, str):
+        return value
+    raise SettingError(f'pascal_install must be a line for the shell, such as "pip install ."; got {value!r}')
+
+
 def read_options(config: pytest.Config) -> Options:
     def flag(name: str) -> Any:
         value = config.getoption(f"pascal_{name}", None)
@@ -124,7 +133,7 @@ def read_options(config: pytest.Config) -> Options:
     def path(name: str) -> Path | None:
         return config.invocation_params.dir / os.path.expanduser(flag(name)) if flag(name) else None
 
-    names = [*SPECS, *CLUSTER_SPECS, "total_budget"]
+    names = [*SPECS, *CLUSTER_SPECS, "total_budget", "install"]
     flags = {name: value for name in names if (value := flag(name)) is not None}
     ini = _ini(config, names)
     for name in ("save", "compare"):
@@ -145,6 +154,7 @@ def read_options(config: pytest.Config) -> Options:
         ini={name: value for name, value in ini.items() if name in SPECS},
         cluster=resolve_cluster(cluster, flag("dry_run"), flag("resume")),
         total_budget=_total_budget((ini | flags).get("total_budget")),
+        install=_command((ini | flags).get("install")),
         json=path("json"),
         store=path("store"),
         verbose=config.getoption("verbose", 0) > 1,

@@ -204,9 +204,13 @@ class Tally:
             if sweep.reference_name or sweep.outcome in ("error", "inconclusive")
         ]
         unmatched = [name for name in tried if name in known and name not in compared]
+        failed = [sweep.name for sweep in sweeps if any(v.check == REGRESSION for v in sweep.verdicts)]
+        unmatched += [name for name in failed if name not in (*compared, *unmatched)]
         accounted = {*compared, *unmatched}
         new = [sweep.name for sweep in sweeps if sweep.name not in accounted]
-        missing = [name for name in earlier_names if name not in (*compared, *new)]
+        missing = [
+            name for name in dict.fromkeys([*earlier_names, *unmatched]) if name not in (*compared, *new)
+        ]
         return cls(reference, compared, new, missing, unmatched)
 
     def lines(self) -> list[str]:
