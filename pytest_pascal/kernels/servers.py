@@ -33,6 +33,10 @@ MOST_SERVERS = 12  # two for each count up to 32
 SPARE_MEMORY = 0.25  # of the machine's, below which no server waits for a later run
 START_PATIENCE = 4  # times the longest start so far, which is not held against a run's time limit
 EXIT_SECONDS = 2.0  # for the exit handlers of the kernel's modules
+REPEATED = {
+    Depth.NOTHING: "The kernel's modules were imported",
+    Depth.IMPORTS: "The kernel was set up and warmed up",
+}
 
 
 @dataclass(frozen=True)
@@ -68,15 +72,15 @@ class _Server:
     def is_due(self) -> bool:
         return self.runs >= FEWEST_RUNS and self.run_seconds >= RUNS_PER_START * self.start_seconds
 
-    def prepare(self, launch: Launch, depth: Depth, timeout: float) -> Depth:
+    def prepare(self, launch: Launch, depth: Depth, timeout: float) -> tuple[Depth, str]:
         """A failure is left for a run to meet again, and to report in the usual way."""
         begun = time.monotonic()
         self._channel.settimeout(timeout if timeout < float("inf") else None)
         try:
             send(self._channel, Prepare(launch.argv[-1], depth, {**launch.env, "PASCAL_TRACE": self.folder}))
-            reached = Depth(receive(self._channel)[0])
+            reached: tuple[Depth, str] = receive(self._channel)[0]
         except (EOFError, ConnectionError):
-            return Depth.NOTHING
+            return Depth.NOTHING, ""
         self._channel.settimeout(None)
         self.inputs.add(launch.argv[-1])
         self.start_seconds += time.monotonic() - begun
@@ -123,6 +127,7 @@ class Servers:
         self._depth = Depth.WARM_UP
         self._servers: dict[object, _Server] = {}  # the least recently used first
         self._longest_start = 0.0
+        self.notes: list[str] = []
 
     def serving(self, launches: Sequence[Launch], timeout: float) -> list[Launch]:
         """The same launches, made cheap. They are copies of one, or it alone."""
@@ -158,7 +163,7 @@ class Servers:
     def _prepare(self, server: _Server, launch: Launch, timeout: float) -> Depth:
         timeout += START_PATIENCE * self._longest_start
         try:
-            reached = server.prepare(launch, self._depth, timeout)
+            reached, obstacle = server.prepare(launch, self._depth, timeout)
         except BaseException as error:
             server.close(patience=0)
             if isinstance(error, TimeoutError):
@@ -167,4 +172,6 @@ class Servers:
                 ) from None
             raise
         self._longest_start = max(self._longest_start, server.start_seconds)
+        if obstacle:
+            self.notes = [f"{REPEATED[reached]} in every run, untimed, because that leaves {obstacle}."]
         return reached

@@ -59,6 +59,23 @@ def as_outcome(strict: bool) -> Iterator[None]:
     raise pytest.fail.Exception(str(caught), pytrace=False) from None
 
 
+def convert_caught(item: pytest.Item, call: pytest.CallInfo[None], strict: bool) -> None:
+    """unittest and subtests catch an exception before any hook around the test sees it."""
+
+    def converted(caught: pytest.ExceptionInfo[BaseException]) -> pytest.ExceptionInfo[BaseException]:
+        if isinstance(caught.value, (PascalError, DryRun, OutOfTime)):
+            try:
+                with as_outcome(strict):
+                    raise caught.value
+            except (pytest.fail.Exception, pytest.skip.Exception):
+                return pytest.ExceptionInfo.from_current()
+        return caught
+
+    call.excinfo = call.excinfo and converted(call.excinfo)
+    if waiting := getattr(item, "_excinfo", None):  # where pytest keeps a TestCase's for its report
+        waiting[:] = map(converted, waiting)
+
+
 def marker_settings(item: pytest.Item) -> dict[str, object]:
     """The test's own marker wins over its class's and its module's."""
     values: dict[str, object] = {}

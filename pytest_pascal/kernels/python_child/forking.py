@@ -7,15 +7,18 @@ import contextlib
 import ctypes
 import os
 import re
+import runpy
 import stat
 import sys
 import threading
 import time
 import traceback
 from collections.abc import Callable
+from types import TracebackType
 from typing import NoReturn
 
 THREADS_END_WITHIN = 0.2  # seconds; a pool's threads outlive the call that ends it by a moment
+THREADS_POLL = 0.001
 MADV_POPULATE_READ, MADV_POPULATE_WRITE = 22, 23  # since Linux 5.14; before, they fail and do no harm
 PAGE = os.sysconf("SC_PAGE_SIZE")
 PAGEMAP_ENTRY = 8  # bytes, the last of which has the page's "present" bit on top
@@ -53,24 +56,24 @@ def in_a_fork(work: Callable[[], object]) -> None:
         os._exit(0)
 
 
-def is_forkable(own_descriptors: set[int]) -> bool:
-    """A fork loses threads, and shares files' positions, pipes and shared memory with every other fork."""
+def obstacle(own_descriptors: set[int]) -> str:
+    """Empty if there is none. A fork loses threads, and shares open files and memory with other forks."""
     for descriptor in set(map(int, os.listdir("/proc/self/fd"))) - own_descriptors:
         with contextlib.suppress(OSError):  # the listing's own has been closed
             if not stat.S_ISCHR(os.fstat(descriptor).st_mode):
-                return False
+                return "an open file, pipe or socket"
     if any(row[1][1::2] == "ws" and not HARMLESS_SHARING.search(row[5]) for row in _mappings()):
-        return False
+        return "shared memory"
     with contextlib.suppress(ChildProcessError):
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-        return False
+        return "a child process"
     in_a_fork(lambda: None)  # a library that is ready for forks, as OpenBLAS is, ends its threads at one
     deadline = time.monotonic() + THREADS_END_WITHIN
     while thread_count() > 1 + _threads_that_restart():
         if time.monotonic() > deadline:
-            return False
-        time.sleep(0.001)
-    return True
+            return "running threads"
+        time.sleep(THREADS_POLL)
+    return ""
 
 
 def in_a_thread(work: Callable[[], object]) -> bool:
@@ -116,6 +119,14 @@ def flush() -> None:
     ctypes.CDLL(None).fflush(None)
 
 
+def show_failure(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+    """The traceback starts at the user's code."""
+    own = (os.path.dirname(__file__), "<frozen", runpy.__file__, contextlib.__file__)
+    while trace and trace.tb_next and trace.tb_frame.f_code.co_filename.startswith(own):
+        trace = trace.tb_next
+    traceback.print_exception(kind, error, trace)
+
+
 def live_and_exit(work: Callable[[], object]) -> NoReturn:
     """Ends a fork as the interpreter would end, but leaves alone what it inherited: a temporary folder
     that a module made must still be there for the next fork."""
@@ -129,8 +140,8 @@ def live_and_exit(work: Callable[[], object]) -> NoReturn:
             status = leaving.code or 0
         else:
             print(leaving.code, file=sys.stderr)
-    except BaseException:
-        traceback.print_exc()
+    except BaseException as error:
+        show_failure(type(error), error, error.__traceback__)
     finally:
         with contextlib.suppress(BaseException):
             threading._shutdown()  # type: ignore[attr-defined]

@@ -36,7 +36,7 @@ class Depth(enum.IntEnum):
 
 
 class Prepare(NamedTuple):
-    """Answered with the depth that is possible. If that is less, the server is spent."""
+    """Answered with the depth that is possible. If that is less, also with why, and the server is spent."""
 
     input_file: str
     depth: Depth
@@ -107,19 +107,19 @@ class Server:
         self._env = env
         runtime().follow_environment()
 
-    def _is_forkable(self) -> bool:
+    def _obstacle(self) -> str:
         while self._supervisors:
             os.waitpid(self._supervisors.pop(), 0)
         forking.flush()
-        return forking.is_forkable({self._channel.fileno()})
+        return forking.obstacle({self._channel.fileno()})
 
-    def _prepare(self, request: Prepare) -> Depth:
+    def _prepare(self, request: Prepare) -> tuple[Depth, str]:
         self._follow(request.env)
         source = self._loaded.input(request.input_file)
-        if not self._is_forkable():
+        if obstacle := self._obstacle():
             if source.awaits_setup:  # here, so that the first run's trace does not show it
                 source.fresh()
-            return Depth.NOTHING
+            return Depth.NOTHING, obstacle
         if source.awaits_setup:
             forking.in_a_fork(source.fresh)
         if request.depth is Depth.WARM_UP and (self._loaded.warmups or source.repeats_setup):
@@ -133,11 +133,13 @@ class Server:
                     self._held[request.input_file] = source.fresh()
 
             # A set-up that still waits has failed, which a run will show.
-            if source.awaits_setup or not forking.in_a_thread(warm_up) or not self._is_forkable():
-                return Depth.IMPORTS
+            if source.awaits_setup or not forking.in_a_thread(warm_up):
+                return Depth.IMPORTS, ""
+            if obstacle := self._obstacle():
+                return Depth.IMPORTS, obstacle
             self._warm.add(request.input_file)
         self._pages = forking.resident_pages()
-        return request.depth
+        return request.depth, ""
 
     def _start(self, request: Start, descriptors: list[int]) -> int:
         self._supervisors = [pid for pid in self._supervisors if not os.waitpid(pid, os.WNOHANG)[0]]

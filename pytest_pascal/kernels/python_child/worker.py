@@ -7,11 +7,12 @@ import pickle
 import sys
 from pathlib import Path
 
-from pytest_pascal.kernels.python_child import counterpart, server
+from pytest_pascal.kernels.python_child import counterpart, forking, server
 from pytest_pascal.kernels.python_child.call import Loaded
 
 
 def main(parcel_file: str, threads: str, input_file: str) -> None:
+    sys.excepthook = forking.show_failure
     parcel = pickle.loads(Path(parcel_file).read_bytes())
     channel = server.take_channel() if server.SERVE in os.environ else None
     with counterpart.telling_new_code(parcel):
