@@ -86,6 +86,7 @@ extern THREAD_LOCAL struct thread *pascal_self;
 
 int pascal_abi(void);
 void pascal_attach(void);
+void pascal_follow_environment(void);
 struct thread *pascal_enrol(void);
 uint64_t pascal_upkeep(struct thread *self, uint64_t now);
 struct event *pascal_next_chunk(struct thread *self, bool essential, uint64_t now);

@@ -90,7 +90,8 @@ class LocalExecutor:
             others = max(after[0] - before[0] - exits[0].cpu, 0.0)
             contention = min(contention, others) + after[1] - before[1]
         run = replace(slowest.run, started=started, energy=energy, contention=contention, gauge=gauge or None)
-        return dataclasses.replace(slowest, run=run)
+        notes = [*slowest.notes, *(self.program.servers.notes if self.program.servers else ())]
+        return dataclasses.replace(slowest, run=run, notes=notes)
 
     def _launch(self, spec: RunSpec, folder: str, place: Place, copies: int) -> Launch:
         program, cell = self.program, spec.copies_of or spec.cell

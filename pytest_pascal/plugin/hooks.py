@@ -12,7 +12,7 @@ import pytest
 from pytest_pascal.errors import PascalError
 from pytest_pascal.plugin.exclusive import Turns
 from pytest_pascal.plugin.options import Options, add_options, read_options
-from pytest_pascal.plugin.outcomes import LOG, TestLog, as_outcome
+from pytest_pascal.plugin.outcomes import LOG, TestLog, as_outcome, convert_caught
 from pytest_pascal.plugin.reporting import Reporter
 from pytest_pascal.plugin.termination import Termination
 
@@ -130,7 +130,11 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+def pytest_runtest_makereport(
+    item: pytest.Item, call: pytest.CallInfo[None]
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    if LOG in item.stash:
+        convert_caught(item, call, item.config.stash[OPTIONS].strict)
     report = yield
     if LOG in item.stash:
         item.stash[LOG].attach(item, report, item.config.stash[OPTIONS])
