@@ -79,10 +79,12 @@ def test_warm_up_is_not_timed_or_repeated_and_openmp_survives_it(run, project):
 
 
 UNFORKABLE = {
-    "a pool from the import": "POOL = ThreadPoolExecutor(1); POOL.submit(int); work = lambda: POOL.submit(str, 1).result()",
-    "a pool from the warm-up": "POOL = ThreadPoolExecutor(1); work = lambda: POOL.submit(str, 1).result()",
-    "an open file": "FILE = open(__file__, 'rb', 0); work = lambda: min(FILE.read(9) and FILE.tell(), 27) // 18",
-    "shared memory": "MAP = mmap.mmap(-1, 1)\ndef work(): MAP[0] += 1; return MAP[0] // 2",
+    "a pool from the import": (
+        "POOL = ThreadPoolExecutor(1); POOL.submit(int)\ndef work(): return POOL.submit(int, 1).result()"
+    ),
+    "a pool from the warm-up": "POOL = ThreadPoolExecutor(1)\nwork = lambda: POOL.submit(int, 1).result()",
+    "an open file": "FILE = open(__file__, 'rb', 0)\ndef work(): FILE.read(1); return FILE.tell() - 1",
+    "shared memory": "MAP = mmap.mmap(-1, 1)\ndef work(): MAP[0] += 1; return MAP[0] - 1",
 }
 
 
@@ -134,7 +136,8 @@ def test_env_has_the_count_and_may_size_inner_pools(run):
         import numpy, threadpoolctl
         def kernel(threads, _):
             blas = {pool["num_threads"] for pool in threadpoolctl.threadpool_info()}
-            log(threads, os.environ["WORKERS"], blas, *map(os.getenv, ("POLARS_MAX_THREADS", "RAYON_NUM_THREADS")))
+            rust = map(os.getenv, ("POLARS_MAX_THREADS", "RAYON_NUM_THREADS"))
+            log(threads, os.environ["WORKERS"], blas, *rust)
         def test_function(pascal):
             env = {"WORKERS": "n=__nt__", "OMP_NUM_THREADS": 1}
             pascal.run(pascal.function(kernel, env=env), repetitions=1, **ONLY_RUN)
@@ -145,18 +148,18 @@ def test_env_has_the_count_and_may_size_inner_pools(run):
     assert set(seen) == {"1 n=1 {1} 1 1", "2 n=2 {1} 2 2", "1", "2"}
 
 
-def test_a_fork_that_hangs_is_ended_with_all_that_it_started(project, tmp_path):
+def test_a_fork_that_hangs_is_ended_with_all_that_it_started(project):
     psutil = pytest.importorskip("psutil")
-    project.write("test_it.py", f"""
+    project.write("test_it.py", """
         import os, subprocess, pathlib
         def kernel(*_):
             child = subprocess.Popen(["sleep", "600"], start_new_session=True)
-            pathlib.Path({str(tmp_path / "pids")!r}).write_text(f"{{child.pid}} {{os.getpid()}} {{os.getppid()}}")
+            pathlib.Path("pids").write_text(f"{child.pid} {os.getpid()} {os.getppid()}")
             child.wait()
         def test_it(pascal): pascal.run(kernel, timeout=3)
     """)  # fmt: skip
     project.run().stdout.fnmatch_lines(["*timed out after 3 s*"])
-    assert not any(psutil.pid_exists(int(pid)) for pid in (tmp_path / "pids").read_text().split())
+    assert not any(psutil.pid_exists(int(pid)) for pid in (project.path / "pids").read_text().split())
 
 
 def test_mistakes_are_named(project):

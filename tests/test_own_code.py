@@ -118,7 +118,8 @@ def test_each_side_gets_its_own_build_of_an_extension(project, python, seen, bac
         def test_function(pascal):
             pascal.run(lambda *_: solver.log("function", solver.version()))
         def test_script(pascal):
-            pascal.run(pascal.command([sys.executable, "-c", "import solver as s; s.log('script', s.version())"]))
+            script = "import solver; solver.log('script', solver.version())"
+            pascal.run(pascal.command([sys.executable, "-c", script]))
     """)  # fmt: skip
     project.commit()
     project.write(".git/info/exclude", "build\n*.egg-info\n*.so\n")

@@ -20,10 +20,13 @@ from pytest_pascal.errors import RunError, RunTimeout
 from pytest_pascal.kernels.process import Launch, _Child
 from pytest_pascal.kernels.python_child.inputs import CUTS, UNKEPT
 from pytest_pascal.kernels.python_child.server import SERVE, Depth, Prepare, Start, receive, send
-from pytest_pascal.kernels.python_child.watcher import WATCH_LINES
 
 # What a fork reads anew. Any other variable may have been read at import, and so needs a server of its own.
-OF_ONE_RUN = (*CUTS, "PASCAL_TRACE", "PASCAL_ROUND", "PASCAL_FEWEST_BLOCKS", "PASCAL_QUEUEING", WATCH_LINES)
+OF_ONE_RUN = (
+    *(*CUTS, "PASCAL_TRACE", "PASCAL_ROUND", "PASCAL_FEWEST_BLOCKS", "PASCAL_QUEUEING"),
+    *("PASCAL_PROGRESS", "PASCAL_PROGRESS_LIMIT", "PASCAL_PROGRESS_WAIT", "PASCAL_PROGRESS_LATER"),
+    *("PASCAL_FILES", "PASCAL_WHOLE_OUTPUT"),
+)
 BINDINGS = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")  # fix the CPUs at import
 # Forks share one layout of memory and one hash seed, either of which can favour a count or a commit. So a
 # server is replaced as soon as its runs have paid for its start.
@@ -90,7 +93,7 @@ class _Server:
         """In place of `subprocess.Popen`."""
         passed = list(options["pass_fds"])
         start = Start(
-            launch.argv[-1], list(map(str, argv)), dict(options["env"]), launch.cpus, [1, 2, *passed]
+            launch.argv[-1], list(map(str, argv)), dict(options["env"]), launch.cpus, os.sched_getaffinity(0), [1, 2, *passed]
         )
         try:
             send(self._channel, start, [options["stdout"], options["stderr"], *passed])

@@ -50,6 +50,7 @@ class Start(NamedTuple):
     supervisor: Sequence[str]
     env: Mapping[str, str]
     cpus: Sequence[int]
+    own_cpus: set[int]  # the supervisor's, as if pytest had started it
     numbers: Sequence[int]  # that the descriptors sent with this are to have; the first two are 1 and 2
 
 
@@ -168,6 +169,7 @@ class Server:
             os.kill(os.getpid(), signal.SIGSTOP)  # until its supervisor is there
             forking.live_and_exit(lambda: self._run(request.input_file))
         os.waitpid(run, os.WUNTRACED)
+        os.sched_setaffinity(0, request.own_cpus)
         apart = [fcntl.fcntl(each, fcntl.F_DUPFD_CLOEXEC, max(request.numbers) + 1) for each in descriptors]
         for descriptor, number in zip(apart, request.numbers, strict=True):
             os.dup2(descriptor, number)
@@ -180,6 +182,8 @@ class Server:
             if input_file not in self._warm:
                 loaded.run(source)
                 return
+            # As a run that reads it, so that a survey is dropped with the file: it has seen no imports.
+            os.close(os.open(input_file, os.O_RDONLY))
             value = self._held[input_file] if input_file in self._held else source.fresh()
             loaded.ready()
             if self._uses_openmp:
