@@ -18,7 +18,7 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from pytest_pascal.kernels.python_child.startup.sitecustomize import is_test_code, module_files
+from pytest_pascal.kernels.python_child.at_commit.sitecustomize import is_test_code, module_files
 from pytest_pascal.store.git import Repository
 
 if sys.version_info >= (3, 11):

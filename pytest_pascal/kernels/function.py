@@ -25,10 +25,10 @@ from pytest_pascal.kernels import definitions
 from pytest_pascal.kernels.cache import file_digest
 from pytest_pascal.kernels.mpi import find_mpi
 from pytest_pascal.kernels.program import Program
+from pytest_pascal.kernels.python_child.at_commit.sitecustomize import is_test_code
 from pytest_pascal.kernels.python_child.counterpart import counterpart
 from pytest_pascal.kernels.python_child.parcel import Parcel, nested_code, with_constants
 from pytest_pascal.kernels.python_child.pools import CHOSEN, VARIABLES
-from pytest_pascal.kernels.python_child.startup.sitecustomize import is_test_code
 from pytest_pascal.kernels.relocation import Relocation, loaded_modules
 from pytest_pascal.kernels.servers import Servers
 from pytest_pascal.kernels.spool import Spool

@@ -15,7 +15,7 @@ from pytest_pascal.errors import BuildError
 from pytest_pascal.files import digest, write_atomically
 from pytest_pascal.kernels import native
 from pytest_pascal.kernels.process import run_tool
-from pytest_pascal.kernels.python_child.startup import sitecustomize
+from pytest_pascal.kernels.python_child.at_commit import sitecustomize
 
 SEARCH_PATHS = (
     *("PATH", "LD_LIBRARY_PATH", "LIBRARY_PATH", "CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"),

@@ -93,7 +93,12 @@ class _Server:
         """In place of `subprocess.Popen`."""
         passed = list(options["pass_fds"])
         start = Start(
-            launch.argv[-1], list(map(str, argv)), dict(options["env"]), launch.cpus, os.sched_getaffinity(0), [1, 2, *passed]
+            launch.argv[-1],
+            list(map(str, argv)),
+            dict(options["env"]),
+            launch.cpus,
+            os.sched_getaffinity(0),
+            [1, 2, *passed],
         )
         try:
             send(self._channel, start, [options["stdout"], options["stderr"], *passed])

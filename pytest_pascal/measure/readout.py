@@ -14,8 +14,8 @@ from pytest_pascal.errors import AbsentKernelError, RunError, RunTimeout
 from pytest_pascal.extrapolation import found_loop
 from pytest_pascal.kernels.process import Exit, Launch
 from pytest_pascal.kernels.program import Program
+from pytest_pascal.kernels.python_child.at_commit.sitecustomize import RULES
 from pytest_pascal.kernels.python_child.counterpart import ABSENT_STATUS
-from pytest_pascal.kernels.python_child.startup.sitecustomize import RULES
 from pytest_pascal.kernels.python_child.watcher import LINES_FILE
 from pytest_pascal.measure import status, surveying, thread_check
 from pytest_pascal.measure.executor import Measurement

@@ -13,8 +13,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
+from pytest_pascal.kernels.python_child.at_commit import sitecustomize
 from pytest_pascal.kernels.python_child.parcel import Parcel, Unpickler, nested_code
-from pytest_pascal.kernels.python_child.startup import sitecustomize
 
 ABSENT_STATUS = 96  # the kernel's code did not exist yet; the last line of stderr says which
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import threadpoolctl
 
-from pytest_pascal.kernels.python_child.startup.sitecustomize import mapped_libraries
+from pytest_pascal.kernels.python_child.at_commit.sitecustomize import mapped_libraries
 
 NO_POOL_CHECK = "PASCAL_NO_POOL_CHECK"
 CHOSEN = "PASCAL_CHOSEN_VARIABLES"  # the names in the kernel's `env`, which are left as they are
