@@ -44,6 +44,8 @@ class LocalExecutor:
         self._scratch: Scratch | None = None
 
     def close(self) -> None:
+        if self.program.servers:
+            self.program.servers.close()
         if self._scratch:
             self._scratch.close()
             self._scratch = None
@@ -61,6 +63,8 @@ class LocalExecutor:
                 self._launch(spec, folder, place, len(places))
                 for folder, place in zip(folders, places, strict=True)
             ]
+            if self.program.servers and not spec.kind.traits.stack_samples:  # a sampler does not fork
+                launches = self.program.servers.serving(launches, spec.timeout)
             done = (
                 (lambda: all(map(_is_done, folders)))
                 if self.program.mpi or environment.waits_to_be_ended(spec)
@@ -90,7 +94,8 @@ class LocalExecutor:
             others = max(after[0] - before[0] - exits[0].cpu, 0.0)
             contention = min(contention, others) + after[1] - before[1]
         run = replace(slowest.run, started=started, energy=energy, contention=contention, gauge=gauge or None)
-        return dataclasses.replace(slowest, run=run)
+        notes = [*slowest.notes, *(self.program.servers.notes if self.program.servers else ())]
+        return dataclasses.replace(slowest, run=run, notes=notes)
 
     def _launch(self, spec: RunSpec, folder: str, place: Place, copies: int) -> Launch:
         program, cell = self.program, spec.copies_of or spec.cell
