@@ -16,6 +16,7 @@ from pytest_pascal.checks import needs
 from pytest_pascal.checks.decision import Check
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.regression import REGRESSION
+from pytest_pascal.checks.thresholds import StructureCheck
 from pytest_pascal.diagnosis import curve, extra_runs
 from pytest_pascal.diagnosis.keeping import with_sources
 from pytest_pascal.engine import dry_run, judge, plan
@@ -24,6 +25,8 @@ from pytest_pascal.engine.job import Job, Journal, Progress, Wanted
 from pytest_pascal.engine.plan_checks import plan_checks, verified_cells
 from pytest_pascal.engine.rounds import USUAL_ROUNDS, Rounds
 from pytest_pascal.engine.runner import Runner
+from pytest_pascal.engine.survey_cache import SurveyCache
+from pytest_pascal.engine.surveyor import Surveyor
 from pytest_pascal.errors import AbsentKernelError, BuildError, OutOfTime, PascalError, RunError
 from pytest_pascal.kernels.program import Program
 from pytest_pascal.measure.executor import Executor
@@ -35,6 +38,7 @@ from pytest_pascal.stats.rule import ROUNDS_BETWEEN_LOOKS
 
 STORED_REPLAYS = 5  # enough for a later commit to be told from this one
 FOR_RECORDS, FOR_DECISIONS = 0.5, 0.85  # of what is left of the budget; a diagnosis gets the rest
+FIRST_REPLAYS = 1.0  # seconds that a bound which a test names gets, whatever its budget
 
 ExecutorFactory = Callable[[Job, Program, Plan, Machine], Executor]
 
@@ -92,13 +96,17 @@ class LocalExperiment:
             return
         with self._measuring():
             self._planned_rounds(whole)
+            self._rounds.complete_outputs(whole)
             dry_run.remember_costs(self.job, self._tested)
             calibrating = sum(run.wall for run in self._tested.runs if run.kind is RunKind.CALIBRATION)
+            calibrating += self._rounds.surveying
             share = whole.left / self.job.tests_left
             budget = whole.at_most(min(self.settings.budget - calibrating, share))
             self._rounds.without_hooks(budget.share(FOR_RECORDS))
             if self.job.replay:
                 self._gather(_stored_replays, budget.share(FOR_RECORDS))
+            if budget.left < FIRST_REPLAYS:
+                self._gather(self._first_replays, whole.at_most(FIRST_REPLAYS))
             self._decide(budget.share(FOR_DECISIONS), share < self.settings.budget - calibrating)
             if self.job.explain or (self.job.explain is None and extra_runs.is_in_question(self._tested)):
                 self._gather(extra_runs.needed, budget)
@@ -141,25 +149,27 @@ class LocalExperiment:
             sweep = replace(sweep, seed=tested.seed, limits=tested.limits)
         if commit < len(self._resumed):
             sweep = plan.resumed(sweep, self._resumed[commit])
+        surveyor = Surveyor(sweep, self.settings, SurveyCache(job.cache, program, sweep))
         executor = self._executor(job, program, sweep, self._machine)
         self._runners[commit] = Runner(
-            sweep, commit, self.settings, executor, self._progress, self._journal, self._clock
+            sweep, commit, self.settings, executor, self._progress, self._journal, self._clock, surveyor
         )
 
     def _lose_reference(self, error: PascalError) -> None:
-        """A kernel that the other commit lacks is new. One that it cannot build or run is in doubt."""
+        """A kernel that the other commit lacks is new. One that it cannot build or run fails the test."""
+        had_test = bool(self._reference and self._reference.had_test)
         name, self._reference = self._reference.name if self._reference else "", None
         headline, *details = str(error).splitlines()
         if other := self._runners.pop(Commit.REFERENCE, None):
-            other.executor.close()
+            other.close()
         runner = self._runners[Commit.TESTED]
-        if isinstance(error, AbsentKernelError):
+        if isinstance(error, AbsentKernelError) and not had_test:
             note = f"Nothing was compared, since this kernel is not at {name}: {headline}"
             runner.revise(runner.header.with_notes(note))
         else:
-            self._verdicts.append(
-                Verdict(REGRESSION, "inconclusive", f"at {name}, {headline}", None, details)
-            )
+            details.append("To let the test pass without a comparison, name it with --pascal-accept.")
+            message = f"not compared: at {name}, {headline}"
+            self._verdicts.append(Verdict(REGRESSION, "fail", message, None, details))
 
     @contextmanager
     def _measuring(self) -> Iterator[None]:
@@ -167,7 +177,7 @@ class LocalExperiment:
             yield
         finally:
             for runner in self._runners.values():
-                runner.executor.close()
+                runner.close()
             sweep = with_sources(self._tested, both=Commit.REFERENCE in self._runners)
             for runner, side in zip(self._runners.values(), (sweep, sweep.reference or sweep), strict=False):
                 runner.revise(replace(runner.header, sources=side.sources))
@@ -177,10 +187,10 @@ class LocalExperiment:
         if self.settings.repetitions != "auto":
             self._rounds.planned(int(self.settings.repetitions), verified, budget)
         else:
-            begun, first = self._clock(), stats.FEWEST - 1
+            first = stats.FEWEST - 1
             self._rounds.planned(first, verified, budget, more_follow=True)
             affordable = min(self.settings.budget, budget.left / self.job.tests_left) / 2
-            cheap = (self._clock() - begun) / first * USUAL_ROUNDS < affordable and len(self._runners) == 1
+            cheap = self._rounds.cost_of_one() * USUAL_ROUNDS < affordable and len(self._runners) == 1
             self._rounds.planned(USUAL_ROUNDS if cheap else stats.FEWEST, verified, budget)
         evidence = Estimates(sweep := self._tested)
         for check in self._checks:
@@ -209,6 +219,16 @@ class LocalExperiment:
         if shortened and unfinished and self._tested.outcome == "inconclusive":
             runner = self._runners[Commit.TESTED]
             runner.revise(replace(runner.header, out_of_time=True))
+
+    def _first_replays(self, sweep: Sweep) -> list[Need]:
+        evidence = Estimates(sweep)
+        cells = [check.cell for check in self._checks if isinstance(check, StructureCheck)]
+        return [
+            need
+            for cell in cells
+            if not evidence.is_baseline(cell)
+            for need in needs.replays(evidence, cell, 1)
+        ]
 
     def _gather(self, wanted: Wanted, budget: Budget) -> None:
         while self._rounds.extra(wanted(self._tested), budget):

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 
 from pytest_pascal.extrapolation.steps import FEWEST_STEPS
 from pytest_pascal.kernels import native
 from pytest_pascal.kernels.program import Program
+from pytest_pascal.kernels.python_child.pools import NO_POOL_CHECK
 from pytest_pascal.kernels.python_child.watcher import WATCH_LINES
-from pytest_pascal.kernels.python_child.worker import NO_POOL_CHECK
 from pytest_pascal.measure.machine import cycle_counter_is_safe
 from pytest_pascal.model import Plan, RunSpec
 
@@ -55,8 +56,14 @@ def sized(env: dict[str, str], program: Program, threads: int) -> dict[str, str]
     a Python script gets none. For a callable, the worker sees to that."""
     env = env | dict.fromkeys(POOL_SIZES, str(threads))
     if not program.python and os.path.basename(program.argv[0]).startswith(("python", "pypy")):
-        return {name: value for name, value in env.items() if name not in (*BLAS_SIZES, "GOTO_NUM_THREADS")}
-    return env
+        env = {name: value for name, value in env.items() if name not in (*BLAS_SIZES, "GOTO_NUM_THREADS")}
+    # A command's fixed pool sizes give way to the count. A Python kernel's are meant for its inner pools.
+    chosen = {name: value for name, value in program.env.items() if "__nt__" in value}
+    chosen |= {name: value for name, value in program.env.items() if program.python and name in POOL_SIZES}
+    return env | {
+        name: (value if name in POOL_SIZES else env.get(name, value)).replace("__nt__", str(threads))
+        for name, value in chosen.items()
+    }
 
 
 def run_environment(base: dict[str, str], spec: RunSpec, folder: str, sweep: Plan) -> dict[str, str]:
@@ -83,7 +90,31 @@ def run_environment(base: dict[str, str], spec: RunSpec, folder: str, sweep: Pla
         env[WATCH_LINES if sweep.python else "PASCAL_LOOKS"] = "1"
     if traits.one_cpu:
         env |= {"PASCAL_STALLS": "1", **SLEEP_WHEN_IDLE}
-    return env
+    return env | _progress(spec, sweep)
+
+
+def _progress(spec: RunSpec, sweep: Plan) -> dict[str, str]:
+    env = {"PASCAL_FILES": "rwc" if spec.surveys else "wc"} if spec.surveys or spec.lists_files else {}
+    if spec.surveys:
+        env["PASCAL_PROGRESS"] = "survey"
+    elif cut := spec.cut:
+        pace = cut.loop.pace
+        fields = (int(pace.kind), pace.address, cut.loop.first, cut.begin, cut.end, pace.object)
+        env["PASCAL_PROGRESS"] = ":".join(map(str, fields))
+    else:
+        return env
+    if spec.survey_seconds < math.inf:
+        env["PASCAL_PROGRESS_LIMIT"] = str(round(spec.survey_seconds * 1e9))
+    if waits_to_be_ended(spec):
+        env["PASCAL_PROGRESS_WAIT"] = "1"
+    if sweep.mpi or sweep.python:
+        env["PASCAL_PROGRESS_LATER"] = "1"
+    return env | ({"PASCAL_RECORD_CALLS": "1"} if sweep.mpi else {})
+
+
+def waits_to_be_ended(spec: RunSpec) -> bool:
+    """A script or another rank must not go on with what the ended process has left unfinished."""
+    return spec.survey_seconds < math.inf or bool(spec.cut and spec.cut.end and not spec.cut.alone)
 
 
 def preload(program: Program, sweep: Plan, env: dict[str, str]) -> str:

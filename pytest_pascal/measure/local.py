@@ -46,6 +46,8 @@ class LocalExecutor:
         self._scratch: Scratch | None = None
 
     def close(self) -> None:
+        if self.program.servers:
+            self.program.servers.close()
         if self._scratch:
             self._scratch.close()
             self._scratch = None
@@ -69,7 +71,13 @@ class LocalExecutor:
                 self._launch(spec, folder, place, len(places))
                 for folder, place in zip(folders, places, strict=True)
             ]
-            done = (lambda: all(map(_ranks_are_done, folders))) if self.program.mpi else None
+            if self.program.servers and not spec.kind.traits.stack_samples:  # a sampler does not fork
+                launches = self.program.servers.serving(launches, spec.timeout)
+            done = (
+                (lambda: all(map(_is_done, folders)))
+                if self.program.mpi or environment.waits_to_be_ended(spec)
+                else None
+            )
             if self.plan.idle:
                 time.sleep(self.plan.idle)
             watched = places[0].cpus if spec.breakdown or spec.gauge else ()
@@ -95,7 +103,8 @@ class LocalExecutor:
             others = max(after[0] - before[0] - exits[0].cpu, 0.0)
             contention = min(contention, others) + after[1] - before[1]
         run = replace(slowest.run, started=started, energy=energy, contention=contention, gauge=gauge or None)
-        return dataclasses.replace(slowest, run=run)
+        notes = [*slowest.notes, *(self.program.servers.notes if self.program.servers else ())]
+        return dataclasses.replace(slowest, run=run, notes=notes)
 
     def _launch(self, spec: RunSpec, folder: str, place: Place, copies: int) -> Launch:
         program, cell = self.program, spec.copies_of or spec.cell
@@ -121,8 +130,8 @@ class LocalExecutor:
         return Launch(argv, env, program.cwd, cpus, preload, self.echo and spec.kind is RunKind.TIMED)
 
 
-def _ranks_are_done(folder: str) -> bool:
-    """Whether every rank in a pascal_paramount loop has run its count (native/marks/paramount.c)."""
+def _is_done(folder: str) -> bool:
+    """Whether it has reached its cut, or every rank in a pascal_paramount loop has run its count."""
     names = [Path(name) for name in os.listdir(folder)]
     began, done = ({name.stem for name in names if name.suffix == suffix} for suffix in (".began", ".done"))
     return bool(done) and began <= done
