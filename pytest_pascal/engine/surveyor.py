@@ -48,6 +48,7 @@ class _Input:
     left_the_path: bool = False
     attempts: int = 0
     made: int = 0
+    most_replayed: int = 0
     read: set[str] = field(default_factory=set)
     written: set[str] = field(default_factory=set)
     changed: bool = False  # since it was cached
@@ -96,6 +97,7 @@ class Surveyor:
             scouts = self._settings.survey is False
             seconds = max(SCOUTING * self._settings.budget, SHORTEST_SCOUTING) if scouts else math.inf
             return replace(spec, surveys=True, survey_seconds=seconds)
+        known.most_replayed = max(known.most_replayed, spec.cell.workers * spec.kind.traits.one_cpu)
         cut = self.cut_for(spec)
         if cut and cut.end:
             self.outputs.before_short_run()
@@ -108,7 +110,7 @@ class Surveyor:
         whole, survey = Cut(known.loop), known.survey
         if traits.whole or not (traits.one_cpu or traits.stack_samples):
             return whole if traits.whole else known.timed or whole
-        workers = spec.cell.workers
+        workers = max(spec.cell.workers, known.most_replayed)  # so that the work of replays can be compared
         most = MOST_REPLAYED_POINTS / workers
         cheap = survey.end - survey.begin < WORTH_CUTTING and survey.passages(survey.begin, survey.end) < most
         if self._settings.rate == 1 or not self._may_cut(known) or (cheap and not known.timed):
