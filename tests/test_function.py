@@ -21,6 +21,13 @@ int team(void) {
     return size;
 }
 """
+FOUR_PIECES = """
+void work(void) {
+    #pragma omp parallel for
+    for (int piece = 0; piece < 4; piece++)
+        for (volatile int turn = 0; turn < 10000000; turn++) {}
+}
+"""
 
 
 @pytest.fixture
@@ -76,6 +83,18 @@ def test_warm_up_is_not_timed_or_repeated_and_openmp_survives_it(run, project):
             assert pascal.run(warmed, budget=0, timeout=30).time(2) < 0.25
     """)
     assert seen == {"cold": 2, "1 1": 4, "2 2": 4}
+
+
+def test_a_fork_is_replayed_like_any_program(run, project):
+    (project.path / "four.c").write_text(FOUR_PIECES)
+    subprocess.run(["cc", "-fopenmp", "-shared", "-fPIC", "four.c", "-o", "four.so"], check=True)
+    run("""
+        work = ctypes.CDLL(os.path.abspath("four.so")).work
+        def kernel(*_): log(work())
+        def test_it(pascal):
+            result = pascal.run(pascal.function(kernel, warmup=1), threads=[1], repetitions=1)
+            assert result.structural_efficiency(16) == pytest.approx(0.25, abs=0.1)
+    """)
 
 
 UNFORKABLE = {

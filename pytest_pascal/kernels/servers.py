@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import functools
 import os
@@ -96,7 +97,6 @@ class _Server:
             launch.argv[-1],
             list(map(str, argv)),
             dict(options["env"]),
-            launch.cpus,
             os.sched_getaffinity(0),
             [1, 2, *passed],
         )
@@ -129,6 +129,16 @@ def _key(launch: Launch) -> object:
     return frozenset(env.items()), cpus, launch.preload, tuple(launch.argv[:-1]), held
 
 
+Coming = Callable[[], Sequence[Launch]]
+_resting: set[Servers] = set()
+
+
+@atexit.register
+def close_resting() -> None:
+    while _resting:
+        _resting.pop().close()
+
+
 class Servers:
     def __init__(self, folder: Callable[[], Path]) -> None:
         self._folder = folder
@@ -137,18 +147,24 @@ class Servers:
         self._longest_start = 0.0
         self.notes: list[str] = []
 
-    def serving(self, launches: Sequence[Launch], timeout: float) -> list[Launch]:
-        """The same launches, made cheap. They are copies of one, or it alone."""
-        server = self._server_for(launches[0], timeout)
+    def serving(self, launches: Sequence[Launch], timeout: float, coming: Coming) -> list[Launch]:
+        """The same launches, made cheap. They are copies of one, or it alone. If theirs has to be started,
+        the servers of runs that are `coming` import at the same time, on the CPUs that are idle."""
+        _resting.discard(self)
+        server = self._server_for(launches[0], timeout, coming)
         if not server:
             return list(launches)
         return [replace(launch, spawn=functools.partial(server.spawn, launch)) for launch in launches]
+
+    def rest(self) -> None:
+        """The test may yet ask for more runs. They are closed when it ends, or another kernel starts."""
+        _resting.add(self)
 
     def close(self) -> None:
         while self._servers:
             self._servers.popitem()[1].close()
 
-    def _server_for(self, launch: Launch, timeout: float) -> _Server | None:
+    def _server_for(self, launch: Launch, timeout: float, coming: Coming) -> _Server | None:
         while self._depth is not Depth.NOTHING:
             server = self._servers.pop(_key(launch), None)
             if server and server.is_due:
@@ -156,17 +172,42 @@ class Servers:
                 server = None
             while self._servers and (len(self._servers) >= MOST_SERVERS or _memory_is_short()):
                 self._servers.pop(next(iter(self._servers))).close()
+            ahead = [] if server else self._start_ahead(launch, coming)
             server = server or _Server(launch, self._folder())
             reached = (
                 self._depth if launch.argv[-1] in server.inputs else self._prepare(server, launch, timeout)
             )
             if reached is self._depth:
                 self._servers[_key(launch)] = server
+                self._await_imports(ahead, timeout, server.start_seconds)
                 return server
             self._depth = reached  # for every count alike
             server.close()
             self.close()
         return None
+
+    def _start_ahead(self, launch: Launch, coming: Coming) -> list[tuple[Launch, _Server]]:
+        close_resting()
+        ahead = []
+        for other in coming() if not _memory_is_short() else ():
+            key = _key(other)
+            if key != _key(launch) and key not in self._servers and len(self._servers) < MOST_SERVERS - 1:
+                self._servers[key] = server = _Server(other, self._folder())
+                ahead.append((other, server))
+        return ahead
+
+    def _await_imports(self, ahead: list[tuple[Launch, _Server]], timeout: float, seconds: float) -> None:
+        """Nothing may be running beside a run. `seconds`: what their start would have cost by itself."""
+        for launch, server in ahead:
+            try:
+                reached, _ = server.prepare(launch, Depth.IMPORTS, timeout + START_PATIENCE * seconds)
+            except TimeoutError:
+                reached = Depth.NOTHING
+            server.inputs.clear()
+            server.start_seconds = seconds
+            if reached is Depth.NOTHING:  # its own run will find out why
+                self._servers = {key: other for key, other in self._servers.items() if other is not server}
+                server.close(patience=0)
 
     def _prepare(self, server: _Server, launch: Launch, timeout: float) -> Depth:
         timeout += START_PATIENCE * self._longest_start

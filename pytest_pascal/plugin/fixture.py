@@ -29,6 +29,7 @@ from pytest_pascal.kernels.command import Command
 from pytest_pascal.kernels.compiled import Sources
 from pytest_pascal.kernels.function import Function
 from pytest_pascal.kernels.program import Kernel
+from pytest_pascal.kernels.servers import close_resting
 from pytest_pascal.kernels.spool import empty_spools
 from pytest_pascal.model import Sweep
 from pytest_pascal.plugin.faults import in_place_of
@@ -70,6 +71,7 @@ class Pascal:
         self._folder = item.path.parent
         workspace.in_progress = log.sweeps
         item.addfinalizer(empty_spools)
+        item.addfinalizer(close_resting)
 
     def build(
         self,

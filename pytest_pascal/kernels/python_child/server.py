@@ -7,6 +7,7 @@ watched and ended like any other program. kernels/servers.py is the other end.
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import enum
 import fcntl
 import os
@@ -49,7 +50,6 @@ class Start(NamedTuple):
     input_file: str
     supervisor: Sequence[str]
     env: Mapping[str, str]
-    cpus: Sequence[int]
     own_cpus: set[int]  # the supervisor's, as if pytest had started it
     numbers: Sequence[int]  # that the descriptors sent with this are to have; the first two are 1 and 2
 
@@ -157,8 +157,6 @@ class Server:
     def _become_supervisor(self, request: Start, descriptors: list[int]) -> NoReturn:
         self._channel.close()
         os.setsid()
-        if request.cpus:
-            os.sched_setaffinity(0, request.cpus)
         os.dup2(descriptors[0], 1)
         os.dup2(descriptors[1], 2)
         self._follow(request.env)
@@ -178,6 +176,8 @@ class Server:
     def _run(self, input_file: str) -> None:
         loaded, source = self._loaded, self._loaded.input(input_file)
         forking.take_pages(self._pages)
+        if join := getattr(ctypes.CDLL(None), "pascal_join_roster", None):  # the hooks', for a replay
+            join()
         with counterpart.telling_new_code(loaded.parcel):
             if input_file not in self._warm:
                 loaded.run(source)
