@@ -60,13 +60,9 @@ static struct roster_entry *earlier_entry(void) {
     return NULL;
 }
 
-/* A library's constructor may start threads before ours has run. */
-__attribute__((constructor)) void open_roster(void) {
-    static bool tried;
-    if (tried) return;
-    tried = true;
-    pascal_attach();
-    if (!pascal_trace || !pretended_cpus()) return;
+/* Also called by a fork of a Python server, which had no roster in its own folder. */
+EXPORT void pascal_join_roster(void) {
+    if (roster || !pascal_trace || !pretended_cpus()) return;
     char path[4096];
     snprintf(path, sizeof path, "%s/" ROSTER_FILE, pascal_folder);
     int file = open(path, O_RDWR | O_CLOEXEC);
@@ -78,6 +74,15 @@ __attribute__((constructor)) void open_roster(void) {
     if ((own_entry = earlier_entry())) spin_checks_begin();
     else sign_in(FIRST_THREAD);
     pthread_atfork(before_fork, in_parent, in_child);
+}
+
+/* A library's constructor may start threads before ours has run. */
+__attribute__((constructor)) void open_roster(void) {
+    static bool tried;
+    if (tried) return;
+    tried = true;
+    pascal_attach();
+    pascal_join_roster();
 }
 
 __attribute__((destructor)) static void sign_out_at_exit(void) { sign_out(); }

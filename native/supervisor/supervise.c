@@ -90,7 +90,10 @@ static pid_t adopt(long long *start) {
     const char *adopted = getenv("PASCAL_ADOPTED");
     int child = 0;
     if (!adopted || sscanf(adopted, "%d %lld", &child, start) != 2 || child <= 0) return 0;
-    if (waitpid(child, NULL, WNOHANG) == 0) kill(child, SIGCONT); /* only if it is this process's child */
+    if (waitpid(child, NULL, WNOHANG) != 0) return child; /* it has ended, or is not this process's child */
+    cpu_set_t cpus;
+    if (sched_getaffinity(0, sizeof cpus, &cpus) == 0) sched_setaffinity(child, sizeof cpus, &cpus);
+    kill(child, SIGCONT);
     return child;
 }
 

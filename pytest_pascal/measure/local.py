@@ -47,7 +47,7 @@ class LocalExecutor:
 
     def close(self) -> None:
         if self.program.servers:
-            self.program.servers.close()
+            self.program.servers.rest()
         if self._scratch:
             self._scratch.close()
             self._scratch = None
@@ -72,7 +72,7 @@ class LocalExecutor:
                 for folder, place in zip(folders, places, strict=True)
             ]
             if self.program.servers and not spec.kind.traits.stack_samples:  # a sampler does not fork
-                launches = self.program.servers.serving(launches, spec.timeout)
+                launches = self.program.servers.serving(launches, spec.timeout, lambda: self._alike(spec))
             done = (
                 (lambda: all(map(_is_done, folders)))
                 if self.program.mpi or environment.waits_to_be_ended(spec)
@@ -105,6 +105,20 @@ class LocalExecutor:
         run = replace(slowest.run, started=started, energy=energy, contention=contention, gauge=gauge or None)
         notes = [*slowest.notes, *(self.program.servers.notes if self.program.servers else ())]
         return dataclasses.replace(slowest, run=run, notes=notes)
+
+    def _alike(self, spec: RunSpec) -> list[Launch]:
+        """Of such runs at the plan's other counts, the widest first, and one for each CPU that is left."""
+        cells = [
+            cell
+            for cell in reversed(self.plan.cells)
+            if cell != spec.cell and (cell.input == spec.cell.input or self.plan.scaling == "weak")
+        ]
+        specs = [
+            replace(spec, cell=cell, round=spec.round + number)  # another round has other CPUs
+            for number, cell in enumerate(cells[: self.machine.usable - 1], 1)
+            if not spec.copies_of and not (spec.kind.traits.one_cpu and cell.workers == 1)
+        ]
+        return [self._launch(each, "", placement.places(each, self.machine, None)[0], 1) for each in specs]
 
     def _launch(self, spec: RunSpec, folder: str, place: Place, copies: int) -> Launch:
         program, cell = self.program, spec.copies_of or spec.cell
