@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+from pytest_pascal.checks.regression import REGRESSION
 from pytest_pascal.engine.commits import BISECTING, Export
 from pytest_pascal.engine.folders import user_cache
 from pytest_pascal.errors import FileError, PascalError
@@ -135,7 +136,9 @@ class Closing:
                 f"the store {workspace.store.folder}, which has no such record", self._sweeps, []
             )
         self._comparison = tally.lines()
-        if not tally.compared and not self._options.first_run:
+        verdicts = (verdict for sweep in self._sweeps for verdict in sweep.verdicts)
+        accepted = any((verdict.check, verdict.outcome) == (REGRESSION, "pass") for verdict in verdicts)
+        if not tally.compared and not accepted and not self._options.first_run:
             hint = " If this is the first run, add --pascal-first-run." * bool(tally.new)
             raise PascalError(f"nothing was compared, so this gate proves nothing.{hint}")
 
