@@ -193,6 +193,28 @@ def test_a_kernel_that_the_other_commit_lacks_runs_on_that_commits_package(proje
     )
 
 
+def test_code_that_an_object_carries_along_is_the_other_commits_too(project, seen):
+    project.write("package.py", LOGGING + """
+import functools
+class Wrapper:
+    def __init__(self, function): functools.update_wrapper(self, function)
+    def __call__(self): self.__wrapped__()
+@Wrapper
+def decorated(): log("decorated old")
+def make(): return Wrapper(lambda: log("closure old"))
+""")  # fmt: skip
+    project.write("test_it.py", """
+        import package
+        def test_it(pascal):
+            steps = [package.decorated, package.make()]
+            pascal.run(lambda *_: [step() for step in steps])
+    """)  # fmt: skip
+    project.commit()
+    edit(project, "package.py")
+    project.run(*QUICK)
+    assert seen() == {"decorated old", "decorated new", "closure old", "closure new"}
+
+
 def test_an_import_that_fails_at_the_other_commit_fails_the_run_beside_a_compared_test(project):
     project.write("broken.py", "import no_such_dependency")
     project.write("test_it.py", """

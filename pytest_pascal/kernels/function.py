@@ -59,6 +59,20 @@ class _Use:
         return False
 
 
+def _by_name(value: object) -> _Use | None:
+    """What a decorator made of a module's function. Numba's would travel with today's code."""
+    own = getattr(value, "__dict__", {})
+    module, name = sys.modules.get(own.get("__module__", "")), own.get("__qualname__", "")
+    if (
+        module
+        and module.__name__ != "__main__"
+        and vars(module).get(name) is value
+        and "__file__" in vars(module)
+    ):
+        return _Use(module.__name__, module.__file__ or "", name)
+    return None
+
+
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
@@ -71,6 +85,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 return marshal.loads, (marshal.dumps(value, CODE_FORMAT),)
             bare = value.replace(co_consts=(None,) * len(value.co_consts))  # that format lacks 3.14's slices
             return with_constants, (marshal.dumps(bare, CODE_FORMAT), value.co_consts)
+        if callable(value) and not isinstance(value, (types.FunctionType, type)) and (use := _by_name(value)):
+            self.uses.append(use)
+            return use.name
         reduced = super().reducer_override(value)
         if isinstance(value, (types.FunctionType, type)):
             travels = isinstance(value, types.FunctionType) and reduced is not NotImplemented

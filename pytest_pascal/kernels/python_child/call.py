@@ -23,10 +23,6 @@ class Loaded:
         ]
         sys.path[:] = dict.fromkeys([*parcel.path, *own])
         self.kernel, self.setup = self._load(parcel.pickled)
-        if parcel.commit_folder:
-            self.kernel, self.setup = map(
-                counterpart.CommitUnpickler(b"", parcel).as_committed, (self.kernel, self.setup)
-            )
         import_ahead(self.kernel)
         pools.size_pools(threads)
 

@@ -64,8 +64,48 @@ def counterpart(code: types.CodeType, file: str) -> types.CodeType | None:
     return next((block for block in theirs if set(block.co_freevars) <= set(code.co_freevars)), None)
 
 
+def _refusal(code: types.CodeType) -> types.CodeType:
+    """Can stand in for that code, since it has as many free variables."""
+    names = ", ".join(code.co_freevars)
+    message = f"{code.co_name} in {code.co_filename} has no counterpart at the commit to compare with"
+    source = f"def outer({names}):\n def refuse(*_a, **_k):\n  [{names}]; raise SystemExit({message!r})"
+    return list(nested_code(compile(source, "<pytest-pascal>", "exec")))[1][1]
+
+
 class CommitUnpickler(Unpickler):
+    def load(self) -> Any:
+        self._travelled: list[types.FunctionType] = []
+        value = super().load()
+        if self._travelled and type(value) is tuple:  # the kernel and its set-up
+            value = tuple(map(self.as_committed, value))
+        for function in self._travelled:
+            self._rewrite(function)
+        return value
+
+    def _rewrite(self, function: types.FunctionType) -> None:
+        """For one that some object holds, and that cannot be swapped. It may never be called."""
+        code = function.__code__
+        if not os.path.isfile(code.co_filename) or not _imports().is_todays(
+            os.path.realpath(code.co_filename)
+        ):
+            return
+        function.__code__ = _refusal(code)
+        with contextlib.suppress(ImportError):
+            module = self.module(function.__globals__.get("__name__", "__main__"))
+            then = counterpart(code, module.__file__ or "")
+            if then and then.co_freevars == code.co_freevars:
+                function.__code__ = then
+                function.__globals__.update(vars(module))
+
     def find_class(self, module: str, name: str) -> Any:
+        if name == "_make_function" and "cloudpickle" in module:
+            make = super().find_class(module, name)
+
+            def remembering(*arguments: object) -> types.FunctionType:
+                self._travelled.append(make(*arguments))
+                return self._travelled[-1]
+
+            return remembering
         try:
             return super().find_class(module, name)
         except (ModuleNotFoundError, AttributeError) as error:
