@@ -5,12 +5,16 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from pytest_pascal import stats
 from pytest_pascal.checks import needs
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.evidence import Keys
-from pytest_pascal.checks.wording import why_no_replay
+from pytest_pascal.checks.memory import peak_memory
+from pytest_pascal.checks.same_output import outputs, result_of
+from pytest_pascal.checks.whole_runs import whole_runs
+from pytest_pascal.checks.wording import why_no_memory, why_no_replay
 from pytest_pascal.diagnosis import extra_runs
 from pytest_pascal.diagnosis.diagnose import Diagnosis, diagnose
 from pytest_pascal.diagnosis.facts import Finding
@@ -98,6 +102,27 @@ class Result:
         if (joules := self._estimates.energy(cell)) is None:
             raise NotMeasuredError("energy is not available: RAPL's powercap files could not be read")
         return joules
+
+    def memory(self, threads: int = 1, input: object = None, ranks: int | None = None) -> Figure:
+        """Peak bytes of all the program's processes together. Makes a full run if there is none."""
+        cell, _ = self._measured(threads, input, PROGRAM, ranks)
+        self._gather(lambda sweep: () if whole_runs(sweep, cell) else needs.full_run(cell))
+        if (peak := peak_memory(self._estimates, cell)) is None:
+            raise NotMeasuredError(
+                f"no peak memory at {self._sweep.describe(cell)}: {why_no_memory(self._estimates, cell)}"
+            )
+        return peak
+
+    def output(self, threads: int = 1, input: object = None, ranks: int | None = None) -> Any:
+        """A full run's return value, or else its stdout. Makes a full run if there is none."""
+        cell, _ = self._measured(threads, input, PROGRAM, ranks)
+        where = self._sweep.describe(cell)
+        if not self._extend:  # which also keeps a file's pickles from being loaded
+            raise NotMeasuredError(f"no output at {where}: files hold none. Ask for it within the test.")
+        self._gather(lambda sweep: () if outputs(sweep, cell) else needs.full_run(cell))
+        if not (kept := outputs(self._sweep, cell)):
+            raise NotMeasuredError(f"no output at {where}: no full run was made")
+        return result_of(kept[0])
 
     @property
     def findings(self) -> list[Finding]:

@@ -1,11 +1,12 @@
 /* Runs one program on given CPUs, times it, and leaves none of its descendants alive.
  *
- *   pascal-supervise CHANNEL CPUS PRELOAD PROGRAM [ARGUMENT...]
+ *   pascal-supervise CHANNEL CPUS PRELOAD TRACES PROGRAM [ARGUMENT...]
  *
  * CHANNEL is a socket to the caller. One line is sent when the program ends:
  *
- *   start-ns stop-ns wait-status exec-errno cpu-ns peak-KiB
+ *   start-ns stop-ns wait-status exec-errno cpu-ns peak-KiB tree-cpu-ns tree-peak-bytes
  *
+ * TRACES is the folder of its traces. Unless that is empty, the memory of all its processes is sampled.
  * When the caller shuts the socket down, or dies in any way, the program is ended.
  */
 #define _GNU_SOURCE
@@ -22,15 +23,15 @@
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
+
+#include "memory.h"
 
 enum { GRACE_MS = 2000 };
 
-static long long now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec * 1000000000ll + time.tv_nsec;
+static long long cpu_nanoseconds(const struct rusage *usage) {
+    return (usage->ru_utime.tv_sec + usage->ru_stime.tv_sec) * 1000000000ll +
+           (usage->ru_utime.tv_usec + usage->ru_stime.tv_usec) * 1000ll;
 }
 
 static int pin(char *list) {
@@ -73,12 +74,14 @@ static int has_ended(pid_t child) {
     return waitid(P_PID, (id_t)child, &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid == child;
 }
 
-/* Waits for the program to end. Gives up when asked to, or after `patience` milliseconds. */
-static int await(pid_t child, int signals, int channel, int patience) {
+/* Waits for the program to end. Gives up when asked to, or after `patience` milliseconds.
+ * With a folder of `traces` it has no end of patience, and samples memory meanwhile. */
+static int await(pid_t child, int signals, int channel, int patience, const char *traces) {
     struct pollfd watched[] = {{signals, POLLIN, 0}, {channel, POLLIN, 0}};
     struct signalfd_siginfo signal;
     while (!has_ended(child)) {
-        if (poll(watched, 2, patience) == 0 || watched[1].revents) return 0;
+        int ready = poll(watched, 2, *traces ? sample_memory(traces) : patience);
+        if ((!ready && !*traces) || watched[1].revents) return 0;
         if (watched[0].revents && read(signals, &signal, sizeof signal) > 0 && signal.ssi_signo != SIGCHLD)
             return 0;
     }
@@ -86,7 +89,7 @@ static int await(pid_t child, int signals, int channel, int patience) {
 }
 
 int main(int argc, char **argv) {
-    if (argc < 5) return 2;
+    if (argc < 6) return 2;
     int channel = atoi(argv[1]);
     fcntl(channel, F_SETFD, FD_CLOEXEC);
     prctl(PR_SET_CHILD_SUBREAPER, 1);
@@ -101,6 +104,8 @@ int main(int argc, char **argv) {
     int signals = signalfd(-1, &watched, SFD_CLOEXEC);
 
     static volatile int failure;
+    static cpu_set_t own_cpus;
+    sched_getaffinity(0, sizeof own_cpus, &own_cpus);
     if (pin(argv[2]) != 0) failure = errno;
     static long long start;
     start = now();
@@ -109,25 +114,28 @@ int main(int argc, char **argv) {
         if (failure) _exit(127);
         prctl(PR_SET_PDEATHSIG, SIGKILL);
         sigprocmask(SIG_SETMASK, &original, NULL);
-        execvp(argv[4], argv + 4);
+        execvp(argv[5], argv + 5);
         failure = errno;
         _exit(127);
     }
     if (child < 0) return 1;
+    const char *traces = argv[4];
+    sched_setaffinity(0, sizeof own_cpus, &own_cpus); /* so that samples are taken on an idle CPU, if any is */
 
     /* A launcher gets the chance to end its ranks on other nodes. */
-    if (!await(child, signals, channel, -1)) {
+    if (!await(child, signals, channel, -1, traces)) {
         kill(child, SIGTERM);
-        if (!await(child, signals, -1, GRACE_MS)) kill(child, SIGKILL);
+        if (!await(child, signals, -1, GRACE_MS, "")) kill(child, SIGKILL);
     }
     long long stop = now();
     int status = 0;
-    struct rusage usage = {0};
+    struct rusage usage = {0}, tree = {0};
     wait4(child, &status, 0, &usage);
     end_descendants();
+    getrusage(RUSAGE_CHILDREN, &tree);
 
-    long long microseconds = (usage.ru_utime.tv_sec + usage.ru_stime.tv_sec) * 1000000ll +
-                             usage.ru_utime.tv_usec + usage.ru_stime.tv_usec;
-    dprintf(channel, "%lld %lld %d %d %lld %ld\n", start, stop, status, failure, microseconds * 1000, usage.ru_maxrss);
+    long long memory = *traces ? peak_memory(traces, tree.ru_maxrss * 1024ll) : 0;
+    dprintf(channel, "%lld %lld %d %d %lld %ld %lld %lld\n", start, stop, status, failure, cpu_nanoseconds(&usage),
+            usage.ru_maxrss, cpu_nanoseconds(&tree), memory);
     return 0;
 }

@@ -16,6 +16,8 @@ class Reason(enum.Enum):
     MET = enum.auto()
     NOTHING_ESTIMATED = enum.auto()
     FASTER = enum.auto()
+    NOT_COMPARED = enum.auto()  # no verdict: gaps.py says what was left out
+    NO_SIGN = enum.auto()  # no verdict: nobody asked, and nothing is amiss
 
     MISSED = enum.auto()
     STRUCTURE = enum.auto()  # the replay allows no more
@@ -23,6 +25,11 @@ class Reason(enum.Enum):
     COPIES_STEADY = enum.auto()  # the same
     WRONG_TOTAL = enum.auto()
     SLOWER = enum.auto()
+    PREDICTED_SLOWER = enum.auto()
+    UNREPEATABLE = enum.auto()  # the baseline's result differs from run to run
+    NO_MATCH = enum.auto()
+    OTHER_OUTPUT = enum.auto()  # with less work
+    LESS_THAN_BEFORE = enum.auto()  # less work, which the other commit did
 
     NOISE = enum.auto()
     NOISY_STRUCTURE = enum.auto()
@@ -35,6 +42,9 @@ class Reason(enum.Enum):
     NO_FULL_RUN = enum.auto()
     OTHER_DAY = enum.auto()
     NOT_COMPARABLE = enum.auto()
+    NO_OUTPUT = enum.auto()
+    EMPTY_OUTPUT = enum.auto()
+    SUPERLINEAR = enum.auto()  # less work, or a gain from the caches
 
     @property
     def outcome(self) -> Outcome:
@@ -49,6 +59,7 @@ class Decision:
     reason: Reason
     figures: Mapping[str, Figure | None] = field(default_factory=dict)
     needs: tuple[Need, ...] = ()  # the runs that could settle it, the most telling first
+    facts: Mapping[str, str] = field(default_factory=dict)  # what it found besides figures
 
     @property
     def outcome(self) -> Outcome:

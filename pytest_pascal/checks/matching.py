@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from pytest_pascal.checks.estimates import Estimates
@@ -15,27 +16,62 @@ class Side(NamedTuple):
     estimates: Estimates
     cell: Cell
 
+    def at_fewest_workers(self) -> Side:
+        cells = [cell for cell in self.estimates.sweep.cells if cell.input == self.cell.input]
+        return Side(self.estimates, min(cells, key=lambda cell: cell.workers, default=self.cell))
+
 
 def comparable_views(old: Sweep, new: Sweep) -> tuple[Estimates, Estimates]:
     region = PROGRAM if old.judged_region != new.judged_region else None  # marks were added or removed
     return Estimates(old, region, extra_rounds=True), Estimates(new, region, extra_rounds=True)
 
 
-def _by_label(sweep: Plan) -> dict[tuple[str, int, int, int], Cell]:
+def cell_for(sweep: Plan, index: int, workers: int) -> Cell:
+    """The cell of a count that need not be in the sweep."""
+    return Cell(index, workers, 1) if sweep.mpi else Cell(index, 1, workers)
+
+
+def predicted_cells(sweep: Plan, counts: Sequence[int] | None = None) -> list[Cell]:
+    """Those with no measured time to speak for them. A sweep of one count alone is not about scaling."""
+    fewest = min((cell.workers for cell in sweep.cells), default=0)
+    if not fewest or all(cell.workers == fewest for cell in (*sweep.cells, *sweep.left_out)):
+        return []
+    measured = {cell.workers for cell in sweep.cells}.difference(sweep.crowded)
+    inputs = sorted({cell.input for cell in sweep.cells})
+    return [
+        cell_for(sweep, index, workers)
+        for workers in (sweep.predict if counts is None else counts)
+        if workers > fewest and workers not in measured
+        for index in (inputs[-1:] if sweep.scaling == "weak" else inputs)
+    ]
+
+
+def predicted_pairs(old: Sweep, new: Sweep) -> list[tuple[Side, Side]]:
+    """The new sweep names the counts. The old one need not have a bound at them."""
+    before, after = comparable_views(old, new)
+    known = _by_label(old, predicted_cells(old, new.predict))
+    return [
+        (Side(before, known[key]), Side(after, cell))
+        for key, cell in _by_label(new, predicted_cells(new)).items()
+        if key in known
+    ]
+
+
+def _by_label(sweep: Plan, cells: Sequence[Cell]) -> dict[tuple[str, int, int, int], Cell]:
     seen: Counter[str] = Counter()
     labels = []
     for text in sweep.inputs:  # a file may repeat an input
         labels.append((text, seen[text]))
         seen[text] += 1
-    return {(*labels[cell.input], cell.ranks, cell.threads): cell for cell in sweep.cells}
+    return {(*labels[cell.input], cell.ranks, cell.threads): cell for cell in cells}
 
 
 def matching_cells(old: Plan, new: Plan) -> list[tuple[Cell, Cell]]:
     """Parallel cells that both measured. Inputs are matched by their text, not their position."""
-    known = _by_label(old)
+    known = _by_label(old, old.cells)
     return [
         (known[key], cell)
-        for key, cell in _by_label(new).items()
+        for key, cell in _by_label(new, new.cells).items()
         if key in known and cell != new.baseline(cell)
     ]
 

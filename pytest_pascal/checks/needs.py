@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from pytest_pascal.checks.evidence import BOUND, Evidence
+from pytest_pascal.checks.whole_runs import unchecked_cells
 from pytest_pascal.model import Cell, Commit, Need, RunKind, RunSpec, Sweep
 
 TESTED = (Commit.TESTED,)
@@ -16,6 +17,15 @@ def timed(*cells: Cell, commits: tuple[Commit, ...] = TESTED) -> tuple[Need, ...
 
 def beside_a_timed_run(cell: Cell, kind: RunKind, count: float = math.inf) -> tuple[Need, ...]:
     return (Need((RunSpec(cell, kind), RunSpec(cell, RunKind.TIMED)), count),)
+
+
+def full_run(cell: Cell, commits: tuple[Commit, ...] = TESTED, count: float = 1) -> tuple[Need, ...]:
+    return (Need(tuple(RunSpec(cell, RunKind.FULL, commit) for commit in commits), count),)
+
+
+def for_own_checks(sweep: Sweep) -> list[Need]:
+    """A full run for a program that checks its result only in one."""
+    return [need for cell in unchecked_cells(sweep) for need in full_run(cell)]
 
 
 def can_replay(evidence: Evidence, cell: Cell) -> bool:

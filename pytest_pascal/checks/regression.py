@@ -1,8 +1,10 @@
-"""The check of one commit against another."""
+"""The check of one commit against another, at a count that is measured."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
+from statistics import median
 
 from pytest_pascal import stats
 from pytest_pascal.checks import needs
@@ -10,24 +12,26 @@ from pytest_pascal.checks.blame import blame, gauge_slowdown
 from pytest_pascal.checks.decision import Decision, Reason
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.evidence import BOUND, REPLAYED_TIME, TIME, Metric
-from pytest_pascal.checks.matching import Side, comparable_views, matching_cells, same_hardware
-from pytest_pascal.model import Cell, Commit, RunKind, Sweep
+from pytest_pascal.checks.matching import Side, same_hardware
+from pytest_pascal.checks.tolerances import Tolerances
+from pytest_pascal.model import Cell, Commit, Need, RunKind
 from pytest_pascal.stats import Answer, Estimate, Figure, Look
 from pytest_pascal.stats.rule import is_below
 
 REGRESSION = "regression"
-TIME_TOLERANCES = 3  # code layout alone moves times by several per cent
 BEYOND_DRIFT = 2.3  # from one day to another, a shared core can fall to half its speed
 FEWEST_TO_EXCUSE = 6  # one burst of a neighbour can slow all of the reference's first three runs
+# An excuse is looked for in every round, and overrules other evidence, so it must be surer than a pass.
+EXCUSE_ERRORS = 2
 
 
 @dataclass(frozen=True)
-class RegressionCheck:
-    """`paired`: both commits are measured in turns, so that they meet the same machine."""
+class Comparison:
+    """One cell at two commits. `paired`: they are measured in turns, and so meet the same machine."""
 
     old: Side
     new: Side
-    tolerance: float
+    tolerances: Tolerances
     paired: bool
     name: str = REGRESSION
 
@@ -37,32 +41,77 @@ class RegressionCheck:
 
     @property
     def margin(self) -> float:
-        return 1 + TIME_TOLERANCES * self.tolerance
+        return 1 + self.tolerances.time
 
     @property
     def timeable(self) -> bool:
         return same_hardware(self.old.estimates.sweep, self.new.estimates.sweep)
 
-    def _change(self, metric: Metric, kind: RunKind) -> Estimate | None:
+    @property
+    def commits(self) -> tuple[Commit, ...]:
+        """Those that can still be run."""
+        return tuple(Commit) if self.paired else (Commit.TESTED,)
+
+    def at_fewest_workers(self) -> Comparison:
+        return replace(self, old=self.old.at_fewest_workers(), new=self.new.at_fewest_workers())
+
+    def change(self, metric: Metric, kind: RunKind) -> Estimate | None:
         """New over old."""
         old, new = (side.estimates.values(metric, side.cell, kind) for side in (self.old, self.new))
         return stats.compare(new, old, metric.assumed_spread, self.paired) if old and new else None
 
+    def ratios(self, metric: Metric, kind: RunKind) -> list[float]:
+        """The same, for each new run."""
+        old, new = (side.estimates.values(metric, side.cell, kind) for side in (self.old, self.new))
+        if not old:
+            return []
+        typical, beside = median(old.values()), old if self.paired else {}
+        return [value / max(beside.get(number, typical), stats.SHORTEST) for number, value in new.items()]
+
+    def bound_change(self) -> Estimate | None:
+        return self.change(BOUND, RunKind.REPLAY)
+
+    def bounds(self) -> dict[str, Figure | None]:
+        sides = {"bound before": self.old, "bound now": self.new}
+        return {name: estimates.structural_efficiency(cell) for name, (estimates, cell) in sides.items()}
+
+    def replays(self) -> tuple[Need, ...]:
+        """None where a side has no bound to give."""
+        had = needs.can_replay(*self.old) if self.paired else self.old.estimates.replays(self.old.cell)
+        return needs.replays(*self.new, commits=self.commits) if had else ()
+
+    def holds(self, rise: Estimate, limit: float, look: Look) -> Answer:
+        """Whether a cost rose by no more than `limit`. A false alarm is the failure of a commit that changed
+        little or nothing. So a miss lies beyond half the limit with all of the look's confidence, and
+        beyond the limit itself with the confidence that backs up a miss."""
+        if look.at_most(rise, limit) is Answer.MEETS:
+            return Answer.MEETS
+        clear = look.at_most(rise, math.sqrt(limit)) is Answer.MISSES
+        return Answer.MISSES if clear and is_below(rise.inverse(), 1 / limit) else Answer.UNKNOWN
+
+    def excuses(self, time: Estimate, limit: float, look: Look) -> bool:
+        """Whether the time is so surely within `limit` that a lower bound does not matter."""
+        enough = time.count >= FEWEST_TO_EXCUSE or look.last
+        surer = time if look.last else replace(time, least_error=EXCUSE_ERRORS * time.least_error)
+        return enough and look.at_most(surer, limit) is Answer.MEETS
+
+
+@dataclass(frozen=True)
+class RegressionCheck(Comparison):
     def decide(self, evidence: Estimates, look: Look) -> Decision:
-        commits = tuple(Commit) if self.paired else (Commit.TESTED,)
-        time = self._change(TIME, RunKind.TIMED) if self.timeable else None
-        figures = {"time": time.figure() if time else None, **self._efficiencies()}
+        time = self.change(TIME, RunKind.TIMED) if self.timeable else None
+        figures = {"time": time.figure() if time else None, **self._efficiencies(), **self.bounds()}
         structure = self._structure(look)
-        replays = needs.replays(evidence, self.cell, commits=commits) if structure is Answer.UNKNOWN else ()
-        timed = needs.timed(self.cell, *[evidence.baseline(self.cell)] * (not self.paired), commits=commits)
+        replays = self.replays() if structure is Answer.UNKNOWN else ()
+        cells = [self.cell] if self.paired else [self.cell, evidence.baseline(self.cell)]
+        timed = needs.timed(*cells, commits=self.commits)
         if not time:
             reasons = {Answer.MEETS: Reason.MET, Answer.MISSES: Reason.STRUCTURE, None: Reason.NOT_COMPARABLE}
             return Decision(reasons.get(structure, Reason.NOISY_STRUCTURE), figures, replays)
+        holds = self.holds(time, self.margin, look)
         # Efficiency also falls when the parallel part gets faster, which is no regression.
-        faster = look.at_most(time, 1 - self.tolerance) is Answer.MEETS
-        holds = look.at_most(time, self.margin)
-        sound = structure in (Answer.MEETS, None)
-        if (holds is Answer.MEETS and sound) or (faster and (time.count >= FEWEST_TO_EXCUSE or look.last)):
+        faster = self.excuses(time, 1 - self.tolerances.efficiency, look)
+        if (holds is Answer.MEETS and structure in (Answer.MEETS, None)) or faster:
             return Decision(Reason.FASTER if is_below(time, 1 / self.margin) else Reason.MET, figures)
         if structure is Answer.MISSES and self._no_faster(time):
             return Decision(Reason.STRUCTURE, figures)
@@ -73,26 +122,21 @@ class RegressionCheck:
         return Decision(Reason.NOISE if self.paired else Reason.OTHER_DAY, figures, timed + replays)
 
     def _efficiencies(self) -> dict[str, Figure | None]:
-        figures: dict[str, Figure | None] = {}
-        for when, (estimates, cell) in (("before", self.old), ("now", self.new)):
-            figures |= {
-                when: estimates.efficiency(cell),
-                f"bound {when}": estimates.structural_efficiency(cell),
-            }
-        return figures
+        sides = {"before": self.old, "now": self.new}
+        return {name: estimates.efficiency(cell) for name, (estimates, cell) in sides.items()}
 
     def _structure(self, look: Look) -> Answer | None:
-        """Whether the bound is within the tolerance of what it was. None where it cannot be replayed."""
-        if change := self._change(BOUND, RunKind.REPLAY):
+        """Whether the bound is within the tolerance of what it was. None where there is none to be had."""
+        if change := self.bound_change():
             before = self.old.estimates.estimate(BOUND, self.old.cell, RunKind.REPLAY).value
-            return look.at_least(change, 1 - self.tolerance / before)
-        had = needs.can_replay(*self.old) if self.paired else self.old.estimates.replays(self.old.cell)
-        return Answer.UNKNOWN if had and needs.can_replay(*self.new) else None
+            least = max(1 - self.tolerances.efficiency / before, stats.SHORTEST)
+            return self.holds(change.inverse(), 1 / least, look)
+        return Answer.UNKNOWN if self.replays() and not look.last else None
 
     def _no_faster(self, time: Estimate) -> bool:
         """A busy neighbour blurs the measured time, but not the replayed one."""
-        signs = filter(None, (time, self._change(REPLAYED_TIME, RunKind.REPLAY)))
-        gain = 1 - self.tolerance
+        signs = filter(None, (time, self.change(REPLAYED_TIME, RunKind.REPLAY)))
+        gain = 1 - self.tolerances.efficiency
         return time.value > gain and any(is_below(sign.inverse(), 1 / gain) for sign in signs)
 
     def _since_then(self, time: Estimate, figures: dict[str, Figure | None], look: Look) -> Decision:
@@ -101,7 +145,7 @@ class RegressionCheck:
         (was, old_cell), (now, cell) = self.old, self.new
         if look.at_most(time, BEYOND_DRIFT) is Answer.MISSES:
             return Decision(Reason.SLOWER, figures)
-        lowest = min(was.efficiency(old_cell).low, 1) - self.tolerance
+        lowest = min(was.efficiency(old_cell).low, 1) - self.tolerances.efficiency
         efficiency = now.efficiency_estimate(cell)
         if not is_below(efficiency, lowest):
             return Decision(Reason.OTHER_DAY, figures)
@@ -111,13 +155,3 @@ class RegressionCheck:
             return Decision(Reason.SLOWER, figures)
         more = needs.timed(cell, now.baseline(cell)) + needs.beside_a_timed_run(cell, RunKind.CONTROL)
         return Decision(Reason.OTHER_DAY, figures, more)
-
-
-def regression_checks(old: Sweep, new: Sweep, tolerance: float, paired: bool) -> list[RegressionCheck]:
-    """One for each parallel cell that both have measured."""
-    before, after = comparable_views(old, new)
-    return [
-        RegressionCheck(Side(before, was), Side(after, now), tolerance, paired)
-        for was, now in matching_cells(old, new)
-        if before.has_ratio(was) and after.has_ratio(now)
-    ]

@@ -8,13 +8,20 @@ from collections.abc import Mapping
 from pytest_pascal.checks.decision import Check, Decision, Reason
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.estimation_error import ErrorCheck, wrong_total
+from pytest_pascal.checks.less_work import WorkCheck, timed_outputs
+from pytest_pascal.checks.many_cores import ManyCoresCheck
+from pytest_pascal.checks.memory import MemoryCheck, MemoryRegressionCheck, like_for_like, shown_size
 from pytest_pascal.checks.regression import RegressionCheck
+from pytest_pascal.checks.same_output import OutputCheck
 from pytest_pascal.checks.systematic import distrust
 from pytest_pascal.checks.thresholds import ScalingCheck, StructureCheck
+from pytest_pascal.checks.whole_runs import whole_runs
 from pytest_pascal.model import Cell, RunKind, Verdict
 from pytest_pascal.stats import Figure
 
 Words = tuple[str, list[str]]  # the message, and the details under it
+
+SHOWN_LINES, LONGEST_LINE = 5, 200  # of a program's output
 
 DOUBTS = {
     Reason.NOISE: "the runs scatter too much to be sure",
@@ -132,7 +139,7 @@ def _regression(check: RegressionCheck, decision: Decision, evidence: Estimates)
         Reason.MET: "no regression",
         Reason.FASTER: f"parallel time fell by {1 - time:.0%}",
         Reason.STRUCTURE: f"structural efficiency fell from {before:.2f} to {now:.2f}, "
-        f"more than tolerance {check.tolerance:g},",
+        f"more than tolerance {check.tolerances.efficiency:g},",
         Reason.SLOWER: f"parallel time rose by {time - 1:.0%}, more than the {check.margin - 1:.0%} allowed,",
         Reason.NOISE: f"the change in parallel time ({time - 1:+.0%}) cannot be told from noise",
         Reason.NOISY_STRUCTURE: "the change in structural efficiency cannot be told from noise",
@@ -141,6 +148,8 @@ def _regression(check: RegressionCheck, decision: Decision, evidence: Estimates)
         Reason.NOT_COMPARABLE: "nothing is comparable, since the CPU model differs and there is no replay,",
     }
     details = [f"measured efficiency: {figures['before'].shown()} before, {figures['now'].shown()} now"]
+    if peaks := like_for_like(check.old, check.new):
+        details.append(f"peak memory: {shown_size(peaks[0])} before, {shown_size(peaks[1])} now")
     if {"bound before", "bound now"} <= figures.keys():
         details.append(f"structural efficiency, an upper bound: {before:.3f} before, {now:.3f} now")
     details.append(
@@ -152,3 +161,124 @@ def _regression(check: RegressionCheck, decision: Decision, evidence: Estimates)
         f"{headlines[decision.reason]} at {sweep.describe(check.cell)}, against {sweep.reference_name}",
         details,
     )
+
+
+@_words.register
+def _many_cores(check: ManyCoresCheck, decision: Decision, evidence: Estimates) -> Words:
+    figures, sweep = _known(decision), evidence.sweep
+    before, now, time = figures["bound before"], figures["bound now"], figures.get("time", Figure(1.0))
+    where, fell = sweep.describe(check.cell), f"structural efficiency fell from {before:.2f} to {now:.2f}"
+    count, _, given = where.partition(", ")
+    headlines = {
+        Reason.MET: f"no regression predicted at {where},",
+        Reason.PREDICTED_SLOWER: f"at {count} this commit would be {time:.{1 + (time < 1.5)}f} times slower"
+        + f" on {given}" * (len(sweep.inputs) > 1)
+        + f": {fell},",
+        Reason.STRUCTURE: f"{fell} at {where},",
+        Reason.NOISE: f"{fell} at {where}, but whether less work makes up for that "
+        "cannot be told from noise,",
+        Reason.NOISY_STRUCTURE: f"the change in structural efficiency at {where} cannot be told from noise,",
+    }
+    return f"{headlines[decision.reason]} against {sweep.reference_name}", [
+        f"structural efficiency, an upper bound: {before.shown(3)} before, {now.shown(3)} now",
+        f"predicted time: {time.shown()} times what it was, where {check.margin:.2f} is allowed"
+        if "time" in figures
+        else "times are not comparable: the CPU model differs",
+    ]
+
+
+def why_no_memory(evidence: Estimates, cell: Cell) -> str:
+    if whole_runs(evidence.sweep, cell):
+        return "its processes' memory is not known, as in an older file or for ranks that srun starts"
+    return "no full run was made"
+
+
+@_words.register
+def _memory(check: MemoryCheck, decision: Decision, evidence: Estimates) -> Words:
+    where = evidence.sweep.describe(check.cell)
+    if decision.reason is Reason.NO_FULL_RUN:
+        return f"no peak memory at {where}: {why_no_memory(evidence, check.cell)}", []
+    peak = _known(decision)["memory"]
+    relation = "exceeds" if peak > check.limit else "meets"
+    message = f"peak memory {shown_size(peak)} {relation} max_memory {shown_size(check.limit)} at {where}"
+    return message + ", but is too near it to be sure" * (decision.reason is Reason.NOISE), []
+
+
+@_words.register
+def _more_memory(check: MemoryRegressionCheck, decision: Decision, evidence: Estimates) -> Words:
+    where = f"at {evidence.sweep.describe(check.cell)}, against {evidence.sweep.reference_name}"
+    if decision.reason is Reason.NO_FULL_RUN:
+        why = why_no_memory(*check.new) if check.paired else "one side has no full run with its memory"
+        return f"peak memory was not compared {where}: {why}", []
+    before, now = _known(decision)["before"], _known(decision)["now"]
+    allowed = f"the {100 * (check.tolerances.memory or 0):g}% allowed"
+    went = f"from {shown_size(before)} to {shown_size(now)}"
+    return {
+        Reason.MET: f"peak memory went {went}, within {allowed}, {where}",
+        Reason.MISSED: f"peak memory rose by {now / before - 1:.0%}, {went}, more than {allowed}, {where}",
+        Reason.NOISE: f"peak memory went {went}, too near {allowed} to be sure, {where}",
+    }[decision.reason], []
+
+
+def _count(evidence: Estimates, cell: Cell) -> str:
+    return evidence.sweep.describe(cell).partition(", ")[0]
+
+
+def _last_lines(evidence: Estimates, *cells: Cell) -> list[str]:
+    lines = []
+    for cell in cells:
+        kept = [run.output for run in whole_runs(evidence.sweep, cell) if run.output]
+        for output in (kept or timed_outputs(evidence, cell))[:1]:
+            for name, text in (("stdout", output.stdout), ("stderr", output.stderr)):
+                if last := text.strip().rsplit("\n", SHOWN_LINES)[-SHOWN_LINES:] if text.strip() else []:
+                    lines.append(f"the last lines of {name} at {_count(evidence, cell)}:")
+                    lines += [f"  {line.rstrip()[:LONGEST_LINE]}" for line in last]
+    return lines
+
+
+@_words.register
+def _same_output(check: OutputCheck, decision: Decision, evidence: Estimates) -> Words:
+    where, base, facts = evidence.sweep.describe(check.cell), _count(evidence, check.baseline), decision.facts
+    if decision.reason is Reason.MET:
+        return f"the result at {where} agrees with that at {base}", []
+    if decision.reason is Reason.NO_MATCH:
+        message = f"same_output's pattern matches nothing in stdout at {where}, nor at {base}"
+        return message, _last_lines(evidence, check.baseline)
+    if decision.outcome == "inconclusive":
+        why = {
+            Reason.NO_FULL_RUN: "no full run was made",
+            Reason.EMPTY_OUTPUT: "the kernel returns and prints nothing",
+        }
+        return f"the result at {where} was not compared: {why.get(decision.reason) or facts['why']}", []
+    place, *rest = facts["place"].splitlines()
+    if decision.reason is Reason.UNREPEATABLE:
+        values = f" is {facts['baseline']} in one and {facts['other']} in another" * bool(facts["other"])
+        return f"the result differs even between runs at {base}: {place}{values}", [
+            *rest,
+            "Fix the seed, or leave out times and dates: "
+            "same_output also takes a regular expression or a function.",
+        ]
+    values = f" is {facts['other']}, and {facts['baseline']} at {base}" * bool(facts["other"])
+    return f"the result at {where} differs from that at {base}: {place}{values}", [
+        *rest,
+        *[f"same_output lets numbers differ by output_tolerance, {check.tolerance:g} of their size."]
+        * bool(values),
+    ]
+
+
+@_words.register
+def _less_work(check: WorkCheck, decision: Decision, evidence: Estimates) -> Words:
+    base, work = evidence.baseline(check.cell), _known(decision)["work"]
+    what = f"less work at {evidence.sweep.describe(check.cell)} than at {_count(evidence, base)}"
+    message = {
+        Reason.OTHER_OUTPUT: f"the program does {what} (at most {work:.0%}), and prints something else",
+        Reason.LESS_THAN_BEFORE: f"the program does {what} (at most {work:.0%}), "
+        f"unlike {evidence.sweep.reference_name}",
+        Reason.SUPERLINEAR: f"the program seems to do {what} (at most {work:.0%}); "
+        "same_output would show whether its result is right",
+    }[decision.reason]
+    return message, [
+        f"efficiency: {evidence.efficiency(check.cell).shown()}",
+        *_last_lines(evidence, base, check.cell),
+        "If the gain is real, as from caches, set same_output: the result is then compared instead.",
+    ]

@@ -26,16 +26,19 @@ def _region_times(side: Side) -> dict[str, float]:
 
 
 def _grown_region(old: Side, new: Side) -> str | None:
+    if not all(side.estimates.seconds(side.cell) for side in (old, new)):  # a predicted count
+        return None
     before, after = _region_times(old), _region_times(new)
-    whole = new.estimates.time(new.cell) - old.estimates.time(old.cell)
+    was, now = (side.estimates.time(side.cell) for side in (old, new))
+    whole = now - was if now > (1 + SMALLEST_CHANGE) * was else 0.0
     growth = {dotted: seconds - before.get(dotted, 0.0) for dotted, seconds in after.items()}
     grown = [dotted for dotted, seconds in growth.items() if seconds > 0.5 * whole > 0]
     if not grown:
         return "the time grew outside all regions" if after and whole > 0 else None
     dotted = max(grown, key=lambda each: (each.count("."), growth[each]))
     region = new.estimates.sweep.regions[next(key for key, own in new.estimates.ids.items() if own == dotted)]
-    was = f"{before[dotted]:.4g} s" if dotted in before else "nothing"
-    return f"region {dotted} ({region.place}) went from {was} to {after[dotted]:.4g} s"
+    earlier = f"{before[dotted]:.4g} s" if dotted in before else "nothing"
+    return f"region {dotted} ({region.place}) went from {earlier} to {after[dotted]:.4g} s"
 
 
 def _grown_cause(old: Side, new: Side, kind: RunKind) -> tuple[str, str] | None:

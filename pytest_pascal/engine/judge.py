@@ -7,12 +7,17 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from pytest_pascal.checks.decision import Check, Decision
+from pytest_pascal.checks.comparisons import comparisons, work_checks
+from pytest_pascal.checks.decision import Check, Decision, Reason
 from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.checks.regression import REGRESSION, RegressionCheck, regression_checks
+from pytest_pascal.checks.gaps import gaps
+from pytest_pascal.checks.memory import rise_notes
+from pytest_pascal.checks.regression import REGRESSION, RegressionCheck
+from pytest_pascal.checks.tolerances import Tolerances
 from pytest_pascal.checks.wording import verdict_of
 from pytest_pascal.diagnosis.changes import what_changed
 from pytest_pascal.model import Need, Sweep, Verdict
+from pytest_pascal.settings.measuring import Settings
 from pytest_pascal.stats import Look
 
 
@@ -21,10 +26,14 @@ class Decisions:
     evidence: Estimates
     made: Sequence[tuple[Check, Decision]]
     unmatched: Sequence[Verdict] = ()
+    accepted: bool = False  # a regression will not fail the test
 
     @property
     def failed(self) -> bool:
-        return any(decision.outcome == "fail" for _, decision in self.made)
+        """Whether nothing is left to find out. After an accepted regression, the other checks still count."""
+        failures = {check.name for check, decision in self.made if decision.outcome == "fail"}
+        open_checks = {check.name for check, decision in self.made if decision.needs}
+        return bool(failures) and not (self.accepted and failures == {REGRESSION} and open_checks - failures)
 
     @property
     def needs(self) -> list[Need]:
@@ -37,42 +46,63 @@ class Decisions:
         worded = [
             verdict_of(check, decision, self.evidence, unfinished if decision.needs else "")
             for check, decision in self.made
+            if decision.reason not in (Reason.NOT_COMPARED, Reason.NO_SIGN)
         ]
         return [*worded, *self.unmatched]
 
 
 def decide(
-    sweep: Sweep, checks: Sequence[Check], tolerance: float, paired: bool, look: Callable[[int], Look]
+    sweep: Sweep,
+    checks: Sequence[Check],
+    settings: Settings,
+    paired: bool,
+    look: Callable[[int], Look],
+    accepted: bool = False,
 ) -> Decisions:
     """`look` is given the number of checks that share the chance of a false alarm."""
-    compared = regression_checks(sweep.reference, sweep, tolerance, paired) if sweep.reference else []
+    compared = comparisons(sweep, Tolerances.of(settings), paired)
     evidence, every = Estimates(sweep, extra_rounds=True), [*checks, *compared]
-    made = [(check, check.decide(evidence, look(len(every)))) for check in every]
-    if compared or not sweep.reference:
-        return Decisions(evidence, made)
+    each = look(max(len(every), 1))
+    made = [(check, check.decide(evidence, each)) for check in every]
+    # A result that was compared says more about the work than any timing does.
+    if not settings.same_output:
+        made += [(check, check.decide(evidence, each)) for check in work_checks(sweep)]
+    if not sweep.reference or any(isinstance(check, RegressionCheck) for check in compared):
+        return Decisions(evidence, made, accepted=accepted)
     message = f"no parallel count and input was measured both now and at {sweep.reference_name}"
     message += f" ({sweep.why_left_out})" if len(sweep.cells) == len(sweep.inputs) else ""
-    return Decisions(evidence, made, [Verdict(REGRESSION, "inconclusive", message)])
+    return Decisions(evidence, made, [Verdict(REGRESSION, "inconclusive", message)], accepted)
 
 
-def explained(sweep: Sweep, tolerance: float) -> Sweep:
-    """With what has changed under each regression."""
-    failed = {each.cell for each in sweep.verdicts if (each.check, each.outcome) == (REGRESSION, "fail")}
-    checks: list[RegressionCheck] = []
-    if failed and sweep.reference:
-        checks = regression_checks(sweep.reference, sweep, tolerance, paired=False)
-    changes = {check.cell: what_changed(check.old, check.new) for check in checks if check.cell in failed}
+def _accepted(verdict: Verdict, why: str) -> Verdict:
+    if not why or verdict.check != REGRESSION or verdict.outcome == "pass":
+        return verdict
+    return replace(verdict, outcome="pass", message=f"accepted by {why}: {verdict.message}", accepted=True)
+
+
+def explained(sweep: Sweep, accepted_by: str = "") -> Sweep:
+    """With what has changed under each regression. `accepted_by`: what makes regressions pass."""
+    failed = [each for each in sweep.verdicts if (each.check, each.outcome) == (REGRESSION, "fail")]
+    cells = {each.cell for each in failed}
+    checks = comparisons(sweep, Tolerances(0, 0, 0), paired=False) if failed else []
+    sides = {check.cell: (check.old, check.new) for check in checks if check.cell in cells}
     verdicts = [
-        replace(each, details=[*each.details, *changes[each.cell]])
-        if each.check == REGRESSION and each.cell in changes
+        replace(each, details=[*each.details, *what_changed(*sides[each.cell])])
+        if each in failed and each.cell in sides
         else each
         for each in sweep.verdicts
     ]
+    if accepted_by and failed:  # measuring stopped at the failure, so a doubt beside it is only unfinished
+        verdicts = [each for each in verdicts if (each.check, each.outcome) != (REGRESSION, "inconclusive")]
+    verdicts = sorted((_accepted(each, accepted_by) for each in verdicts), key=lambda each: not each.accepted)
     return replace(sweep, verdicts=verdicts)
 
 
-def compare_stored(old: Sweep, new: Sweep, tolerance: float, name: str) -> Sweep:
+def compare_stored(old: Sweep, new: Sweep, settings: Settings, name: str, accepted_by: str = "") -> Sweep:
     """Judges `new` against `old`, where nothing more can be measured."""
     sweep = replace(new, reference=old, reference_name=name)
-    verdicts = decide(sweep, [], tolerance, False, Look.final).verdicts()
-    return explained(replace(sweep, verdicts=verdicts), tolerance)
+    verdicts = decide(sweep, [], settings, False, Look.final).verdicts()
+    sweep = explained(
+        replace(sweep, verdicts=[each for each in verdicts if each.check == REGRESSION]), accepted_by
+    )
+    return sweep.with_warnings(*gaps(sweep), *rise_notes(old, new))

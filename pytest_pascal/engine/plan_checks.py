@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+from pytest_pascal.checks import needs
 from pytest_pascal.checks.decision import Check
 from pytest_pascal.checks.estimation_error import ErrorCheck
+from pytest_pascal.checks.matching import cell_for
+from pytest_pascal.checks.memory import MemoryCheck
+from pytest_pascal.checks.same_output import OutputCheck, outputs
 from pytest_pascal.checks.thresholds import ScalingCheck, StructureCheck
+from pytest_pascal.checks.whole_runs import whole_runs, widest_cells
 from pytest_pascal.errors import SettingError
-from pytest_pascal.model import Cell, Plan, Verdict
+from pytest_pascal.model import Cell, Commit, Need, Plan, Sweep, Verdict
 from pytest_pascal.settings.measuring import MAX_THREADS, Settings, Threshold
 
 
@@ -51,11 +58,6 @@ def _scaling_checks(
     return [], [Verdict(name, "inconclusive", f"{name} needs a second count to compare with")]
 
 
-def cell_for(sweep: Plan, index: int, workers: int) -> Cell:
-    """The cell of a count that need not be in the sweep."""
-    return Cell(index, workers, 1) if sweep.mpi else Cell(index, 1, workers)
-
-
 def _structure_checks(sweep: Plan, limit: Threshold) -> list[StructureCheck]:
     name, every = "min_structural_efficiency", [*sweep.cells, *sweep.left_out]
     if not isinstance(limit, dict):
@@ -74,6 +76,69 @@ def _structure_checks(sweep: Plan, limit: Threshold) -> list[StructureCheck]:
         for cell in [cell for cell in every if cell.workers == workers]
         or [cell_for(sweep, i, workers) for i in inputs]
     ]
+
+
+def _memory_checks(sweep: Plan, limit: Threshold) -> tuple[list[MemoryCheck], list[Verdict]]:
+    if not isinstance(limit, dict):
+        ends = {end for cell in widest_cells(sweep) for end in (cell, sweep.baseline(cell))}
+        return [MemoryCheck(cell, limit, cell in ends) for cell in sweep.cells], []
+    asked = {cell.workers for cell in (*sweep.cells, *sweep.left_out)}
+    if unknown := sorted(limit.keys() - asked):
+        raise SettingError(
+            f"max_memory names {unknown[0]} threads, which is not among the counts {sorted(asked)}"
+        )
+    lacking = sorted(limit.keys() - {cell.workers for cell in sweep.cells})
+    return (
+        [MemoryCheck(cell, limit[cell.workers]) for cell in sweep.cells if cell.workers in limit],
+        [_too_few_cores(sweep, "max_memory", f"max_memory at {count} threads") for count in lacking],
+    )
+
+
+def _output_checks(sweep: Plan, settings: Settings) -> tuple[list[OutputCheck], list[Verdict]]:
+    """Under weak scaling no input has two counts, so the second is also run with the fewest workers."""
+    assert settings.same_output
+    parallel = [cell for cell in sweep.cells if cell != sweep.baseline(cell)]
+    parallel, widest = parallel[:1] if sweep.scaling == "weak" else parallel, widest_cells(sweep)
+    checks = [
+        OutputCheck(
+            cell,
+            Cell(cell.input, sweep.cells[0].ranks, sweep.cells[0].threads),
+            settings.same_output,
+            settings.output_tolerance,
+            required=cell in widest,
+        )
+        for cell in parallel
+    ]
+    if checks:
+        return checks, []
+    if sweep.left_out or not (settings.threads or settings.ranks):
+        return [], [_too_few_cores(sweep, "same_output", "same_output")]
+    return [], [Verdict("same_output", "inconclusive", "same_output needs a second count to compare with")]
+
+
+def required_runs(
+    sweep: Sweep, checks: Sequence[Check], settings: Settings, paired: bool, stored: bool
+) -> list[Need]:
+    """The full runs without which a setting would check nothing. Like the planned rounds, they are made
+    whatever the budget. `paired`: the reference can be run. `stored`: this sweep becomes a reference."""
+    lacking: list[tuple[Cell, Commit]] = []
+    for check in checks:
+        if isinstance(check, OutputCheck) and check.required:
+            lacking += [
+                (cell, Commit.TESTED) for cell in (check.baseline, check.cell) if not outputs(sweep, cell)
+            ]
+        elif isinstance(check, MemoryCheck) and check.required and not whole_runs(sweep, check.cell):
+            lacking.append((check.cell, Commit.TESTED))
+    if settings.memory_tolerance is not None and (sweep.reference or stored):
+        sides = {Commit.TESTED: sweep, Commit.REFERENCE: sweep.reference if paired else None}
+        lacking += [
+            (cell, commit)
+            for commit, side in sides.items()
+            if side
+            for cell in widest_cells(side)
+            if not whole_runs(side, cell)
+        ]
+    return [need for cell, commit in lacking for need in needs.full_run(cell, (commit,))]
 
 
 def verified_cells(sweep: Plan, settings: Settings) -> list[Cell]:
@@ -98,6 +163,12 @@ def plan_checks(sweep: Plan, settings: Settings) -> tuple[list[Check], list[Verd
         checks += _structure_checks(sweep, settings.min_structural_efficiency)
     if settings.max_error is not None:
         checks += [ErrorCheck(cell, settings.max_error) for cell in verified_cells(sweep, settings)]
+    if settings.max_memory is not None:
+        on_memory, unjudged = _memory_checks(sweep, settings.max_memory)
+        checks, verdicts = [*checks, *on_memory], verdicts + unjudged
+    if settings.same_output:
+        on_output, unjudged = _output_checks(sweep, settings)
+        checks, verdicts = [*checks, *on_output], verdicts + unjudged
     single = len({cell.workers for cell in sweep.cells}) < 2
     if sweep.left_out and not verdicts and (not sweep.cells or (single and not checks)):
         verdicts.append(_too_few_cores(sweep, "threads", "scaling"))

@@ -1,4 +1,4 @@
-"""Child processes, each under the supervisor that leaves no descendant alive (native/supervise.c)."""
+"""Child processes, each under the supervisor that leaves no descendant alive (native/supervisor/)."""
 
 from __future__ import annotations
 
@@ -30,6 +30,8 @@ class Launch:
     cpus: Sequence[int] = ()
     preload: str = ""
     echo: bool = False  # pass the program's output on as it comes
+    kept_output: int = KEPT_OUTPUT  # bytes from each end of a stream
+    traces: str = ""  # their folder. With one, the memory of all its processes is sampled
 
 
 @dataclass
@@ -39,20 +41,25 @@ class Exit:
     status: int = -signal.SIGKILL  # negative for a signal
     start_error: str = ""
     cpu: float = 0.0
-    peak_bytes: int = 0
+    tree_cpu: float = 0.0  # with that of descendants for which it did not wait
+    peak_bytes: int = 0  # of the largest process
+    memory: int = 0  # the peak of all together, without their traces; 0 if it was not sampled
     timed_out: bool = False
     stopped: bool = False  # ended on purpose
-    heads: list[bytes] = field(default_factory=lambda: [b"", b""])
-    tails: list[bytes] = field(default_factory=lambda: [b"", b""])
+    heads: list[bytearray] = field(default_factory=lambda: [bytearray(), bytearray()])
+    tails: list[bytearray] = field(default_factory=lambda: [bytearray(), bytearray()])
+    cut: list[bool] = field(default_factory=lambda: [False, False])  # something is missing between them
 
     @property
     def ok(self) -> bool:
         return self.stopped or (self.status == 0 and not self.timed_out)
 
-    def keep(self, stream: int, data: bytes) -> None:
-        room = KEPT_OUTPUT - len(self.heads[stream])
+    def keep(self, stream: int, data: bytes, most: int = KEPT_OUTPUT) -> None:
+        room = most - len(self.heads[stream])
         self.heads[stream] += data[:room]
-        self.tails[stream] = (self.tails[stream] + data[room:])[-KEPT_OUTPUT:]
+        self.tails[stream] += data[room:]
+        self.cut[stream] |= len(self.tails[stream]) > most
+        del self.tails[stream][:-most]
 
     def text(self, stream: int) -> str:
         return (self.heads[stream] + self.tails[stream]).decode(errors="replace")
@@ -82,14 +89,14 @@ class Exit:
 class _Child:
     def __init__(self, launch: Launch) -> None:
         self.exit = Exit()
-        self.echo = launch.echo
+        self.echo, self.kept_output = launch.echo, launch.kept_output
         self.channel, theirs = socket.socketpair()
         pipes = [os.pipe(), os.pipe()]
         self.streams = {read: stream for stream, (read, _) in enumerate(pipes)}
         cpus = ",".join(map(str, launch.cpus))
         try:
             self.process = subprocess.Popen(
-                [native.SUPERVISOR, str(theirs.fileno()), cpus, launch.preload, *launch.argv],
+                [native.SUPERVISOR, str(theirs.fileno()), cpus, launch.preload, launch.traces, *launch.argv],
                 env=launch.env,
                 cwd=launch.cwd,
                 stdin=subprocess.DEVNULL,
@@ -110,7 +117,7 @@ class _Child:
 
     def read(self, descriptor: int) -> bool:
         data = os.read(descriptor, KEPT_OUTPUT)
-        self.exit.keep(self.streams[descriptor], data)
+        self.exit.keep(self.streams[descriptor], data, self.kept_output)
         if self.echo:
             with contextlib.suppress(OSError):
                 os.write(1 + self.streams[descriptor], data)
@@ -132,10 +139,11 @@ class _Child:
         finally:
             self._close()
         if report:
-            self.exit.start, self.exit.stop, status, errno, cpu, peak = map(int, report)
+            self.exit.start, self.exit.stop, status, errno, cpu, peak, tree_cpu, memory = map(int, report)
             self.exit.status = os.waitstatus_to_exitcode(status)
             self.exit.start_error = os.strerror(errno) if errno else ""
             self.exit.cpu, self.exit.peak_bytes = cpu / 1e9, peak * 1024
+            self.exit.tree_cpu, self.exit.memory = tree_cpu / 1e9, memory
 
     def _close(self) -> None:
         self.channel.close()

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields
 from typing import Any, cast
 
@@ -16,8 +17,11 @@ from pytest_pascal.settings.parsers import (
     check_commas,
     choice_setting,
     counts,
+    counts_or_none,
     parsed,
     setting,
+    share,
+    size,
     switch,
     whole,
     within,
@@ -29,13 +33,13 @@ MAX_RANKS = 65536
 MAX_INPUTS = 10_000
 MAX_CELLS = 200_000
 MAX_REPETITIONS = 10_000
+DEFAULT_PREDICT = (32,)  # the cores of a workstation, or of one socket of a cluster's node
 
 Threshold = float | dict[int, float]
+SameOutput = bool | re.Pattern[str] | Callable[[Any, Any], object]
 
 
-def _threshold(highest: float) -> Parser:
-    limit = within(0, highest, low_included=True)
-
+def _threshold(limit: Callable[[object], float]) -> Parser:
     def parse(value: object) -> Threshold:
         if isinstance(value, str) and ":" in value:
             pairs = re.split(r"[,;\s]+(?=\d+\s*:)", re.sub(r"[{}'\"]", "", value).strip(" \n,;"))
@@ -75,8 +79,28 @@ def _inputs(value: object) -> tuple[object, ...]:
     return tuple(inputs)
 
 
+def _same_output(value: object) -> SameOutput | None:
+    with contextlib.suppress(KeyError):
+        return switch(value) or None
+    if callable(value):
+        return value
+    if isinstance(value, re.Pattern) and isinstance(value.pattern, str):
+        return value
+    if not isinstance(value, str) or not value:
+        raise ValueError
+    try:
+        return re.compile(value, re.MULTILINE)
+    except re.error as error:
+        raise Ambiguous(f"As a regular expression, it has a fault: {error}") from None
+
+
 def _threshold_setting(highest: float, expects: str, about: str) -> Any:
-    return setting(None, _threshold(highest), expects + ", or {threads: number}", about, flag=False)
+    parse = _threshold(within(0, highest, low_included=True))
+    return setting(None, parse, expects + ", or {threads: number}", about, flag=False)
+
+
+def _share_setting(default: float | None, about: str) -> Any:
+    return setting(default, share, "a share of 0 or more, such as 0.1 or 10%", about)
 
 
 @dataclass(frozen=True)
@@ -138,6 +162,41 @@ class Settings:
         "a fraction such as 0.03 or 3%",
         "efficiency that a commit may lose",
     )
+    time_tolerance: float | None = _share_setting(
+        None, "rise of the parallel time that a commit may cause (default 3 times tolerance)"
+    )
+    memory_tolerance: float | None = _share_setting(
+        None, "rise of peak memory that a commit may cause (default: reported, not judged)"
+    )
+    predict: tuple[int, ...] | None = setting(
+        None,
+        counts_or_none(MAX_THREADS),
+        f"counts from 1 to {MAX_THREADS}, such as 16,64, or none",
+        "further counts at which two commits' bounds are compared (default 32)",
+    )
+    max_memory: Threshold | None = setting(
+        None,
+        _threshold(size),
+        'bytes or a size such as "2 GB", or {threads: size}',
+        "peak memory",
+        flag=False,
+    )
+    same_output: SameOutput | None = setting(
+        None,
+        _same_output,
+        "true, false, a regular expression, or a function agree(baseline, other)",
+        "the result must agree between counts",
+    )
+    output_tolerance: float = _share_setting(1e-6, "relative difference allowed in results (default 1e-6)")
+
+    @property
+    def predicted_counts(self) -> tuple[int, ...]:
+        """Those of `predict`, and those that the test names in any other way."""
+        limits = (self.min_efficiency, self.min_speedup, self.min_structural_efficiency)
+        named = {count for limit in limits if isinstance(limit, dict) for count in limit}
+        named |= {*(self.ranks or self.threads or ())}
+        every = named.union(DEFAULT_PREDICT if self.predict is None else self.predict)
+        return tuple(sorted(count for count in every if 1 < count <= MAX_THREADS))
 
     @property
     def verification(self) -> str:
@@ -145,7 +204,10 @@ class Settings:
 
 
 SPECS = {spec.name: spec.metadata for spec in fields(Settings)}
-THRESHOLDS = ("min_efficiency", "min_speedup", "min_structural_efficiency", "max_error")
+THRESHOLDS = (
+    *("min_efficiency", "min_speedup", "min_structural_efficiency"),
+    *("max_error", "max_memory", "same_output"),
+)
 
 
 def parse_setting(name: str, value: object, source: str) -> object:

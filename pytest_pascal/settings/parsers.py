@@ -68,6 +68,13 @@ def within(low: float, high: float, low_included: bool = False) -> Callable[[obj
     return parse
 
 
+def share(value: object) -> float:
+    """Of something that may more than double."""
+    if (number := _number(value, is_share=True)) < 0:
+        raise ValueError
+    return number
+
+
 def _word(value: object) -> str | None:
     return value.strip().lower() if isinstance(value, str) else None
 
@@ -100,6 +107,26 @@ def counts(most: int, least: int = 1) -> Parser:
         return tuple(sorted(found))
 
     return parse
+
+
+def counts_or_none(most: int) -> Parser:
+    def parse(value: object) -> tuple[int, ...]:
+        if not isinstance(value, str) and isinstance(value, Iterable):
+            value = list(value)
+        return () if value == [] or _word(value) in ("none", "[]", "()") else counts(most)(value)
+
+    return parse
+
+
+def size(value: object) -> float:
+    """Bytes. As in SI, 1 GB is 1000 MB, and 1 GiB is 1024 MiB."""
+    scale = 1
+    if isinstance(value, str) and (unit := re.search(r"(?:([kmgt])(i?)b?|b|bytes?)\s*$", value.lower())):
+        scale = (1024 if unit[2] else 1000) ** (" kmgt".index(unit[1] or " "))
+        value = value[: unit.start()]
+    if not 1 <= (total := _number(value) * scale) < math.inf:
+        raise ValueError
+    return total
 
 
 def switch(value: object) -> bool:

@@ -1,0 +1,109 @@
+"""A program that does less work with more threads would pass every other check."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from pytest_pascal import stats
+from pytest_pascal.checks import needs
+from pytest_pascal.checks.agreement import NUMBER
+from pytest_pascal.checks.decision import Decision, Reason
+from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.checks.evidence import Metric
+from pytest_pascal.checks.matching import Side
+from pytest_pascal.model import Cell, Output, Run
+from pytest_pascal.stats import Answer, Estimate, Look
+from pytest_pascal.stats.rule import is_below
+
+WORK = "work"
+LEAST_WORK = 2 / 3  # of the baseline's. Larger caches seldom save more, and the usual mistakes lose half
+FEWEST_TO_DOUBT = 6  # rounds: a shared core can run at half speed for the first three
+SHORTEST_BASELINE = 0.02  # seconds; a shorter run is mostly its start
+LEAST_BUSY = 0.5  # of a baseline run is spent on a CPU, or its CPU time says nothing of its work
+KEPT_DIGITS = 4  # that two sums in different orders still share
+# A time that is printed with few digits can repeat, and is rightly shorter with more threads.
+TIMING = re.compile(r"time|elapsed|took|wall|speed|flop|/s\b|[\dN] ?[mun]?s(ec(ond)?s?)?\b", re.IGNORECASE)
+
+
+def _cpu_of_all(run: Run) -> float | None:
+    return run.cpu if run.cpu and not (run.truncated or run.ended_early) else None
+
+
+CPU = Metric(lambda _, run, __: _cpu_of_all(run), 0.08)
+
+
+def work_ratio(estimates: Estimates, cell: Cell) -> Estimate | None:
+    """The most work that it can have done, over the baseline's. Workers times time is one limit on that,
+    and CPU time is another, which also holds where the workers are mostly idle."""
+    base = estimates.baseline(cell)
+    if cell == base or not estimates.has_ratio(cell) or estimates.time(base) < SHORTEST_BASELINE:
+        return None
+    limits = [estimates.efficiency_estimate(cell).inverse()]
+    ours, theirs = estimates.values(CPU, cell), estimates.values(CPU, base)
+    if ours and theirs and all(run.cpu >= LEAST_BUSY * run.wall for run in estimates.runs(base)):
+        expected = estimates.growth(cell) / estimates.ideal(cell)
+        limits.append(stats.compare(ours, theirs, CPU.assumed_spread).scaled(1 / expected))
+    return min(limits, key=lambda limit: limit.value)
+
+
+def timed_outputs(estimates: Estimates, cell: Cell) -> list[Output]:
+    return [run.output for run in estimates.runs(cell) if run.output]
+
+
+def _lines(output: Output, counts: set[int]) -> set[str]:
+    """Without what rightly depends on the count: the count itself, and a sum's last digits."""
+
+    def rounded(found: re.Match[str]) -> str:
+        value = float(found[0].lower().replace("d", "e"))
+        return "N" if value in counts else f"{value:.{KEPT_DIGITS}g}"
+
+    return {" ".join(NUMBER.sub(rounded, line).split()) for line in output.stdout.splitlines()} - {""}
+
+
+def _prints_otherwise(estimates: Estimates, cell: Cell) -> bool:
+    """Whether it lacks a line that every run of the baseline prints."""
+    base = estimates.baseline(cell)
+    counts = {cell.threads, cell.ranks, base.threads, base.ranks}
+    ours, theirs = ([_lines(each, counts) for each in timed_outputs(estimates, own)] for own in (cell, base))
+    if not ours or len(theirs) < stats.FEWEST:
+        return False
+    lacking = set.intersection(*theirs) - set.union(*ours)
+    return any(not TIMING.search(line) for line in lacking)
+
+
+@dataclass(frozen=True)
+class WorkCheck:
+    """`old`: the same cell at the commit that this one is compared with."""
+
+    cell: Cell
+    old: Side | None = None
+    name: str = WORK
+
+    def decide(self, evidence: Estimates, look: Look) -> Decision:
+        cell, work = self.cell, work_ratio(evidence, self.cell)
+        if not work or work.value >= LEAST_WORK:
+            return Decision(Reason.NO_SIGN)
+        figures, more = {"work": work.figure()}, needs.timed(cell, evidence.baseline(cell))
+        if work.count < FEWEST_TO_DOUBT and not look.last:
+            return Decision(Reason.NO_SIGN, needs=more)
+        if not is_below(work, LEAST_WORK):
+            return Decision(Reason.NO_SIGN, needs=more * (work.count < 2 * FEWEST_TO_DOUBT))
+        if _prints_otherwise(evidence, cell):
+            return Decision(Reason.OTHER_OUTPUT, figures)
+        if not self._is_new(evidence, work):
+            return Decision(Reason.SUPERLINEAR, figures)
+        sure = look.at_least(work, LEAST_WORK) is Answer.MISSES
+        return (
+            Decision(Reason.LESS_THAN_BEFORE, figures)
+            if sure
+            else Decision(Reason.SUPERLINEAR, figures, more)
+        )
+
+    def _is_new(self, evidence: Estimates, work: Estimate) -> bool:
+        """Whether the other commit did all its work, and no slower baseline explains the change."""
+        if not self.old or not (before := work_ratio(*self.old)):
+            return False
+        was, old_cell = self.old
+        slower = evidence.time(evidence.baseline(self.cell)) / was.time(was.baseline(old_cell))
+        return work.value * max(slower, 1) < LEAST_WORK * min(before.value, 1)

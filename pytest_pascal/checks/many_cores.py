@@ -1,0 +1,44 @@
+"""The check of one commit against another at a count that is not measured, by their bounds."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from pytest_pascal import stats
+from pytest_pascal.checks.decision import Decision, Reason
+from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.checks.evidence import REPLAYED_TIME, TIME
+from pytest_pascal.checks.regression import Comparison
+from pytest_pascal.model import RunKind
+from pytest_pascal.stats import Answer, Estimate, Look
+from pytest_pascal.stats.rule import is_below
+
+
+@dataclass(frozen=True)
+class ManyCoresCheck(Comparison):
+    """The time on p cores is the work over p times the bound. A commit fails if the bound fell, unless the
+    work shrank enough to make up for it. The fall is taken as a ratio: from 0.10 to 0.08 costs a quarter."""
+
+    def decide(self, evidence: Estimates, look: Look) -> Decision:
+        replays = self.replays()
+        if not (bound := self.bound_change()):
+            return Decision(Reason.NOT_COMPARED, needs=replays)
+        time = self._predicted_time(bound) if self.timeable else None
+        figures = {"time": time.figure() if time else None, **self.bounds()}
+        structure = self.holds(bound.inverse(), 1 + self.tolerances.predicted_bound, look)
+        if structure is Answer.MEETS or (time and self.excuses(time, self.margin, look)):
+            return Decision(Reason.MET, figures)
+        if structure is Answer.MISSES and not time:
+            return Decision(Reason.STRUCTURE, figures)
+        if structure is Answer.MISSES and time and time.value > self.margin and is_below(time.inverse(), 1):
+            return Decision(Reason.PREDICTED_SLOWER, figures)
+        reason = Reason.NOISE if structure is Answer.MISSES else Reason.NOISY_STRUCTURE
+        return Decision(reason, figures, replays)
+
+    def _predicted_time(self, bound: Estimate) -> Estimate | None:
+        """New over old. Every replay is a sample of it, and so is every measured time of the fewest
+        workers, over the change in the bound."""
+        samples = self.ratios(REPLAYED_TIME, RunKind.REPLAY)
+        work = self.at_fewest_workers().ratios(TIME, RunKind.TIMED)
+        samples += [ratio / bound.value for ratio in work]
+        return stats.estimate(samples, TIME.assumed_spread) if samples else None
