@@ -15,7 +15,7 @@ from setuptools.errors import CompileError
 NATIVE = Path("native")
 MARKS = sorted([*NATIVE.glob("runtime/*.c"), *NATIVE.glob("marks/*.c")])
 HOOKS = sorted(NATIVE.glob("hooks/*.c"))
-PROGRAMS = {"pascal-supervise": "supervisor/supervise.c", "pascal-bind-rank": "mpi/bind_rank.c"}
+PROGRAMS = {"pascal-supervise": "supervisor/*.c", "pascal-bind-rank": "mpi/bind_rank.c"}
 # What users compile against, and the MPI layer, which is built with their own compiler wrapper.
 SHIPPED = {
     "include": ["include/pascalops.h", "include/pascalops.f90"],
@@ -61,9 +61,9 @@ class BuildRuntime(build_ext):
         compile_c("-shared", *sorted(NATIVE.glob("replay/*.c")), "-o", target / "libpascal_replay.so")
         for name, source in PROGRAMS.items():
             try:  # it starts before every run, and a static program starts in half the time
-                compile_c("-static", "-s", NATIVE / source, "-o", target / name)
+                compile_c("-static", "-s", *sorted(NATIVE.glob(source)), "-o", target / name)
             except subprocess.CalledProcessError:
-                compile_c(NATIVE / source, "-o", target / name)
+                compile_c(*sorted(NATIVE.glob(source)), "-o", target / name)
 
     def get_outputs(self) -> list[str]:
         return []

@@ -6,6 +6,7 @@ from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.thresholds import ScalingCheck
 from pytest_pascal.engine.judge import compare_stored
 from pytest_pascal.model import FIRST_EXTRA_ROUND, PROGRAM, Cell, Loop, LoopKind, Run, RunKind, Sweep
+from pytest_pascal.settings.measuring import Settings
 from pytest_pascal.stats import Look
 
 EVEN, HELD_UP, ALONE = ([0.5, 0.5], 0.005), ([1.2, 0.5], 0.3), ([1.0], 0.005)
@@ -38,7 +39,7 @@ def sweep_of(timed, beside_copies=EVEN):
 
 def test_a_thread_held_up_in_some_rounds_is_no_regression():
     calm, held_up = sweep_of([EVEN] * 3), sweep_of([HELD_UP, EVEN, HELD_UP])
-    assert compare_stored(calm, held_up, 0.03, "before").outcome == "pass"
+    assert compare_stored(calm, held_up, Settings(), "before").outcome == "pass"
 
 
 def test_a_thread_held_up_in_some_rounds_is_not_blamed_on_the_program():

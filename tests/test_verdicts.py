@@ -136,7 +136,7 @@ def test_plans_that_make_no_sense(settings, message):
     [
         ({}, {}, "pass"),
         ({}, {"serial": 0.055}, "fail"),
-        ({}, {"serial": 0.01}, "pass"),
+        ({}, {"serial": 0.001}, "pass"),
         ({}, {"sharing": 1.25}, "fail"),
         ({}, {"seconds": 1.3}, "fail"),
         ({}, {"alone": 0.7}, "pass"),  # efficiency fell, because one thread got faster

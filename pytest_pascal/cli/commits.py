@@ -8,12 +8,13 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from pytest_pascal.cli.shared import AddParser, add_store_options, screen, store_of, tolerance_of
+from pytest_pascal.cli.shared import AddParser, add_store_options, screen, settings_of, store_of
 from pytest_pascal.engine.judge import compare_stored
 from pytest_pascal.errors import FileError
 from pytest_pascal.model import Record
 from pytest_pascal.report.history import find_series
 from pytest_pascal.report.summary import Tally, printable
+from pytest_pascal.store.accepting import accepted_by, by_flag, by_trailer
 from pytest_pascal.store.reading import damage
 from pytest_pascal.store.records import Store, label
 
@@ -25,6 +26,14 @@ def add_commands(add_parser: AddParser) -> None:
             name, metavar="A" if name == "old" else "B", help="a file, a record's name, or a commit"
         )
     add_store_options(parser)
+    parser.add_argument(
+        "--accept",
+        "--pascal-accept",
+        action="append",
+        default=[],
+        metavar="TEXT",
+        help="regressions in tests with this in their id pass",
+    )
     parser.set_defaults(command=compare)
 
     parser = add_parser("history", help="each test's figures over the stored records, with change points")
@@ -49,18 +58,26 @@ def _warn_of_skipped(store: Store) -> None:
 
 
 def compare(arguments: argparse.Namespace) -> int:
-    store, tolerance = store_of(arguments), tolerance_of(arguments)
+    store, settings = store_of(arguments), settings_of(arguments)
     old, new = _record(arguments.old, store), _record(arguments.new, store)
     _warn_of_skipped(store)
     earlier = {sweep.name: sweep for sweep in old.sweeps if sweep.runs}
     if len(earlier) == len(new.sweeps) == 1 and (old.sweeps[0].foreign or new.sweeps[0].foreign):
         earlier = {new.sweeps[0].name: old.sweeps[0]}  # PaScal JSON names no test
+    accepted = [
+        *by_flag("--accept", filter(str.strip, arguments.accept)),
+        *by_trailer(store.project, old.commit, new.commit),
+    ]
     sweeps = []
     for sweep in new.sweeps:
         if damage([sweep]):
             continue
         if sweep.name in earlier:
-            sweeps.append(compare_stored(earlier[sweep.name], sweep, tolerance, label(old)))
+            sweeps.append(
+                compare_stored(
+                    earlier[sweep.name], sweep, settings, label(old), accepted_by(sweep.name, accepted)
+                )
+            )
         else:
             sweeps.append(replace(sweep, verdicts=(), reference_name=""))
     tally = Tally.of(label(old), sweeps, list(earlier))
@@ -79,7 +96,7 @@ def history(arguments: argparse.Namespace) -> int:
     store = store_of(arguments)
     records = store.history()
     _warn_of_skipped(store)
-    series = [each for each in find_series(records, tolerance_of(arguments)) if arguments.test in each.test]
+    series = [each for each in find_series(records, settings_of(arguments)) if arguments.test in each.test]
     if not series:
         what = (
             f"no test with {arguments.test!r} in its id"

@@ -8,13 +8,14 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import cast
 
 from pytest_pascal.report.terminal import Screen
-from pytest_pascal.settings.measuring import parse_setting
+from pytest_pascal.settings.measuring import SPECS, Settings, resolve
 from pytest_pascal.store.records import Store
 
 AddParser = Callable[..., argparse.ArgumentParser]
+
+TOLERANCES = ("tolerance", "time_tolerance", "memory_tolerance")
 
 
 @contextlib.contextmanager
@@ -28,7 +29,12 @@ def add_store_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--store", "--pascal-store", type=Path, metavar="DIR", help="default: the nearest .pascal/store"
     )
-    parser.add_argument("--tolerance", help="efficiency that a commit may lose (default 0.03)")
+    for name in TOLERANCES:
+        parser.add_argument(_flag(name), help=SPECS[name]["about"])
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
 
 
 def store_of(arguments: argparse.Namespace) -> Store:
@@ -37,5 +43,5 @@ def store_of(arguments: argparse.Namespace) -> Store:
     return Store(arguments.store or next(filter(Path.is_dir, nearest), here / ".pascal" / "store"), here)
 
 
-def tolerance_of(arguments: argparse.Namespace) -> float:
-    return cast(float, parse_setting("tolerance", arguments.tolerance, "--tolerance"))
+def settings_of(arguments: argparse.Namespace) -> Settings:
+    return resolve(*((_flag(name), {name: getattr(arguments, name)}) for name in TOLERANCES))

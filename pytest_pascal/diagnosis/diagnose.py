@@ -12,6 +12,7 @@ from pytest_pascal.diagnosis import contention_rules, ledger, message_rules, thr
 from pytest_pascal.diagnosis.facts import SMALLEST_FINDING, Case, Finding, Idle, Inflated, derive
 from pytest_pascal.diagnosis.laws import Law, fit_laws
 from pytest_pascal.diagnosis.ledger import pooled_breakdown
+from pytest_pascal.diagnosis.memory_growth import memory_findings
 from pytest_pascal.diagnosis.observe import observe
 from pytest_pascal.diagnosis.source import Sources, split
 from pytest_pascal.model import Cell, RunKind, TimeBreakdown, largest
@@ -92,7 +93,7 @@ def diagnose(estimates: Estimates, cell: Cell | None = None) -> Diagnosis:
         diagnosis.remarks.append(
             f"{who} competed for the CPUs, so waits between threads are taken from the replay."
         )
-    diagnosis.breakdown = breakdown
+    diagnosis.breakdown, diagnosis.findings = breakdown, memory_findings(estimates)
     if breakdown is None:
         if not sweep.foreign:
             diagnosis.remarks.append(
@@ -101,7 +102,7 @@ def diagnose(estimates: Estimates, cell: Cell | None = None) -> Diagnosis:
             )
         return diagnosis
     case = _examine(estimates, cell, ledger.within_the_loss(estimates, cell, breakdown), diagnosis.sources)
-    diagnosis.findings = _distinct(case.known(Finding))
+    diagnosis.findings[:0] = _distinct(case.known(Finding))
     diagnosis.recommended_workers = next(
         (roles.farm.recommended for roles in case.known(message_rules.MasterAndWorkers)), None
     )

@@ -15,13 +15,14 @@ from pytest_pascal import stats
 from pytest_pascal.checks import needs
 from pytest_pascal.checks.decision import Check
 from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.checks.matching import predicted_cells
 from pytest_pascal.checks.regression import REGRESSION
 from pytest_pascal.diagnosis import extra_runs
 from pytest_pascal.diagnosis.keeping import with_sources
 from pytest_pascal.engine import dry_run, judge, plan
 from pytest_pascal.engine.budget import Budget, Clock
 from pytest_pascal.engine.job import Job, Journal, Progress, Wanted
-from pytest_pascal.engine.plan_checks import plan_checks, verified_cells
+from pytest_pascal.engine.plan_checks import plan_checks, required_runs, verified_cells
 from pytest_pascal.engine.rounds import USUAL_ROUNDS, Rounds
 from pytest_pascal.engine.runner import Runner
 from pytest_pascal.errors import AbsentKernelError, BuildError, OutOfTime, PascalError, RunError
@@ -45,7 +46,7 @@ def local_executor(job: Job, program: Program, plan: Plan, machine: Machine) -> 
 
 def _stored_replays(sweep: Sweep) -> list[Need]:
     evidence = Estimates(sweep)
-    cells = [cell for cell in sweep.cells if not evidence.is_baseline(cell)]
+    cells = [cell for cell in sweep.cells if not evidence.is_baseline(cell)] + predicted_cells(sweep)
     return [need for cell in cells for need in needs.replays(evidence, cell, STORED_REPLAYS)]
 
 
@@ -92,17 +93,20 @@ class LocalExperiment:
             return
         with self._measuring():
             self._planned_rounds(whole)
+            self._gather(self._required_runs, whole)
             dry_run.remember_costs(self.job, self._tested)
             calibrating = sum(run.wall for run in self._tested.runs if run.kind is RunKind.CALIBRATION)
             share = whole.left / self.job.tests_left
             budget = whole.at_most(min(self.settings.budget - calibrating, share))
             self._rounds.without_hooks(budget.share(FOR_RECORDS))
+            self._gather(needs.for_own_checks, budget.share(FOR_RECORDS))
             if self.job.replay:
                 self._gather(_stored_replays, budget.share(FOR_RECORDS))
             self._decide(budget.share(FOR_DECISIONS), share < self.settings.budget - calibrating)
+            self._gather(needs.for_own_checks, budget)
             if self.job.explain or (self.job.explain is None and extra_runs.is_in_question(self._tested)):
                 self._gather(extra_runs.needed, budget)
-        self._verdicts = list(judge.explained(self._tested, self.settings.tolerance).verdicts)
+        self._verdicts = list(judge.explained(self._tested, self.job.accepted_by).verdicts)
 
     def extend(self, wanted: Wanted) -> Sweep:
         with self._measuring():
@@ -191,7 +195,9 @@ class LocalExperiment:
 
         def decisions(look: Callable[[int], Look]) -> judge.Decisions:
             paired = Commit.REFERENCE in self._runners
-            return judge.decide(self._tested, self._checks, self.settings.tolerance, paired, look)
+            return judge.decide(
+                self._tested, self._checks, self.settings, paired, look, bool(self.job.accepted_by)
+            )
 
         unfinished = ""
         for extra in itertools.count():
@@ -208,6 +214,10 @@ class LocalExperiment:
         if shortened and unfinished and self._tested.outcome == "inconclusive":
             runner = self._runners[Commit.TESTED]
             runner.revise(replace(runner.header, out_of_time=True))
+
+    def _required_runs(self, sweep: Sweep) -> list[Need]:
+        paired = Commit.REFERENCE in self._runners
+        return required_runs(sweep, self._checks, self.settings, paired, self.job.replay)
 
     def _gather(self, wanted: Wanted, budget: Budget) -> None:
         while self._rounds.extra(wanted(self._tested), budget):

@@ -25,6 +25,7 @@ class Reference:
     cache: Path | None = None
     sweep: Sweep | None = None
     absent: str = ""  # why there is neither
+    commit: str = ""  # of a stored sweep
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Job:
     gaps: bool = False
     idle: float = 0.0
     echo: bool = False
+    accepted_by: str = ""  # the flag or trailer that makes its regressions pass
     deadline: float = math.inf  # of the total budget, in epoch seconds
     tests_left: int = 1  # that share what is left of it, this one too
 

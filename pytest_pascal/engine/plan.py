@@ -25,7 +25,7 @@ def default_counts(cores: int) -> set[int]:
 def _named_counts(settings: Settings) -> set[int]:
     return {
         count
-        for limit in (settings.min_efficiency, settings.min_speedup)
+        for limit in (settings.min_efficiency, settings.min_speedup, settings.max_memory)
         if isinstance(limit, dict)
         for count in limit
     }
@@ -117,6 +117,7 @@ def plan_sweep(job: Job, program: Program, machine: Machine) -> Sweep:
         origin=program.origin,
         toolchain=program.toolchain,
         hardware=machine.hardware,
+        predict=settings.predicted_counts,
         truncations={index: Truncation(rate, settings.rate is None) for index in range(len(settings.inputs))},
         left_out=sorted(set(wanted) - set(fitting)),
         why_left_out=machine.why_no_more(),

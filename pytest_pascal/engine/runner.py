@@ -131,6 +131,8 @@ class Runner:
             fewest_blocks=calibration.fewest_blocks(self._widest),
             copies_of=copies_of,
             hooks=hooks,
+            whole_output=spec.kind is RunKind.FULL
+            or (self.commit is Commit.TESTED and bool(self.settings.same_output)),
             breakdown=timed and early and hooks and cell.workers > 1 and header.instrument == "auto",
             gauge=timed and (bool(header.limits) or self.cost(spec) > WORTH_A_GAUGE),
         )

@@ -19,6 +19,7 @@ from pytest_pascal.measure.energy import Meter
 from pytest_pascal.measure.executor import Measurement
 from pytest_pascal.measure.machine import Machine, busy_seconds
 from pytest_pascal.measure.noise import Gauge
+from pytest_pascal.measure.output import observed
 from pytest_pascal.measure.placement import Place
 from pytest_pascal.measure.readout import Readout
 from pytest_pascal.measure.scratch import Scratch
@@ -109,7 +110,8 @@ class LocalExecutor:
             )
             env["PASCAL_COPIES"] = str(copies)
         cpus = () if self._through_srun else place.cpus
-        return Launch(argv, env, program.cwd, cpus, preload, self.echo and spec.kind is RunKind.TIMED)
+        launch = Launch(argv, env, program.cwd, cpus, preload, self.echo and spec.kind is RunKind.TIMED)
+        return observed(launch, spec, "" if self._through_srun else folder)
 
 
 def _ranks_are_done(folder: str) -> bool:

@@ -17,6 +17,7 @@ from pytest_pascal.kernels.python_child.watcher import LINES_FILE
 from pytest_pascal.measure import status, thread_check
 from pytest_pascal.measure.executor import Measurement
 from pytest_pascal.measure.machine import Machine
+from pytest_pascal.measure.output import read_output
 from pytest_pascal.measure.summary import RunSummary
 from pytest_pascal.model import PROGRAM, Plan, Run, RunSpec
 from pytest_pascal.trace import assembly, tracefile
@@ -62,6 +63,9 @@ class Readout:
             {PROGRAM: wall},
             threads_seen=thread_check.threads_seen(headers),
             peak_bytes=result.peak_bytes,
+            memory=result.memory,
+            cpu=result.tree_cpu,
+            output=read_output(spec, result, folder, [header.pid for header in headers]),
             contention=sum(max(header.queued, 0) for header in headers) / 1e9,
             python_lines=self._python_lines(folder) if spec.kind.traits.stack_samples else {},
             hooks=spec.hooks,
@@ -69,6 +73,7 @@ class Readout:
         )
         notes += [UNATTACHED] * (self._plan.instrument == "auto" and not run.threads_seen)
         asked = any(header.flags & tracefile.ASKED_TRUNCATED for header in headers)
+        run = replace(run, told_truncated=asked and spec.truncation.rate < 1)
         if not (self._plan.gaps or any(header.chunks for header in headers)):
             return Measurement(run, notes=notes, asked_truncated=asked)
         samples_in = folder if spec.kind.traits.stack_samples else ""

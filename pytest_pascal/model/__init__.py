@@ -7,6 +7,7 @@ reuse a stored name, which `field(name=...)` gives where it differs.
 from pytest_pascal.model.breakdown import Hotspot, Loss, Messages, TimeBreakdown, Timeline
 from pytest_pascal.model.cell import Cell, largest
 from pytest_pascal.model.loops import Loop, LoopKind, Truncation
+from pytest_pascal.model.output import Output
 from pytest_pascal.model.plan import Hardware, Plan
 from pytest_pascal.model.regions import MARKED, PROGRAM, Region, keys_for, region_ids
 from pytest_pascal.model.runs import FIRST_EXTRA_ROUND, Abandoned, Commit, Need, Run, RunKind, RunSpec
@@ -31,6 +32,7 @@ __all__ = [
     "Messages",
     "Need",
     "Outcome",
+    "Output",
     "Plan",
     "Record",
     "Region",

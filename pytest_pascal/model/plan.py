@@ -44,6 +44,7 @@ class Plan(Struct, frozen=True):
     crowded: Sequence[int] = ()  # counts measured beyond the usable cores
     unjudged: Mapping[int, str] = {}  # workers: why such counts are not gated
     limits: Mapping[int, float] = {}  # workers: lowest efficiency allowed
+    predict: Sequence[int] = ()  # workers at which commits' bounds are compared, if not measured
     foreign: bool = False  # read from PaScal JSON
     counted: bool = True  # False: the file names no core counts
 

@@ -12,6 +12,7 @@ from msgspec import Struct, field
 from pytest_pascal.model.breakdown import Hotspot, TimeBreakdown
 from pytest_pascal.model.cell import Cell
 from pytest_pascal.model.loops import Loop, Truncation
+from pytest_pascal.model.output import Output
 from pytest_pascal.settings.measuring import MAX_REPETITIONS
 
 # Where a test fixes its repetitions, rounds beyond them are numbered from here and serve its checks alone.
@@ -72,6 +73,7 @@ class RunSpec(Struct, frozen=True):
     hooks: bool = True  # False: they count threads, and record no calls
     breakdown: bool = False
     gauge: bool = False
+    whole_output: bool = False  # keep it however large it is
 
     def __hash__(self) -> int:
         return hash((self.cell, self.kind, self.commit, self.round))
@@ -112,6 +114,10 @@ class Run(Struct, frozen=True):
     hooks: bool = True
     hook_cost: float = 0.0  # the share of its time that the hooks are reckoned to have taken
     gauge: float | None = None  # seconds of a cache-resident loop on its CPUs, just before and after
+    memory: int = 0  # peak bytes of all its processes together; 0 where that is not known
+    cpu: float = 0.0  # seconds, of all its processes
+    told_truncated: bool = False  # it called truncated(), and so may have skipped its own checks
+    output: Output | None = None
 
     @property
     def truncated(self) -> bool:

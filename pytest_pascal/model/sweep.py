@@ -54,6 +54,11 @@ class Sweep(Plan, frozen=True):
         known = ", ".join([repr(PROGRAM), *region_ids(list(self.regions)).values()])
         return f"region {region} was not measured at {self.describe(cell)}. The regions are: {known}."
 
+    def without_outputs(self) -> Sweep:
+        """For whatever outlives the test: an output can be large, or private."""
+        runs = [replace(run, output=None) if run.output else run for run in self.runs]
+        return replace(self, runs=runs, reference=self.reference and self.reference.without_outputs())
+
     def with_notes(self, *texts: str) -> Sweep:
         return replace(self, notes=list(dict.fromkeys([*self.notes, *texts])))
 

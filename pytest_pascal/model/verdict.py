@@ -19,6 +19,7 @@ class Verdict(Struct, frozen=True):
     message: str
     cell: Cell | None = None
     details: Sequence[str] = ()
+    accepted: bool = False  # a regression that passes since it is intended
 
 
 def worst(outcomes: Iterable[Outcome]) -> Outcome:

@@ -49,6 +49,8 @@ def add_options(parser: pytest.Parser) -> None:
     parser.addini("pascal_total_budget", VALUE_FLAGS["total-budget"][1], default=None)
     for name, (metavar, about) in VALUE_FLAGS.items():
         group.addoption(f"--pascal-{name}", metavar=metavar, help=about)
+    about = "regressions in tests with this in their id are shown as accepted, and pass; may be repeated"
+    group.addoption("--pascal-accept", action="append", default=[], metavar="TEXT", help=about)
     group.addoption("--pascal-save", nargs="?", const=LATEST, metavar="NAME", help="store this run's record")
     about = "fail on a regression against a stored record (default: the latest)"
     group.addoption("--pascal-compare", nargs="?", const=LATEST, metavar="NAME_OR_COMMIT", help=about)
@@ -79,6 +81,7 @@ class Options:
     html: Path | None
     markdown: Path | None
     against: str | None
+    accept: list[str]
     save: str | None
     compare: str | None
     skip: bool
@@ -114,7 +117,9 @@ def _total_budget(value: object) -> float:
 def read_options(config: pytest.Config) -> Options:
     def flag(name: str) -> Any:
         value = config.getoption(f"pascal_{name}", None)
-        if isinstance(value, str) and not value.strip():
+        if any(
+            isinstance(each, str) and not each.strip() for each in (value if name == "accept" else [value])
+        ):
             raise SettingError(
                 f"--pascal-{name.replace('_', '-')} is empty. Give it a value, or leave it out. "
                 "Is a variable unset?"
@@ -145,6 +150,7 @@ def read_options(config: pytest.Config) -> Options:
         ini={name: value for name, value in ini.items() if name in SPECS},
         cluster=resolve_cluster(cluster, flag("dry_run"), flag("resume")),
         total_budget=_total_budget((ini | flags).get("total_budget")),
+        accept=flag("accept"),
         json=path("json"),
         store=path("store"),
         verbose=config.getoption("verbose", 0) > 1,

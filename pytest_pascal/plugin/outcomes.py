@@ -110,7 +110,7 @@ class TestLog:
             self._isolate(lambda sweep: rehearse(sweep, options), report)
         elif report.when == "teardown":
             self._isolate(carried, report)
-            setattr(report, CARRIED, encode(self.sweeps).decode())
+            setattr(report, CARRIED, encode([sweep.without_outputs() for sweep in self.sweeps]).decode())
             given = getattr(getattr(item, "callspec", None), "params", {})
             setattr(report, PARAMS, {name: _plain(value) for name, value in given.items()})
 

@@ -21,6 +21,7 @@ from pytest_pascal.kernels.program import Kernel
 from pytest_pascal.model import Record, Sweep
 from pytest_pascal.plugin.options import LATEST, Options
 from pytest_pascal.settings.measuring import THRESHOLDS, Settings
+from pytest_pascal.store.accepting import accepted_by, by_flag, by_trailer
 from pytest_pascal.store.records import Store, label
 
 
@@ -103,6 +104,7 @@ class Workspace:
             BISECTING
         ):  # today's test, on that commit's kernel; only the comparison counts
             export = self.export(commit)
+            settings = replace(settings, predict=settings.predicted_counts)
             settings = replace(settings, **dict.fromkeys(THRESHOLDS))  # type: ignore[arg-type]
             return replace(
                 job,
@@ -112,8 +114,16 @@ class Workspace:
                 settings=settings,
                 explain=False,
             )
+        job = replace(job, accepted_by=self._accepted_by(name, job.reference))
         shown = options.html or options.save or options.verbose
         return replace(job, replay=bool(options.save), explain=True if shown else None)
+
+    def _accepted_by(self, name: str, reference: Reference | None) -> str:
+        against = self.options.against and self.export(self.options.against)
+        trailers = by_trailer(
+            self.root, against.commit.hash if against else reference.commit if reference else ""
+        )
+        return accepted_by(name, [*by_flag("--pascal-accept", self.options.accept), *trailers])
 
     def _reference(self, name: str, kernel: Kernel) -> Reference | None:
         if self.options.against:
@@ -128,5 +138,7 @@ class Workspace:
         for record in records:
             for sweep in record.sweeps:
                 if sweep.name == name and sweep.runs:
-                    return Reference(label(record), sweep=structs.replace(sweep, reference=None))
+                    return Reference(
+                        label(record), sweep=structs.replace(sweep, reference=None), commit=record.commit
+                    )
         return None

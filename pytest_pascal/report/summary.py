@@ -8,6 +8,7 @@ from statistics import median
 
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.matching import differences, matching_cells
+from pytest_pascal.checks.memory import shown_memory
 from pytest_pascal.checks.regression import REGRESSION
 from pytest_pascal.diagnosis.diagnose import Diagnosis, diagnose
 from pytest_pascal.model import MARKED, PROGRAM, SEVERITY, Cell, Sweep, Verdict, worst
@@ -73,6 +74,7 @@ def _row(estimates: Estimates, cell: Cell) -> dict[str, str]:
         row["saved"] = f"{estimates.saving(cell):.0%}"
     if joules := [run.energy for run in estimates.runs(cell) if run.energy is not None]:
         row["energy"] = f"{median(joules):.3g} J"
+    row["memory"] = shown_memory(estimates, cell)
     row["runs"] = str(len(estimates.runs(cell)) or "")
     outcomes = [verdict.outcome for verdict in sweep.verdicts if verdict.cell == cell]
     unmeasured = (
@@ -104,6 +106,7 @@ def cell_table(estimates: Estimates) -> tuple[list[str], list[list[str]]]:
         "upper bound",
         "error",
         "saved",
+        "memory",
         "energy",
         "runs",
         "verdict",
@@ -117,7 +120,7 @@ def comparison_table(old: Sweep, new: Sweep) -> tuple[list[str], list[list[str]]
     for pair in matching_cells(old, new):
         before, after = (_row(estimates, cell) for estimates, cell in zip(sides, pair, strict=True))
         row: dict[str, str] = {name: after[name] for name in ("input", "ranks", "threads") if name in after}
-        for name in ("time", "efficiency", "upper bound"):
+        for name in ("time", "efficiency", "upper bound", "memory"):
             row |= {f"{name} before": before.get(name, ""), f"{name} now": after.get(name, "")}
         rows.append(row | {"verdict": after["verdict"]})
     columns = [column for column in (rows[0] if rows else ()) if any(row[column] for row in rows)]
@@ -139,7 +142,7 @@ def remarks(estimates: Estimates) -> list[str]:
 def finding_lines(diagnosis: Diagnosis) -> list[str]:
     lines = []
     for finding in diagnosis.findings[:SHOWN_FINDINGS]:
-        lines.append(f"{finding.rule} costs {finding.loss:.2f}: {finding.text}")
+        lines.append(finding.rule + f" costs {finding.loss:.2f}" * bool(finding.loss) + f": {finding.text}")
         for place in dict.fromkeys((finding.location, *finding.related)):
             if (text := diagnosis.sources.text(place)) is not None:
                 lines.append(f"    {place}: {text[:160]}")
@@ -165,7 +168,7 @@ def deciding(sweep: Sweep) -> list[Verdict]:
 
 def worth_saying(sweep: Sweep) -> list[Verdict]:
     """Measuring stops at the first failure, so a doubt beside one is only unfinished."""
-    return [verdict for verdict in deciding(sweep) if verdict.outcome != "pass"]
+    return [verdict for verdict in deciding(sweep) if verdict.outcome != "pass" or verdict.accepted]
 
 
 def failure_text(sweep: Sweep) -> str:

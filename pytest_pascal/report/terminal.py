@@ -11,12 +11,13 @@ from rich.text import Text
 
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.matching import differences
+from pytest_pascal.checks.memory import shown_size
 from pytest_pascal.checks.regression import REGRESSION
 from pytest_pascal.diagnosis.diagnose import diagnose
 from pytest_pascal.diagnosis.extra_runs import is_in_question
 from pytest_pascal.model import PROGRAM, Sweep, Verdict, largest
 from pytest_pascal.report import diagrams, summary
-from pytest_pascal.report.history import TIME, Series
+from pytest_pascal.report.history import MEMORY, TIME, Series
 from pytest_pascal.report.summary import printable
 from pytest_pascal.store.records import label
 
@@ -70,7 +71,10 @@ class Screen:
         for warning in sweep.warnings:
             self.line(f" warning: {warning}", "yellow")
         compared = [each for each in sweep.verdicts if (each.check, each.outcome) == (REGRESSION, "pass")]
-        self._verdicts([*summary.worth_saying(sweep), *compared], explain)
+        self._verdicts(
+            [*(said := summary.worth_saying(sweep)), *(each for each in compared if each not in said)],
+            explain,
+        )
         if not explain and sweep.outcome == "inconclusive" and is_in_question(sweep):
             self.lines(summary.finding_lines(diagnose(estimates)), " ")
         if explain:
@@ -83,7 +87,7 @@ class Screen:
     def _verdicts(self, verdicts: list[Verdict], details: bool) -> None:
         for verdict in verdicts:
             self.line(f" {verdict.outcome}: {verdict.message}", STYLES[verdict.outcome])
-            self.lines(verdict.details if details else [], "   ")
+            self.lines(verdict.details if details or verdict.accepted else [], "   ")
 
     def comparison(self, old: Sweep, new: Sweep) -> None:
         self.line(f"{new.name}: {new.outcome}", "bold")
@@ -91,7 +95,10 @@ class Screen:
         if rows:
             self.table(columns, [[Text(_short(text), STYLES.get(text, "")) for text in row] for row in rows])
         self.lines([*dict.fromkeys([*old.warnings, *new.warnings]), *differences(old, new)], " ")
-        self._verdicts([verdict for verdict in new.verdicts if verdict.outcome != "pass"], details=True)
+        self._verdicts(
+            [verdict for verdict in new.verdicts if verdict.outcome != "pass" or verdict.accepted],
+            details=True,
+        )
         self.line()
 
     def facts(self, sweep: Sweep) -> None:
@@ -185,6 +192,8 @@ class Screen:
 
 
 def _value(series: Series, value: float) -> str:
+    if series.metric == MEMORY:
+        return shown_size(value)
     return summary.duration(value) if series.metric == TIME else f"{value:.3f}"
 
 

@@ -93,6 +93,20 @@ class Repository:
         lines = _git(self.root, "rev-list", "--bisect-all", bad, *(f"^{each}" for each in good)).splitlines()
         return [line.split()[0] for line in lines]
 
+    def messages(self, old: str, new: str) -> dict[str, str]:
+        """By hash, of the commits that `new` has and `old` lacks."""
+        log = _git(
+            self.root,
+            "log",
+            "-z",
+            "--no-show-signature",
+            "--format=%H%n%B",
+            "--end-of-options",
+            f"{old}..{new}",
+            "--",
+        )
+        return dict(entry.split("\n", 1) for entry in log.split("\0") if entry)
+
     def export(self, commit: str, target: Path) -> None:
         """Writes the commit's files, with its submodules', to a folder elsewhere."""
         target.mkdir(parents=True, exist_ok=True)

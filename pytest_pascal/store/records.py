@@ -34,7 +34,7 @@ def write_record(path: Path, record: Record) -> None:
 
 def _storable(sweep: Sweep) -> Sweep:
     try:
-        return read_back(sweep)
+        return read_back(sweep.without_outputs())
     except (ValueError, TypeError) as error:
         return stand_in(sweep.name, "run", f"pytest-pascal could not store this test: {error}")
 

@@ -21,6 +21,7 @@ from typing import Any
 import threadpoolctl
 
 from pytest_pascal.kernels.native import WARMING_UP, runtime
+from pytest_pascal.kernels.python_child.outcome import hand_back, threads_must_succeed
 from pytest_pascal.kernels.python_child.watcher import WATCH_LINES, watching
 
 NO_POOL_CHECK = "PASCAL_NO_POOL_CHECK"
@@ -187,7 +188,7 @@ def main(parcel_file: str, threads_text: str, input_file: str) -> None:
         del os.environ[WARMING_UP]
 
     native = runtime()
-    with watching() if WATCH_LINES in os.environ else contextlib.nullcontext():
+    with threads_must_succeed(), watching() if WATCH_LINES in os.environ else contextlib.nullcontext():
         native.begin_program()
         returned = kernel(threads, value)
         native.end_program()
@@ -196,6 +197,7 @@ def main(parcel_file: str, threads_text: str, input_file: str) -> None:
             ("coroutine", "asyncio.run()") if inspect.iscoroutine(returned) else ("generator", "list()")
         )
         sys.exit(f"the kernel returned a {what} and did no work. Wrap it in a function that calls {runner}.")
+    hand_back(returned)
     if NO_POOL_CHECK not in os.environ:
         _check_pools(threads)
     if parcel.forbidden:
