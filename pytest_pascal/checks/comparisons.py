@@ -6,8 +6,7 @@ from pytest_pascal.checks.less_work import LEAST_WORK, WORK, WorkCheck, work_rat
 from pytest_pascal.checks.many_cores import ManyCoresCheck
 from pytest_pascal.checks.matching import Side, comparable_views, matching_cells, predicted_pairs
 from pytest_pascal.checks.memory import MemoryRegressionCheck
-from pytest_pascal.checks.regression import REGRESSION, RegressionCheck
-from pytest_pascal.checks.tolerances import Tolerances
+from pytest_pascal.checks.regression import REGRESSION, RegressionCheck, Tolerances
 from pytest_pascal.checks.whole_runs import widest_cells
 from pytest_pascal.model import Sweep
 

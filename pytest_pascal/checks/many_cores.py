@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from pytest_pascal import stats
+from pytest_pascal.checks import needs
 from pytest_pascal.checks.decision import Decision, Reason
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.evidence import REPLAYED_TIME, TIME
@@ -12,6 +13,8 @@ from pytest_pascal.checks.regression import Comparison
 from pytest_pascal.model import RunKind
 from pytest_pascal.stats import Answer, Estimate, Look
 from pytest_pascal.stats.rule import is_below
+
+SLOWER_CHANCE = 0.025  # that a commit which only made the parallel part faster is taken for a slower one
 
 
 @dataclass(frozen=True)
@@ -28,12 +31,14 @@ class ManyCoresCheck(Comparison):
         structure = self.holds(bound.inverse(), 1 + self.tolerances.predicted_bound, look)
         if structure is Answer.MEETS or (time and self.excuses(time, self.margin, look)):
             return Decision(Reason.MET, figures)
-        if structure is Answer.MISSES and not time:
-            return Decision(Reason.STRUCTURE, figures)
-        if structure is Answer.MISSES and time and time.value > self.margin and is_below(time.inverse(), 1):
-            return Decision(Reason.PREDICTED_SLOWER, figures)
-        reason = Reason.NOISE if structure is Answer.MISSES else Reason.NOISY_STRUCTURE
-        return Decision(reason, figures, replays)
+        slower = not time or (time.value > self.margin and is_below(time.inverse(), 1, SLOWER_CHANCE))
+        if structure is Answer.MISSES and slower:
+            return Decision(Reason.PREDICTED_SLOWER if time else Reason.STRUCTURE, figures)
+        if not slower and bound.value * (1 + self.tolerances.predicted_bound) < 1:
+            replays += needs.timed(self.at_fewest_workers().cell, commits=self.commits)
+        return Decision(
+            Reason.NOISE if structure is Answer.MISSES else Reason.NOISY_STRUCTURE, figures, replays
+        )
 
     def _predicted_time(self, bound: Estimate) -> Estimate | None:
         """New over old. Every replay is a sample of it, and so is every measured time of the fewest

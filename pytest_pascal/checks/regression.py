@@ -13,16 +13,38 @@ from pytest_pascal.checks.decision import Decision, Reason
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.evidence import BOUND, REPLAYED_TIME, TIME, Metric
 from pytest_pascal.checks.matching import Side, same_hardware
-from pytest_pascal.checks.tolerances import Tolerances
 from pytest_pascal.model import Cell, Commit, Need, RunKind
+from pytest_pascal.settings.measuring import Settings
 from pytest_pascal.stats import Answer, Estimate, Figure, Look
 from pytest_pascal.stats.rule import is_below
 
 REGRESSION = "regression"
+TIME_TOLERANCES = 3  # code layout alone moves times by several per cent
 BEYOND_DRIFT = 2.3  # from one day to another, a shared core can fall to half its speed
 FEWEST_TO_EXCUSE = 6  # one burst of a neighbour can slow all of the reference's first three runs
-# An excuse is looked for in every round, and overrules other evidence, so it must be surer than a pass.
+# An excuse is looked for in every round, and overrules other evidence. So it clears its limit by this many
+# standard errors more than a pass does.
 EXCUSE_ERRORS = 2
+
+
+@dataclass(frozen=True)
+class Tolerances:
+    """What a commit may cost."""
+
+    efficiency: float
+    time: float
+    memory: float | None = None
+
+    @classmethod
+    def of(cls, settings: Settings) -> Tolerances:
+        usual = TIME_TOLERANCES * settings.tolerance
+        time = usual if settings.time_tolerance is None else settings.time_tolerance
+        return cls(settings.tolerance, time, settings.memory_tolerance)
+
+    @property
+    def predicted_bound(self) -> float:
+        """The share by which a lower bound may raise the time at a count that is not measured."""
+        return min(self.time, TIME_TOLERANCES * self.efficiency)
 
 
 @dataclass(frozen=True)
@@ -91,13 +113,19 @@ class Comparison:
 
     def excuses(self, time: Estimate, limit: float, look: Look) -> bool:
         """Whether the time is so surely within `limit` that a lower bound does not matter."""
-        enough = time.count >= FEWEST_TO_EXCUSE or look.last
-        surer = time if look.last else replace(time, least_error=EXCUSE_ERRORS * time.least_error)
-        return enough and look.at_most(surer, limit) is Answer.MEETS
+        if look.last:
+            return look.at_most(time, limit) is Answer.MEETS
+        surely = limit / math.exp(EXCUSE_ERRORS * time.least_error)
+        return time.count >= FEWEST_TO_EXCUSE and look.at_most(time, surely) is Answer.MEETS
 
 
 @dataclass(frozen=True)
 class RegressionCheck(Comparison):
+    @property
+    def _gain(self) -> float:
+        """The share of the old time below which a commit counts as faster."""
+        return max(1 - self.tolerances.efficiency, stats.SHORTEST)
+
     def decide(self, evidence: Estimates, look: Look) -> Decision:
         time = self.change(TIME, RunKind.TIMED) if self.timeable else None
         figures = {"time": time.figure() if time else None, **self._efficiencies(), **self.bounds()}
@@ -110,7 +138,7 @@ class RegressionCheck(Comparison):
             return Decision(reasons.get(structure, Reason.NOISY_STRUCTURE), figures, replays)
         holds = self.holds(time, self.margin, look)
         # Efficiency also falls when the parallel part gets faster, which is no regression.
-        faster = self.excuses(time, 1 - self.tolerances.efficiency, look)
+        faster = self.excuses(time, self._gain, look)
         if (holds is Answer.MEETS and structure in (Answer.MEETS, None)) or faster:
             return Decision(Reason.FASTER if is_below(time, 1 / self.margin) else Reason.MET, figures)
         if structure is Answer.MISSES and self._no_faster(time):
@@ -118,7 +146,7 @@ class RegressionCheck(Comparison):
         if holds is Answer.MISSES:
             return Decision(Reason.SLOWER, figures) if self.paired else self._since_then(time, figures, look)
         if holds is Answer.MEETS and structure is Answer.UNKNOWN:
-            return Decision(Reason.NOISY_STRUCTURE, figures, replays + timed * (time.value < 1))
+            return Decision(Reason.NOISY_STRUCTURE, figures, replays + timed * self._needs_times(time))
         return Decision(Reason.NOISE if self.paired else Reason.OTHER_DAY, figures, timed + replays)
 
     def _efficiencies(self) -> dict[str, Figure | None]:
@@ -136,8 +164,14 @@ class RegressionCheck(Comparison):
     def _no_faster(self, time: Estimate) -> bool:
         """A busy neighbour blurs the measured time, but not the replayed one."""
         signs = filter(None, (time, self.change(REPLAYED_TIME, RunKind.REPLAY)))
-        gain = 1 - self.tolerances.efficiency
-        return time.value > gain and any(is_below(sign.inverse(), 1 / gain) for sign in signs)
+        return time.value > self._gain and any(is_below(sign.inverse(), 1 / self._gain) for sign in signs)
+
+    def _needs_times(self, time: Estimate) -> bool:
+        """A bound that seems to have fallen fails the commit only if it is known to be no faster."""
+        change = self.bound_change()
+        return bool(change and change.value < 1 - self.tolerances.efficiency / 2) and not self._no_faster(
+            time
+        )
 
     def _since_then(self, time: Estimate, figures: dict[str, Figure | None], look: Look) -> Decision:
         """A stored time met another day's machine. What that cannot explain is a slowdown beyond any drift,

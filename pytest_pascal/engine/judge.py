@@ -12,8 +12,7 @@ from pytest_pascal.checks.decision import Check, Decision, Reason
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.gaps import gaps
 from pytest_pascal.checks.memory import rise_notes
-from pytest_pascal.checks.regression import REGRESSION, RegressionCheck
-from pytest_pascal.checks.tolerances import Tolerances
+from pytest_pascal.checks.regression import REGRESSION, RegressionCheck, Tolerances
 from pytest_pascal.checks.wording import verdict_of
 from pytest_pascal.diagnosis.changes import what_changed
 from pytest_pascal.model import Need, Sweep, Verdict

@@ -1,0 +1,201 @@
+"""How two commits are compared: the rule, many cores, and intended changes."""
+
+from collections import Counter
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.engine import judge
+from pytest_pascal.model import PROGRAM, Cell, Record, Run, RunKind, Sweep
+from pytest_pascal.report.summary import failure_text
+from pytest_pascal.settings.measuring import Settings, resolve
+from pytest_pascal.stats import Look
+from pytest_pascal.store.accepting import accepted_by, by_trailer
+from pytest_pascal.store.records import Store
+from tests.conftest import with_serial
+from tests.scripted import ScriptedKernel, machine, scripted_sweep
+
+ONE, TWO = Cell(0, 1, 1), Cell(0, 1, 2)
+LOOKS = [Look.after(0, 1), Look.after(1, 1), Look.final()]
+
+
+def timed(times, **more):
+    runs = [
+        Run(cell, RunKind.TIMED, number, 0.0, seconds, {PROGRAM: seconds})
+        for number, parallel in enumerate(times)
+        for cell, seconds in ((ONE, 2.0), (TWO, parallel))
+    ]
+    return Sweep("test", [""], [ONE, TWO], instrument="none", runs=runs, **more)
+
+
+def outcome(before, after, look=LOOKS[-1], paired=True):
+    decisions = judge.decide(timed(after, reference=timed(before)), [], Settings(), paired, lambda _: look)
+    return decisions.made[0][1].outcome
+
+
+@pytest.mark.parametrize("look", LOOKS)
+@pytest.mark.parametrize("paired", [True, False])
+@pytest.mark.parametrize("slowest", [1.3, 3.0])
+def test_six_slow_runs_of_nine_do_not_pass_however_slow_one_of_them_is(look, paired, slowest):
+    assert outcome([1.0] * 9, [1.0] * 3 + [1.3] * 5 + [slowest], look, paired) != "pass"
+
+
+TIMES = st.sampled_from([0.6, 0.9, 0.97, 1.0, 1.03, 1.08, 1.12, 1.3, 2.0])
+
+
+@settings(max_examples=120)
+@given(st.lists(st.tuples(TIMES, TIMES), min_size=1, max_size=14), st.data())
+def test_slowing_a_run_of_the_new_commit_never_makes_a_pass(pairs, data):
+    before, after = (list(side) for side in zip(*pairs, strict=True))
+    look, paired = data.draw(st.sampled_from(LOOKS)), data.draw(st.booleans())
+    slower = list(after)
+    slower[data.draw(st.integers(0, len(after) - 1))] *= data.draw(st.floats(1, 5))
+    assert outcome(before, slower, look, paired) != "pass" or outcome(before, after, look, paired) == "pass"
+
+
+@pytest.mark.parametrize("odd", [0.5, 1.0])
+def test_39_of_40_runs_half_as_slow_again_fail(odd):
+    assert outcome([1.0] * 40, [1.5] * 39 + [odd]) == "fail"
+
+
+def test_a_quarter_slower_than_a_record_fails_or_says_that_time_could_not_be_judged():
+    stored = scripted_sweep(ScriptedKernel(noise=0.02), replay=True)
+    now = scripted_sweep(ScriptedKernel(seconds=1.25, noise=0.02, seed=1), stored=stored, replay=True)
+    for sweep in (now, judge.compare_stored(stored, now, Settings(), "before")):
+        assert sweep.outcome == "fail" or "could not be judged" in failure_text(sweep)
+
+
+def against(old=None, noise=0.02, seed=0, given=None, **new):
+    before = ScriptedKernel(noise=noise, seed=seed + 1000, **old or {})
+    return scripted_sweep(ScriptedKernel(noise=noise, seed=seed, **new), against=before, **given or {})
+
+
+def test_the_measured_count_alone_catches_five_points_on_a_noisy_machine():
+    found = Counter(against(None, 0.2, seed, {"predict": []}, serial=0.055).outcome for seed in range(20))
+    assert found["fail"] >= 18
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "given", "expected"),
+    [
+        ({}, {"serial": 0.01}, {}, "fail"),
+        ({}, {"serial": 0.01}, {"predict": []}, "pass"),
+        ({}, {"serial": 0.01}, {"predict": [4]}, "pass"),
+        ({}, {"serial": 0.01}, {"predict": [], "min_structural_efficiency": {64: 0.5}}, "fail"),
+        ({}, {"serial": 0.01}, {"predict": [], "threads": [1, 2, 64]}, "fail"),
+        ({}, {"serial": 0.01}, {"time_tolerance": 0.5}, "pass"),
+        ({}, {"serial": 0.05, "seconds": 0.7}, {}, "fail"),  # faster on two threads
+        ({"serial": 0.3}, {"serial": 0.38}, {"tolerance": 0.05}, "fail"),  # the bound falls by 0.02 only
+        ({"serial": 0.02}, {"serial": 0.04, "seconds": 0.5}, {}, "pass"),  # the parallel part got faster
+        ({"serial": 0.3}, {"serial": 0.6, "seconds": 0.5}, {}, "pass"),  # and 32 threads gain little by it
+        ({}, {"seconds": 1.15}, {}, "fail"),
+        ({}, {"seconds": 1.15}, {"time_tolerance": "25%"}, "pass"),
+        ({}, {"seconds": 1.07}, {"time_tolerance": 0.02}, "fail"),
+    ],
+)
+def test_many_cores_and_the_tolerance_of_time(old, new, given, expected):
+    assert against(old, given=given, **new).outcome == expected
+
+
+def test_the_failure_says_how_much_slower_it_would_be():
+    assert failure_text(against(noise=0, serial=0.02)).splitlines()[0] == (
+        "at 32 threads this commit would be 1.6 times slower: "
+        "structural efficiency fell from 1.00 to 0.62, against before"
+    )
+
+
+def test_a_record_holds_the_bound_for_later_commits_on_any_cpu():
+    stored = scripted_sweep(ScriptedKernel(), replay=True)
+    for on in (machine(), machine(cpu="Another CPU")):
+        now = scripted_sweep(ScriptedKernel(serial=0.01), on=on, stored=stored, replay=True)
+        for sweep in (now, judge.compare_stored(stored, now, Settings(), "before")):
+            assert [each.cell.threads for each in sweep.verdicts if each.outcome == "fail"] == [32]
+
+
+def test_a_bound_that_was_not_compared_is_named_with_the_reason():
+    older = scripted_sweep(ScriptedKernel(), replay=True, predict=[])
+    for sweep, why in (
+        (against(given={"instrument": "none"}), "records nothing to replay"),
+        (against(given={"budget": 0}), "did not fit the budget"),
+        (scripted_sweep(ScriptedKernel(), stored=older), "before holds no bound at that count"),
+    ):
+        (warning,) = sweep.warnings
+        assert (sweep.outcome, "at 32 threads" in warning, "not compared" in warning) == ("pass", True, True)
+        assert why in warning
+    assert against().warnings == []
+
+
+@pytest.mark.parametrize(("typed", "counts"), [([], ()), ("none", ()), ("[]", ()), ("16, 64", (16, 64))])
+def test_predict_as_people_type_it(typed, counts):
+    assert resolve(("a test", {"predict": typed})).predicted_counts == counts
+
+
+CHUNKS = """
+int main(void) {
+    pascal_start(1);
+    #pragma omp parallel for schedule(static, %d)
+    for (int i = 0; i < 32; i++) nap(6);
+    pascal_stop(1);
+}
+"""
+
+
+def test_too_few_chunks_fail_with_the_line_and_bisect_finds_them(project, cli):
+    good = project.test("tolerance=0.15", kernel=CHUNKS % 1).commit()
+    bad = project.test("tolerance=0.15", kernel=CHUNKS % 8).commit("Use chunks\n\nPascal-Accept: scales")
+    project.test("tolerance=0.15", kernel=CHUNKS % 16)
+    result = project.run("--pascal-against=HEAD")
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(
+        ["at 32 threads this commit would be * times slower: *", "  edited: kernel.c:4: *static, 16)"]
+    )
+    status, text = cli("bisect", good, bad, "-p", "no:benchmark")
+    assert (status, text.splitlines()[-1], "at 32 threads" in text) == (0, bad, True)
+
+
+def test_an_intended_regression_passes_as_accepted_with_its_figures(project):
+    project.test("predict=[], tolerance=0.1", kernel=with_serial(0)).commit()
+    project.write("kernel.c", with_serial(80))
+    project.commit("Check the input\n\nPascal-Accept: test_other")
+    project.run("--pascal-against=HEAD~1", "--pascal-accept=test_none").assert_outcomes(failed=1)
+    project.commit("Accept it\n\nPascal-Accept: test_scales")
+    result = project.run("--pascal-against=HEAD~2", "--pascal-markdown=out.md")
+    assert result.ret == 0
+    result.stdout.fnmatch_lines(
+        ["*accepted by the trailer*: * at 2 threads*", "*parallel time: * times what*"]
+    )
+    assert "accepted by" in (project.path / "out.md").read_text()
+
+
+def test_only_trailers_between_the_two_commits_count(project):
+    first = project.commit("One\n\nPascal-Accept: test_a")
+    project.commit(
+        "Squashed\n\npascal-accept: test_b[1 2] \n\nMore text. Pascal-Accept: test_c\nPascal-Accept:"
+    )
+    found = by_trailer(project.path, first)
+    assert [each.text for each in found] == ["test_b[1 2]"]
+    assert (accepted_by("t.py::test_a", found), bool(accepted_by("t.py::test_b[1 2]", found))) == ("", True)
+    assert by_trailer(project.path, "f" * 40) == []
+
+
+def test_accepting_covers_no_threshold_and_needs_a_text(project):
+    project.test("predict=[], min_efficiency=0.9", kernel=with_serial(0)).commit()
+    project.write("kernel.c", with_serial(80))
+    result = project.run("--pascal-against=HEAD", "--pascal-accept=scales")
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(["*efficiency * is below min_efficiency 0.9*"])
+    project.run("--pascal-against=HEAD", "--pascal-accept=").stderr.fnmatch_lines(
+        ["*--pascal-accept is empty*"]
+    )
+
+
+def test_compare_accepts_too(cli, tmp_path):
+    for name, kernel in (("old", ScriptedKernel()), ("new", ScriptedKernel(serial=0.02))):
+        sweep = scripted_sweep(kernel, replay=True)
+        assert Estimates(sweep).replays(Cell(0, 1, 32))
+        Store(tmp_path, tmp_path).save(Record(created=1.0, name=name, sweeps=[sweep]))
+    assert cli("compare", "old", "new", "--store", tmp_path)[0] == 1
+    status, text = cli("compare", "old", "new", "--store", tmp_path, "--accept", "script")
+    assert (status, "accepted by --accept=script: at 32 threads" in text) == (0, True)
