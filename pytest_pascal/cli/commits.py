@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from pytest_pascal.cli.shared import AddParser, add_store_options, screen, settings_of, store_of
+from pytest_pascal.cli.shared import AddParser, add_store_options, screen, settings_of, store_of, tolerance_of
 from pytest_pascal.engine.judge import compare_stored
 from pytest_pascal.errors import FileError
 from pytest_pascal.model import Record
@@ -96,7 +96,7 @@ def history(arguments: argparse.Namespace) -> int:
     store = store_of(arguments)
     records = store.history()
     _warn_of_skipped(store)
-    series = [each for each in find_series(records, settings_of(arguments)) if arguments.test in each.test]
+    series = [each for each in find_series(records, tolerance_of(arguments)) if arguments.test in each.test]
     if not series:
         what = (
             f"no test with {arguments.test!r} in its id"

@@ -45,3 +45,7 @@ def store_of(arguments: argparse.Namespace) -> Store:
 
 def settings_of(arguments: argparse.Namespace) -> Settings:
     return resolve(*((_flag(name), {name: getattr(arguments, name)}) for name in TOLERANCES))
+
+
+def tolerance_of(arguments: argparse.Namespace) -> float:
+    return settings_of(arguments).tolerance

@@ -10,7 +10,7 @@ import msgspec
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.diagnosis.diagnose import Diagnosis
 from pytest_pascal.model import Cell, Loop, RunKind
-from pytest_pascal.report.history import MEMORY, TIME, Series
+from pytest_pascal.report.history import TIME, Series
 from pytest_pascal.report.summary import duration
 from pytest_pascal.stats import Figure
 from pytest_pascal.store.records import label
@@ -236,6 +236,6 @@ def history(series: Series) -> Chart:
         "title": f"History of {series.metric}",
         "reading": reading,
         "x": "record",
-        "y": {TIME: "seconds", MEMORY: "bytes"}.get(series.metric, "efficiency"),
+        "y": "seconds" if series.metric == TIME else "efficiency",
         "series": lines,
     }

@@ -10,15 +10,12 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.checks.matching import predicted_cells, same_hardware
-from pytest_pascal.checks.memory import NOTABLE_RISE, peak_memory
-from pytest_pascal.checks.tolerances import Tolerances
-from pytest_pascal.model import Record, Sweep, largest
-from pytest_pascal.settings.measuring import Settings
-from pytest_pascal.stats import SHORTEST, Figure
+from pytest_pascal.checks.matching import same_hardware
+from pytest_pascal.checks.regression import TIME_TOLERANCES
+from pytest_pascal.model import Record, largest
+from pytest_pascal.stats import Figure
 
 STRUCTURAL, MEASURED, TIME = "structural efficiency (an upper bound)", "efficiency", "time"
-PREDICTED, MEMORY = "upper bound at", "peak memory"  # the first is followed by its count
 SMALLEST_NOISE = 0.004
 
 
@@ -75,36 +72,7 @@ def change_points(values: list[float], smallest: float) -> list[Change]:
     return changes
 
 
-def _figures(sweep: Sweep, latest: Sweep, where: str) -> dict[str, Figure | None]:
-    """By metric, at the cell that `where` describes."""
-    estimates, figures = Estimates(sweep), {}
-    for cell in estimates.cells:
-        if sweep.describe(cell) == where and estimates.has_ratio(cell):
-            figures[STRUCTURAL] = estimates.structural_efficiency(cell)
-            if same_hardware(sweep, latest):
-                figures |= {MEASURED: estimates.efficiency(cell), TIME: estimates.time(cell)}
-            for far in (far for far in predicted_cells(sweep) if far.input == cell.input):
-                figures[f"{PREDICTED} {sweep.describe(far).partition(', ')[0]}"] = (
-                    estimates.structural_efficiency(far)
-                )
-            figures[MEMORY] = peak_memory(estimates, cell)
-    return figures
-
-
-def _changes(series: Series, tolerances: Tolerances) -> list[Change]:
-    """Efficiencies change by differences, and the rest by ratios, as when two commits are compared."""
-    if series.metric in (STRUCTURAL, MEASURED):
-        return change_points([float(value) for value in series.values], tolerances.efficiency)
-    smallest = {
-        TIME: tolerances.time,
-        MEMORY: NOTABLE_RISE if tolerances.memory is None else tolerances.memory,
-    }
-    logs = np.log(np.maximum(series.values, SHORTEST)).tolist()
-    changes = change_points(logs, smallest.get(series.metric, tolerances.predicted_bound))
-    return [Change(change.position, np.exp(change.before), np.exp(change.after)) for change in changes]
-
-
-def find_series(records: list[Record], settings: Settings) -> list[Series]:
+def find_series(records: list[Record], tolerance: float) -> list[Series]:
     """At each test's largest count and last input. Measured figures are of the latest hardware alone."""
     found = []
     for name, latest in {
@@ -116,12 +84,26 @@ def find_series(records: list[Record], settings: Settings) -> list[Series]:
         series = {metric: Series(name, where, metric) for metric in (STRUCTURAL, MEASURED, TIME)}
         namesakes = [(record, sweep) for record in records for sweep in record.sweeps if sweep.name == name]
         for record, sweep in namesakes:
-            for metric, figure in _figures(sweep, latest, where).items():
-                if figure is not None:
-                    own = series.setdefault(metric, Series(name, where, metric))
-                    own.records.append(record)
-                    own.values.append(figure)
+            estimates = Estimates(sweep)
+            for own in (
+                own for own in estimates.cells if sweep.describe(own) == where and estimates.has_ratio(own)
+            ):
+                figures = {STRUCTURAL: estimates.structural_efficiency(own)}
+                if same_hardware(sweep, latest):
+                    figures |= {MEASURED: estimates.efficiency(own), TIME: estimates.time(own)}
+                for metric, figure in figures.items():
+                    if figure is not None:
+                        series[metric].records.append(record)
+                        series[metric].values.append(figure)
         for each in series.values():
-            each.changes = _changes(each, Tolerances.of(settings))
+            if each.metric == TIME:
+                logs = change_points(
+                    np.log(np.maximum(each.values, 1e-9)).tolist(), TIME_TOLERANCES * tolerance
+                )
+                each.changes = [
+                    Change(change.position, np.exp(change.before), np.exp(change.after)) for change in logs
+                ]
+            else:
+                each.changes = change_points([float(value) for value in each.values], tolerance)
         found += [each for each in series.values() if each.values]
     return found

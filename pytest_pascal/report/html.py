@@ -153,7 +153,7 @@ def write_html(path: Path, sweeps: list[Sweep], records: list[Record], closing: 
         import_extra(module, "html", "the HTML report") for module in ("jinja2", "plotly.offline")
     )
     every = [Estimates(sweep) for sweep in summary.worst_first(sweeps)]
-    series = find_series(records, Settings()) if len(records) > 1 else []
+    series = find_series(records, Settings().tolerance) if len(records) > 1 else []
     data: list[Any] = []
 
     def embed(value: object) -> int:

@@ -11,13 +11,12 @@ from rich.text import Text
 
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.matching import differences
-from pytest_pascal.checks.memory import shown_size
 from pytest_pascal.checks.regression import REGRESSION
 from pytest_pascal.diagnosis.diagnose import diagnose
 from pytest_pascal.diagnosis.extra_runs import is_in_question
 from pytest_pascal.model import PROGRAM, Sweep, Verdict, largest
 from pytest_pascal.report import diagrams, summary
-from pytest_pascal.report.history import MEMORY, TIME, Series
+from pytest_pascal.report.history import TIME, Series
 from pytest_pascal.report.summary import printable
 from pytest_pascal.store.records import label
 
@@ -192,8 +191,6 @@ class Screen:
 
 
 def _value(series: Series, value: float) -> str:
-    if series.metric == MEMORY:
-        return shown_size(value)
     return summary.duration(value) if series.metric == TIME else f"{value:.3f}"
 
 
