@@ -3,22 +3,35 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 import os
 import re
+import shlex
+import shutil
 import subprocess
 import sys
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 from statistics import median
 
+from benchmarks.field import program as field
+from benchmarks.field.catalogue import CATALOGUE
+from benchmarks.field.install import default_cache
 from benchmarks.harness import WORK, built, header, measure, row, sources
 from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.kernels.command import Command
 from pytest_pascal.model import Sweep
 
 TRIALS = 25  # of each change, on each kind of kernel and each state of the machine
-CHANGES = ("NONE", "SERIAL", "IMBALANCE", "LOCK", "FALSE_SHARING")
+BUDGET = 5
+LEAST_CAUGHT, LEAST_CAUGHT_SHARING = 0.95, 0.9
+MOST_FALSE_ALARMS, MOST_INCONCLUSIVE = 1 / 300, 0.05
+MOST_SECONDS = 15  # to a verdict on a program of 2 s
+CHANGES = ("NONE", "ONE_PER_CENT", "CHUNKS", "UNIFORM", "SERIAL", "IMBALANCE", "LOCK", "FALSE_SHARING")
+STATES = {False: "quiet", True: "busy"}
 KINDS = {"latency-bound": (), "throughput-bound": ("-DTHROUGHPUT",)}
 BURSTS = """
 import random, time
@@ -28,10 +41,10 @@ while True:
     time.sleep(random.uniform(0.05, 0.6))
 """
 TIMED_BY_PYTEST_BENCHMARK = """
-import os, subprocess, pytest
+import os, shlex, subprocess, pytest
 @pytest.mark.parametrize("trial", range(int(os.environ["TRIALS"])))
 def test_kernel(benchmark, trial):
-    benchmark.pedantic(subprocess.run, [os.environ["KERNEL"].split()], rounds=3)
+    benchmark.pedantic(subprocess.run, [shlex.split(os.environ["KERNEL"])], rounds=3)
 """
 
 
@@ -63,12 +76,12 @@ def _writes_for_20_points(flags: tuple[str, ...]) -> int:
     return many
 
 
-def _pytest_benchmark(program: str, arguments: str, trials: int, *options: str) -> int:
-    (WORK / "test_timed.py").write_text(TIMED_BY_PYTEST_BENCHMARK)
-    env = {**os.environ, "KERNEL": f"{program} {arguments}", "TRIALS": str(trials), "OMP_NUM_THREADS": "2"}
+def _pytest_benchmark(command: str, trials: int, folder: Path, own: Mapping[str, str], *options: str) -> int:
+    (folder / "test_timed.py").write_text(TIMED_BY_PYTEST_BENCHMARK)
+    env = {**os.environ, **own, "KERNEL": command, "TRIALS": str(trials), "OMP_NUM_THREADS": "2"}
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", "test_timed.py", *options],
-        cwd=WORK,
+        cwd=folder,
         env=env,
         capture_output=True,
         text=True,
@@ -77,18 +90,116 @@ def _pytest_benchmark(program: str, arguments: str, trials: int, *options: str) 
     return len(set(re.findall(r"(test_kernel\[\d+\]).* - Field", done.stdout + done.stderr)))
 
 
-def _time_to_verdict(effort: float, *flags: str) -> None:
-    seconds, scale = [], _full_scale()
-    for change in ("NONE", "SERIAL") * max(round(3 * effort), 1):
+def _met(met: bool) -> str:
+    return "met" if met else "MISSED"
+
+
+def _target(change: str, busy: bool, total: Counter[str]) -> str:
+    failed, doubted = total["fail"] / total["trials"], total["inconclusive"] / total["trials"]
+    if change == "NONE":
+        met = failed <= MOST_FALSE_ALARMS and doubted <= MOST_INCONCLUSIVE
+        return f"1 failure in {1 / MOST_FALSE_ALARMS:.0f}, {MOST_INCONCLUSIVE:.0%} inconclusive: {_met(met)}"
+    least = LEAST_CAUGHT_SHARING if change == "FALSE_SHARING" else LEAST_CAUGHT
+    return "" if change == "FALSE_SHARING" and busy else f"{least:.0%} caught: {_met(failed >= least)}"
+
+
+def _totals(totals: dict[tuple[str, bool], Counter[str]]) -> None:
+    header(["Change", "Machine", "Failed", "Inconclusive", "Of", "pytest-benchmark failed", "Target"])
+    for (change, busy), total in sorted(totals.items()):
+        counts = (total[name] for name in ("fail", "inconclusive", "trials", "theirs"))
+        row(change, STATES[busy], *counts, _target(change, busy, total))
+
+
+def _their_failures(old: str, new: str, trials: int, folder: Path, env: Mapping[str, str]) -> int:
+    _pytest_benchmark(old, trials, folder, env, "--benchmark-autosave")
+    compare = "--benchmark-compare", "--benchmark-compare-fail=median:5%"
+    return _pytest_benchmark(new, trials, folder, env, *compare)
+
+
+def _changes(changes: list[str], trials: int) -> None:
+    totals: dict[tuple[str, bool], Counter[str]] = defaultdict(Counter)
+    header(
+        ["Change", "Kernel", "Machine", "Failed", "Inconclusive", "Of", "Seconds", "pytest-benchmark failed"]
+    )
+    for kind, flags in KINDS.items():
+        writes = _writes_for_20_points(flags) if "FALSE_SHARING" in changes else 0
+        for busy, change in itertools.product(STATES, changes):
+            arguments = f"1 {writes}" if change == "FALSE_SHARING" else "1"
+            old, new = sources("gate.c", *flags), sources("gate.c", *flags, f"-D{change}")
+            with _machine(busy):
+                begun = time.monotonic()
+                sweeps = [measure(new, old, inputs=[arguments], budget=BUDGET) for _ in range(trials)]
+                seconds = (time.monotonic() - begun) / trials
+                theirs = _their_failures(
+                    f"{built(old)} {arguments}", f"{built(new)} {arguments}", trials, WORK, {}
+                )
+            found = Counter(sweep.outcome for sweep in sweeps)
+            totals[change, busy].update(found, trials=trials, theirs=theirs)
+            name = f"{change} ({median(map(_lost, sweeps)):.2f} lost)"
+            row(
+                name,
+                kind,
+                STATES[busy],
+                found["fail"],
+                found["inconclusive"],
+                trials,
+                f"{seconds:.1f}",
+                theirs,
+            )
+    _totals(totals)
+
+
+def _unchanged_programs(trials: int) -> None:
+    """The yardstick's commands, each against itself, with the default budget."""
+    totals: dict[tuple[str, bool], Counter[str]] = defaultdict(Counter)
+    header(
+        [
+            "Program",
+            "Machine",
+            "Failed",
+            "Inconclusive",
+            "Of",
+            "32 threads compared",
+            "pytest-benchmark failed",
+        ]
+    )
+    for program in (each for each in CATALOGUE.values() if type(each.run) is field.Command):
+        (folder := WORK / program.name).mkdir()
+        env = field.prepare(program, program.short, default_cache(), folder).installed.env
+        command, *arguments = program.run.words
+        kernel = Command((shutil.which(command, path=env.get("PATH")) or command,), folder, env=env)
+        line = shlex.join([*kernel.argv, *arguments]).replace("__nt__", "2")
+        for busy in STATES:
+            with _machine(busy):
+                sweeps = [measure(kernel, kernel, inputs=[arguments], rate=0.2) for _ in range(trials)]
+                theirs = _their_failures(line, line, trials, folder, env)
+            found = Counter(sweep.outcome for sweep in sweeps)
+            totals["NONE", busy].update(found, trials=trials, theirs=theirs)
+            predicted = sum(map(_has_compared_32, sweeps))
+            row(program.name, STATES[busy], found["fail"], found["inconclusive"], trials, predicted, theirs)
+    _totals(totals)
+
+
+def _has_compared_32(sweep: Sweep) -> bool:
+    return any(verdict.cell and verdict.cell.workers == 32 for verdict in sweep.verdicts)
+
+
+def _time_to_verdict(trials: int, *flags: str) -> None:
+    """Each trial has an input of its own, so that nothing known from the one before helps."""
+    seconds, right, scale = [], 0, _full_scale()
+    for number, (change, expected) in enumerate([("NONE", "pass"), ("ONE_PER_CENT", "fail")] * trials):
+        new, old = sources("gate.c", f"-D{change}", *flags), sources("gate.c", *flags)
         begun = time.monotonic()
-        sweep = measure(sources("gate.c", f"-D{change}", *flags), sources("gate.c", *flags), inputs=[scale])
+        sweep = measure(new, old, inputs=[scale + number / 1000], rate=0.2)
         seconds.append(time.monotonic() - begun)
+        right += sweep.outcome == expected and _has_compared_32(sweep)
     estimates = Estimates(sweep)
-    full = estimates.time(estimates.cells[0])
+    met = median(seconds) <= MOST_SECONDS and right == len(seconds)
     print(
-        f"\ntime to a verdict, {'un' * bool(flags)}marked, for a full run of {full:.1f} s: "
-        f"median {median(seconds):.1f} s, "
-        f"longest {max(seconds):.1f} s"
+        f"\ntime to a verdict, {'un' * bool(flags)}marked, for a full run of "
+        f"{estimates.time(estimates.cells[0]):.1f} s: median {median(seconds):.1f} s, longest "
+        f"{max(seconds):.1f} s; {right} of {len(seconds)} right, with 32 threads compared. "
+        f"Target {MOST_SECONDS} s: {_met(met)}"
     )
 
 
@@ -98,49 +209,15 @@ def _full_scale() -> float:
 
 
 def main(effort: float, only: str) -> None:
-    trials = max(round(TRIALS * effort), 1)
-    totals: dict[tuple[str, bool], Counter[str]] = defaultdict(Counter)
-    header(
-        ["Change", "Kernel", "Machine", "Failed", "Inconclusive", "Of", "pytest-benchmark failed (median:5%)"]
-    )
-    for kind, flags in KINDS.items() if only != "time" else ():
-        writes = _writes_for_20_points(flags)
-        for busy in (False, True):
-            for change in (change for change in CHANGES if only in change):
-                arguments = f"1 {writes}" if change == "FALSE_SHARING" else "1"
-                old, new = sources("gate.c", *flags), sources("gate.c", *flags, f"-D{change}")
-                with _machine(busy):
-                    sweeps = [measure(new, old, inputs=[arguments], budget=5) for _ in range(trials)]
-                    found = Counter(sweep.outcome for sweep in sweeps)
-                    _pytest_benchmark(built(old), arguments, trials, "--benchmark-autosave")
-                    theirs = _pytest_benchmark(
-                        built(new),
-                        arguments,
-                        trials,
-                        "--benchmark-compare",
-                        "--benchmark-compare-fail=median:5%",
-                    )
-                totals[change, busy].update(found, trials=trials, theirs=theirs)
-                name = f"{change} ({median(map(_lost, sweeps)):.2f} lost)"
-                row(
-                    name,
-                    kind,
-                    "busy" if busy else "quiet",
-                    found["fail"],
-                    found["inconclusive"],
-                    trials,
-                    theirs,
-                )
-    header(["Change", "Machine", "Failed", "Inconclusive", "Of", "pytest-benchmark failed"])
-    for (change, busy), total in sorted(totals.items()):
-        row(
-            change,
-            "busy" if busy else "quiet",
-            total["fail"],
-            total["inconclusive"],
-            total["trials"],
-            total["theirs"],
-        )
-    if only in "time":
-        _time_to_verdict(effort)
-        _time_to_verdict(effort / 3, "-DPASCAL_DISABLE")
+    """`only`: parts of the changes' names, "field" or "time", with commas between."""
+
+    def wanted(name: str) -> bool:
+        return any(part in name for part in only.split(","))
+
+    if changes := list(filter(wanted, CHANGES)):
+        _changes(changes, max(round(TRIALS * effort), 1))
+    if wanted("field"):
+        _unchanged_programs(max(round(TRIALS * effort), 1))
+    if wanted("time"):
+        _time_to_verdict(max(round(3 * effort), 1))
+        _time_to_verdict(max(round(3 * effort), 1), "-DPASCAL_DISABLE", "-DSTEPS=100")

@@ -176,7 +176,8 @@ def test_an_exception_in_a_worker_thread_is_an_error(python):
 def test_so_is_one_in_a_future_unless_the_kernel_has_seen_it():
     def divide(look):
         with threads_must_succeed(), ThreadPoolExecutor(2) as pool:
-            look([pool.submit(divmod, 1, 0) for _ in range(3)][0])
+            look(pool.submit(divmod, 1, 0))
+            pool.submit(divmod, 2, 0)
 
     def handle(future):
         with pytest.raises(ZeroDivisionError):

@@ -1,5 +1,7 @@
-/* A healthy kernel, and commits that spoil it without changing its one-thread time: gate SCALE [WRITES].
- * SERIAL, IMBALANCE and LOCK each cost 5 points of efficiency on two threads. */
+/* A healthy kernel, and commits that spoil it: gate SCALE [WRITES].
+ * SERIAL, IMBALANCE and LOCK each cost 5 points of efficiency on two threads, and no time on one.
+ * ONE_PER_CENT and CHUNKS show only on many threads. UNIFORM is 15% more work.
+ * With STEPS it does the same work in that many parallel regions. */
 #include <omp.h>
 #include <pascalops.h>
 #include <stdlib.h>
@@ -13,25 +15,37 @@ enum { N = 400 };
 #else
 #define STRIDE 16
 #endif
+#ifdef CHUNKS
+#define SCHEDULE schedule(static, N / 16)
+#else
+#define SCHEDULE
+#endif
+#ifdef UNIFORM
+#define UNITS (25000 * 1.15)
+#else
+#define UNITS 25000
+#endif
+#ifndef STEPS
+#define STEPS 1
+#endif
 
-int main(int argc, char **argv) {
+static void step(double units, long writes) {
     static _Alignas(128) long counts[1024 * 16];
-    const double units = 25000 * atof(argv[1]);
-    const long writes = argc > 2 ? atol(argv[2]) : 0;
     double moved = 0, tilt = 0;
 #if defined(SERIAL) || defined(LOCK)
     moved = LOST;
 #elif defined(IMBALANCE)
     tilt = LOST;
 #endif
-    pascal_start(1);
 #ifdef SERIAL
     burn((long)(moved * N * units));
+#elif defined(ONE_PER_CENT)
+    burn((long)(0.01 * N * units));
 #endif
 #pragma omp parallel
     {
         long *own = &counts[omp_get_thread_num() * STRIDE];
-#pragma omp for nowait
+#pragma omp for SCHEDULE nowait
         for (int i = 0; i < N; i++) {
             if (!pascal_sample(2, i, N)) continue;
             long all = (long)(units * (1 - moved) * (i < N / 2 ? 1 + tilt : 1 - tilt));
@@ -47,5 +61,10 @@ int main(int argc, char **argv) {
         burn((long)(moved * N * units / omp_get_num_threads()));
 #endif
     }
+}
+
+int main(int argc, char **argv) {
+    pascal_start(1);
+    for (int done = 0; done < STEPS; done++) step(UNITS * atof(argv[1]) / STEPS, argc > 2 ? atol(argv[2]) : 0);
     pascal_stop(1);
 }

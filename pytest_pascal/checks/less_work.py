@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from statistics import median
 
 from pytest_pascal import stats
 from pytest_pascal.checks import needs
@@ -12,12 +13,13 @@ from pytest_pascal.checks.decision import Decision, Reason
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.evidence import Metric
 from pytest_pascal.checks.matching import Side
-from pytest_pascal.model import Cell, Output, Run
+from pytest_pascal.model import Cell, Need, Output, Run, RunKind, RunSpec
 from pytest_pascal.stats import Answer, Estimate, Look
 from pytest_pascal.stats.rule import is_below
 
 WORK = "work"
 LEAST_WORK = 2 / 3  # of the baseline's. Larger caches seldom save more, and the usual mistakes lose half
+WORTH_A_REPLAY = 0.9  # of the baseline's work, with another output. Sound programs take more, not less
 FEWEST_TO_DOUBT = 6  # rounds: a shared core can run at half speed for the first three
 SHORTEST_BASELINE = 0.02  # seconds; a shorter run is mostly its start
 LEAST_BUSY = 0.5  # of a baseline run is spent on a CPU, or its CPU time says nothing of its work
@@ -33,17 +35,24 @@ def _cpu_of_all(run: Run) -> float | None:
 CPU = Metric(lambda _, run, __: _cpu_of_all(run), 0.08)
 
 
+def _baseline_cpu(estimates: Estimates, cell: Cell) -> dict[int, float]:
+    runs = estimates.runs(base := estimates.baseline(cell))
+    busy = median(run.cpu / max(run.wall - run.contention, stats.SHORTEST) for run in runs) >= LEAST_BUSY
+    return estimates.values(CPU, base) if busy else {}
+
+
 def work_ratio(estimates: Estimates, cell: Cell) -> Estimate | None:
     """The most work that it can have done, over the baseline's. Workers times time is one limit on that,
-    and CPU time is another, which also holds where the workers are mostly idle."""
+    and CPU time is another, which also holds where the workers are mostly idle. Threads that wait spin in
+    a timed run, and sleep in a replay run."""
     base = estimates.baseline(cell)
     if cell == base or not estimates.has_ratio(cell) or estimates.time(base) < SHORTEST_BASELINE:
         return None
     limits = [estimates.efficiency_estimate(cell).inverse()]
-    ours, theirs = estimates.values(CPU, cell), estimates.values(CPU, base)
-    if ours and theirs and all(run.cpu >= LEAST_BUSY * run.wall for run in estimates.runs(base)):
-        expected = estimates.growth(cell) / estimates.ideal(cell)
-        limits.append(stats.compare(ours, theirs, CPU.assumed_spread).scaled(1 / expected))
+    theirs, expected = _baseline_cpu(estimates, cell), estimates.growth(cell) / estimates.ideal(cell)
+    for kind in (RunKind.TIMED, RunKind.REPLAY):
+        if (ours := estimates.values(CPU, cell, kind)).keys() & theirs.keys():
+            limits.append(stats.compare(ours, theirs, CPU.assumed_spread).scaled(1 / expected))
     return min(limits, key=lambda limit: limit.value)
 
 
@@ -82,9 +91,12 @@ class WorkCheck:
 
     def decide(self, evidence: Estimates, look: Look) -> Decision:
         cell, work = self.cell, work_ratio(evidence, self.cell)
-        if not work or work.value >= LEAST_WORK:
+        if not work or work.value >= WORTH_A_REPLAY:
             return Decision(Reason.NO_SIGN)
-        figures, more = {"work": work.figure()}, needs.timed(cell, evidence.baseline(cell))
+        replays = self._replays(evidence)
+        if work.value >= LEAST_WORK:
+            return Decision(Reason.NO_SIGN, needs=replays)
+        figures, more = {"work": work.figure()}, needs.timed(cell, evidence.baseline(cell)) + replays
         if work.count < FEWEST_TO_DOUBT and not look.last:
             return Decision(Reason.NO_SIGN, needs=more)
         if not is_below(work, LEAST_WORK):
@@ -99,6 +111,14 @@ class WorkCheck:
             if sure
             else Decision(Reason.SUPERLINEAR, figures, more)
         )
+
+    def _replays(self, evidence: Estimates) -> tuple[Need, ...]:
+        """On a busy machine threads spin for long enough to hide the work that is missing."""
+        cell, base = self.cell, evidence.baseline(self.cell)
+        telling = _baseline_cpu(evidence, cell) and needs.can_replay(evidence, cell)
+        if not telling or not _prints_otherwise(evidence, cell):
+            return ()
+        return (Need((RunSpec(cell, RunKind.REPLAY), RunSpec(base, RunKind.TIMED)), FEWEST_TO_DOUBT),)
 
     def _is_new(self, evidence: Estimates, work: Estimate) -> bool:
         """Whether the other commit did all its work, and no slower baseline explains the change."""
