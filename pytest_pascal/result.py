@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_pascal import stats
-from pytest_pascal.checks import needs
+from pytest_pascal.checks import needs, self_check
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.evidence import Keys
 from pytest_pascal.checks.memory import peak_memory
@@ -32,8 +32,8 @@ Extend = Callable[[Callable[[Sweep], Sequence[Need]]], Sweep]
 class Result:
     """Figures of one sweep. Each is a float with `.low` and `.high`, its 95% interval.
 
-    `input` is the value as it was given, and defaults to the last. `region` is an id or "program", and
-    defaults to what thresholds judge. `ranks` is for MPI.
+    `input` is the value as it was given, and defaults to the last. `region` is an id, "program" or "loop",
+    and defaults to what thresholds judge. `ranks` is for MPI.
     """
 
     def __init__(
@@ -50,6 +50,10 @@ class Result:
         self, threads: int = 1, input: object = None, region: Region = None, ranks: int | None = None
     ) -> Figure:
         """Seconds that a full run takes, measured or estimated."""
+        if self._sweep.steps_only:
+            raise NotMeasuredError(
+                "there is no total time, since the program never ran whole: set survey=True"
+            )
         return self._estimates.time(*self._measured(threads, input, region, ranks))
 
     def speedup(
@@ -91,7 +95,11 @@ class Result:
         keys = self._keys(region, cell)
         if not self._estimates.is_baseline(cell):
             self._gather(lambda sweep: needs.replays(Estimates(sweep), cell, stats.FEWEST))
-        if (bound := self._estimates.structural_efficiency(cell, keys)) is None:
+            self._gather(lambda sweep: self_check.needed(Estimates(sweep), cell))
+        bound = self._estimates.structural_efficiency(cell, keys)
+        if bound is None or (
+            not self._estimates.is_baseline(cell) and self_check.disagreement(self._estimates, cell)
+        ):
             why = why_no_replay(self._estimates, cell)
             raise NotMeasuredError(f"no structural efficiency at {self._sweep.describe(cell)}: {why}")
         return bound

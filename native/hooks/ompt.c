@@ -1,6 +1,6 @@
 /* OpenMP as clang compiles it, through the tool interface of OpenMP 5 (OMPT). The few numbers
  * needed are fixed by the standard, so building this takes no omp-tools.h. */
-#include "hooks.h"
+#include "slow_motion.h"
 
 #include <stdlib.h>
 
@@ -15,7 +15,7 @@ enum {
     ON_IMPLICIT_TASK = 7, ON_SYNC_WAIT = 16, ON_MUTEX_RELEASED = 17, ON_MUTEX_ACQUIRE = 26,
     ON_MUTEX_ACQUIRED = 27,
 };
-enum { SCOPE_BEGIN = 1, TASK_INITIAL = 1, TASK_EXPLICIT = 4, MUTEX_CRITICAL = 5 };
+enum { SCOPE_BEGIN = 1, TASK_INITIAL = 1, TASK_EXPLICIT = 4, MUTEX_CRITICAL = 5, MUTEX_ORDERED = 7 };
 enum { SYNC_IMPLICIT = 2, SYNC_TASKWAIT = 5, SYNC_TASKGROUP = 6, SYNC_REDUCTION = 7, SYNC_CLOSING = 9 };
 enum { TASK_COMPLETE = 1, TASK_CANCEL = 3, TASK_DETACH = 4, TASK_LATE_FULFILL = 6, TASK_EARLY_FULFILL = 5 };
 enum { MAX_NESTING = 256 };
@@ -109,6 +109,7 @@ static void sync_wait(int kind, int endpoint, ompt_data *parallel, ompt_data *ta
 static void task_create(ompt_data *parent, const void *frame, ompt_data *task, int flags, int depends,
                         const void *code) {
     (void)parent, (void)frame, (void)depends;
+    if (flags & TASK_EXPLICIT) note_unmodelled();
     if (flags & TASK_EXPLICIT) task->value = pascal_in_gomp ? 0 : (uintptr_t)code | EXPLICIT;
 }
 
@@ -130,6 +131,7 @@ static bool is_ours(int mutex_kind) { return mutex_kind >= MUTEX_CRITICAL && !pa
 
 static void mutex_acquire(int kind, unsigned hint, unsigned method, uint64_t object, const void *code) {
     (void)hint, (void)method;
+    if (kind == MUTEX_ORDERED) note_unmodelled();
     if (is_ours(kind)) own_nesting()->mutex = hook_begin(LOCK_WAIT, code, (void *)(uintptr_t)object);
 }
 
@@ -187,6 +189,9 @@ static bool is_dynamic(int schedule) {
     return schedule == DYNAMIC || schedule == GUIDED || schedule == AUTO || (kind & 0xFF) > 1;
 }
 
+#define GIVE(INDEX, STEP, piece)                                                                   \
+    (*first = (INDEX)(piece).first, *last = (INDEX)(piece).bound, is_last ? *is_last = (piece).is_last : 0, \
+     step ? *step = (STEP)pascal_member->iterations.step : 0, 1)
 #define DISPATCHER(suffix, INDEX, STEP)                                                            \
     EXPORT void __kmpc_dispatch_init_##suffix(void *place, int thread, int schedule, INDEX first,  \
                                               INDEX last, STEP step, STEP chunk) {                 \
@@ -196,10 +201,17 @@ static bool is_dynamic(int schedule) {
     EXPORT int __kmpc_dispatch_next_##suffix(void *place, int thread, int *is_last, INDEX *first,  \
                                              INDEX *last, STEP *step) {                            \
         bool recorded = dispatch_is_dynamic && !pascal_in_gomp;                                    \
+        bool counted = recorded && counts_iterations();                                            \
+        struct piece piece;                                                                        \
+        if (counted && next_piece(&piece)) return GIVE(INDEX, STEP, piece);                        \
         if (recorded) chunk_ask();                                                                 \
         int more = BOUND(__kmpc_dispatch_next_##suffix, CALLER)(place, thread, is_last, first, last, step); \
         if (recorded) chunk_answer(more, more ? (int64_t)*first : 0);                              \
-        return more;                                                                               \
+        if (counted && !more) last_piece();                                                        \
+        if (!counted || !more) return more;                                                        \
+        piece = (struct piece){(uint64_t)*first, (uint64_t)*last, is_last && *is_last};            \
+        piece = first_piece(piece, step ? *step : 0, true);                                        \
+        return GIVE(INDEX, STEP, piece);                                                           \
     }
 DISPATCHER(4, int32_t, int32_t)
 DISPATCHER(4u, uint32_t, int32_t)

@@ -35,6 +35,7 @@ struct cached_site {
     struct event *pass; /* loops only, from here on */
     struct event unlogged_pass;
     long last, total;
+    long first; /* a step loop's, in this pass */
     int direction;
     unsigned epoch;
 };
@@ -73,6 +74,15 @@ struct thread {
     uint64_t created; /* nanoseconds; 0 if that was not seen */
 };
 
+/* Progress points (progress.c). */
+enum point_kind { REGION_ENTRY = 1, REGION_EXIT, TEAM_BARRIER, THREAD_BARRIER, MPI_CALL, ITERATIONS };
+
+/* Iterations of a self-scheduled loop that one thread has finished. */
+struct batch {
+    uint64_t iterations, chunk_ticks;
+    bool shrinking;
+};
+
 /* Released libraries export these names, so they stay as they are. */
 #pragma GCC visibility push(default)
 
@@ -80,12 +90,14 @@ extern struct trace *pascal_trace; /* NULL unless pytest-pascal started this pro
 extern char pascal_folder[3900];   /* of the run's traces */
 extern bool pascal_counts_cycles;
 extern bool pascal_takes_looks;   /* stack samples, in a profile run */
+extern bool pascal_checks_spins;  /* in a replay run, with the same signal */
 extern bool pascal_records_calls; /* false: hooks only count threads and ranks */
 extern atomic_bool pascal_lockstep; /* threads meet at a barrier inside pascal_paramount's iterations */
 extern THREAD_LOCAL struct thread *pascal_self;
 
 int pascal_abi(void);
 void pascal_attach(void);
+void pascal_follow_environment(void);
 struct thread *pascal_enrol(void);
 uint64_t pascal_upkeep(struct thread *self, uint64_t now);
 struct event *pascal_next_chunk(struct thread *self, bool essential, uint64_t now);
@@ -95,9 +107,17 @@ struct cached_site *pascal_new_probe(struct thread *self, struct cached_site **s
 enum owner pascal_owner(const void *address);
 void pascal_fault(enum fault fault, long id, int line, const char *file);
 void pascal_settle(struct thread *self, bool prompt);
+long long pascal_queued(void); /* nanoseconds that this thread has waited for a CPU, or -1 */
+void pascal_stop_recording_stalls(void);
 void pascal_record_exit(void);
 void pascal_program_begin(void);
 void pascal_program_end(void);
+
+extern bool pascal_counts_points;
+extern void (*pascal_before_exit)(void); /* for hooks that have something to write */
+/* Whether the run is to end here. */
+bool pascal_pass_point(enum point_kind kind, const void *code, const struct batch *batch);
+_Noreturn void pascal_end_at_point(void);
 
 #pragma GCC visibility pop
 
@@ -106,6 +126,9 @@ void pascal_queueing_restart(void);
 void pascal_queueing_leave(const struct thread *self);
 void pascal_queueing_end(void);
 void pascal_plan_read(void);
+void pascal_progress_start(bool at_program);
+void pascal_progress_stop(void);
+uint64_t pascal_locate(const void *address, char *path, size_t size);
 void pascal_paramount_stopped(long id);
 struct frame *pascal_push(struct thread *self, struct cached_site *cached, int line, const char *file);
 struct cached_site *pascal_mark(struct thread *self, enum kind kind, long id, int line, const char *file);
@@ -146,6 +169,10 @@ static inline uint64_t pascal_now(struct thread *self) {
     return UNLIKELY(now >= self->next_upkeep) ? pascal_upkeep(self, now) : now;
 }
 
+static inline void progress_point(enum point_kind kind, const void *code) {
+    if (UNLIKELY(pascal_counts_points) && pascal_pass_point(kind, code, NULL)) pascal_end_at_point();
+}
+
 /* Whether this call changed the thread's signal mask. */
 static inline bool pascal_mask_stack_samples(int how) {
     sigset_t set, before;
@@ -156,7 +183,9 @@ static inline bool pascal_mask_stack_samples(int how) {
 }
 
 /* Round calls that a signal would interrupt (hooks/stack_samples.c). */
-static inline bool pascal_hold_stack_samples(void) { return UNLIKELY(pascal_takes_looks) && pascal_mask_stack_samples(SIG_BLOCK); }
+static inline bool pascal_hold_stack_samples(void) {
+    return UNLIKELY(pascal_takes_looks || pascal_checks_spins) && pascal_mask_stack_samples(SIG_BLOCK);
+}
 
 static inline void pascal_release_stack_samples(bool held) {
     if (UNLIKELY(held)) pascal_mask_stack_samples(SIG_UNBLOCK);

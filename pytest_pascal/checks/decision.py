@@ -25,6 +25,7 @@ class Reason(enum.Enum):
     COPIES_STEADY = enum.auto()  # the same
     WRONG_TOTAL = enum.auto()
     SLOWER = enum.auto()
+    CRASHED = enum.auto()  # in a replay run
     PREDICTED_SLOWER = enum.auto()
     UNREPEATABLE = enum.auto()  # the baseline's result differs from run to run
     NO_MATCH = enum.auto()
@@ -39,6 +40,8 @@ class Reason(enum.Enum):
     DISTRUSTED = enum.auto()
     NO_REPLAY = enum.auto()
     UNSEEN_SHARING = enum.auto()
+    GROWING_WORK = enum.auto()
+    CONTRADICTED = enum.auto()  # timed runs disagree with the replay
     NO_FULL_RUN = enum.auto()
     OTHER_DAY = enum.auto()
     NOT_COMPARABLE = enum.auto()

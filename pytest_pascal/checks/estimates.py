@@ -9,6 +9,7 @@ from statistics import fmean, median
 
 from pytest_pascal import stats
 from pytest_pascal.checks.evidence import BOUND, CEILING, ENERGY, TIME, Evidence, Keys, Metric
+from pytest_pascal.checks.growth import work_growth
 from pytest_pascal.model import PROGRAM, Cell, RunKind
 from pytest_pascal.stats import SHORTEST, Estimate, Figure
 
@@ -22,6 +23,10 @@ class Estimates(Evidence):
         return bool(
             self.sweep.counted and self.seconds(cell, keys) and self.seconds(self.baseline(cell), keys)
         )
+
+    def basis(self, cell: Cell) -> str:
+        """The word for how its efficiency was found."""
+        return "estimated" if any(map(self.is_estimated, (cell, self.baseline(cell)))) else "measured"
 
     def growth(self, cell: Cell) -> float:
         return cell.workers / self.baseline(cell).workers
@@ -38,7 +43,9 @@ class Estimates(Evidence):
         if kind is RunKind.TIMED:  # rounds can agree by all missing a rare costly iteration
             sampling = self.sampling_spread(cell, keys) / math.sqrt(estimate.count)
             unseen = math.sqrt(max(sampling**2 - estimate.error**2, 0))
-            estimate = estimate.with_systematic(math.hypot(self.systematic_error(cell, keys), unseen))
+            estimate = estimate.with_systematic(
+                math.hypot(self.systematic_error(cell, keys), self.common_error(cell, keys), unseen)
+            )
         return estimate.figure(self._median(cell, keys, kind))
 
     def energy(self, cell: Cell) -> Figure | None:
@@ -82,8 +89,11 @@ class Estimates(Evidence):
         """Where the baseline is several ranks, it has lost some efficiency of its own, which is taken out."""
         if not self.replays(cell, keys):
             return None
-        own = self.replays(self.baseline(cell), keys)
+        own = self.replays(self.baseline(cell), keys) if self.baseline(cell).workers > 1 else {}
         estimate = replace(self.estimate(metric, cell, RunKind.REPLAY, keys), systematic=REPLAY_ERROR)
+        if keys in ((), self.judged):
+            growth = work_growth(self, cell)
+            estimate = estimate.scaled(1 / (growth.least if metric is CEILING else growth.likely))
         return estimate.scaled(1 / median(own.values())) if own else estimate
 
     def structural_efficiency(self, cell: Cell, keys: Keys = ()) -> Figure | None:

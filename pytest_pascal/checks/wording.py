@@ -8,11 +8,13 @@ from collections.abc import Mapping
 from pytest_pascal.checks.decision import Check, Decision, Reason
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.estimation_error import ErrorCheck, wrong_total
+from pytest_pascal.checks.growth import work_growth
 from pytest_pascal.checks.less_work import WorkCheck, timed_outputs
 from pytest_pascal.checks.many_cores import ManyCoresCheck
 from pytest_pascal.checks.memory import MemoryCheck, MemoryRegressionCheck, like_for_like, shown_size
 from pytest_pascal.checks.regression import RegressionCheck
 from pytest_pascal.checks.same_output import OutputCheck
+from pytest_pascal.checks.self_check import disagreement
 from pytest_pascal.checks.systematic import distrust
 from pytest_pascal.checks.thresholds import ScalingCheck, StructureCheck
 from pytest_pascal.checks.whole_runs import whole_runs
@@ -29,6 +31,7 @@ DOUBTS = {
     Reason.CONTENTION: "other processes held its CPUs for long enough to explain that",
     Reason.UNBLAMED: "that could not be told from the machine's own slowdown",
     Reason.UNSEEN_SHARING: "its threads may share work out in a way that the replay cannot see",
+    Reason.GROWING_WORK: "that rests on its work having grown, which may be the machine's doing",
 }
 CAUSES = {
     Reason.STRUCTURE: "The way the work is shared out allows no more, on any machine.",
@@ -50,6 +53,8 @@ def why_no_replay(evidence: Estimates, cell: Cell) -> str:
     runs, sweep = evidence.runs(cell, RunKind.REPLAY), evidence.sweep
     if sweep.instrument == "none":
         return 'instrument="none" records nothing to replay'
+    if contradiction := disagreement(evidence, cell):
+        return contradiction
     if abandoned := [each for each in sweep.abandoned if (each.cell, each.kind) == (cell, RunKind.REPLAY)]:
         return abandoned[0].why
     if any(run.log_full for run in runs):
@@ -89,7 +94,7 @@ def _scaling(check: ScalingCheck, decision: Decision, evidence: Estimates) -> Wo
     message += f", but {distrust(evidence, check.cell)}" if decision.reason is Reason.DISTRUSTED else ""
     labels = {"bound": "structural, an upper bound", "copies": "against independent copies on the same CPUs"}
     return message, [
-        f"measured: {measured.shown()}, {_runs(len(evidence.runs(check.cell)))}",
+        f"{evidence.basis(check.cell)}: {measured.shown()}, {_runs(len(evidence.runs(check.cell)))}",
         *(f"{labels[name]}: {figure.shown()}" for name, figure in figures.items()),
         *([CAUSES[decision.reason]] if decision.reason in CAUSES else []),
     ]
@@ -98,14 +103,20 @@ def _scaling(check: ScalingCheck, decision: Decision, evidence: Estimates) -> Wo
 @_words.register
 def _structure(check: StructureCheck, decision: Decision, evidence: Estimates) -> Words:
     where = evidence.sweep.describe(check.cell)
-    if decision.reason is Reason.NO_REPLAY:
+    if decision.reason is Reason.CRASHED:
+        return next(
+            each.why for each in evidence.sweep.abandoned if each.crashed and each.cell == check.cell
+        ), []
+    if decision.reason in (Reason.NO_REPLAY, Reason.CONTRADICTED):
         return f"no structural efficiency at {where}: {why_no_replay(evidence, check.cell)}", []
     bound = _known(decision)["bound"]
     relation = "is below" if bound < check.limit else "meets"
     message = f"structural efficiency {bound:.2f} (an upper bound) {relation} {check.name}"
     message += f" {check.limit:g} at {where}"
+    growth = work_growth(evidence, check.cell).likely
     return message + _but(decision, bound), [
-        f"replayed: {bound.shown()}, {_runs(len(evidence.replays(check.cell)))}"
+        f"replayed: {bound.shown()}, {_runs(len(evidence.replays(check.cell)))}",
+        *[f"The threads together do {growth:.1f} times the baseline's work."] * (growth > 1),
     ]
 
 
@@ -125,7 +136,11 @@ def _error(check: ErrorCheck, decision: Decision, evidence: Estimates) -> Words:
     return message + _but(decision, error), [
         f"estimated {evidence.time(cell).shown(4)} s, "
         f"full runs {evidence.time(cell, kind=RunKind.FULL).shown(4)} s",
-        f"the method's error inside the full runs: {figures['inside']:.1%}",
+        *(
+            [f"the method's error inside the full runs: {figures['inside']:.1%}"]
+            if "inside" in figures
+            else []
+        ),
         *["Raise the rate; for independent iterations, use pascal_sample."]
         * (decision.reason is Reason.MISSED),
     ]
@@ -147,7 +162,8 @@ def _regression(check: RegressionCheck, decision: Decision, evidence: Estimates)
         "since the machine may have changed its speed (--pascal-against measures both commits now),",
         Reason.NOT_COMPARABLE: "nothing is comparable, since the CPU model differs and there is no replay,",
     }
-    details = [f"measured efficiency: {figures['before'].shown()} before, {figures['now'].shown()} now"]
+    basis = evidence.basis(check.cell)
+    details = [f"{basis} efficiency: {figures['before'].shown()} before, {figures['now'].shown()} now"]
     if peaks := like_for_like(check.old, check.new):
         details.append(f"peak memory: {shown_size(peaks[0])} before, {shown_size(peaks[1])} now")
     if {"bound before", "bound now"} <= figures.keys():

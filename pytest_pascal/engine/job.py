@@ -25,6 +25,8 @@ class Reference:
     cache: Path | None = None
     sweep: Sweep | None = None
     absent: str = ""  # why there is neither
+    had_test: bool = False  # the test is there, so a kernel that is not cannot pass for a new one
+    caveat: str = ""  # what a reader of the comparison must know
     commit: str = ""  # of a stored sweep
 
 
@@ -45,6 +47,7 @@ class Job:
     accepted_by: str = ""  # the flag or trailer that makes its regressions pass
     deadline: float = math.inf  # of the total budget, in epoch seconds
     tests_left: int = 1  # that share what is left of it, this one too
+    notes: tuple[str, ...] = ()
 
 
 class Progress(Protocol):

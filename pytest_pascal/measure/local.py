@@ -23,6 +23,7 @@ from pytest_pascal.measure.output import observed
 from pytest_pascal.measure.placement import Place
 from pytest_pascal.measure.readout import Readout
 from pytest_pascal.measure.scratch import Scratch
+from pytest_pascal.measure.watching import SpinningFound, Watcher
 from pytest_pascal.model import PROGRAM, Plan, RunKind, RunSpec
 
 
@@ -41,15 +42,24 @@ class LocalExecutor:
         self._base = environment.base_environment(program, plan)
         self._readout, self._gauge = Readout(program, plan, machine), Gauge()
         self._meter = Meter()
+        self._watcher = Watcher(machine, program.mpi is not None)
         self._through_srun = bool(program.mpi and program.mpi.through_srun)
         self._scratch: Scratch | None = None
 
     def close(self) -> None:
+        if self.program.servers:
+            self.program.servers.close()
         if self._scratch:
             self._scratch.close()
             self._scratch = None
 
     def run(self, spec: RunSpec) -> Measurement:
+        try:
+            return self._run(spec)
+        except SpinningFound:
+            return self._run(spec)
+
+    def _run(self, spec: RunSpec) -> Measurement:
         if not self._scratch:
             ranks = max(other.ranks for other in self.plan.cells)
             self._scratch = Scratch.for_traces(ranks, self._cache if self._through_srun else None)
@@ -62,7 +72,13 @@ class LocalExecutor:
                 self._launch(spec, folder, place, len(places))
                 for folder, place in zip(folders, places, strict=True)
             ]
-            done = (lambda: all(map(_ranks_are_done, folders))) if self.program.mpi else None
+            if self.program.servers and not spec.kind.traits.stack_samples:  # a sampler does not fork
+                launches = self.program.servers.serving(launches, spec.timeout)
+            done = (
+                (lambda: all(map(_is_done, folders)))
+                if self.program.mpi or environment.waits_to_be_ended(spec)
+                else None
+            )
             if self.plan.idle:
                 time.sleep(self.plan.idle)
             watched = places[0].cpus if spec.breakdown or spec.gauge else ()
@@ -71,7 +87,8 @@ class LocalExecutor:
             before, started = busy_seconds(watched) if watched else None, time.time()
             self._meter.start()
             try:
-                exits = run_together(launches, spec.timeout, done)
+                with self._watcher.watching(spec, folders[0], places[0].cpus) as gives_up:
+                    exits = run_together(launches, spec.timeout, done or gives_up)
             finally:
                 energy = self._meter.stop()
             after = busy_seconds(watched) if watched else None
@@ -87,12 +104,13 @@ class LocalExecutor:
             others = max(after[0] - before[0] - exits[0].cpu, 0.0)
             contention = min(contention, others) + after[1] - before[1]
         run = replace(slowest.run, started=started, energy=energy, contention=contention, gauge=gauge or None)
-        return dataclasses.replace(slowest, run=run)
+        notes = [*slowest.notes, *(self.program.servers.notes if self.program.servers else ())]
+        return dataclasses.replace(slowest, run=run, notes=notes)
 
     def _launch(self, spec: RunSpec, folder: str, place: Place, copies: int) -> Launch:
         program, cell = self.program, spec.copies_of or spec.cell
         sized = environment.sized(self._base, program, cell.threads)
-        env = environment.run_environment(sized, spec, folder, self.plan)
+        env = environment.run_environment(sized, spec, folder, self.plan) | self._watcher.environment(spec)
         argv = [word.replace("__nt__", str(cell.threads)) for word in program.argv]
         argv += program.arguments(self.inputs[cell.input], cell.threads)
         preload = environment.preload(program, self.plan, env)
@@ -114,8 +132,8 @@ class LocalExecutor:
         return observed(launch, spec, "" if self._through_srun else folder)
 
 
-def _ranks_are_done(folder: str) -> bool:
-    """Whether every rank in a pascal_paramount loop has run its count (native/marks/paramount.c)."""
+def _is_done(folder: str) -> bool:
+    """Whether it has reached its cut, or every rank in a pascal_paramount loop has run its count."""
     names = [Path(name) for name in os.listdir(folder)]
     began, done = ({name.stem for name in names if name.suffix == suffix} for suffix in (".began", ".done"))
     return bool(done) and began <= done

@@ -10,24 +10,29 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from pytest_pascal.errors import RunError, RunTimeout
+from pytest_pascal.errors import AbsentKernelError, RunError, RunTimeout
+from pytest_pascal.extrapolation import found_loop
 from pytest_pascal.kernels.process import Exit, Launch
 from pytest_pascal.kernels.program import Program
+from pytest_pascal.kernels.python_child.at_commit.sitecustomize import RULES
+from pytest_pascal.kernels.python_child.counterpart import ABSENT_STATUS
 from pytest_pascal.kernels.python_child.watcher import LINES_FILE
-from pytest_pascal.measure import status, thread_check
+from pytest_pascal.measure import status, surveying, thread_check
 from pytest_pascal.measure.executor import Measurement
+from pytest_pascal.measure.file_use import read_file_use
 from pytest_pascal.measure.machine import Machine
 from pytest_pascal.measure.output import read_output
+from pytest_pascal.measure.replay_readout import Watched, Withheld, failure_of, read_watched, with_bounds
 from pytest_pascal.measure.summary import RunSummary
 from pytest_pascal.model import PROGRAM, Plan, Run, RunSpec
 from pytest_pascal.trace import assembly, tracefile
 from pytest_pascal.trace.activity import CALLS
+from pytest_pascal.trace.events import MARKS
+from pytest_pascal.trace.progress import read_progress
 from pytest_pascal.trace.symbols import Symbols
 from pytest_pascal.trace.tracefile import Process
 
 LONGEST_COMMAND = 4000  # characters that an error shows
-OTHER_REPLAYS = 0.1  # of a replay run's time may go on the regions that are not judged
-OTHER_REPLAYS_SECONDS = 0.05  # or this much, which covers them all in a small trace
 CALL_SECONDS, THREAD_SECONDS = 45e-9, 1e-6  # that recording one takes; benchmarks/overhead.py measures both
 SHORTEST_FOR_HOOK_COST = 0.05  # seconds; a shorter run is mostly its start
 UNATTACHED = (
@@ -51,7 +56,16 @@ class Readout:
 
     def read(self, spec: RunSpec, launch: Launch, result: Exit, folder: str) -> Measurement:
         self._check_status(spec, launch, result, folder)
+        try:
+            return self._read(spec, launch, result, folder)
+        except Withheld as why:
+            raise RunError(self._message(spec, "cannot be replayed", f": {why}")) from None
+
+    def _read(self, spec: RunSpec, launch: Launch, result: Exit, folder: str) -> Measurement:
         processes = tracefile.read_folder(folder)
+        cwd, root = self._program.cwd, Path(self._plan.root)
+        followed = "PASCAL_CPUS" in launch.env and thread_check.threads_seen([p.header for p in processes])
+        watched = read_watched(folder, result, self._symbols, cwd, root) if followed else None
         notes = self._check_processes(spec, launch, result, processes)
         headers, wall = [process.header for process in processes], (result.stop - result.start) / 1e9
         run = Run(
@@ -69,27 +83,53 @@ class Readout:
             contention=sum(max(header.queued, 0) for header in headers) / 1e9,
             python_lines=self._python_lines(folder) if spec.kind.traits.stack_samples else {},
             hooks=spec.hooks,
+            surveyed=spec.surveys,
             hook_cost=_hook_cost(processes, wall),
         )
         notes += [UNATTACHED] * (self._plan.instrument == "auto" and not run.threads_seen)
         asked = any(header.flags & tracefile.ASKED_TRUNCATED for header in headers)
         run = replace(run, told_truncated=asked and spec.truncation.rate < 1)
-        if not (self._plan.gaps or any(header.chunks for header in headers)):
-            return Measurement(run, notes=notes, asked_truncated=asked)
+        files = read_file_use(folder)
+        if not (
+            self._plan.gaps or watched or spec.cut or spec.surveys or any(header.chunks for header in headers)
+        ):
+            return Measurement(run, notes=notes, asked_truncated=asked, files=files)
         samples_in = folder if spec.kind.traits.stack_samples else ""
-        cwd, root = self._program.cwd, Path(self._plan.root)
+        mpi = bool(self._plan.mpi)
         trace = assembly.assemble(processes, result.start, wall, self._symbols, cwd, root, samples_in)
+        origin = next((header.born_nanoseconds for header in headers if header.rank >= 0), result.start)
+        every = [each for process in processes if (each := read_progress(folder, process, origin))]
         processes.clear()
+        progress, survey, stretched = surveying.leading(every, trace), None, None
+        if progress and spec.surveys and not len(trace.of(*MARKS)):
+            places = surveying.locations(progress, self._symbols, cwd, root)
+            alone = not mpi and len(headers) == 1
+            survey = surveying.survey_of(progress, trace, places, spec.cell.workers, mpi, alone)
+            trace.main_loop = survey.extent(loop) if (loop := survey.main_loop()) else None
+            trace.end = survey.end
+        elif spec.cut and (progress := next((each for each in every if each.pace), progress)):
+            stretched = found_loop.end_at_the_cut(trace, spec.cut, progress)
         summary = RunSummary(trace, wall, self._plan.gaps)
+        run = self._summarised(spec, run, summary, watched)
+        run = replace(run, ended_early=False) if survey else run
+        run = found_loop.with_the_rest(run, spec.cut, stretched) if spec.cut and stretched else run
+        passages = (
+            dict(zip(progress.points, progress.totals.count[-1].tolist(), strict=True)) if progress else {}
+        )
+        off_path = bool(spec.cut and spec.cut.end and found_loop.left_the_path(spec.cut, progress))
         return Measurement(
-            self._summarised(spec, run, summary), summary.regions, notes, summary.warnings, asked
+            run, summary.regions, notes, summary.warnings, asked, survey, files, off_path, passages
         )
 
     def _check_status(self, spec: RunSpec, launch: Launch, result: Exit, folder: str) -> None:
+        if self._program.python and result.status == ABSENT_STATUS and RULES in launch.env:
+            raise AbsentKernelError(result.text(1).strip().rpartition("\n")[2])
         if failure := status.failure(result, self._program, folder):
             after = f" after {spec.timeout:.3g} s ({spec.timeout_reason})" * result.timed_out
             command = "" if self._program.python else f"\n$ {_command_text(launch.argv)}"
             message = self._message(spec, failure + after, f"{command}\n{result.output()}")
+            if spec.kind.traits.one_cpu and not result.timed_out:
+                raise failure_of(message, result, self._program)
             raise RunTimeout(message) if result.timed_out else RunError(message)
 
     def _check_processes(
@@ -113,15 +153,12 @@ class Readout:
                 raise RunError(self._message(spec, "cannot be replayed", f": {why}"))
         return [checked.note] if checked.note else []
 
-    def _summarised(self, spec: RunSpec, run: Run, summary: RunSummary) -> Run:
+    def _summarised(self, spec: RunSpec, run: Run, summary: RunSummary, watched: Watched | None) -> Run:
         region, workers = self._plan.region, spec.cell.workers
         run = replace(run, **vars(summary.times()), hotspots=summary.hotspots(workers))
         if spec.kind.traits.one_cpu and run.threads_seen:
-            allowance = max(OTHER_REPLAYS * run.wall, OTHER_REPLAYS_SECONDS)
-            if found := summary.bounds(region, workers, allowance):
-                breakdown = found.breakdown.breakdown if found.breakdown else None
-                return replace(run, bounds=found.bounds, shares=found.shares, breakdown=breakdown)
-        elif spec.breakdown and run.threads_seen and (measured := summary.breakdown(region, workers)):
+            return with_bounds(run, summary, region, watched)
+        if spec.breakdown and run.threads_seen and (measured := summary.breakdown(region, workers)):
             return replace(run, breakdown=measured.breakdown)
         return run
 

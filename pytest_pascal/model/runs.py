@@ -13,6 +13,8 @@ from pytest_pascal.model.breakdown import Hotspot, TimeBreakdown
 from pytest_pascal.model.cell import Cell
 from pytest_pascal.model.loops import Loop, Truncation
 from pytest_pascal.model.output import Output
+from pytest_pascal.model.replay import Replay
+from pytest_pascal.model.survey import Cut
 from pytest_pascal.settings.measuring import MAX_REPETITIONS
 
 # Where a test fixes its repetitions, rounds beyond them are numbered from here and serve its checks alone.
@@ -33,6 +35,7 @@ class RunKind(enum.Enum):
     REPLAY = "structure"
     CONTROL = "control"
     PROFILE = "lines"
+    SURVEY = "survey"
     CALIBRATION = "pilot"  # never asked for: a timed run that a later one has superseded
 
     @property
@@ -46,6 +49,7 @@ class RunKind(enum.Enum):
 TRAITS = {
     RunKind.TIMED: Traits(essential=True),
     RunKind.FULL: Traits(essential=True, whole=True),
+    RunKind.SURVEY: Traits(essential=True, whole=True),
     RunKind.REPLAY: Traits(one_cpu=True),
     RunKind.CONTROL: Traits(copies=True),
     RunKind.PROFILE: Traits(stack_samples=True),
@@ -73,6 +77,10 @@ class RunSpec(Struct, frozen=True):
     hooks: bool = True  # False: they count threads, and record no calls
     breakdown: bool = False
     gauge: bool = False
+    surveys: bool = False  # it keeps totals of its progress points, and lists the files that it uses
+    survey_seconds: float = math.inf  # after which a survey ends
+    cut: Cut | None = None
+    lists_files: bool = False  # those that it writes
     whole_output: bool = False  # keep it however large it is
 
     def __hash__(self) -> int:
@@ -112,8 +120,10 @@ class Run(Struct, frozen=True):
     hotspots: Sequence[Hotspot] = ()
     truncation: Truncation | None = None  # its input's, at the time
     hooks: bool = True
+    surveyed: bool = False
     hook_cost: float = 0.0  # the share of its time that the hooks are reckoned to have taken
     gauge: float | None = None  # seconds of a cache-resident loop on its CPUs, just before and after
+    replay: Replay | None = None
     memory: int = 0  # peak bytes of all its processes together; 0 where that is not known
     cpu: float = 0.0  # seconds, of all its processes
     told_truncated: bool = False  # it called truncated(), and so may have skipped its own checks
@@ -130,3 +140,4 @@ class Abandoned(Struct, frozen=True):
     cell: Cell
     kind: RunKind
     why: str
+    crashed: bool = False
