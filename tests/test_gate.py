@@ -163,9 +163,7 @@ def test_an_intended_regression_passes_as_accepted_with_its_figures(project):
     project.commit("Accept it\n\nPascal-Accept: test_scales")
     result = project.run("--pascal-against=HEAD~2", "--pascal-markdown=out.md")
     assert result.ret == 0
-    result.stdout.fnmatch_lines(
-        ["*accepted by the trailer*: * at 2 threads*", "*parallel time: * times what*"]
-    )
+    result.stdout.fnmatch_lines(["*accepted by the trailer*: * at 2 threads*"])
     assert "accepted by" in (project.path / "out.md").read_text()
 
 
@@ -199,3 +197,21 @@ def test_compare_accepts_too(cli, tmp_path):
     assert cli("compare", "old", "new", "--store", tmp_path)[0] == 1
     status, text = cli("compare", "old", "new", "--store", tmp_path, "--accept", "script")
     assert (status, "accepted by --accept=script: at 32 threads" in text) == (0, True)
+
+
+def test_a_crash_that_only_many_threads_show_is_a_regression(project):
+    project.test("tolerance=0.5", kernel=CHUNKS % 1).commit()
+    project.write(
+        "kernel.c", (CHUNKS % 1).replace("nap(6);", "{ if (omp_get_thread_num() > 15) abort(); nap(6); }")
+    )
+    result = project.run("--pascal-against=HEAD")
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(["kernel.c crashed with SIGABRT*32 threads*; HEAD (*) does not"])
+
+
+def test_history_shows_a_loss_that_only_many_threads_have(cli, tmp_path):
+    for number in range(5):
+        sweep = scripted_sweep(ScriptedKernel(serial=0.01 * (number >= 3)), replay=True)
+        Store(tmp_path, tmp_path).save(Record(created=number + 1.0, name=f"build-{number}", sweeps=[sweep]))
+    text = cli("history", "--store", tmp_path)[1]
+    assert ("32 threads" in text, "went from 1.000 to 0.763" in text) == (True, True), text

@@ -107,7 +107,7 @@ def test_a_commit_that_doubles_memory_is_reported_and_fails_if_that_is_judged(pr
     project.write("kernel.c", kernel % 40)
     result = project.run("--pascal-against=HEAD", "--pascal-save=after")
     result.assert_outcomes(passed=1)
-    result.stdout.fnmatch_lines(["*Peak memory rose from 2* MB to 4* MB*"])
+    result.stdout.fnmatch_lines(["*warning: peak memory rose from 2* MB to 4* MB*"])
     result = project.run("--pascal-against=HEAD", "--pascal-memory-tolerance=20%")
     result.assert_outcomes(failed=1)
     result.stdout.fnmatch_lines(["peak memory rose by *more than the 20% allowed*", "*edited: *fill(40);"])

@@ -212,7 +212,7 @@ def test_a_program_that_stops_early_shows_why(measure):
         #pragma omp parallel
         nap(1);
         if (THREADS > 1) return fputs("n is not divisible", stderr) < 0;
-        nap(60), puts("sum 3.5");
+        nap(200), puts("sum 3.5");
     }
     """
     sweep = measure(code).sweep

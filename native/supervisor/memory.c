@@ -24,6 +24,7 @@ enum {
     SAMPLE_PAUSE = 200,
     WALK_PAUSE = 200,
     WALK_PAUSE_AFTER_CHANGE = 20, /* until then, nothing is known of the new set of processes */
+    STEADY_WITHIN = 100,          /* one part in this many */
     BLOCK_BYTES = 512,
 };
 
@@ -34,6 +35,7 @@ struct processes {
 
 static struct processes seen, walked;
 static long long peak, next_sample, last_walk, walk_cost;
+static bool repeats_walk;
 static long long beyond_anonymous; /* the proportional sum less the anonymous one, at the last walk */
 
 static long long cpu_time(void) {
@@ -115,7 +117,7 @@ static long long anonymous_sum(const struct processes *processes) {
 }
 
 static long long walk(const char *traces, const struct processes *processes) {
-    long long begun = cpu_time(), sum = 0, anonymous = 0;
+    long long begun = cpu_time(), sum = 0, before = anonymous_sum(processes), anonymous = 0;
     for (int i = 0; i < processes->count; i++) {
         long long own = proportional_bytes(processes->pids[i]);
         if (!own) continue; /* it has ended */
@@ -124,6 +126,8 @@ static long long walk(const char *traces, const struct processes *processes) {
     }
     beyond_anonymous = sum - anonymous;
     walked = *processes;
+    /* What was allocated during the walk may be in one sum and not in the other. It is tried once more. */
+    repeats_walk = !repeats_walk && llabs(anonymous - before) > sum / STEADY_WITHIN;
     walk_cost = cpu_time() - begun;
     last_walk = now();
     return sum;
@@ -146,7 +150,7 @@ int sample_memory(const char *traces) {
         else if (known)
             bytes = anonymous_sum(&settled) + beyond_anonymous;
         long long pause = SAMPLE_PAUSE * (cpu_time() - begun);
-        if (settled.count > 1 && now() - last_walk >= walk_cost * (known ? WALK_PAUSE : WALK_PAUSE_AFTER_CHANGE))
+        if (settled.count > 1 && now() - last_walk >= walk_cost * (known && !repeats_walk ? WALK_PAUSE : WALK_PAUSE_AFTER_CHANGE))
             bytes = walk(traces, &settled);
         if (bytes > peak) peak = bytes;
         next_sample = now() + (pause > SHORTEST_PAUSE_MS * 1000000ll ? pause : SHORTEST_PAUSE_MS * 1000000ll);

@@ -9,12 +9,19 @@ from pytest_pascal.checks import needs
 from pytest_pascal.checks.decision import Decision, Reason
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.evidence import REPLAYED_TIME, TIME
+from pytest_pascal.checks.growth import work_growth
 from pytest_pascal.checks.regression import Comparison
-from pytest_pascal.model import RunKind
+from pytest_pascal.checks.self_check import disagreement
+from pytest_pascal.model import Cell, RunKind
 from pytest_pascal.stats import Answer, Estimate, Look
 from pytest_pascal.stats.rule import is_below
 
 SLOWER_CHANCE = 0.025  # that a commit which only made the parallel part faster is taken for a slower one
+
+
+def crash(evidence: Estimates, cell: Cell) -> str:
+    """How its replay run crashed, if it did."""
+    return next((each.why for each in evidence.sweep.abandoned if each.crashed and each.cell == cell), "")
 
 
 @dataclass(frozen=True)
@@ -24,8 +31,12 @@ class ManyCoresCheck(Comparison):
 
     def decide(self, evidence: Estimates, look: Look) -> Decision:
         replays = self.replays()
-        if not (bound := self.bound_change()):
-            return Decision(Reason.NOT_COMPARED, needs=replays)
+        if crash(*self.new) and self.old.estimates.replays(self.old.cell):
+            return Decision(Reason.CRASHED)
+        if not (bound := self.bound_change()) or any(disagreement(*side) for side in (self.old, self.new)):
+            return Decision(Reason.NOT_COMPARED, needs=() if bound else replays)
+        # Work that grows with the threads lowers the bound too. The new commit gets the benefit of the doubt.
+        bound = bound.scaled(work_growth(*self.old).likely / work_growth(*self.new).least)
         time = self._predicted_time(bound) if self.timeable else None
         figures = {"time": time.figure() if time else None, **self.bounds()}
         structure = self.holds(bound.inverse(), 1 + self.tolerances.predicted_bound, look)

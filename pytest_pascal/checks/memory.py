@@ -20,7 +20,7 @@ from pytest_pascal.stats import Answer, Estimate, Figure, Look
 # Runs differ only by how their threads' allocations overlap, and by which pages of libraries are read.
 MEMORY = Metric(lambda _, run, __: run.memory or None, 0.02)
 MOST_RUNS = 6  # full runs are costly, and memory that six leave in doubt is at its limit
-NOTABLE_RISE, LEAST_NOTABLE = 0.2, 10e6  # a share and bytes, beyond which an unjudged rise gets a note
+NOTABLE_RISE, LEAST_NOTABLE = 0.2, 10e6  # a share and bytes, beyond which a rise gets a warning
 LEAST_RISE = 1e6  # bytes: the loader and the allocator move a small program's peak by less
 UNITS = (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3), ("bytes", 1))
 
@@ -66,7 +66,7 @@ def shown_memory(evidence: Evidence, cell: Cell) -> str:
     return f">={shown_size(cut)}" if (cut := peak_so_far(evidence, cell)) else ""
 
 
-def rise_notes(old: Sweep, new: Sweep) -> list[str]:
+def rise_warnings(old: Sweep, new: Sweep) -> list[str]:
     """On the cell whose memory rose most, whether or not that is judged."""
     views, rises = comparable_views(old, new), []
     for cells in matching_cells(old, new):
@@ -75,7 +75,7 @@ def rise_notes(old: Sweep, new: Sweep) -> list[str]:
             if now - before > max(NOTABLE_RISE * before, LEAST_NOTABLE):
                 rises.append((now / before, before, now, new.describe(cells[1])))
     return [
-        f"Peak memory rose from {shown_size(before)} to {shown_size(now)} at {where}. "
+        f"peak memory rose from {shown_size(before)} to {shown_size(now)} at {where}. "
         "memory_tolerance limits such a rise."
         for _, before, now, where in sorted(rises)[-1:]
     ]

@@ -10,7 +10,7 @@ from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.estimation_error import ErrorCheck, wrong_total
 from pytest_pascal.checks.growth import work_growth
 from pytest_pascal.checks.less_work import WorkCheck, timed_outputs
-from pytest_pascal.checks.many_cores import ManyCoresCheck
+from pytest_pascal.checks.many_cores import ManyCoresCheck, crash
 from pytest_pascal.checks.memory import MemoryCheck, MemoryRegressionCheck, like_for_like, shown_size
 from pytest_pascal.checks.regression import RegressionCheck
 from pytest_pascal.checks.same_output import OutputCheck
@@ -182,13 +182,15 @@ def _regression(check: RegressionCheck, decision: Decision, evidence: Estimates)
 @_words.register
 def _many_cores(check: ManyCoresCheck, decision: Decision, evidence: Estimates) -> Words:
     figures, sweep = _known(decision), evidence.sweep
+    if decision.reason is Reason.CRASHED:
+        return f"{crash(*check.new)}; {sweep.reference_name} does not", []
     before, now, time = figures["bound before"], figures["bound now"], figures.get("time", Figure(1.0))
     where, fell = sweep.describe(check.cell), f"structural efficiency fell from {before:.2f} to {now:.2f}"
     count, _, given = where.partition(", ")
     headlines = {
         Reason.MET: f"no regression predicted at {where},",
         Reason.PREDICTED_SLOWER: f"at {count} this commit would be {time:.{1 + (time < 1.5)}f} times slower"
-        + f" on {given}" * (len(sweep.inputs) > 1)
+        + f" ({given})" * (len(sweep.inputs) > 1)
         + f": {fell},",
         Reason.STRUCTURE: f"{fell} at {where},",
         Reason.NOISE: f"{fell} at {where}, but whether less work makes up for that "
@@ -230,7 +232,7 @@ def _more_memory(check: MemoryRegressionCheck, decision: Decision, evidence: Est
     allowed = f"the {100 * (check.tolerances.memory or 0):g}% allowed"
     went = f"from {shown_size(before)} to {shown_size(now)}"
     return {
-        Reason.MET: f"peak memory went {went}, within {allowed}, {where}",
+        Reason.MET: f"no regression: peak memory went {went}, within {allowed}, {where}",
         Reason.MISSED: f"peak memory rose by {now / before - 1:.0%}, {went}, more than {allowed}, {where}",
         Reason.NOISE: f"peak memory went {went}, too near {allowed} to be sure, {where}",
     }[decision.reason], []

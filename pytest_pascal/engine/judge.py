@@ -11,7 +11,7 @@ from pytest_pascal.checks.comparisons import comparisons, work_checks
 from pytest_pascal.checks.decision import Check, Decision, Reason
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.gaps import gaps
-from pytest_pascal.checks.memory import rise_notes
+from pytest_pascal.checks.memory import rise_warnings
 from pytest_pascal.checks.regression import REGRESSION, RegressionCheck, Tolerances
 from pytest_pascal.checks.wording import verdict_of
 from pytest_pascal.diagnosis.changes import what_changed
@@ -104,4 +104,4 @@ def compare_stored(old: Sweep, new: Sweep, settings: Settings, name: str, accept
     sweep = explained(
         replace(sweep, verdicts=[each for each in verdicts if each.check == REGRESSION]), accepted_by
     )
-    return sweep.with_warnings(*gaps(sweep), *rise_notes(old, new))
+    return sweep.with_warnings(*gaps(sweep), *rise_warnings(old, new))
