@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.estimation_error import wrong_total
 from pytest_pascal.checks.gaps import gaps
-from pytest_pascal.checks.memory import rise_notes
+from pytest_pascal.checks.memory import rise_warnings
 from pytest_pascal.checks.systematic import distrust
 from pytest_pascal.checks.thresholds import BOUND_LEEWAY
 from pytest_pascal.diagnosis.memory_growth import memory_findings
@@ -110,7 +110,6 @@ def _on_runs(estimates: Estimates) -> Iterator[str]:
         )
     if odd := sum(outliers(list(estimates.seconds(cell).values())) for cell in estimates.cells):
         yield f"{odd} run{'s were' if odd > 1 else ' was'} far slower than the others, and kept."
-    yield from rise_notes(sweep.reference, sweep) if sweep.reference else ()
     yield from (f"{each.rule}: {each.text}." for each in memory_findings(estimates))
     for each in sweep.abandoned:
         yield f"A {each.kind} run was given up: {each.why}"
@@ -134,7 +133,8 @@ def _warnings(estimates: Estimates) -> Iterator[str]:
         for cell in estimates.cells
     )
     yield from list(filter(None, totals))[:1]
-    yield from gaps(estimates.sweep)
+    yield from gaps(sweep := estimates.sweep)
+    yield from rise_warnings(sweep.reference, sweep) if sweep.reference else ()
 
 
 def with_notices(sweep: Sweep) -> Sweep:

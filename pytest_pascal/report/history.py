@@ -12,13 +12,14 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from pytest_pascal.checks.memory import shown_size
 from pytest_pascal.checks.regression import TIME_TOLERANCES
 from pytest_pascal.model import Record
 from pytest_pascal.report.summary import duration
 from pytest_pascal.stats import SHORTEST, Figure
 from pytest_pascal.store.outline import Outline
 from pytest_pascal.store.records import label
-from pytest_pascal.store.trend import EFFICIENCY, STRUCTURAL, TIME, Entry
+from pytest_pascal.store.trend import EFFICIENCY, MEMORY, STRUCTURAL, TIME, Entry
 
 SMALLEST_NOISE = 0.004
 ASSUMED_NOISE = 0.05  # between the records of two days, where there are too few to tell
@@ -142,6 +143,8 @@ def leading(series: Sequence[Series]) -> list[Series]:
 
 
 def shown_value(metric: str, value: float) -> str:
+    if metric == MEMORY:
+        return shown_size(value)
     return duration(value) if metric == TIME else f"{value:.3f}"
 
 

@@ -10,10 +10,12 @@ from statistics import median
 from msgspec import Struct, field, structs
 
 from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.checks.memory import peak_memory
 from pytest_pascal.model import Cell, Hardware, Run, Sweep
 from pytest_pascal.stats import SHORTEST, Figure
 
 STRUCTURAL, EFFICIENCY, TIME = "structural efficiency (an upper bound)", "efficiency", "time"
+MEMORY = "peak memory"
 MOST_INPUTS = 3  # the last ones, which are usually the largest
 
 
@@ -86,6 +88,7 @@ def points_of(sweep: Sweep, intervals: bool = True) -> list[Point]:
         bound = estimates.structural_efficiency(cell) if cell in replayed else None
         figures: list[tuple[str, float]] = [] if bound is None else [(STRUCTURAL, bound)]
         figures += _measured(estimates, cell, intervals) if estimates.seconds(cell) else []
+        figures += [(MEMORY, peak)] if intervals and (peak := peak_memory(estimates, cell)) else []
         for metric, value in figures:
             ends = (value.low, value.high) if isinstance(value, Figure) and not value.rough else ()
             if all(map(math.isfinite, (value, *ends))):
