@@ -8,7 +8,7 @@ if sys.argv[1:2] == ["field"]:  # it has flags of its own, and must not import t
 
 from pytest_pascal.measure.machine import detect
 
-NAMES = ("estimates", "paper", "overhead", "structure", "gate", "diagnosis", "sizes", "example")
+NAMES = ("estimates", "paper", "overhead", "structure", "gate", "diagnosis", "causes", "sizes", "example")
 
 parser = argparse.ArgumentParser(
     prog="python -m benchmarks", epilog="For public programs, see: python -m benchmarks field --help"

@@ -79,10 +79,6 @@ def _rows(machine: Machine) -> Iterator[tuple[str, str]]:
     yield "Clock", "the cycle counter" if cycle_counter_is_safe() else "CLOCK_MONOTONIC"
     for language in toolchain.LANGUAGES:
         yield f"{language.name} compiler", _found(functools.partial(_compiler, language))
-    yield (
-        "Source lines",
-        shutil.which("addr2line") or shutil.which("llvm-addr2line") or "not available: install binutils",
-    )
     yield "MPI", _found(_mpi)
     yield "Slurm", shutil.which("sbatch") or "not available"
     yield (

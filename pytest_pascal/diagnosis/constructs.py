@@ -55,6 +55,8 @@ def statement(case: Case, hotspot: Hotspot) -> tuple[str, str]:
     Compilers give the call that starts a parallel region the line of whatever came before it. So the
     function that holds the region says more than where the stacks part."""
     stack, ends = hotspot.stack, (hotspot.location, hotspot.other)
+    if split(stack[-1])[0].endswith(".py"):
+        return stack[-1], ""
     near = [[_in_one_function(case, place, end) for end in ends] for place in stack]
     depth = max((depth for depth in range(len(stack)) if any(near[depth])), default=hotspot.branch)
     called = "".join(stack[depth + 1 : depth + 2])
@@ -80,30 +82,3 @@ def split_by_rank(case: Case, hotspot: Hotspot) -> list[str]:
         if lines := source.lines(rf"(?<![\w.%])({names})\s*=(?!=)[^;]*\b({rank})\b", 1, line - 1):
             return [source.place(at) for at in lines[-2:]]
     return []
-
-
-def shared_write(case: Case) -> tuple[str, bool]:
-    """A line where threads write side by side or to one place, and whether it is the same place."""
-    source, line = case.sources.at(case.breakdown.place)
-    if not source:
-        return case.breakdown.place, False
-    spans = [region_around(case, case.breakdown.place)]
-    named = " ".join(source.code[line : source.end_of(line) + 1])
-    spans += [(own.first, own.last) for own in source.functions if re.search(rf"\b{own.name}\b", named)]
-    text = "\n".join(source.code)
-    numbers = {
-        *re.findall(r"(\w+)\s*=\s*omp_get_thread_num", text),
-        "omp_get_thread_num\\(\\)",
-        "tid",
-        "id",
-        "me",
-    }
-    index = rf"[\[(](?:\w+(?:->|\.))?(?:{'|'.join(numbers)})[\])](?:\.\w+)?"
-    own_slot = rf"{index}\s*(?:[-+*^|]?=(?!=)|\+\+)|->\w+\s*(?:[-+*^|]=|\+\+)"
-    for pattern, same in ((own_slot, False), (r"omp\s+atomic|fetch_add", True)):
-        for first, last in spans:
-            if lines := source.lines(pattern, first, last):
-                return source.place(
-                    max(lines, key=lambda at: len(source.code[at]) - len(source.code[at].lstrip()))
-                ), same
-    return case.breakdown.place, False

@@ -1,26 +1,35 @@
-"""Rules about what threads cost each other: locks, the GIL, handing work out, and shared memory."""
+"""Rules about what threads cost each other: locks, the GIL, and handing work out."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from pytest_pascal.diagnosis.constructs import WORK_SHARING, directive_for, shared_write
-from pytest_pascal.diagnosis.facts import Case, Copies, Fact, Finding, Idle, Inflated, by_place, rule
-from pytest_pascal.kernels.python_child.watcher import (
-    AT_LOCK,
-    INTERPRETING,
-    MAIN_WAITING,
-    MAIN_WORKING,
-    THREADS,
+from pytest_pascal.diagnosis.constructs import WORK_SHARING, directive_for
+from pytest_pascal.diagnosis.facts import (
+    SMALLEST_FINDING,
+    Case,
+    Fact,
+    Finding,
+    Grown,
+    Idle,
+    Inflated,
+    by_place,
+    rule,
 )
+from pytest_pascal.diagnosis.growth import Cause
+from pytest_pascal.kernels.python_child.watcher import AT_LOCK, INTERPRETING
 from pytest_pascal.model import Loss
+from pytest_pascal.model.profile import MAIN_WAITING, MAIN_WORKING, THREADS
 from pytest_pascal.trace.accounting import FINE_GRAIN, GIL, IMBALANCE, LOCK, OVERHEAD, SERIAL
 
-CLEAR_INFLATION = 0.08
-BANDWIDTH_SLOWDOWN = 1.15
 OFTEN = 100
+SYNCHRONISES = re.compile(
+    "GOMP_|omp_|__kmp|lib[gi]?omp|pthread_(mutex|spin|cond|barrier|create|join|rwlock_wr)|sem_|mtx_"
+)
+KNOCK_ON = 4  # times its own cost: what a lock or a fork may add to the work round it, by moving its data
 
 
 @rule("python-lock")
@@ -43,8 +52,18 @@ def _with_inflation(
 ) -> tuple[float, tuple[Fact, ...]]:
     """Very frequent locking or forking also slows the work around it, through shared cache lines."""
     inflated = [fact for fact in case.known(Inflated) if fact.share > 0]
-    largest = max(fact.loss.share for fact in case.known(Idle))
-    if not frequent or not inflated or share < max(largest / 2, 0.02):
+    largest = max(case.idle(LOCK, OVERHEAD), key=lambda fact: fact.loss.share)
+    growths = [fact.growth for fact in case.known(Grown)]
+    own = sum(growth.share for growth in growths if SYNCHRONISES.match(growth.callee))
+    others = [growth for growth in growths if growth.cause is not Cause.UNTOLD or growth.factor]
+    unrelated = sum(growth.share for growth in others) - own > KNOCK_ON * (share + own)
+    if (
+        not frequent
+        or not inflated
+        or largest not in facts
+        or unrelated
+        or share + own < SMALLEST_FINDING / 2
+    ):
         return share, facts
     return share + inflated[0].share, (*facts, inflated[0])
 
@@ -63,8 +82,7 @@ def lock_contention(case: Case) -> Iterator[Fact]:
             "lock-contention",
             total,
             location,
-            "Do less while holding it, or give each thread its own result and merge once, "
-            f"as a reduction does: up to {total:.2f} more efficiency.",
+            "Do less while holding it, or give each thread its own result and merge once, as a reduction does",
             absorbs=True,
             because=because,
         )
@@ -88,8 +106,7 @@ def fine_grain(case: Case) -> Iterator[Fact]:
             "fine-grain",
             total,
             location,
-            "Use larger chunks, or start the threads once outside the enclosing loop: "
-            f"up to {total:.2f} more efficiency.",
+            "Use larger chunks, or start the threads once outside the enclosing loop",
             absorbs=True,
             because=because,
         )
@@ -108,53 +125,7 @@ def gil(case: Case) -> Iterator[Fact]:
             "gil",
             share,
             line,
-            "Use a process pool, free-threaded Python, or code that releases the GIL (NumPy, "
-            f"Numba's nogil): up to {share:.2f} more efficiency.",
+            "Use a process pool, free-threaded Python, or code that releases the GIL (NumPy, Numba's nogil)",
             absorbs=True,
             because=(*facts, *inflated),
         )
-
-
-@rule("work-inflation")
-def work_inflation(case: Case) -> Iterator[Fact]:
-    """Copies share no cache lines, but they do share memory bandwidth, and the machine's noise."""
-    sweep = case.estimates.sweep
-    if case.cell.workers in sweep.unjudged:
-        return
-    for inflated in case.known(Inflated):
-        for copies in case.known(Copies) if inflated.share > CLEAR_INFLATION else []:
-            streams = copies.gauge and copies.slowdown > BANDWIDTH_SLOWDOWN * max(copies.gauge, 1)
-            if copies.sharing_costs > CLEAR_INFLATION and copies.sharing_costs > inflated.share / 2:
-                location, same = shared_write(case)
-                cause = "threads contend for one variable" if same else "false sharing is likely"
-                advice = (
-                    "Give each thread its own variable, or pad per-thread data to 64 bytes, "
-                    "and merge at the end"
-                )
-                if sweep.mpi and case.cell.threads == 1:  # ranks share no cache lines
-                    location, cause = "", "work that each rank repeats"
-                    advice = "Share out what every rank now does in full, such as set-up"
-                elif location == case.breakdown.place:
-                    cause, advice = (
-                        "false sharing, or work that each worker repeats",
-                        "Look for data that several write, and for set-up that each does",
-                    )
-                text = f"the same work costs more in parallel, though not in independent copies: {cause}"
-            elif streams:
-                location, text = (
-                    case.breakdown.place,
-                    "the same work costs more in parallel and in copies, though a cache-resident loop "
-                    "does not: memory bandwidth",
-                )
-                advice = "Move less data: block the loop for the cache, fuse passes, or use smaller types"
-            else:
-                continue
-            advice += f": up to {inflated.share:.2f} more efficiency."
-            yield Finding(
-                f"{text} at {location}" if location else text,
-                "work-inflation",
-                inflated.share,
-                location,
-                advice,
-                because=(inflated, copies),
-            )

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import dataclasses
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
 from pytest_pascal.checks.blame import is_contended
 from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.diagnosis import contention_rules, ledger, message_rules, thread_rules
+from pytest_pascal.diagnosis import contention_rules, inflation_rules, ledger, message_rules, thread_rules
 from pytest_pascal.diagnosis.facts import SMALLEST_FINDING, Case, Finding, Idle, Inflated, derive
+from pytest_pascal.diagnosis.keeping import sources_of
 from pytest_pascal.diagnosis.laws import Law, fit_laws
 from pytest_pascal.diagnosis.ledger import pooled_breakdown
 from pytest_pascal.diagnosis.observe import observe
@@ -18,7 +20,7 @@ from pytest_pascal.model import Cell, RunKind, TimeBreakdown, largest
 from pytest_pascal.trace.accounting import IMBALANCE, LOCK, OVERHEAD, SERIAL
 
 REPLAYED = (SERIAL, IMBALANCE, OVERHEAD, LOCK)
-RULE_MODULES = (thread_rules, contention_rules, message_rules)  # importing them registers their rules
+RULE_MODULES = (thread_rules, contention_rules, inflation_rules, message_rules)  # importing registers them
 
 
 @dataclass
@@ -67,7 +69,7 @@ def _examine(estimates: Estimates, cell: Cell, breakdown: TimeBreakdown, sources
 
 def every_finding(estimates: Estimates, cell: Cell, kind: RunKind) -> list[Finding]:
     """However small."""
-    breakdown, sources = pooled_breakdown(estimates, cell, kind), Sources(estimates.sweep.sources)
+    breakdown, sources = pooled_breakdown(estimates, cell, kind), sources_of(estimates.sweep)
     return _distinct(_examine(estimates, cell, breakdown, sources).known(Finding), 0.0) if breakdown else []
 
 
@@ -75,7 +77,7 @@ def diagnose(estimates: Estimates, cell: Cell | None = None) -> Diagnosis:
     sweep, cell = estimates.sweep, cell or focus(estimates)
     if cell is None:
         return Diagnosis()
-    diagnosis = Diagnosis(cell, laws=fit_laws(estimates, cell.input), sources=Sources(sweep.sources))
+    diagnosis = Diagnosis(cell, laws=fit_laws(estimates, cell.input), sources=sources_of(sweep))
     measured, replayed = pooled_breakdown(estimates, cell), pooled_breakdown(estimates, cell, RunKind.REPLAY)
     copies = estimates.controlled_efficiency(cell) if measured else None
     breakdown = measured or replayed
@@ -101,7 +103,9 @@ def diagnose(estimates: Estimates, cell: Cell | None = None) -> Diagnosis:
             )
         return diagnosis
     case = _examine(estimates, cell, ledger.within_the_loss(estimates, cell, breakdown), diagnosis.sources)
-    diagnosis.findings = _distinct(case.known(Finding))
+    lacking = 1 - estimates.efficiency(cell) if measured and estimates.has_ratio(cell) else 1.0
+    capped = [dataclasses.replace(each, loss=min(each.loss, lacking)) for each in case.known(Finding)]
+    diagnosis.findings = _distinct(capped)
     diagnosis.recommended_workers = next(
         (roles.farm.recommended for roles in case.known(message_rules.MasterAndWorkers)), None
     )
@@ -133,8 +137,11 @@ def _missing(estimates: Estimates, cell: Cell, diagnosis: Diagnosis) -> list[str
     remarks = []
     if any(run.log_full for run in estimates.runs(cell)):
         remarks.append("The trace is cut off where the event log filled up, so this covers the part before.")
+    stale = {file for run in estimates.sweep.runs if run.profile for file in run.profile.stale}
     for file, line in dict.fromkeys(split(finding.location) for finding in diagnosis.findings):
-        if file and not line:
+        if file in stale:
+            remarks.append(f"{file} is newer than the program, so its lines may have moved: build it again.")
+        elif file and not line:
             remarks.append(f"{file} has no line information: build with -g.")
         elif file and file not in estimates.sweep.sources:
             remarks.append(

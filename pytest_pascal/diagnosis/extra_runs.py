@@ -7,15 +7,16 @@ from msgspec.structs import replace
 from pytest_pascal import stats
 from pytest_pascal.checks import needs
 from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.diagnosis.contention_rules import CLEAR_INFLATION
 from pytest_pascal.diagnosis.diagnose import focus
-from pytest_pascal.diagnosis.facts import SMALLEST_FINDING
+from pytest_pascal.diagnosis.facts import CLEAR_INFLATION, SMALLEST_FINDING
+from pytest_pascal.diagnosis.growth import BETWEEN_THREADS, Cause, find_growth
 from pytest_pascal.diagnosis.ledger import inflation, pooled_breakdown
 from pytest_pascal.extrapolation.extrapolators import method_of
 from pytest_pascal.model import Cell, Need, RunKind, RunSpec, Sweep
 from pytest_pascal.trace.accounting import IMBALANCE
 
 CONTROLS = 4  # one more than shows a spread, since copies are the noisiest runs
+SHORT_PROFILE = 0.3  # seconds; a shorter run has too few samples, so it is made twice
 PROFILE_THREADS = 32  # a static loop's shares at this count show its costs finely enough
 
 
@@ -42,7 +43,21 @@ def _wants_a_cost_profile(estimates: Estimates, cell: Cell) -> bool:
     )
 
 
+def _profiles(estimates: Estimates, cell: Cell) -> Need:
+    short = any(run.wall < SHORT_PROFILE for run in estimates.runs(cell, RunKind.PROFILE))
+    return Need((RunSpec(cell, RunKind.PROFILE),), 1 + short)
+
+
+def _is_told(estimates: Estimates, cell: Cell) -> bool:
+    """Whether copies could add nothing: the samples have shown the cause, or are still to come."""
+    if needs.is_unmet(estimates.sweep, Need((RunSpec(cell, RunKind.PROFILE),), 1)):
+        return True
+    found = find_growth(estimates, cell)[0]
+    return bool(found) and all(growth.cause in (*BETWEEN_THREADS, Cause.DATA_TRANSFER) for growth in found)
+
+
 def needed(sweep: Sweep) -> list[Need]:
+    """The most telling come first, since the budget may hold only a few."""
     estimates = Estimates(sweep)
     cell = focus(estimates)
     breakdown = cell and (
@@ -51,14 +66,17 @@ def needed(sweep: Sweep) -> list[Need]:
     if not cell or not breakdown:
         return []
     idle, found = sum(loss.share for loss in breakdown.losses) >= SMALLEST_FINDING, []
-    if idle or sweep.outcome == "fail":
-        found.append(Need((RunSpec(cell, RunKind.PROFILE),), 1))
+    timed = estimates.has_ratio(cell)
+    inflated = timed and inflation(estimates, cell) > CLEAR_INFLATION
+    if idle or inflated or sweep.outcome == "fail":
+        found.append(_profiles(estimates, cell))
+    if inflated:
+        found.append(_profiles(estimates, estimates.baseline(cell)))
     if idle:
         found += needs.replays(estimates, cell, stats.FEWEST)
-    if estimates.has_ratio(cell):
-        crowded = cell.workers in sweep.crowded and 1 - estimates.efficiency(cell) > CLEAR_INFLATION
-        if crowded or inflation(estimates, cell) > CLEAR_INFLATION:
-            found += needs.beside_a_timed_run(cell, RunKind.CONTROL, CONTROLS)
+    crowded = timed and cell.workers in sweep.crowded and 1 - estimates.efficiency(cell) > CLEAR_INFLATION
+    if crowded or (inflated and not _is_told(estimates, cell)):
+        found += needs.beside_a_timed_run(cell, RunKind.CONTROL, CONTROLS)
     if _wants_a_cost_profile(estimates, cell):
         found += needs.replays(estimates, replace(cell, threads=PROFILE_THREADS), 1)
     return found

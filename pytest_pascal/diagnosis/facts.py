@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.diagnosis.callers import Callers
+from pytest_pascal.diagnosis.growth import Growth
 from pytest_pascal.diagnosis.source import Sources
-from pytest_pascal.model import Cell, Hotspot, Loss, TimeBreakdown
+from pytest_pascal.model import Cell, Hotspot, Loss, Run, TimeBreakdown
 
 SMALLEST_FINDING = 0.04
+CLEAR_INFLATION = 0.08  # it compares two counts' times, and so has twice the noise of a wait
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,20 @@ class Inflated(Fact):
     """The same work took longer in parallel."""
 
     share: float = field(compare=False)
+    beyond_noise: bool = field(default=False, compare=False)  # of the runs and of the machine
+
+
+@dataclass(frozen=True)
+class Grown(Fact):
+    """A part of the inflation, and the line whose time grew most by it."""
+
+    growth: Growth = field(compare=False)
+    repeated: Growth | None = field(default=None, compare=False)  # the same, if it looks like repeated work
+
+
+@dataclass(frozen=True)
+class Crowded(Fact):
+    """The program's threads queued behind each other for the CPUs."""
 
 
 @dataclass(frozen=True)
@@ -71,12 +89,26 @@ class Finding(Fact):
     rule: str = field(compare=False)
     loss: float = field(compare=False)
     location: str = field(compare=False)
-    advice: str = field(compare=False)
+    remedy: str = field(compare=False)
     related: tuple[str, ...] = field(default=(), compare=False)  # other lines that it names
     absorbs: bool = field(default=False, compare=False)  # other findings from the same facts are part of it
+    finer_cause: str = field(default="", compare=False)
+
+    @property
+    def cause(self) -> str:
+        """The finer cause where one is known, or else the rule."""
+        return self.finer_cause or self.rule
+
+    @property
+    def title(self) -> str:
+        return self.rule if self.cause == self.rule else f"{self.rule} ({self.cause})"
+
+    @property
+    def advice(self) -> str:
+        return f"{self.remedy}: up to {self.loss:.2f} more efficiency."
 
     def __str__(self) -> str:
-        return f"{self.rule} costs {self.loss:.2f}: {self.text}. {self.advice}"
+        return f"{self.title} costs {self.loss:.2f}: {self.text}. {self.advice}"
 
 
 FactType = TypeVar("FactType", bound=Fact)
@@ -98,17 +130,27 @@ class Case:
     def idle(self, *causes: str) -> list[Idle]:
         return [fact for fact in self.known(Idle) if fact.loss.cause in causes]
 
+    @property
+    def profile_runs(self) -> list[Run]:
+        """Those of parallel counts at its input, its own first."""
+        runs = [run for run in self.estimates.sweep.runs if run.hotspots or run.python_lines or run.profile]
+        alike = [run for run in runs if run.cell.input == self.cell.input and run.cell.workers > 1]
+        return sorted(alike, key=lambda run: run.cell != self.cell)
+
+    @functools.cached_property
+    def callers(self) -> Callers:
+        return Callers(run.profile for run in self.profile_runs if run.profile)
+
     def python_line(self, *who: str) -> str:
         """The line of the first of these that was seen."""
-        lines = next((run.python_lines for run in self.estimates.sweep.runs if run.python_lines), {})
+        lines = next((run.python_lines for run in self.profile_runs if run.python_lines), {})
         return next((lines[each] for each in who if each in lines), "")
 
     def hotspot(self, after: str | None, before: str | None) -> Hotspot | None:
         """The work that kept others idle most, between two calls. None stands for any call."""
-        runs = [
-            run for run in self.estimates.sweep.runs if run.hotspots and run.cell.input == self.cell.input
-        ]
-        seen = min(runs, key=lambda run: run.cell != self.cell).hotspots if runs else []
+        seen = map(
+            self.callers.in_hotspot, next((run.hotspots for run in self.profile_runs if run.hotspots), ())
+        )
         return next(
             (own for own in seen if after in (None, own.location) and before in (None, own.other)), None
         )

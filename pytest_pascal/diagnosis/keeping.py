@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 import filecmp
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from pytest_pascal.diagnosis.source import FORTRAN, split
+from pytest_pascal.diagnosis.source import FORTRAN, Sources, split
 from pytest_pascal.model import Sweep
 
 LARGEST_SOURCE = 400_000
@@ -22,11 +23,25 @@ def _places(sweep: Sweep) -> Iterator[str]:
     for run in sweep.runs:
         yield from run.python_lines.values()
         yield from (place for hotspot in run.hotspots for place in hotspot.stack)
+        if run.profile:
+            yield from run.profile.callers.values()
+            yield from (place for cost in run.profile.costs for place in (*cost.stack[-2:], cost.writer))
         if run.breakdown:
             yield run.breakdown.place
             yield from (
                 place for loss in run.breakdown.losses for place in (loss.location, loss.other, loss.mark)
             )
+
+
+def sources_of(sweep: Sweep) -> Sources:
+    """With what is known of the lines that were compiled."""
+    seen: dict[str, set[int]] = defaultdict(set)
+    for file, line in map(split, set(_places(sweep))):
+        seen[file].add(line)
+    tables = {
+        file: set(own) for run in sweep.runs if run.profile for file, own in run.profile.compiled.items()
+    }
+    return Sources(sweep.sources, seen, tables)
 
 
 def _with_files(sweep: Sweep, also: Iterable[str]) -> Sweep:

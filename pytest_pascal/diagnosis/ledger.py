@@ -48,19 +48,19 @@ def busy_share(estimates: Estimates, cell: Cell) -> float:
     return median(shares) if shares else 1.0
 
 
-def _useful_share(estimates: Estimates, cell: Cell) -> float:
+def useful_share(estimates: Estimates, cell: Cell) -> float:
     """The baseline's work, as a share of the cell's workers x time."""
     return estimates.efficiency(cell) * busy_share(estimates, estimates.baseline(cell))
 
 
 def inflation(estimates: Estimates, cell: Cell) -> float:
     """The share of all workers' time by which their work exceeds the baseline's."""
-    return busy_share(estimates, cell) - _useful_share(estimates, cell)
+    return busy_share(estimates, cell) - useful_share(estimates, cell)
 
 
 def _idle_share(estimates: Estimates, cell: Cell) -> float:
     """Where the work got cheaper, idleness costs no more than was lost in all."""
-    return max(1 - max(busy_share(estimates, cell), _useful_share(estimates, cell)), 0.0)
+    return max(1 - max(busy_share(estimates, cell), useful_share(estimates, cell)), 0.0)
 
 
 def within_the_loss(estimates: Estimates, cell: Cell, breakdown: TimeBreakdown) -> TimeBreakdown:
@@ -80,7 +80,7 @@ def split_losses(estimates: Estimates, cell: Cell, losses: Iterable[Loss]) -> di
     for loss in losses:
         parts[loss.cause if loss.cause in parts else SYNCHRONISATION] += loss.share
     parts[OVERHEAD] += max(_idle_share(estimates, cell) - sum(parts.values()), 0)  # too small to have a line
-    parts[INFLATION] = 1 - _useful_share(estimates, cell) - sum(parts.values())
+    parts[INFLATION] = 1 - useful_share(estimates, cell) - sum(parts.values())
     if estimates.baseline(cell).workers > 1:  # efficiency is relative to it, so these count as a gain
         parts[BASELINE_WAITS] = 1 - estimates.efficiency(cell) - sum(parts.values())
     return parts
@@ -88,13 +88,14 @@ def split_losses(estimates: Estimates, cell: Cell, losses: Iterable[Loss]) -> di
 
 def pop_factors(losses: Mapping[str, float]) -> dict[str, float]:
     """The POP Centre of Excellence's factors, with serialisation apart as TALP has it. Each is what is left
-    after its loss, of what was left before. Their product is the efficiency, if the baseline never waits."""
-    groups = {
+    after its loss, of what was left before. Their product is the efficiency."""
+    groups: dict[str, tuple[str, ...]] = {
         "serialisation": (SERIAL,),
         "load balance": (IMBALANCE,),
         "communication efficiency": (SYNCHRONISATION, OVERHEAD),
         "computation scaling": (INFLATION,),
     }
+    groups |= {BASELINE_WAITS: (BASELINE_WAITS,)} if BASELINE_WAITS in losses else {}
     factors, left = {}, 1.0
     for name, parts in groups.items():
         before, left = left, left - sum(losses[part] for part in parts)

@@ -105,7 +105,7 @@ def master_worker(case: Case) -> Iterator[Fact]:
             sum(fact.loss.share for fact in facts),
             waits[0] if waits else sends[0].location,
             f"Use {best} workers, the fewest within 5% of the best time (predicted, by workers: {times}). "
-            "To go further, let the master prepare the next pieces while the workers compute.",
+            "To go further, let the master prepare the next pieces while the workers compute",
             absorbs=True,
             because=(roles, *facts),
         )
@@ -140,7 +140,7 @@ def _findings(case: Case, cause: str, name: str, advice: str) -> Iterator[Fact]:
             name,
             share * scale,
             location,
-            f"{filled}: up to {share * scale:.2f} more efficiency.",
+            filled,
             related=tuple(related),
             because=(*facts, *bounds),
         )

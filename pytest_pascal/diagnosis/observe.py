@@ -6,12 +6,26 @@ from collections import defaultdict
 from collections.abc import Iterator
 from statistics import median
 
-from pytest_pascal.checks.blame import gauge_slowdown
-from pytest_pascal.diagnosis.facts import Bound, Case, Copies, Fact, Idle, Inflated, Sent
-from pytest_pascal.diagnosis.ledger import busy_share, inflation, pooled_breakdown
-from pytest_pascal.model import RunKind
+from pytest_pascal.checks.blame import SENSITIVITY, gauge_slowdown, is_contended
+from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.diagnosis.facts import (
+    CLEAR_INFLATION,
+    Bound,
+    Case,
+    Copies,
+    Crowded,
+    Fact,
+    Grown,
+    Idle,
+    Inflated,
+    Sent,
+)
+from pytest_pascal.diagnosis.growth import Cause, Growth, find_growth
+from pytest_pascal.diagnosis.ledger import busy_share, inflation, pooled_breakdown, useful_share
+from pytest_pascal.model import PROGRAM, Cell, RunKind
 from pytest_pascal.trace import accounting
 
+LONG_QUEUE = 0.25  # threads for each CPU; a main thread that only hands work out stays far below it
 BETWEEN_CALLS = (accounting.SERIAL, accounting.IMBALANCE)
 WORDS = {
     accounting.SERIAL: "{who} worked alone after {at}, until {other}",
@@ -26,9 +40,49 @@ WORDS = {
 }
 
 
+def _is_beyond_noise(estimates: Estimates, cell: Cell) -> bool:
+    """Whether inflation remains when the runs' spread and the machine get the benefit of the doubt."""
+    efficiency, gauge = estimates.efficiency(cell), gauge_slowdown(estimates.with_extra_rounds, cell)
+    if not gauge or is_contended(estimates, cell):
+        return False
+    most = useful_share(estimates, cell) * efficiency.high / efficiency * max(gauge.value, 1) ** SENSITIVITY
+    return busy_share(estimates, cell) - most > CLEAR_INFLATION
+
+
+def _inflation(case: Case) -> Iterator[Fact]:
+    estimates, cell = case.estimates, case.cell
+    share = inflation(estimates, cell)
+    text = f"the work itself took longer than at the baseline ({share:.1%} of all time)"
+    yield (inflated := Inflated(text, share, _is_beyond_noise(estimates, cell)))
+    found, repeated = find_growth(estimates, cell)
+    for growth in found:
+        taken = f"{growth.factor:.1f} times the time" if growth.factor else "time"
+        line = growth.location or "code without lines"
+        text = f"{line} took {taken} that it {'took' if growth.factor else 'did not'} at the baseline"
+        text += f", and its samples showed: {growth.sign.value}" * (growth.cause is not Cause.UNTOLD)
+        yield Grown(text, growth, repeated if growth.cause is Cause.UNTOLD else None, because=(inflated,))
+    if not found and share > 0:
+        growth = Growth(Cause.UNTOLD, share, case.callers.of(case.breakdown.place))
+        yield Grown("no stack samples show where", growth, because=(inflated,))
+
+
+def _own_queue(estimates: Estimates, cell: Cell) -> float:
+    """The mean number of threads that wait behind the program's own, for each CPU."""
+    runs = [run for run in estimates.runs(cell) if run.queued]
+    queues = [max(run.queued - run.contention, 0) / (run.observed or run.times)[PROGRAM] for run in runs]
+    return median(queues) / cell.workers if queues else 0.0
+
+
+def _crowding(estimates: Estimates, cell: Cell) -> Iterator[Fact]:
+    queue = _own_queue(estimates, cell)
+    if queue - _own_queue(estimates, estimates.baseline(cell)) > LONG_QUEUE:
+        busy = (1 + queue) * cell.workers
+        yield Crowded(f"about {busy:.1f} threads at a time wanted one of {cell.workers} CPUs")
+
+
 def observe(case: Case) -> Iterator[Fact]:
     estimates, cell = case.estimates, case.cell
-    for loss in case.breakdown.losses:
+    for loss in map(case.callers.in_loss, case.breakdown.losses):
         edges = ("the start", "the end") if loss.cause in BETWEEN_CALLS else ("a call", "a call")
         places = {"at": loss.location or edges[0], "other": loss.other or edges[1]}
         what = WORDS.get(loss.cause, "{who} waited at {at}").format(
@@ -36,7 +90,7 @@ def observe(case: Case) -> Iterator[Fact]:
         )
         yield Idle(f"{what} ({loss.share:.1%} of all time)", loss)
     for route in case.breakdown.messages:
-        text = f"rank {route.sender} sent {route.count} messages to rank {route.receiver} at {route.location}"
+        text = f"rank {route.sender} sent {route.count} messages to rank {route.receiver} at {case.callers.of(route.location) or 'a call'}"
         yield Sent(text, route.sender, route.receiver)
     if replayed := pooled_breakdown(estimates, cell, RunKind.REPLAY):
         lost: dict[str, float] = defaultdict(float)
@@ -45,8 +99,8 @@ def observe(case: Case) -> Iterator[Fact]:
         yield Bound(f"a replay with a CPU for every thread loses {sum(lost.values()):.1%}", dict(lost))
     if not estimates.has_ratio(cell):
         return
-    share = inflation(estimates, cell)
-    yield Inflated(f"the work itself took longer than at the baseline ({share:.1%} of all time)", share)
+    yield from _inflation(case)
+    yield from _crowding(estimates, cell)
     controlled = estimates.controlled_efficiency(cell)
     if controlled is not None:
         alone = estimates.time(estimates.baseline(cell))

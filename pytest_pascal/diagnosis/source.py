@@ -4,8 +4,9 @@ headers would defeat a parser, and every question has a measured location to fal
 from __future__ import annotations
 
 import functools
+import itertools
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass
 
 FORTRAN = (".f", ".for", ".f90", ".f95", ".f03", ".f08")
@@ -38,6 +39,28 @@ class Source:
         else:
             bare = NOISE.sub(lambda found: re.sub(r"[^\n]", " ", found[0]), text)
         self.code = ["", *bare.split("\n")]
+
+    def _conditionals(self) -> Iterator[list[range]]:
+        """The lines of each branch, for every `#if`."""
+        opened: list[list[int]] = []
+        for line in self.lines(r"^\s*#\s*(if|el|endif)", 1, len(self.code)):
+            word = self.code[line].strip("# \t")
+            if word.startswith("if"):
+                opened.append([line])
+            elif opened:
+                opened[-1].append(line)
+                if word.startswith("endif"):
+                    yield [range(first + 1, last) for first, last in itertools.pairwise(opened.pop())]
+
+    def leave_out_uncompiled(self, compiled: Set[int], complete: bool) -> None:
+        """Blanks the branches that the preprocessor did not take. `complete`: no other line has code."""
+        for branches in list(self._conditionals()):
+            unseen = [lines for lines in branches if compiled.isdisjoint(lines)]
+            for lines in unseen:
+                has_region = complete and self.lines(r"omp\s+parallel", lines.start, lines.stop - 1)
+                never = re.fullmatch(r"\s*#\s*if\s+0\s*", self.code[lines.start - 1])
+                if len(unseen) < len(branches) or has_region or never:
+                    self.code[lines.start : lines.stop] = [""] * len(lines)
 
     def place(self, line: int) -> str:
         return f"{self.file}:{line}"
@@ -110,8 +133,14 @@ class Source:
 
 
 class Sources:
-    def __init__(self, texts: Mapping[str, str]) -> None:
-        self._texts = texts
+    def __init__(
+        self,
+        texts: Mapping[str, str],
+        seen: Mapping[str, Set[int]] | None = None,
+        compiled: Mapping[str, Set[int]] | None = None,
+    ) -> None:
+        """By file: some lines that were `seen` to run, and all that were `compiled`."""
+        self._texts, self._seen, self._compiled = texts, seen or {}, compiled or {}
         self._read: dict[str, Source] = {}
 
     def at(self, location: str) -> tuple[Source | None, int]:
@@ -120,6 +149,8 @@ class Sources:
             return None, line
         if file not in self._read:
             self._read[file] = Source(file, self._texts[file])
+            lines = self._compiled.get(file) or self._seen.get(file, frozenset())
+            self._read[file].leave_out_uncompiled(lines, complete=file in self._compiled)
         source = self._read[file]
         return (source if line < len(source.code) else None), line
 

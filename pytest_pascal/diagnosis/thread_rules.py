@@ -20,8 +20,8 @@ from pytest_pascal.diagnosis.facts import Bound, Case, Fact, Finding, Idle, by_p
 from pytest_pascal.diagnosis.schedules import best_schedule
 from pytest_pascal.diagnosis.source import split
 from pytest_pascal.extrapolation.extrapolators import method_of
-from pytest_pascal.kernels.python_child.watcher import MAIN_WAITING, MAIN_WORKING, THREADS
 from pytest_pascal.model import Hotspot, Loss
+from pytest_pascal.model.profile import MAIN_WAITING, MAIN_WORKING, THREADS
 from pytest_pascal.trace.accounting import IMBALANCE, SERIAL
 
 
@@ -79,8 +79,7 @@ def serial_section(case: Case) -> Iterator[Fact]:
             "serial-section",
             share,
             location,
-            "Run it in parallel, overlap it with the parallel work, or move it out: "
-            f"up to {share:.2f} more efficiency.",
+            "Run it in parallel, overlap it with the parallel work, or move it out",
             related=(inner,) * bool(inner),
             absorbs=any(fact.because for fact in facts),
             because=facts,
@@ -117,26 +116,23 @@ def _profile(case: Case, location: str) -> tuple[list[float], int] | None:
     return (list(finest), len(finest)) if len(finest) > case.cell.workers else None
 
 
-def _balance_advice(case: Case, location: str, share: float) -> str:
+def _balance_advice(case: Case, location: str) -> str:
     source, line = case.sources.at(location)
     directive = source.directive(line) if source else ""
-    gain = f"up to {share:.2f} more efficiency"
     if not re.search(r"omp\s+(parallel\s+)?(for|do)\b", directive, re.IGNORECASE):
-        return (
-            f"Split the work by its cost, or in smaller pieces that workers take as they come free: {gain}."
-        )
+        return "Split the work by its cost, or in smaller pieces that workers take as they come free"
     clause = re.search(r"schedule\s*\([^)]*\)", directive, re.IGNORECASE)
     now = clause[0] if clause else "the default schedule(static)"
     if re.search(r"dynamic\s*(,\s*1\s*)?\)", now, re.IGNORECASE):
-        return f"It uses {now} already, so its iterations are too few or one is too long. Split them: {gain}."
+        return f"It uses {now} already, so its iterations are too few or one is too long. Split them"
     marked = any(run.loops for run in case.estimates.runs(case.cell)[:1])
     profile = (
         _profile(case, location) if marked or not clause or re.search(r"static\s*\)", clause[0]) else None
     )
     if not profile:
-        return f"It uses {now}; smaller chunks, as in schedule(dynamic), would even it out: {gain}."
+        return f"It uses {now}; smaller chunks, as in schedule(dynamic), would even it out"
     best, efficiency = best_schedule(*profile, case.cell.workers)
-    return f"It uses {now}. In a replay {best} does best, at {efficiency:.2f} for this loop: {gain}."
+    return f"It uses {now}. In a replay {best} does best, at {efficiency:.2f} for this loop"
 
 
 def _uneven_line(case: Case, loss: Loss) -> str:
@@ -168,6 +164,6 @@ def load_imbalance(case: Case) -> Iterator[Fact]:
                 "load-imbalance",
                 share * scale,
                 location,
-                _balance_advice(case, location, share * scale),
+                _balance_advice(case, location),
                 because=(*own, *([bound] if bound else [])),
             )

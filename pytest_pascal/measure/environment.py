@@ -8,7 +8,7 @@ import re
 from pytest_pascal.extrapolation.steps import FEWEST_STEPS
 from pytest_pascal.kernels import native
 from pytest_pascal.kernels.program import Program
-from pytest_pascal.kernels.python_child.watcher import WATCH_LINES
+from pytest_pascal.kernels.python_child.watcher import STARTUP
 from pytest_pascal.kernels.python_child.worker import NO_POOL_CHECK
 from pytest_pascal.measure.machine import cycle_counter_is_safe
 from pytest_pascal.model import Plan, RunSpec
@@ -80,7 +80,7 @@ def run_environment(base: dict[str, str], spec: RunSpec, folder: str, sweep: Pla
     if spec.breakdown or spec.gauge:
         env["PASCAL_QUEUEING"] = "1"
     if traits.stack_samples:
-        env[WATCH_LINES if sweep.python else "PASCAL_LOOKS"] = "1"
+        env |= {"PASCAL_LOOKS": "1", "PYTHONPATH": _joined(":", STARTUP, env.get("PYTHONPATH"))}
     if traits.one_cpu:
         env |= {"PASCAL_STALLS": "1", **SLEEP_WHEN_IDLE}
     return env

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import json
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,7 +11,6 @@ from msgspec.structs import replace
 from pytest_pascal.errors import RunError, RunTimeout
 from pytest_pascal.kernels.process import Exit, Launch
 from pytest_pascal.kernels.program import Program
-from pytest_pascal.kernels.python_child.watcher import LINES_FILE
 from pytest_pascal.measure import status, thread_check
 from pytest_pascal.measure.executor import Measurement
 from pytest_pascal.measure.machine import Machine
@@ -46,7 +43,7 @@ def _hook_cost(processes: list[Process], wall: float) -> float:
 class Readout:
     def __init__(self, program: Program, plan: Plan, machine: Machine) -> None:
         self._program, self._plan, self._machine = program, plan, machine
-        self._symbols = Symbols(program.cwd)
+        self._symbols = Symbols(program.cwd, program.argv[0] if program.toolchain else "")
 
     def read(self, spec: RunSpec, launch: Launch, result: Exit, folder: str) -> Measurement:
         self._check_status(spec, launch, result, folder)
@@ -63,13 +60,15 @@ class Readout:
             threads_seen=thread_check.threads_seen(headers),
             peak_bytes=result.peak_bytes,
             contention=sum(max(header.queued, 0) for header in headers) / 1e9,
-            python_lines=self._python_lines(folder) if spec.kind.traits.stack_samples else {},
+            queued=sum(max(header.queued, 0) for header in headers) / 1e9,
             hooks=spec.hooks,
             hook_cost=_hook_cost(processes, wall),
         )
         notes += [UNATTACHED] * (self._plan.instrument == "auto" and not run.threads_seen)
         asked = any(header.flags & tracefile.ASKED_TRUNCATED for header in headers)
-        if not (self._plan.gaps or any(header.chunks for header in headers)):
+        if not (
+            self._plan.gaps or spec.kind.traits.stack_samples or any(header.chunks for header in headers)
+        ):
             return Measurement(run, notes=notes, asked_truncated=asked)
         samples_in = folder if spec.kind.traits.stack_samples else ""
         cwd, root = self._program.cwd, Path(self._plan.root)
@@ -110,7 +109,7 @@ class Readout:
 
     def _summarised(self, spec: RunSpec, run: Run, summary: RunSummary) -> Run:
         region, workers = self._plan.region, spec.cell.workers
-        run = replace(run, **vars(summary.times()), hotspots=summary.hotspots(workers))
+        run = replace(run, **vars(summary.times()), **vars(summary.sampled(region, workers)))
         if spec.kind.traits.one_cpu and run.threads_seen:
             allowance = max(OTHER_REPLAYS * run.wall, OTHER_REPLAYS_SECONDS)
             if found := summary.bounds(region, workers, allowance):
@@ -119,14 +118,6 @@ class Readout:
         elif spec.breakdown and run.threads_seen and (measured := summary.breakdown(region, workers)):
             return replace(run, breakdown=measured.breakdown)
         return run
-
-    def _python_lines(self, folder: str) -> dict[str, str]:
-        with contextlib.suppress(OSError, ValueError):
-            lines = json.loads(Path(folder, LINES_FILE).read_text())
-            return {
-                who: assembly.relative_to(Path(place), Path(self._plan.root)) for who, place in lines.items()
-            }
-        return {}
 
     def _message(self, spec: RunSpec, what: str, rest: str) -> str:
         where = self._plan.describe(spec.copies_of or spec.cell)

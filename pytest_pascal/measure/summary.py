@@ -12,13 +12,15 @@ from pytest_pascal.extrapolation.bounds import Replayer
 from pytest_pascal.extrapolation.loop_summary import summarise
 from pytest_pascal.extrapolation.projection import project
 from pytest_pascal.model import MARKED, PROGRAM, Hotspot, Loop, Region, TimeBreakdown, keys_for
+from pytest_pascal.model.profile import Profile
 from pytest_pascal.trace.accounting import account
 from pytest_pascal.trace.activity import CALLS, find_activity, measured_pieces
 from pytest_pascal.trace.arrays import Floats
 from pytest_pascal.trace.events import Kind, Trace
 from pytest_pascal.trace.full_log import logged_part
-from pytest_pascal.trace.hotspots import find_hotspots
+from pytest_pascal.trace.hotspots import find_hotspots, place_samples
 from pytest_pascal.trace.messages import find_partners
+from pytest_pascal.trace.profile import find_profile, python_lines
 from pytest_pascal.trace.regions import find_extents
 from pytest_pascal.trace.replay import Replayed
 from pytest_pascal.trace.spans import Spans, TimeMap
@@ -40,6 +42,15 @@ class Times:
     loops: list[Loop]
     ended_early: bool
     log_full: bool
+
+
+@dataclass(frozen=True)
+class Sampled:
+    """The fields of a Run that stack samples give."""
+
+    hotspots: list[Hotspot]
+    profile: Profile | None
+    python_lines: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -105,8 +116,16 @@ class RunSummary:
             log_full=self.trace.cut is not None,
         )
 
-    def hotspots(self, workers: int) -> list[Hotspot]:
-        return find_hotspots(self.trace, workers, self.most_events)
+    def sampled(self, region: str | None, workers: int) -> Sampled:
+        """What a profile run's stack samples show."""
+        trace, time_map = self.trace, self._projection.time_map
+        if not (placed := place_samples(trace, workers, self.most_events)) or not (
+            keys := self._judged(region)
+        ):
+            return Sampled([], None, {})
+        scope = time_map.spans(self._scope(keys))
+        profile = find_profile(trace, placed, lambda times: scope.accumulate(time_map(times)))
+        return Sampled(find_hotspots(trace, placed), profile, python_lines(trace))
 
     def breakdown(self, region: str | None, workers: int) -> Breakdown | None:
         """Where the workers' time went in the judged region of a timed run, as far as it was logged."""

@@ -12,6 +12,7 @@ from msgspec import Struct, field
 from pytest_pascal.model.breakdown import Hotspot, TimeBreakdown
 from pytest_pascal.model.cell import Cell
 from pytest_pascal.model.loops import Loop, Truncation
+from pytest_pascal.model.profile import Profile
 from pytest_pascal.settings.measuring import MAX_REPETITIONS
 
 # Where a test fixes its repetitions, rounds beyond them are numbered from here and serve its checks alone.
@@ -106,8 +107,10 @@ class Run(Struct, frozen=True):
     # By region: the replay's efficiency, and the most that it could be.
     bounds: Mapping[str, tuple[float, float]] = field(name="structure", default_factory=dict)
     shares: Mapping[str, Sequence[float]] = {}  # construct: work by thread number
-    python_lines: Mapping[str, str] = {}  # see kernels/python_child/watcher.py
+    python_lines: Mapping[str, str] = {}  # see trace/profile.py
     hotspots: Sequence[Hotspot] = ()
+    profile: Profile | None = None
+    queued: float = 0.0  # as `contention`, with the waits behind its own threads
     truncation: Truncation | None = None  # its input's, at the time
     hooks: bool = True
     hook_cost: float = 0.0  # the share of its time that the hooks are reckoned to have taken

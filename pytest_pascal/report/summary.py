@@ -139,7 +139,7 @@ def remarks(estimates: Estimates) -> list[str]:
 def finding_lines(diagnosis: Diagnosis) -> list[str]:
     lines = []
     for finding in diagnosis.findings[:SHOWN_FINDINGS]:
-        lines.append(f"{finding.rule} costs {finding.loss:.2f}: {finding.text}")
+        lines.append(f"{finding.title} costs {finding.loss:.2f}: {finding.text}")
         for place in dict.fromkeys((finding.location, *finding.related)):
             if (text := diagnosis.sources.text(place)) is not None:
                 lines.append(f"    {place}: {text[:160]}")

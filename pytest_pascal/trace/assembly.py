@@ -10,9 +10,11 @@ import numpy as np
 
 from pytest_pascal.trace.arrays import Floats, Ints
 from pytest_pascal.trace.events import LOOPS, NANOSECOND, Kind, Payload, Site, StackSample, Thread, Trace
-from pytest_pascal.trace.stack_samples import RawSample, read_stack_samples
-from pytest_pascal.trace.symbols import Places, Symbols
-from pytest_pascal.trace.tracefile import CHUNK_EVENTS, ENDED_EARLY, Process, SiteRow, damaged
+from pytest_pascal.trace.python_samples import PythonSamples
+from pytest_pascal.trace.sampled_stacks import SampleReader
+from pytest_pascal.trace.stack_samples import read_stack_samples
+from pytest_pascal.trace.symbols import Frame, Places, Symbols
+from pytest_pascal.trace.tracefile import CHUNK_EVENTS, ENDED_EARLY, SHELL, Process, SiteRow, damaged
 from pytest_pascal.trace.views import Iterations, Visits
 
 # No sound file goes beyond these.
@@ -49,6 +51,7 @@ class _Assembly:
         self.threads: list[Thread] = []
         self.cuts: list[float] = []
         self.stack_samples: list[StackSample] = []
+        self._clocks: list[tuple[_Clock, int]] = []  # of each process, with its first thread
         self._files: dict[str, str] = {}
         self._used = 0
         self._start, self._stop = np.empty(size), np.empty(size)
@@ -70,18 +73,15 @@ class _Assembly:
             cut=min(self.cuts, default=None),
             ended_early=ended_early,
             tick=tick,
-            stack_samples=self.stack_samples,
+            stack_samples=sorted(self.stack_samples, key=lambda sample: sample.now),
         )
 
-    def add(self, number: int, process: Process, samples: list[RawSample]) -> None:
+    def add(self, number: int, process: Process) -> None:
         header = process.header
         born = (header.born_nanoseconds + header.clock_offset - self.origin) * NANOSECOND
         clock = _Clock(header.born_ticks, born, process.tick)
         died = clock.second(header.died) if header.died else self.wall
-        for sample in samples:
-            since, now = clock.second(sample.since), clock.second(sample.now)
-            thread = len(self.threads) + sample.thread
-            self.stack_samples.append(StackSample(thread, since, now, self._stack(sample)))
+        self._clocks.append((clock, len(self.threads)))
         self.cuts += [clock.second(thread.cut) for thread in process.lanes if thread.cut]
         owner = process.chunks["lane"].copy()
         if (process.chunks["used"] > CHUNK_EVENTS).any() or (owner >= len(process.sites)).any():
@@ -160,14 +160,48 @@ class _Assembly:
             self._files[file] = relative_to(self.cwd / file, self.root) if (self.cwd / file).exists() else ""
         return self._files[file]
 
-    def _stack(self, sample: RawSample) -> tuple[str, ...]:
-        lines = (place for frame in sample.frames for place in reversed(self.places[frame]))
-        return tuple(f"{self._shown(file)}:{line}" for file, line in lines if line and self._shown(file))
+    def add_stack_samples(self, processes: list[Process], folder: str, symbols: Symbols) -> None:
+        reader = SampleReader(symbols, self._shown)
+        for process, (clock, first_thread) in zip(processes, self._clocks, strict=True):
+            header = process.header
+            samples, python = read_stack_samples(folder, header, symbols), PythonSamples(folder, header.pid)
+            ages = [(clock.second(sample.now) - clock.born) / NANOSECOND for sample in samples]
+            stacks = [
+                python.at(sample.tid, header.born_nanoseconds + age)
+                for sample, age in zip(samples, ages, strict=True)
+            ]
+            self.stack_samples += [
+                StackSample(
+                    first_thread + sample.thread,
+                    clock.second(sample.since),
+                    clock.second(sample.now),
+                    *seen,
+                    cpu=sample.cpu * NANOSECOND,
+                    queued=sample.queued * NANOSECOND,
+                    faults=sample.faults,
+                    python_state=stack.state if stack.nanoseconds else None,
+                )
+                for sample, stack, seen in zip(samples, stacks, reader.read(samples, stacks), strict=True)
+            ]
+
+    def describe_code(self, trace: Trace, sites: set[Frame], symbols: Symbols) -> None:
+        for frame in sites:
+            place, line = self.places[frame][0]
+            if place and not line and (name := symbols.function(frame)):
+                trace.site_names[place] = f"{name} in {Path(frame[0]).name}"
+        compiled = symbols.compiled_lines()
+        trace.compiled_lines = {relative_to(file, self.root): sorted(compiled[file]) for file in compiled}
+        trace.stale_sources = [relative_to(file, self.root) for file in symbols.stale_sources()]
 
 
 def relative_to(path: Path, root: Path) -> str:
     path = Path(os.path.normpath(path))
     return str(path.relative_to(root) if path.is_relative_to(root) else path)
+
+
+def _is_sampled(process: Process) -> bool:
+    """A program at one thread may make no recorded call, and still has stack samples."""
+    return bool(process.lanes) and not process.header.flags & SHELL
 
 
 def _check_iterations(trace: Trace) -> None:
@@ -199,7 +233,9 @@ def assemble(
     ranks = [process for process in processes if process.header.rank >= 0]
     if ranks:  # rank 0 may be on another node, whose clock is then the one that counts
         origin = ranks[0].header.born_nanoseconds
-    recording = [process for process in processes if len(process.chunks)]
+    recording = [
+        process for process in processes if len(process.chunks) or (stack_samples_in and _is_sampled(process))
+    ]
     if not recording:
         return Trace(0.0, wall)
     addresses = {
@@ -209,17 +245,16 @@ def assemble(
         for row in rows
         if row.address
     }
-    samples = [
-        read_stack_samples(stack_samples_in, process.header) if stack_samples_in else []
-        for process in recording
-    ]
-    addresses |= {frame for own in samples for sample in own for frame in sample.frames}
     size = CHUNK_EVENTS * sum(len(process.chunks) for process in recording)
     assembly = _Assembly(size, origin, wall, symbols.resolve(addresses), cwd, root)
     for number, process in enumerate(recording):
-        assembly.add(number, process, samples[number])
+        assembly.add(number, process)
+    if stack_samples_in:
+        assembly.add_stack_samples(recording, stack_samples_in, symbols)
     ended_early = any(process.header.flags & ENDED_EARLY for process in processes)
     trace = assembly.trace(ended_early, recording[0].tick)
+    if stack_samples_in:
+        assembly.describe_code(trace, addresses, symbols)
     _check_iterations(trace)
     whole = trace.of(Kind.PROGRAM)
     if len(whole):

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pytest_pascal.model.profile import Sign
 from pytest_pascal.trace.arrays import Bools as Bools
 from pytest_pascal.trace.arrays import Floats as Floats
 from pytest_pascal.trace.arrays import Ints, look_up, no_rows
@@ -67,6 +68,13 @@ class StackSample:
     since: float
     now: float
     stack: tuple[str, ...]  # the user's lines, outermost first
+    callee: str = ""  # these three: as in a Cost
+    sign: Sign = Sign.NONE
+    writer: str = ""
+    cpu: float = 0.0  # seconds on a CPU, and waiting for one
+    queued: float = 0.0
+    faults: int = 0
+    python_state: str | None = None  # see kernels/python_child/watcher.py
 
 
 class Payload(NamedTuple):
@@ -94,6 +102,9 @@ class Trace:
     ended_early: bool = False
     tick: float = NANOSECOND
     stack_samples: list[StackSample] = field(default_factory=list)
+    site_names: dict[str, str] = field(default_factory=dict)  # these three: in a profile run; see Profile
+    compiled_lines: dict[str, list[int]] = field(default_factory=dict)
+    stale_sources: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.kind: Ints = np.array([site.kind for site in self.sites], np.int8).take(self.site)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -56,28 +57,43 @@ def _heaviest(own: dict[Stack, float], overall: dict[Stack, float]) -> Stack:
     return stack
 
 
-def find_hotspots(trace: Trace, workers: int, most_events: int) -> list[Hotspot]:
+class Placed(NamedTuple):
+    """Stack samples, each with what its thread was doing by the trace."""
+
+    samples: list[StackSample]
+    activity: Activity
+    rows: Ints
+    idleness: Floats  # seconds of other workers', if the thread was working
+
+
+def place_samples(trace: Trace, workers: int, most_events: int) -> Placed | None:
     """With more than `most_events` calls, a sample is weighed by the moments just before it alone."""
-    samples, events = [sample for sample in trace.stack_samples if sample.stack], trace.of(*CALLS)
+    samples = [sample for sample in trace.stack_samples if trace.cut is None or sample.now < trace.cut]
     if not samples:
-        return []
+        return None
     since, now = np.array([(sample.since, sample.now) for sample in samples]).T
-    seen = 1.0
+    seen, events = 1.0, trace.of(*CALLS)
     if len(events) > most_events:
         seen = most_events / len(events) / len({sample.thread for sample in samples})
         since = now - (now - since) * seen
         events = calls_around(trace, Spans.covering(since, now))
     activity = find_activity(trace, events)
     if not activity.busy.any():
-        return []
-    rows, idleness = _rows(activity, samples), _idleness_caused(activity, since, now, workers) / seen
+        return None
+    idleness = _idleness_caused(activity, since, now, workers) / seen
+    return Placed(samples, activity, _rows(activity, samples), idleness)
+
+
+def find_hotspots(trace: Trace, placed: Placed) -> list[Hotspot]:
+    samples, activity, rows, idleness = placed
+    idleness = idleness * [trace.begin <= sample.now <= trace.end for sample in samples]
     edges = activity.stretch_edges(activity.stretch[rows])
     weights: dict[tuple[str, str, bool, bool], dict[Stack, float]] = defaultdict(lambda: defaultdict(float))
     overall: dict[Stack, float] = defaultdict(float)
     waiting: set[Stack] = set()
     parallel: set[Stack] = set()
     for sample, row, caused, before, after in zip(samples, rows, idleness.tolist(), *edges, strict=True):
-        if row < 0 or (activity.inner[row] < 0 and not activity.busy[row]):
+        if row < 0 or not sample.stack or (activity.inner[row] < 0 and not activity.busy[row]):
             continue
         inside = bool(activity.inner[row] >= 0)
         if inside:

@@ -4,57 +4,86 @@ from __future__ import annotations
 
 import bisect
 import os
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from pytest_pascal.kernels import native
+from pytest_pascal.trace.symbols import Frame, Symbols
 from pytest_pascal.trace.tracefile import Header
 
-MAX_FRAMES = 45  # as in the runtime
-SAMPLE = np.dtype(
-    [("since", "u8"), ("now", "u8"), ("thread", "u4"), ("depth", "u4"), ("frames", "u8", MAX_FRAMES)]
+# As in the runtime.
+OWN_FRAMES, MAX_FRAMES = 2, 64
+REGISTERS = (
+    *(f"r{number}" for number in range(8, 16)),
+    "rdi",
+    "rsi",
+    "rbp",
+    "rbx",
+    "rdx",
+    "rax",
+    "rcx",
+    "rsp",
 )
-NOT_THE_USERS = ("/lib/", "/lib64/", "/usr/lib", "linux-vdso", str(native.ROOT))
+SAMPLE = np.dtype(
+    [
+        *((name, "u8") for name in ("since", "now", "cpu", "queued")),
+        *((name, "u4") for name in ("faults", "tid", "thread", "depth")),
+        ("registers", "u8", len(REGISTERS)),
+        ("frames", "u8", OWN_FRAMES + MAX_FRAMES),
+    ]
+)
+NO_FRAME = "", 0  # code that was made at run time
 
-Frame = tuple[str, int]  # object file, and address within it
 
-
-@dataclass(frozen=True)
-class RawSample:
+class RawSample(NamedTuple):
     since: int  # ticks
     now: int
+    cpu: int  # nanoseconds
+    queued: int
+    faults: int
+    tid: int
     thread: int
+    registers: list[int]  # in the order of REGISTERS
+    next_instruction: int  # its address in the process
     frames: tuple[Frame, ...]  # outermost first
 
 
-def _code(listing: Path) -> list[tuple[int, int, int, str]]:
-    """Start, end, base and file of each stretch of the user's own code."""
-    found = set()
-    for line in os.fsdecode(listing.read_bytes()).splitlines():
-        *numbers, path = line.split(" ", 3)
-        own = not path.startswith(NOT_THE_USERS) and "libpascal_" not in path
-        if own and len(numbers) == 3 and all(map(str.isdecimal, numbers)):
-            base, start, size = map(int, numbers)
-            found.add((base + start, base + start + size, base, path))
+class Mapping(NamedTuple):
+    start: int
+    end: int
+    offset: int
+    path: str
+
+
+def _mappings(listing: Path) -> list[Mapping]:
+    """Lines of /proc/self/maps."""
+    found = []
+    for line in os.fsdecode(listing.read_bytes()).split("\n"):
+        if len(fields := line.split(None, 5)) == 6 and fields[5].startswith("/"):
+            start, end, offset = (int(text, 16) for text in (*fields[0].split("-"), fields[2]))
+            found.append(Mapping(start, end, offset, fields[5]))
     return sorted(found)
 
 
-def read_stack_samples(folder: str, header: Header) -> list[RawSample]:
+def read_stack_samples(folder: str, header: Header, symbols: Symbols) -> list[RawSample]:
     stem = Path(folder, f"{header.pid}-{header.born_nanoseconds}")
     try:
-        data, code = stem.with_suffix(".looks").read_bytes(), _code(stem.with_suffix(".objects"))
-    except OSError:
+        data, code = stem.with_suffix(".samples").read_bytes(), _mappings(stem.with_suffix(".mappings"))
+    except (OSError, ValueError):
         return []
     rows = np.frombuffer(data, SAMPLE, len(data) // SAMPLE.itemsize)
     known: dict[int, Frame] = {}
     for address in np.unique(rows["frames"]).tolist():
-        before = bisect.bisect(code, address, key=lambda stretch: stretch[0])
-        if before and address < code[before - 1][1]:
-            known[address] = code[before - 1][3], address - code[before - 1][2]
-    return [
-        RawSample(since, now, thread, tuple(known[at] for at in frames[:depth][::-1].tolist() if at in known))
-        for since, now, thread, depth, frames in rows.tolist()
-        if thread < header.lanes and since <= now
-    ]
+        before = bisect.bisect(code, address, key=lambda mapping: mapping.start)
+        if before and address < (own := code[before - 1]).end:
+            known[address] = own.path, symbols.object(own.path).address_of(address - own.start + own.offset)
+    samples = []
+    for since, now, cpu, queued, faults, tid, thread, depth, registers, frames in rows.tolist():
+        if thread < header.lanes and since <= now and (inner_first := frames[OWN_FRAMES:depth].tolist()):
+            stack = tuple(known.get(address, NO_FRAME) for address in reversed(inner_first))
+            usage = cpu, queued, faults
+            samples.append(
+                RawSample(since, now, *usage, tid, thread, registers.tolist(), inner_first[0], stack)
+            )
+    return samples

@@ -1,57 +1,82 @@
-"""Source lines for code addresses, from debug information."""
+"""Source lines and function names for code addresses."""
 
 from __future__ import annotations
 
-import os
+import contextlib
 import re
-import shutil
-import subprocess
+from collections import defaultdict
 from pathlib import Path
+
+from pytest_pascal.trace.objects import ObjectFile, plain_name
 
 # Their lines tell a user nothing. The last is mpi4py's.
 INTERPRETER = ("python", "libpython", "select.cpython", "_multiprocessing.", "MPI.")
-LIBRARY_HEADERS = ("/usr/include/", "/usr/lib/", "/include/c++/", "/_native/include/")
+LIBRARY_SOURCES = re.compile("^/usr/(include|lib)/|/include/c\\+\\+/|/_native/|/lib/(gcc|clang)/")
+OURS = "libpascal_", "libmpascalops"
+CONDITIONAL_DIRECTIVE = re.compile(
+    rb"^\s*#\s*(?:if|el).*\n(?:[^#\n]*\n)*?\s*(?:#\s*pragma\s+|!\$)omp", re.I | re.M
+)
 
-
+Frame = tuple[str, int]  # object file, and a return address within it
 # File and line: of inlined code, and then of each call that it was inlined into.
 Frames = list[tuple[str, int]]
-Places = dict[tuple[str, int], Frames]
+Places = dict[Frame, Frames]
 
 
 class Symbols:
-    def __init__(self, cwd: Path) -> None:
+    def __init__(self, cwd: Path, up_to_date: str = "") -> None:
+        """`up_to_date`: a program that is known to match its sources, whatever their dates."""
         self._cwd = cwd  # a library may have been opened by a relative path
+        self._up_to_date = Path(up_to_date).resolve()
         self._known: Places = {}
+        self._objects: dict[str, ObjectFile] = {}
+        self._made_from: dict[Path, set[str]] = defaultdict(set)  # source: objects
+        self._compiled: dict[tuple[Path, str], set[int]] = {}
 
-    def resolve(self, wanted: set[tuple[str, int]]) -> Places:
-        """File and line for each (object file, return address); the object and offset if unknown."""
-        missing = wanted - self._known.keys()
-        for path in {path for path, _ in missing}:
-            addresses = sorted(address for other, address in missing if other == path)
-            lines = _addr2line(str(self._cwd / path), addresses)
-            for address in addresses:
-                self._known[path, address] = lines.get(address) or [(_bare(path, address), 0)]
+    def object(self, path: str) -> ObjectFile:
+        if path not in self._objects:
+            self._objects[path] = ObjectFile(self._cwd / path)
+        return self._objects[path]
+
+    def resolve(self, wanted: set[Frame]) -> Places:
+        """The user's lines for each frame; the object and offset where it has none."""
+        for path, address in wanted - self._known.keys():
+            name = Path(path).name
+            lines = [] if name.startswith((*INTERPRETER, *OURS)) else self.object(path).lines(address - 1)
+            own = [(file, line) for _, file, line in lines if line and not LIBRARY_SOURCES.search(file)]
+            for file, _ in own:
+                self._made_from[self._cwd / file].add(path)
+            self._known[path, address] = own or [("" if is_interpreter(path) else f"{name}+{address:#x}", 0)]
         return self._known
 
+    def function(self, frame: Frame) -> str:
+        """Empty where it has no name."""
+        lines = [] if is_interpreter(frame[0]) else self.object(frame[0]).lines(frame[1] - 1)
+        return plain_name(lines[-1].function) if lines else ""
 
-def _bare(path: str, address: int) -> str:
-    name = Path(path).name
-    return "" if name.startswith(INTERPRETER) else f"{name}+{address:#x}"
+    def stale_sources(self) -> list[Path]:
+        """Of those met so far: the ones that changed after they were compiled."""
+        stale = set()
+        for source, paths in self._made_from.items():
+            for built in (self.object(path).path for path in paths):
+                with contextlib.suppress(OSError):
+                    if built.resolve() != self._up_to_date and source.stat().st_mtime > built.stat().st_mtime:
+                        stale.add(source)
+        return sorted(stale)
+
+    def compiled_lines(self) -> dict[Path, set[int]]:
+        """For the sources met so far in which the preprocessor chooses between OpenMP directives."""
+        found: dict[Path, set[int]] = defaultdict(set)
+        for source, paths in self._made_from.items():
+            for path in paths:
+                with contextlib.suppress(OSError):
+                    if (source, path) not in self._compiled:
+                        chooses = CONDITIONAL_DIRECTIVE.search(source.read_bytes())
+                        lines = self.object(path).compiled_lines(source.name) if chooses else set()
+                        self._compiled[source, path] = lines
+                    found[source] |= self._compiled[source, path]
+        return {source: lines for source, lines in found.items() if lines}
 
 
-def _addr2line(path: str, addresses: list[int]) -> dict[int, Frames]:
-    tool = shutil.which("addr2line") or shutil.which("llvm-addr2line")
-    if not tool or Path(path).name.startswith(INTERPRETER):
-        return {}
-    questions = "\n".join(f"{max(address - 1, 0):#x}" for address in addresses).encode()
-    answer = subprocess.run([tool, "-a", "-i", "-e", path], input=questions, capture_output=True, check=False)
-    lines: dict[int, Frames] = {}
-    address = 0
-    for text in os.fsdecode(answer.stdout).splitlines():
-        if re.fullmatch(r"0x[0-9a-f]+", text):
-            address = int(text, 16) + 1
-        elif (found := re.match(r"(.+):([1-9]\d*)", text)) and not any(
-            part in text for part in LIBRARY_HEADERS
-        ):
-            lines.setdefault(address, []).append((found[1], int(found[2])))
-    return lines
+def is_interpreter(path: str) -> bool:
+    return Path(path).name.startswith(INTERPRETER)

@@ -1,8 +1,13 @@
-"""Which lines a Python kernel is on. A trace knows only the interpreter's, so one extra run looks."""
+"""Which lines a Python process's threads are on. A native stack shows only the interpreter's.
+
+It runs in the program's own Python, which may be older than pytest's and may not have this package.
+trace/python_samples.py reads what it writes."""
 
 from __future__ import annotations
 
+import _thread
 import contextlib
+import ctypes
 import dis
 import inspect
 import json
@@ -11,31 +16,33 @@ import os
 import re
 import sys
 import threading
-import traceback
-from collections import Counter, defaultdict
-from collections.abc import Iterator
-from pathlib import Path
+import time
 from types import FrameType
 
-WATCH_LINES = "PASCAL_WATCH_LINES"
-LINES_FILE = "lines.json"
-# The most frequent line of other threads, and of the main one while it works and while it waits for them.
-THREADS, MAIN_WORKING, MAIN_WAITING = "threads", "main working", "main waiting"
-AT_LOCK = "at a lock"  # given only where threads are often found there
-INTERPRETING = "interpreting"  # where other threads held the GIL, and had not merely let go of it
+STARTUP = os.path.join(os.path.dirname(__file__), "startup")
+SUFFIX = ".python"
+# What a thread is doing.
+AT_LOCK, IN_POOL, TRANSFERRING = "at a lock", "in a pool", "transferring"
+INTERPRETING = "interpreting"  # it held the GIL, and had not merely let go of it
+
+FIRST_PERIOD = 0.004  # seconds; the GIL changes hands every 0.005
+SAMPLES_AT_A_PERIOD = 1000  # then it doubles, which bounds the file
 MAY_RELEASE_THE_GIL = re.compile("CALL|BINARY|INPLACE|UNARY|COMPARE|SUBSCR|WITH|ATTR|CACHE")
-IDLE = "idle"
 ACQUIRED = re.compile(r"^\s*with\s+([\w.]+)|([\w.]+)\.acquire\(")
 LOCK_TYPES = ("lock", "RLock", "Lock", "Semaphore", "BoundedSemaphore")
-LOOK_SECONDS = 0.004
-NOT_THE_USERS = (sys.base_prefix + "/lib", sys.prefix + "/lib", str(Path(__file__).parent.parent), "<")
-POOLS = ("/threading.py", "/concurrent/", "/multiprocessing/", "/selectors.py", "/queue.py")
+NOT_THE_USERS = (os.path.dirname(os.__file__) + "/", os.path.dirname(os.path.dirname(__file__)) + "/", "<")
+INSTALLED = re.compile("/(site|dist)-packages/")
+POOLS = re.compile(r"/(threading|selectors|queue)\.py$|/concurrent/|/multiprocessing/|/joblib/parallel")
+TRANSFERS = re.compile(r"/(multiprocessing|loky/backend)/(connection|queues|reduction)\.py$")
+FORKS = re.compile(r"/multiprocessing/popen_fork\.py$")
 
 
 def _line(frame: FrameType) -> int:
     """The jump that closes a loop may have no line, and takes that of what comes before it."""
+    if frame.f_lineno:
+        return frame.f_lineno
     before = (line for start, _, line in frame.f_code.co_lines() if line and start <= frame.f_lasti)
-    return frame.f_lineno or [frame.f_code.co_firstlineno, *before][-1]
+    return [frame.f_code.co_firstlineno, *before][-1]
 
 
 def _is_at_lock(frame: FrameType) -> bool:
@@ -50,44 +57,70 @@ def _is_at_lock(frame: FrameType) -> bool:
     return type(value).__name__ in LOCK_TYPES
 
 
-def _look(counts: dict[str, Counter[str]]) -> None:
-    for thread, top in sys._current_frames().items():
-        frames = (frame for frame, _ in traceback.walk_stack(top))
-        if own := next(
-            (frame for frame in frames if not frame.f_code.co_filename.startswith(NOT_THE_USERS)), None
-        ):
-            place = f"{own.f_code.co_filename}:{_line(own)}"
-            waiting = any(part in top.f_code.co_filename for part in POOLS)
-            main = thread == threading.main_thread().ident
-            counts[THREADS if not main else MAIN_WAITING if waiting else MAIN_WORKING][place] += 1
-            if not main and _is_at_lock(own):
-                counts[AT_LOCK][place] += 1
-            elif (
-                not main
-                and not waiting
-                and not MAY_RELEASE_THE_GIL.search(dis.opname[top.f_code.co_code[top.f_lasti]])
-            ):
-                counts[INTERPRETING][place] += 1
-        elif thread != threading.get_ident():
-            counts[IDLE][""] += 1
+def _is_the_users(frame: FrameType) -> bool:
+    file = frame.f_code.co_filename
+    return not file.startswith(NOT_THE_USERS) and not INSTALLED.search(file)
 
 
-@contextlib.contextmanager
-def watching() -> Iterator[None]:
-    counts: dict[str, Counter[str]] = defaultdict(Counter)
-    done = threading.Event()
+def _frames(top: FrameType | None, forked: bool) -> list[FrameType]:
+    """Innermost first, without those that a forked worker inherited."""
+    frames = []
+    while top and not (forked and FORKS.search(top.f_code.co_filename)):
+        frames.append(top)
+        top = top.f_back
+    return frames
 
-    def watch() -> None:
-        while not done.wait(LOOK_SECONDS):
-            _look(counts)
 
-    watcher = threading.Thread(target=watch, daemon=True)
-    watcher.start()
-    yield
-    done.set()
-    watcher.join()
-    idle = counts.pop(IDLE, Counter()).total()
-    if AT_LOCK in counts and counts[AT_LOCK].total() < max(counts[THREADS].total() / 40, idle / 2):
-        del counts[AT_LOCK]
-    lines = {who: seen.most_common(1)[0][0] for who, seen in counts.items() if seen}
-    Path(os.environ["PASCAL_TRACE"], LINES_FILE).write_text(json.dumps(lines))
+def _describe(top: FrameType, forked: bool) -> tuple[list[tuple[str, int]], str, str]:
+    """The user's lines from the outside in, the library function that they call, and the thread's state."""
+    frames = _frames(top, forked)
+    own = list(filter(_is_the_users, frames))
+    called = frames[: frames.index(own[0])] if own else frames
+    state = ""
+    if own and _is_at_lock(own[0]):
+        state = AT_LOCK
+    elif any(TRANSFERS.search(frame.f_code.co_filename) for frame in called):
+        state = TRANSFERRING
+    elif POOLS.search(top.f_code.co_filename):
+        state = IN_POOL
+    elif not MAY_RELEASE_THE_GIL.search(dis.opname[top.f_code.co_code[top.f_lasti]]):
+        state = INTERPRETING
+    callee = f"{called[-1].f_globals.get('__name__')}.{called[-1].f_code.co_name}" if own and called else ""
+    return [(frame.f_code.co_filename, _line(frame)) for frame in reversed(own)], callee, state
+
+
+def _sample(forked: bool) -> bytes:
+    """The frames go out of scope with this call, so the program's objects live no longer for it."""
+    now, ids = time.monotonic_ns(), {thread.ident: thread.native_id for thread in threading.enumerate()}
+    if forked:  # its Thread object may still have the parent's id
+        ids[threading.main_thread().ident] = os.getpid()
+    threads = [
+        (ids[key], *_describe(top, forked)) for key, top in sys._current_frames().items() if key in ids
+    ]
+    return json.dumps((now, threads)).encode() + b"\n"
+
+
+def _watch(forked: bool) -> None:
+    """Each sample is written at once, since the process may be ended at any moment."""
+    path = os.path.join(os.environ["PASCAL_TRACE"], f"{os.getpid()}{SUFFIX}")
+    with contextlib.suppress(OSError), open(path, "ab", buffering=0) as file:
+        count = 0
+        while True:
+            time.sleep(FIRST_PERIOD * 2 ** (count // SAMPLES_AT_A_PERIOD))
+            file.write(_sample(forked))
+            count += 1
+
+
+def start() -> None:
+    """Does nothing in a process without the hooks."""
+    hide = getattr(ctypes.CDLL(None), "pascal_hide_new_threads", None)
+    if hide is None or "PASCAL_TRACE" not in os.environ:
+        return
+
+    def start_thread(forked: bool = True) -> None:
+        hide(1)
+        _thread.start_new_thread(_watch, (forked,))  # the program's own list of threads stays as it is
+        hide(0)
+
+    start_thread(forked=False)
+    os.register_at_fork(after_in_child=start_thread)

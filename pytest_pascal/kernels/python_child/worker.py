@@ -21,7 +21,6 @@ from typing import Any
 import threadpoolctl
 
 from pytest_pascal.kernels.native import WARMING_UP, runtime
-from pytest_pascal.kernels.python_child.watcher import WATCH_LINES, watching
 
 NO_POOL_CHECK = "PASCAL_NO_POOL_CHECK"
 
@@ -187,10 +186,9 @@ def main(parcel_file: str, threads_text: str, input_file: str) -> None:
         del os.environ[WARMING_UP]
 
     native = runtime()
-    with watching() if WATCH_LINES in os.environ else contextlib.nullcontext():
-        native.begin_program()
-        returned = kernel(threads, value)
-        native.end_program()
+    native.begin_program()
+    returned = kernel(threads, value)
+    native.end_program()
     if inspect.iscoroutine(returned) or inspect.isgenerator(returned) or inspect.isasyncgen(returned):
         what, runner = (
             ("coroutine", "asyncio.run()") if inspect.iscoroutine(returned) else ("generator", "list()")

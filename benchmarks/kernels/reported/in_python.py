@@ -1,0 +1,53 @@
+"""As the programs beside this file, for Python. The input is 1, or 0 for the fixed form."""
+
+import hashlib
+import multiprocessing
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+BLOCK = bytes(1 << 20)
+SQUARE = np.random.default_rng(0).random((150, 150))
+
+
+class Model:
+    def __init__(self):
+        self.table = [float(number) for number in range(60_000)]
+
+    def likelihood(self, walker):
+        return hashlib.blake2b(BLOCK, salt=bytes([walker])).digest()
+
+
+MODEL = Model()
+
+
+def _likelihood(walker):
+    return MODEL.likelihood(walker)
+
+
+def pickled_model(threads, faulty):
+    function = MODEL.likelihood if faulty else _likelihood
+    if threads == 1:
+        return list(map(function, range(200)))
+    with multiprocessing.get_context("fork").Pool(threads) as pool:
+        return pool.map(function, range(200), chunksize=1 if faulty else 10)  # blame pickled_model
+
+
+def _products(_):
+    for _ in range(150):
+        SQUARE @ SQUARE  # blame nested_blas
+
+
+def nested_blas(threads, faulty):
+    with threadpool_limits(threads if faulty else 1), ThreadPoolExecutor(threads) as pool:
+        list(pool.map(_products, range(8)))  # blame nested_blas
+
+
+def _checksum(_):
+    return sum(byte * byte for byte in BLOCK[:30_000])  # blame python_threads
+
+
+def python_threads(threads, faulty):
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(_checksum if faulty else lambda _: hashlib.blake2b(BLOCK), range(160)))

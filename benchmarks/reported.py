@@ -1,0 +1,35 @@
+"""Kinds of scaling bug from public reports. Each has a small program of our own in kernels/reported/, with
+its fix. The right causes and lines are model-labelled."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Kind(NamedTuple):
+    program: str  # a file, or a function of in_python.py
+    what: str
+    cause: str
+    report: str  # on github.com
+    mpi: bool = False
+
+
+# Written together with the rules.
+KNOWN = (
+    Kind("rand.c", "rand() in a parallel loop", "library-lock", "cavazos-lab/FinanceBench/issues/6"),
+    Kind("shared_ptr.cpp", "a shared_ptr copied for each call", "shared-write", "hyrise/hyrise-v1/pull/302"),
+    Kind("counters.c", "threads' counters side by side", "shared-write", "TheHPXProject/hpx/issues/3612"),
+    Kind("scratch.c", "memory mapped for each item", "page-faults", "gvansickle/ucg/issues/14"),
+    Kind("tally.f90", "an atomic global tally", "shared-write", "openmc-dev/openmc/pull/408"),
+    Kind("triples.f90", "a static triangular loop", "load-imbalance", "dftd4/dftd4/pull/319"),
+    Kind("statistics.cpp", "critical in a destructor", "lock-contention", "facebookresearch/faiss/pull/4909"),
+    Kind("small_regions.c", "a team for next to no work", "fine-grain", "JustVugg/colibri/pull/806"),
+    Kind("merge.c", "a merge of threads' results", "serial-section", "networkit/networkit/issues/532"),
+    Kind("spin_lock.cpp", "a contended spin lock", "spinning", "facebookresearch/DCPerf/pull/338"),
+    Kind("set_up.c", "every rank builds the whole mesh", "repeated-work", "", mpi=True),
+    Kind("pickled_model", "a model pickled for each task", "data-transfer", "dfm/emcee/issues/199"),
+    Kind("nested_blas", "BLAS threads inside a pool", "oversubscription", "joblib/joblib/issues/1846"),
+    Kind("python_threads", "Python code in threads", "gil", "cloudpipe/cloudpickle/issues/374"),
+)
+# Written after the rules were frozen.
+HELD_OUT: tuple[Kind, ...] = ()

@@ -1,0 +1,192 @@
+"""Compares the stack samples at the baseline and at a cell, and finds the lines whose time grew, and why.
+
+A single run meets the machine at one speed, so a profile gives proportions alone. Each is scaled to the
+work that the timed runs showed, and the lines' growth then adds up to the ledger's inflation."""
+
+from __future__ import annotations
+
+import enum
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.diagnosis.ledger import busy_share, useful_share
+from pytest_pascal.model import Cell, RunKind
+from pytest_pascal.model.profile import Cost, Profile, Sign
+
+
+class Cause(enum.Enum):
+    SHARED_WRITE = "shared-write"
+    LIBRARY_LOCK = "library-lock"
+    PAGE_FAULTS = "page-faults"
+    MEMORY_BANDWIDTH = "memory-bandwidth"
+    DATA_TRANSFER = "data-transfer"
+    OVERSUBSCRIPTION = "oversubscription"
+    REPEATED_WORK = "repeated-work"
+    SPINNING = "spinning"
+    UNTOLD = "work-inflation"
+
+
+CAUSE_OF = {
+    Sign.NONE: Cause.UNTOLD,
+    **dict.fromkeys((Sign.ATOMIC, Sign.SHARED_WRITE, Sign.FALSE_SHARING), Cause.SHARED_WRITE),
+    Sign.LOCK: Cause.LIBRARY_LOCK,
+    **dict.fromkeys((Sign.FAULTS, Sign.MAPPING), Cause.PAGE_FAULTS),
+    Sign.TRANSFER: Cause.DATA_TRANSFER,
+    Sign.SPINNING: Cause.SPINNING,
+}
+BETWEEN_THREADS = (Cause.SHARED_WRITE, Cause.LIBRARY_LOCK, Cause.SPINNING)  # one thread never meets these
+TELLING = 0.3  # of a line's growth: a sign is seen at the slow instruction, and those near it slow down too
+MOST_OF_IT = 0.5
+LIKE_THE_WORKERS = 1.25  # work that each repeats grows with their number, within this factor of noise
+NEARLY_AS_STEEP = 0.9
+
+
+@dataclass(frozen=True)
+class Growth:
+    cause: Cause
+    share: float  # of all workers' time
+    location: str = ""
+    related: tuple[str, ...] = ()
+    callee: str = ""
+    sign: Sign = Sign.NONE
+    factor: float | None = None  # the line's time over that at the baseline, where it took any there
+
+
+def profiles(estimates: Estimates, cell: Cell) -> list[Profile]:
+    return [run.profile for run in estimates.runs(cell, RunKind.PROFILE) if run.profile]
+
+
+def _scaled(found: Sequence[Profile], total: float) -> list[Cost]:
+    """With `seconds` as shares that add up to `total`."""
+    costs = [cost for profile in found for cost in profile.costs]
+    scale = total / (sum(cost.seconds for cost in costs) or 1)
+    return [replace(cost, seconds=cost.seconds * scale, faults=cost.faults / len(found)) for cost in costs]
+
+
+def place_of(cost: Cost) -> str:
+    return cost.stack[-1] if cost.stack else cost.callee
+
+
+def _summed(costs: Iterable[Cost], keys: Callable[[Cost], Iterable[str]]) -> dict[str, float]:
+    sums: dict[str, float] = defaultdict(float)
+    for cost in costs:
+        for key in keys(cost):
+            sums[key] += cost.seconds
+    return sums
+
+
+def _heaviest(costs: Iterable[Cost], key: Callable[[Cost], str]) -> str:
+    sums = _summed(costs, lambda cost: [key(cost)])
+    return max(sums, key=sums.__getitem__, default="")
+
+
+@dataclass(frozen=True)
+class _Line:
+    """The costs whose innermost line this is."""
+
+    place: str
+    own: list[Cost]
+    base: list[Cost]
+
+    def grown(self, cause: Cause | None = None) -> float:
+        own, base = (
+            sum(cost.seconds for cost in costs if cause in (None, CAUSE_OF[cost.sign]))
+            for costs in (self.own, self.base)
+        )
+        return own - base
+
+    def cause(self, workers: float) -> Cause:
+        told = max((cause for cause in CAUSE_OF.values() if cause is not Cause.UNTOLD), key=self.grown)
+        own, base = (sum(cost.faults for cost in costs) for costs in (self.own, self.base))
+        own_copies = told is Cause.PAGE_FAULTS and base > 0 and _is_like(own / base, workers)
+        return told if self.grown(told) >= TELLING * self.grown() and not own_copies else Cause.UNTOLD
+
+
+def _is_like(factor: float, workers: float) -> bool:
+    return workers / LIKE_THE_WORKERS <= factor <= workers * LIKE_THE_WORKERS
+
+
+def _described(cause: Cause, share: float, lines: list[_Line]) -> Growth:
+    top = max(lines, key=_Line.grown)
+    costs = [cost for line in lines for cost in line.own if CAUSE_OF[cost.sign] is cause]
+    writer = _heaviest(costs, lambda cost: cost.writer) if cause is Cause.SHARED_WRITE else ""
+    costs = [cost for cost in costs if (cost.writer == writer if writer else cost in top.own)] or top.own
+    second = [line.place for line in lines if line is not top and line.grown() > MOST_OF_IT * top.grown()]
+    caller = (
+        _heaviest(costs, lambda cost: "".join(cost.stack[-2:-1]))
+        if top.place == (writer or top.place)
+        else ""
+    )
+    before = sum(cost.seconds for cost in top.base)
+    location = writer or top.place
+    return Growth(
+        cause,
+        share,
+        location,
+        related=tuple(place for place in (top.place, *second[:1], caller) if place not in ("", location))[:1],
+        callee=_heaviest(costs, lambda cost: cost.callee if cost.stack else ""),
+        sign=Sign(_heaviest(costs, lambda cost: cost.sign.value)),
+        factor=1 + top.grown() / before if before else None,
+    )
+
+
+def _repeated(own: list[Cost], base: list[Cost], untold: Growth, workers: float) -> Growth | None:
+    """The outermost call or line that takes each worker about as long as it took one alone."""
+    now, before = (_summed(costs, lambda cost: set(cost.stack) or {cost.callee}) for costs in (own, base))
+    grown = [line for line in now if now[line] - before[line] >= MOST_OF_IT * untold.share]
+    factors = {line: now[line] / before[line] for line in grown if before[line] and line}
+    if not factors or not _is_like(steepest := max(factors.values()), workers):
+        return None
+    steep = [line for line, factor in factors.items() if factor >= NEARLY_AS_STEEP * steepest]
+    line = min(
+        steep, key=lambda line: min((cost.stack.index(line) for cost in own if line in cost.stack), default=0)
+    )
+    inner = (untold.location,) * (untold.location != line)
+    return Growth(Cause.REPEATED_WORK, untold.share, line, inner, factor=factors[line])
+
+
+def find_growth(estimates: Estimates, cell: Cell) -> tuple[list[Growth], Growth | None]:
+    """The inflation by cause, largest first; and its untold part as repeated work, if it has that shape."""
+    busy, useful, workers = busy_share(estimates, cell), useful_share(estimates, cell), estimates.growth(cell)
+    own = _scaled(profiles(estimates, cell), busy)
+    base = compared = _scaled(profiles(estimates, estimates.baseline(cell)), useful)
+    if busy <= useful or not own:
+        return [], None
+    if not base:  # every line is then taken to have grown alike
+        alike = _scaled(profiles(estimates, cell), useful)
+        base = [
+            replace(cost, sign=Sign.NONE) if CAUSE_OF[cost.sign] in BETWEEN_THREADS else cost
+            for cost in alike
+        ]
+    lines = {place: _Line(place, [], []) for place in map(place_of, own + base)}
+    for cost in own:
+        lines[place_of(cost)].own.append(cost)
+    for cost in base:
+        lines[place_of(cost)].base.append(cost)
+    by_cause: dict[Cause, list[_Line]] = defaultdict(list)
+    for line in lines.values():
+        if line.grown() > 0:
+            by_cause[line.cause(workers)].append(line)
+    grown = Counter({cause: sum(map(_Line.grown, found)) for cause, found in by_cause.items()})
+    scale = (busy - useful) / grown.total()
+    # Contention slows the lines round it too, and sampling scatters a little growth everywhere.
+    first, most = grown.most_common(1)[0]
+    for cause, share in grown.most_common()[1:]:
+        if share < TELLING * most or cause is Cause.UNTOLD:
+            grown[first] += grown.pop(cause)
+    found = [_described(cause, share * scale, by_cause[cause]) for cause, share in grown.most_common()]
+    untold = next((each for each in found if each.cause is Cause.UNTOLD), None)
+    strong = estimates.sweep.scaling != "weak"
+    return found, _repeated(own, compared, untold, workers) if untold and strong else None
+
+
+def transfer_idleness(estimates: Estimates, cell: Cell) -> tuple[float, str]:
+    """The part of the workers' idleness during which others sent or unpacked data, and the line."""
+    costs = [cost for profile in profiles(estimates, cell) for cost in profile.costs]
+    transfers = [cost for cost in costs if cost.sign is Sign.TRANSFER]
+    caused, idleness = (sum(cost.idleness for cost in own) for own in (transfers, costs))
+    return caused / idleness if idleness else 0.0, _heaviest(transfers, place_of)

@@ -1,0 +1,181 @@
+"""Rules about why the same work costs more in parallel."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from pytest_pascal.diagnosis.facts import (
+    CLEAR_INFLATION,
+    Case,
+    Copies,
+    Crowded,
+    Fact,
+    Finding,
+    Grown,
+    Inflated,
+    by_place,
+    rule,
+)
+from pytest_pascal.diagnosis.growth import BETWEEN_THREADS, MOST_OF_IT, Cause, Growth, transfer_idleness
+from pytest_pascal.model.profile import Sign
+from pytest_pascal.trace.accounting import GIL, IMBALANCE, OVERHEAD, SERIAL, TRANSFER
+
+RULE = "work-inflation"
+BANDWIDTH_SLOWDOWN = 1.15  # of copies over the gauge; noise alone seldom parts them by as much
+OWN_VARIABLE = "Give each thread its own variable and merge them at the end, as a reduction does"
+# What happens, and what to do about it.
+WORDS: dict[Cause | Sign, tuple[str, str]] = {
+    Sign.ATOMIC: (
+        "threads contend for one variable with atomic operations",
+        f"{OWN_VARIABLE}. If it is a reference count, pass the shared_ptr by reference",
+    ),
+    Sign.SHARED_WRITE: ("threads keep writing a variable that the others use too", OWN_VARIABLE),
+    Sign.FALSE_SHARING: (
+        "threads use different variables in one cache line (false sharing), which is written",
+        "Work in a local variable and store it once, or align each thread's data to 64 bytes",
+    ),
+    Cause.LIBRARY_LOCK: (
+        "threads contend for a lock inside a library",
+        "Call it less often, or use a form of it that keeps its state in each thread",
+    ),
+    Cause.PAGE_FAULTS: (
+        "threads hold each other up in the kernel, which maps and clears fresh pages for them",
+        "Allocate each thread's memory once and reuse it, and do not free or unmap it inside the loop",
+    ),
+    Cause.MEMORY_BANDWIDTH: (
+        "memory bandwidth runs out: independent copies slow down too, and a cache-resident loop does not",
+        "Move less data: block the loop for the cache, fuse passes, or use smaller types",
+    ),
+    Cause.DATA_TRANSFER: (
+        "time goes on pickling data and sending it between processes",
+        "Send large data once (a pool's initializer, or shared memory), return less, and send tasks in batches",
+    ),
+    Cause.OVERSUBSCRIPTION: (
+        "more threads are busy than there are CPUs, and they queue behind each other",
+        "Keep one level of parallelism: limit the inner pool to one thread (threadpoolctl for BLAS, "
+        "OMP_MAX_ACTIVE_LEVELS=1 for OpenMP), or start fewer workers",
+    ),
+    Cause.REPEATED_WORK: (
+        "each worker seems to repeat work that one alone does once",
+        "Do it once and share the result, or divide it between the workers",
+    ),
+    Cause.SPINNING: (
+        "threads spin while they wait for another",
+        "Shorten what they wait for: do less under the spin lock, or share out the work before the flag is set",
+    ),
+    Cause.UNTOLD: (
+        "the same work costs more in parallel, and the samples do not tell why",
+        "Look there for data that several threads write, and for work that grows with their number",
+    ),
+}
+BY_FUNCTION = {  # for a lock inside one
+    r"^(rand|random|_gfortran_a?random|_gfortran_i?rand)": "Give each thread its own generator, such as rand_r "
+    "or a std::mt19937",
+    r"alloc|free|^operator (new|delete)": "Allocate outside the loop, or reuse a buffer in each thread; or link "
+    "an allocator with an arena for each thread",
+    r"printf|^f?put|^f?get[cs]|^fwrite|^fread|ostream|_gfortran_(st|transfer)_": "Gather each thread's input or "
+    "output in a buffer of its own, and pass it on in large pieces",
+    r"locale|basic_ios|stringstream": "Make the stream once for each thread, or use std::to_chars",
+    r"rwlock_rdlock": "Even readers write to the lock. Take it once for many reads, or give each thread a copy",
+}
+
+
+def _finding(growth: Growth, because: tuple[Fact, ...], absorbs: bool = False) -> Finding:
+    what, remedy = WORDS[growth.sign if growth.cause is Cause.SHARED_WRITE else growth.cause]
+    if growth.cause is Cause.LIBRARY_LOCK:
+        remedy = next((text for name, text in BY_FUNCTION.items() if re.search(name, growth.callee)), remedy)
+    where = f", at {growth.location}" * bool(growth.location) + f", in {growth.callee}" * bool(growth.callee)
+    return Finding(
+        what + where,
+        RULE,
+        growth.share,
+        growth.location,
+        remedy,
+        related=growth.related,
+        absorbs=absorbs,
+        finer_cause=growth.cause.value,
+        because=because,
+    )
+
+
+def _streams(copies: Copies) -> bool:
+    return bool(copies.gauge and copies.slowdown > BANDWIDTH_SLOWDOWN * max(copies.gauge, 1))
+
+
+def _untold(case: Case, inflated: Inflated, grown: Grown) -> Finding | None:
+    """Copies share no cache lines and repeat nothing, but they do share memory, and the machine's noise."""
+    growth = grown.growth
+    for copies in case.known(Copies):
+        if copies.sharing_costs > max(CLEAR_INFLATION, inflated.share / 2):
+            return _finding(grown.repeated or growth, (grown, copies))
+        if _streams(copies):
+            return _finding(replace(growth, cause=Cause.MEMORY_BANDWIDTH), (grown, copies))
+        return None
+    return _finding(growth, (grown,)) if inflated.beyond_noise else None
+
+
+@rule(RULE)
+def work_inflation(case: Case) -> Iterator[Fact]:
+    if case.cell.workers in case.estimates.sweep.unjudged:
+        return
+    for inflated in (fact for fact in case.known(Inflated) if fact.share > CLEAR_INFLATION):
+        confirmed = inflated.beyond_noise or any(
+            copies.sharing_costs > CLEAR_INFLATION or _streams(copies) for copies in case.known(Copies)
+        )
+        for grown in case.known(Grown):
+            cause = grown.growth.cause
+            if cause is Cause.DATA_TRANSFER or (
+                case.known(Crowded) and cause in (Cause.SPINNING, Cause.UNTOLD)
+            ):
+                continue  # they have rules of their own
+            if cause is Cause.UNTOLD:
+                yield from filter(None, [_untold(case, inflated, grown)])
+            elif confirmed or (cause in BETWEEN_THREADS and grown.growth.share > CLEAR_INFLATION):
+                yield _finding(grown.growth, (grown,))
+
+
+@rule("oversubscription")
+def oversubscription(case: Case) -> Iterator[Fact]:
+    """Threads that lack a CPU keep others spinning for them, and are slow to start and to stop."""
+    if case.cell.workers in case.estimates.sweep.unjudged:
+        return
+    for crowded in case.known(Crowded):
+        grown = [fact for fact in case.known(Grown) if fact.growth.cause in (Cause.SPINNING, Cause.UNTOLD)]
+        if any(fact.growth.cause is Cause.DATA_TRANSFER for fact in case.known(Grown)[:1]):
+            continue  # the threads beyond the workers are those that send
+        waits = case.idle(OVERHEAD, IMBALANCE)
+        share = sum(fact.growth.share for fact in grown) + sum(fact.loss.share for fact in waits)
+        top = grown[0].growth if grown else Growth(Cause.UNTOLD, 0.0, case.breakdown.place)
+        if share > CLEAR_INFLATION:
+            growth = replace(top, cause=Cause.OVERSUBSCRIPTION, share=share)
+            yield _finding(growth, (crowded, *grown, *waits), absorbs=True)
+
+
+@rule("data-transfer")
+def data_transfer(case: Case) -> Iterator[Fact]:
+    """Between Python processes it is work, and the workers also wait for it."""
+    part, line = transfer_idleness(case.estimates, case.cell)
+    waits = case.idle(SERIAL, IMBALANCE, OVERHEAD, GIL) if part > MOST_OF_IT else []
+    grown = [fact for fact in case.known(Grown) if fact.growth.cause is Cause.DATA_TRANSFER]
+    share = sum(fact.growth.share for fact in grown) + part * sum(fact.loss.share for fact in waits)
+    if share > CLEAR_INFLATION:
+        yield _finding(Growth(Cause.DATA_TRANSFER, share, line), (*grown, *waits), absorbs=True)
+
+
+@rule("message-transfer")
+def message_transfer(case: Case) -> Iterator[Fact]:
+    for location, share, facts in by_place(case.idle(TRANSFER), lambda loss: loss.location):
+        if share > CLEAR_INFLATION and case.cell.workers not in case.estimates.sweep.unjudged:
+            yield Finding(
+                "ranks spend their time moving data"
+                + f" at {location}" * bool(location)
+                + f", in about {sum(fact.loss.count for fact in facts)} calls",
+                RULE,
+                share,
+                location,
+                "Send less, join small messages into larger ones, or overlap the transfer with work",
+                finer_cause=Cause.DATA_TRANSFER.value,
+                because=facts,
+            )

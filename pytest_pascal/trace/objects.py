@@ -1,0 +1,107 @@
+"""One program or library file: its code, its functions and its source lines."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import os
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from elftools.common.exceptions import DWARFError, ELFError
+from elftools.elf.elffile import ELFFile
+from symbolic import SymbolicError
+from symbolic.debuginfo import Archive
+
+UNREADABLE = (OSError, ELFError, DWARFError, SymbolicError, StopIteration)
+INNERMOST_BRACKETS = re.compile(r"<[^<>]*>|\([^()]*\)|\[[^][]*\]")
+
+
+class Line(NamedTuple):
+    function: str
+    file: str
+    line: int  # 0 where only the function is known
+
+
+class Segment(NamedTuple):
+    offset: int  # in the file
+    address: int
+    size: int
+
+
+@functools.cache
+def plain_name(symbol: str) -> str:
+    """A function's name as its author wrote it, without template arguments and parameters."""
+    if not symbol.startswith("_Z"):
+        return symbol
+    demangle = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]  # NumPy has loaded it already
+    demangle.restype = ctypes.c_char_p
+    name = os.fsdecode(demangle(os.fsencode(symbol), None, None, None) or b"") or symbol
+    name = name.replace("operator<<", "operator\0\0").replace("operator()", "operator\1")
+    while (shorter := INNERMOST_BRACKETS.sub("", name)) != name:
+        name = shorter
+    name = re.sub(r" const\b|^.* (?<!operator )(?=\S)(?!const\b)", "", name).strip()
+    return name.replace("\0", "<").replace("\1", "()")
+
+
+class ObjectFile:
+    """One that cannot be read has no code and no lines."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.machine, self._segments, self._debug_link = path, "", [], ""
+        with contextlib.suppress(*UNREADABLE), path.open("rb") as stream:
+            elf = ELFFile(stream)
+            self.machine = elf["e_machine"]
+            self._segments = [
+                Segment(part["p_offset"], part["p_vaddr"], part["p_filesz"])
+                for part in elf.iter_segments("PT_LOAD")
+            ]
+            if link := elf.get_section_by_name(".gnu_debuglink"):
+                self._debug_link = os.fsdecode(link.data().partition(b"\0")[0])
+
+    def address_of(self, offset: int) -> int:
+        """0 for a place in the file that is never loaded."""
+        holding = (part for part in self._segments if 0 <= offset - part.offset < part.size)
+        return next((offset - part.offset + part.address for part in holding), 0)
+
+    def code(self, start: int, stop: int) -> tuple[int, bytes]:
+        """As much of that range as lies in the segment round its middle, and where that begins."""
+        for part in self._segments:
+            if 0 <= (start + stop) // 2 - part.address < part.size:
+                start, stop = max(start, part.address), min(stop, part.address + part.size)
+                with contextlib.suppress(OSError), self.path.open("rb") as stream:
+                    return start, os.pread(stream.fileno(), stop - start, start - part.address + part.offset)
+        return start, b""
+
+    @functools.cached_property
+    def _debug_file(self) -> Path:
+        """Debug information that was split off lies beside the file."""
+        beside = (self.path.parent / folder / self._debug_link for folder in (".", ".debug"))
+        return next(filter(Path.is_file, beside), self.path)
+
+    @functools.cached_property
+    def _table(self) -> Any:
+        with contextlib.suppress(*UNREADABLE):
+            return next(Archive.open(os.fsencode(self._debug_file)).iter_objects()).make_symcache()
+        return None
+
+    def lines(self, address: int) -> list[Line]:
+        """That of the code itself, and then of each call that it was inlined into."""
+        if not self._segments or not self._table or address < self._segments[0].address:
+            return []
+        found = self._table.lookup(address - self._segments[0].address)
+        return [Line(each.symbol, each.full_path or "", each.line) for each in found]
+
+    def compiled_lines(self, file_name: str) -> set[int]:
+        """The lines of a source file that the compiler made code for."""
+        found: set[int] = set()
+        with contextlib.suppress(*UNREADABLE), self._debug_file.open("rb") as stream:
+            dwarf = ELFFile(stream).get_dwarf_info(follow_links=False)
+            for table in filter(None, map(dwarf.line_program_for_CU, dwarf.iter_CUs())):
+                files = enumerate(table["file_entry"], 0 if table["version"] >= 5 else 1)
+                if wanted := {n for n, file in files if Path(os.fsdecode(file.name)).name == file_name}:
+                    rows = (entry.state for entry in table.get_entries())
+                    found.update(row.line for row in rows if row and row.file in wanted)
+        return found
