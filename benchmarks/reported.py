@@ -26,7 +26,7 @@ KNOWN = (
     Kind("small_regions.c", "a team for next to no work", "fine-grain", "JustVugg/colibri/pull/806"),
     Kind("merge.c", "a merge of threads' results", "serial-section", "networkit/networkit/issues/532"),
     Kind("spin_lock.cpp", "a contended spin lock", "spinning", "facebookresearch/DCPerf/pull/338"),
-    Kind("set_up.c", "every rank builds the whole mesh", "repeated-work", "", mpi=True),
+    Kind("set_up.c", "a replicated mesh", "repeated-work", "idaholab/moose/issues/27929", mpi=True),
     Kind("pickled_model", "a model pickled for each task", "data-transfer", "dfm/emcee/issues/199"),
     Kind("nested_blas", "BLAS threads inside a pool", "oversubscription", "joblib/joblib/issues/1846"),
     Kind("python_threads", "Python code in threads", "gil", "cloudpipe/cloudpickle/issues/374"),

@@ -31,13 +31,13 @@ enum {
 
 /* What a thread has used so far. */
 struct usage {
-    uint64_t cpu, queued; /* nanoseconds on a CPU, and waiting for one */
+    uint64_t cpu, kernel, queued; /* nanoseconds on a CPU, of those in the kernel, and waiting for one */
     uint32_t faults, switches;
 };
 
 struct stack_sample {
-    uint64_t since, now;  /* ticks */
-    uint64_t cpu, queued; /* these and `faults`: between the two */
+    uint64_t since, now;          /* ticks */
+    uint64_t cpu, kernel, queued; /* these and `faults`: between the two */
     uint32_t faults, tid, thread, depth;
     uint64_t registers[REGISTERS]; /* they give the addresses that the instructions nearby use */
     void *frames[OWN_FRAMES + FRAMES];
@@ -112,6 +112,7 @@ static struct usage read_usage(void) {
     struct usage used = {.cpu = cpu_nanoseconds(), .queued = own.used.queued};
     struct rusage counts = {0};
     getrusage(RUSAGE_THREAD, &counts);
+    used.kernel = (uint64_t)counts.ru_stime.tv_sec * 1000000000u + (uint64_t)counts.ru_stime.tv_usec * 1000;
     used.faults = (uint32_t)(counts.ru_minflt + counts.ru_majflt);
     used.switches = (uint32_t)(counts.ru_nvcsw + counts.ru_nivcsw);
     uint64_t queued = used.switches == own.used.switches ? 0 : queued_nanoseconds();
@@ -132,6 +133,7 @@ static void take_sample(int signal, siginfo_t *details, void *context) {
     struct stack_sample sample = {.since = own.since, .now = pascal_ticks(), .tid = (uint32_t)self->record->tid};
     struct usage used = read_usage();
     sample.cpu = used.cpu - own.used.cpu;
+    sample.kernel = used.kernel - own.used.kernel;
     sample.queued = used.queued - own.used.queued;
     sample.faults = used.faults - own.used.faults;
     sample.thread = (uint32_t)(self->record - pascal_trace->threads);

@@ -125,7 +125,7 @@ def gil(case: Case) -> Iterator[Fact]:
             "gil",
             share,
             line,
-            "Use a process pool, free-threaded Python, or code that releases the GIL (NumPy, Numba's nogil)",
+            "Use a process pool, free-threaded Python, or code that releases the GIL (NumPy, Numba)",
             absorbs=True,
             because=(*facts, *inflated),
         )

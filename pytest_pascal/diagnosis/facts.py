@@ -146,14 +146,17 @@ class Case:
         lines = next((run.python_lines for run in self.profile_runs if run.python_lines), {})
         return next((lines[each] for each in who if each in lines), "")
 
-    def hotspot(self, after: str | None, before: str | None) -> Hotspot | None:
-        """The work that kept others idle most, between two calls. None stands for any call."""
-        seen = map(
-            self.callers.in_hotspot, next((run.hotspots for run in self.profile_runs if run.hotspots), ())
-        )
-        return next(
-            (own for own in seen if after in (None, own.location) and before in (None, own.other)), None
-        )
+    def hotspot(self, after: str | None, before: str | None, inside: bool | None = None) -> Hotspot | None:
+        """The work that kept others idle most, between two calls. None stands for any call.
+
+        A region starts and ends on one line, so `inside` says which side is meant, where both were seen."""
+        seen = next((run.hotspots for run in self.profile_runs if run.hotspots), ())
+        between = [
+            own
+            for own in map(self.callers.in_hotspot, seen)
+            if after in (None, own.location) and before in (None, own.other)
+        ]
+        return min(between, key=lambda own: inside not in (None, own.inside), default=None)
 
     def name(self, worker: int) -> str:
         return self.breakdown.threads[worker] if 0 <= worker < len(self.breakdown.threads) else "a thread"

@@ -16,6 +16,7 @@ from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.diagnosis.ledger import busy_share, useful_share
 from pytest_pascal.model import Cell, RunKind
 from pytest_pascal.model.profile import Cost, Profile, Sign
+from pytest_pascal.trace.accounting import ALONE
 
 
 class Cause(enum.Enum):
@@ -27,6 +28,7 @@ class Cause(enum.Enum):
     OVERSUBSCRIPTION = "oversubscription"
     REPEATED_WORK = "repeated-work"
     SPINNING = "spinning"
+    SERIAL = "serial-section"  # the line runs while all other workers are idle
     UNTOLD = "work-inflation"
 
 
@@ -64,7 +66,7 @@ def _scaled(found: Sequence[Profile], total: float) -> list[Cost]:
     """With `seconds` as shares that add up to `total`."""
     costs = [cost for profile in found for cost in profile.costs]
     scale = total / (sum(cost.seconds for cost in costs) or 1)
-    return [replace(cost, seconds=cost.seconds * scale, faults=cost.faults / len(found)) for cost in costs]
+    return [replace(cost, seconds=cost.seconds * scale, idleness=cost.idleness * scale, faults=cost.faults / len(found)) for cost in costs]
 
 
 def place_of(cost: Cost) -> str:
@@ -99,11 +101,15 @@ class _Line:
         )
         return own - base
 
-    def cause(self, workers: float) -> Cause:
+    def cause(self, workers: float, idle: int) -> Cause:
+        """`workers`: as a multiple of the baseline's. `idle`: how many are, while one works alone."""
         told = max((cause for cause in CAUSE_OF.values() if cause is not Cause.UNTOLD), key=self.grown)
         own, base = (sum(cost.faults for cost in costs) for costs in (self.own, self.base))
         own_copies = told is Cause.PAGE_FAULTS and base > 0 and _is_like(own / base, workers)
-        return told if self.grown(told) >= TELLING * self.grown() and not own_copies else Cause.UNTOLD
+        if self.grown(told) >= TELLING * self.grown() and not own_copies:
+            return told
+        alone = sum(cost.idleness for cost in self.own) >= ALONE * idle * sum(cost.seconds for cost in self.own)
+        return Cause.SERIAL if alone else Cause.UNTOLD
 
 
 def _is_like(factor: float, workers: float) -> bool:
@@ -170,13 +176,13 @@ def find_growth(estimates: Estimates, cell: Cell) -> tuple[list[Growth], Growth 
     by_cause: dict[Cause, list[_Line]] = defaultdict(list)
     for line in lines.values():
         if line.grown() > 0:
-            by_cause[line.cause(workers)].append(line)
+            by_cause[line.cause(workers, cell.workers - 1)].append(line)
     grown = Counter({cause: sum(map(_Line.grown, found)) for cause, found in by_cause.items()})
     scale = (busy - useful) / grown.total()
     # Contention slows the lines round it too, and sampling scatters a little growth everywhere.
     first, most = grown.most_common(1)[0]
     for cause, share in grown.most_common()[1:]:
-        if share < TELLING * most or cause is Cause.UNTOLD:
+        if share < TELLING * most or (cause is Cause.UNTOLD and first is not Cause.SERIAL):
             grown[first] += grown.pop(cause)
     found = [_described(cause, share * scale, by_cause[cause]) for cause, share in grown.most_common()]
     untold = next((each for each in found if each.cause is Cause.UNTOLD), None)

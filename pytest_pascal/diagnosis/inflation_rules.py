@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from pytest_pascal.diagnosis.facts import (
     CLEAR_INFLATION,
+    Bound,
     Case,
     Copies,
     Crowded,
@@ -24,6 +25,8 @@ from pytest_pascal.trace.accounting import GIL, IMBALANCE, OVERHEAD, SERIAL, TRA
 
 RULE = "work-inflation"
 BANDWIDTH_SLOWDOWN = 1.15  # of copies over the gauge; noise alone seldom parts them by as much
+FITS_IN_CACHE = 8 << 20  # bytes; a program this small puts no load on memory
+OF_CROWDING = (Cause.SPINNING, Cause.UNTOLD)
 OWN_VARIABLE = "Give each thread its own variable and merge them at the end, as a reduction does"
 # What happens, and what to do about it.
 WORDS: dict[Cause | Sign, tuple[str, str]] = {
@@ -50,7 +53,7 @@ WORDS: dict[Cause | Sign, tuple[str, str]] = {
     ),
     Cause.DATA_TRANSFER: (
         "time goes on pickling data and sending it between processes",
-        "Send large data once (a pool's initializer, or shared memory), return less, and send tasks in batches",
+        "Send large data once (a pool's initializer, or shared memory), return less, and batch the tasks",
     ),
     Cause.OVERSUBSCRIPTION: (
         "more threads are busy than there are CPUs, and they queue behind each other",
@@ -63,7 +66,7 @@ WORDS: dict[Cause | Sign, tuple[str, str]] = {
     ),
     Cause.SPINNING: (
         "threads spin while they wait for another",
-        "Shorten what they wait for: do less under the spin lock, or share out the work before the flag is set",
+        "Shorten what they wait for: do less under the lock, or share out the work before the flag is set",
     ),
     Cause.UNTOLD: (
         "the same work costs more in parallel, and the samples do not tell why",
@@ -71,14 +74,15 @@ WORDS: dict[Cause | Sign, tuple[str, str]] = {
     ),
 }
 BY_FUNCTION = {  # for a lock inside one
-    r"^(rand|random|_gfortran_a?random|_gfortran_i?rand)": "Give each thread its own generator, such as rand_r "
-    "or a std::mt19937",
-    r"alloc|free|^operator (new|delete)": "Allocate outside the loop, or reuse a buffer in each thread; or link "
-    "an allocator with an arena for each thread",
-    r"printf|^f?put|^f?get[cs]|^fwrite|^fread|ostream|_gfortran_(st|transfer)_": "Gather each thread's input or "
-    "output in a buffer of its own, and pass it on in large pieces",
+    r"^(rand|_gfortran_\w?rand)": "Give each thread its own generator, such as rand_r or a std::mt19937",
+    r"alloc|free|^operator (new|delete)": (
+        "Allocate outside the loop, reuse a buffer in each thread, and free memory where it was allocated"
+    ),
     r"locale|basic_ios|stringstream": "Make the stream once for each thread, or use std::to_chars",
-    r"rwlock_rdlock": "Even readers write to the lock. Take it once for many reads, or give each thread a copy",
+    r"printf|^f?put|^f?get[cs]|^fwrite|^fread|ostream|_gfortran_(st|transfer)_": (
+        "Gather each thread's input or output in a buffer of its own, and pass it on in large pieces"
+    ),
+    r"rwlock_rdlock": "Even readers write to the lock: take it once for many reads, or copy the data",
 }
 
 
@@ -100,8 +104,10 @@ def _finding(growth: Growth, because: tuple[Fact, ...], absorbs: bool = False) -
     )
 
 
-def _streams(copies: Copies) -> bool:
-    return bool(copies.gauge and copies.slowdown > BANDWIDTH_SLOWDOWN * max(copies.gauge, 1))
+def _streams(case: Case, copies: Copies) -> bool:
+    peak = max((run.peak_bytes for run in case.estimates.runs(case.cell)), default=0)
+    slower = copies.gauge and copies.slowdown > BANDWIDTH_SLOWDOWN * max(copies.gauge, 1)
+    return bool(slower) and not 0 < peak < FITS_IN_CACHE
 
 
 def _untold(case: Case, inflated: Inflated, grown: Grown) -> Finding | None:
@@ -110,10 +116,24 @@ def _untold(case: Case, inflated: Inflated, grown: Grown) -> Finding | None:
     for copies in case.known(Copies):
         if copies.sharing_costs > max(CLEAR_INFLATION, inflated.share / 2):
             return _finding(grown.repeated or growth, (grown, copies))
-        if _streams(copies):
+        if _streams(case, copies):
             return _finding(replace(growth, cause=Cause.MEMORY_BANDWIDTH), (grown, copies))
         return None
     return _finding(growth, (grown,)) if inflated.beyond_noise else None
+
+
+def _with_unfairness(case: Case, grown: Grown) -> Finding:
+    """Contention favours one thread, which then finishes first. A replay's threads do not contend, so it
+    shows the imbalance that would remain; unless they spin, which they also do there."""
+    growth, waits = grown.growth, case.idle(IMBALANCE)
+    measured = sum(fact.loss.share for fact in waits)
+    remaining = [bound.lost.get(IMBALANCE, 0) for bound in case.known(Bound)]
+    if growth.cause not in BETWEEN_THREADS or grown != case.known(Grown)[0] or measured > 2 * growth.share:
+        return _finding(growth, (grown,))
+    if growth.cause is Cause.SPINNING:
+        return _finding(replace(growth, share=growth.share + measured), (grown, *waits), absorbs=True)
+    unfair = max(measured - min(remaining, default=measured), 0)
+    return _finding(replace(growth, share=growth.share + unfair), (grown,))
 
 
 @rule(RULE)
@@ -122,18 +142,16 @@ def work_inflation(case: Case) -> Iterator[Fact]:
         return
     for inflated in (fact for fact in case.known(Inflated) if fact.share > CLEAR_INFLATION):
         confirmed = inflated.beyond_noise or any(
-            copies.sharing_costs > CLEAR_INFLATION or _streams(copies) for copies in case.known(Copies)
+            copies.sharing_costs > CLEAR_INFLATION or _streams(case, copies) for copies in case.known(Copies)
         )
         for grown in case.known(Grown):
             cause = grown.growth.cause
-            if cause is Cause.DATA_TRANSFER or (
-                case.known(Crowded) and cause in (Cause.SPINNING, Cause.UNTOLD)
-            ):
-                continue  # they have rules of their own
+            if cause in (Cause.DATA_TRANSFER, Cause.SERIAL) or (case.known(Crowded) and cause in OF_CROWDING):
+                continue  # other rules report these
             if cause is Cause.UNTOLD:
                 yield from filter(None, [_untold(case, inflated, grown)])
             elif confirmed or (cause in BETWEEN_THREADS and grown.growth.share > CLEAR_INFLATION):
-                yield _finding(grown.growth, (grown,))
+                yield _with_unfairness(case, grown)
 
 
 @rule("oversubscription")
@@ -142,7 +160,7 @@ def oversubscription(case: Case) -> Iterator[Fact]:
     if case.cell.workers in case.estimates.sweep.unjudged:
         return
     for crowded in case.known(Crowded):
-        grown = [fact for fact in case.known(Grown) if fact.growth.cause in (Cause.SPINNING, Cause.UNTOLD)]
+        grown = [fact for fact in case.known(Grown) if fact.growth.cause in OF_CROWDING]
         if any(fact.growth.cause is Cause.DATA_TRANSFER for fact in case.known(Grown)[:1]):
             continue  # the threads beyond the workers are those that send
         waits = case.idle(OVERHEAD, IMBALANCE)

@@ -23,6 +23,7 @@ from pytest_pascal.diagnosis.facts import (
 from pytest_pascal.diagnosis.growth import Cause, Growth, find_growth
 from pytest_pascal.diagnosis.ledger import busy_share, inflation, pooled_breakdown, useful_share
 from pytest_pascal.model import PROGRAM, Cell, RunKind
+from pytest_pascal.model.profile import Sign
 from pytest_pascal.trace import accounting
 
 LONG_QUEUE = 0.25  # threads for each CPU; a main thread that only hands work out stays far below it
@@ -59,7 +60,7 @@ def _inflation(case: Case) -> Iterator[Fact]:
         taken = f"{growth.factor:.1f} times the time" if growth.factor else "time"
         line = growth.location or "code without lines"
         text = f"{line} took {taken} that it {'took' if growth.factor else 'did not'} at the baseline"
-        text += f", and its samples showed: {growth.sign.value}" * (growth.cause is not Cause.UNTOLD)
+        text += f", and its samples showed: {growth.sign.value}" * (growth.sign is not Sign.NONE)
         yield Grown(text, growth, repeated if growth.cause is Cause.UNTOLD else None, because=(inflated,))
     if not found and share > 0:
         growth = Growth(Cause.UNTOLD, share, case.callers.of(case.breakdown.place))
@@ -90,7 +91,8 @@ def observe(case: Case) -> Iterator[Fact]:
         )
         yield Idle(f"{what} ({loss.share:.1%} of all time)", loss)
     for route in case.breakdown.messages:
-        text = f"rank {route.sender} sent {route.count} messages to rank {route.receiver} at {case.callers.of(route.location) or 'a call'}"
+        place = case.callers.of(route.location) or "a call"
+        text = f"rank {route.sender} sent {route.count} messages to rank {route.receiver} at {place}"
         yield Sent(text, route.sender, route.receiver)
     if replayed := pooled_breakdown(estimates, cell, RunKind.REPLAY):
         lost: dict[str, float] = defaultdict(float)

@@ -16,17 +16,19 @@ from pytest_pascal.diagnosis.constructs import (
     region_around,
     statement,
 )
-from pytest_pascal.diagnosis.facts import Bound, Case, Fact, Finding, Idle, by_place, rule
+from pytest_pascal.diagnosis.facts import Bound, Case, Fact, Finding, Grown, Idle, by_place, rule
+from pytest_pascal.diagnosis.growth import Cause
 from pytest_pascal.diagnosis.schedules import best_schedule
 from pytest_pascal.diagnosis.source import split
 from pytest_pascal.extrapolation.extrapolators import method_of
 from pytest_pascal.model import Hotspot, Loss
 from pytest_pascal.model.profile import MAIN_WAITING, MAIN_WORKING, THREADS
-from pytest_pascal.trace.accounting import IMBALANCE, SERIAL
+from pytest_pascal.trace.accounting import IMBALANCE, LOCK, SERIAL
 
 
 def _hotspot(case: Case, loss: Loss) -> Hotspot | None:
-    return case.hotspot(loss.location, loss.other) or case.hotspot(loss.location, None)
+    inside = loss.cause != SERIAL
+    return case.hotspot(loss.location, loss.other, inside) or case.hotspot(loss.location, None, inside)
 
 
 def _single(case: Case, loss: Loss) -> str | None:
@@ -44,7 +46,7 @@ def _serial_lines(case: Case, loss: Loss) -> tuple[str, str]:
     """The line to name, and the one that it spends its time in. Empty where neither was seen."""
     if single := _single(case, loss):
         return single, ""
-    if hotspot := case.hotspot(loss.location, loss.other):
+    if hotspot := case.hotspot(loss.location, loss.other, inside=False):
         return statement(case, hotspot)
     return case.python_line(THREADS if loss.worker else MAIN_WORKING, THREADS, MAIN_WAITING), ""
 
@@ -58,6 +60,17 @@ def one_thread_in_a_region(case: Case) -> Iterator[Fact]:
             yield Idle(f"only one thread runs the block at {single}", loss, because=(fact,))
 
 
+@rule("serial-after-own-share")
+def serial_after_own_share(case: Case) -> Iterator[Fact]:
+    """A main thread may go from its share of a pool's work to serial code with no call in between."""
+    for fact in case.idle(IMBALANCE):
+        hotspot = _hotspot(case, fact.loss)
+        if hotspot and hotspot.alone and not hotspot.inside and fact.loss.worker == 0:
+            line = statement(case, hotspot)[0]
+            loss = replace(fact.loss, cause=SERIAL, location=line, other=line)
+            yield Idle(f"no other thread works while one runs {line}", loss, because=(fact,))
+
+
 @rule("serial-section")
 def serial_section(case: Case) -> Iterator[Fact]:
     if case.estimates.sweep.mpi and case.cell.threads == 1:
@@ -68,7 +81,10 @@ def serial_section(case: Case) -> Iterator[Fact]:
         seen = loss.location if derived else _serial_lines(case, loss)[0]
         return seen or loss.mark or loss.other or loss.location
 
+    # Serial work may grow with the threads, as a merge of their results does.
+    grown = [fact for fact in case.known(Grown) if fact.growth.cause is Cause.SERIAL]
     for location, share, facts in by_place(case.idle(SERIAL), place):
+        more, grown = grown, []
         workers, top = case.cell.workers, facts[0].loss
         part = share * workers / max(workers - 1, 1)
         seen, inner = (location, "") if facts[0].because else _serial_lines(case, top)
@@ -77,12 +93,12 @@ def serial_section(case: Case) -> Iterator[Fact]:
         yield Finding(
             f"one thread works{where} while the others wait, for {part:.0%} of the time",
             "serial-section",
-            share,
+            share + sum(fact.growth.share for fact in more),
             location,
             "Run it in parallel, overlap it with the parallel work, or move it out",
             related=(inner,) * bool(inner),
             absorbs=any(fact.because for fact in facts),
-            because=facts,
+            because=(*facts, *more),
         )
 
 
@@ -139,16 +155,19 @@ def _uneven_line(case: Case, loss: Loss) -> str:
     return (
         directive_over(case, _hotspot(case, loss), WORK_SHARING)
         or directive_for(case, loss, WORK_SHARING)
+        or next((place for place in (loss.location, loss.other) if split(place)[1]), "")
+        or case.python_line(THREADS, MAIN_WAITING)
+        or (statement(case, hotspot)[0] if (hotspot := _hotspot(case, loss)) else "")
         or loss.location
         or loss.other
-        or case.python_line(THREADS, MAIN_WAITING)
     )
 
 
 @rule("load-imbalance")
 def load_imbalance(case: Case) -> Iterator[Fact]:
     """One slow CPU also makes threads finish apart, so only what the replay confirms is the code's."""
-    facts = case.idle(IMBALANCE)
+    reread = {older for fact in case.idle(SERIAL, LOCK) for older in fact.because}
+    facts = [fact for fact in case.idle(IMBALANCE) if fact not in reread]
     measured = sum(fact.loss.share for fact in facts)
     for bound in [*case.known(Bound), None][:1]:
         serial = sum(fact.loss.share for fact in case.idle(SERIAL) if not fact.because)

@@ -125,7 +125,7 @@ class RunSummary:
             return Sampled([], None, {})
         scope = time_map.spans(self._scope(keys))
         profile = find_profile(trace, placed, lambda times: scope.accumulate(time_map(times)))
-        return Sampled(find_hotspots(trace, placed), profile, python_lines(trace))
+        return Sampled(find_hotspots(trace, placed, workers), profile, python_lines(trace))
 
     def breakdown(self, region: str | None, workers: int) -> Breakdown | None:
         """Where the workers' time went in the judged region of a timed run, as far as it was logged."""

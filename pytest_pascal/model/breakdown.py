@@ -40,6 +40,8 @@ class Hotspot(Struct, frozen=True):
     branch: int  # where it leaves the calls that lead to parallel work
     beside: Sequence[str]  # those calls, in the function where it does
     handed_out: bool = False  # in a task or a chunk
+    inside: bool = False  # a parallel region, or a thread that the program started
+    alone: bool = False  # no other thread works while this stack does
 
 
 class Timeline(Struct, frozen=True):

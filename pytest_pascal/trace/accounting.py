@@ -148,7 +148,8 @@ class _Accounts:
         serial = by_itself[ledger.stretch] & ~among(ledger.kind, HANDED_OUT)
         between = groups(trace.place_of(before), trace.place_of(after))
         chosen = np.flatnonzero(charge > 0)
-        group = groups(between[ledger.stretch[chosen]], serial[chosen].astype(np.int8))
+        long = serial & (lasting >= FINE_GRAIN)[ledger.stretch]  # many short gaps must not hide these
+        group = groups(between[ledger.stretch[chosen]], serial[chosen].astype(np.int8) + long[chosen])
         for share, piece, members in self._grouped(group, charge, chosen):
             stretches, occurrence = np.unique(ledger.stretch[members], return_inverse=True)
             occurrences = self._occurrences(occurrence, members, lasting[stretches])

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pytest_pascal.model import Hotspot
+from pytest_pascal.trace.accounting import ALONE
 from pytest_pascal.trace.activity import CALLS, HANDED_OUT, Activity, find_activity
 from pytest_pascal.trace.arrays import Floats, Ints
 from pytest_pascal.trace.events import StackSample, Trace
@@ -84,12 +85,13 @@ def place_samples(trace: Trace, workers: int, most_events: int) -> Placed | None
     return Placed(samples, activity, _rows(activity, samples), idleness)
 
 
-def find_hotspots(trace: Trace, placed: Placed) -> list[Hotspot]:
+def find_hotspots(trace: Trace, placed: Placed, workers: int) -> list[Hotspot]:
     samples, activity, rows, idleness = placed
     idleness = idleness * [trace.begin <= sample.now <= trace.end for sample in samples]
     edges = activity.stretch_edges(activity.stretch[rows])
     weights: dict[tuple[str, str, bool, bool], dict[Stack, float]] = defaultdict(lambda: defaultdict(float))
     overall: dict[Stack, float] = defaultdict(float)
+    worked: dict[Stack, float] = defaultdict(float)
     waiting: set[Stack] = set()
     parallel: set[Stack] = set()
     for sample, row, caused, before, after in zip(samples, rows, idleness.tolist(), *edges, strict=True):
@@ -98,6 +100,8 @@ def find_hotspots(trace: Trace, placed: Placed) -> list[Hotspot]:
         inside = bool(activity.inner[row] >= 0)
         if inside:
             (parallel if activity.busy[row] else waiting).update(_prefixes(sample.stack))
+        for prefix in _prefixes(sample.stack) if activity.busy[row] else ():
+            worked[prefix] += sample.now - sample.since
         if activity.busy[row] and caused > 0:
             handed_out = activity.inner_kind[row] in HANDED_OUT
             key = trace.location(before), trace.location(after), inside, handed_out
@@ -110,5 +114,6 @@ def find_hotspots(trace: Trace, placed: Placed) -> list[Hotspot]:
         branch = min(sum(prefix in shared for prefix in _prefixes(stack)), len(stack) - 1)
         seconds = sum(weight for key, weight in own.items() if len(key) == 1)
         beside = sorted(prefix[-1] for prefix in shared if prefix[:-1] == stack[:branch])
-        hotspots.append(Hotspot(location, other, seconds, list(stack), branch, beside, handed_out))
+        alone = overall[stack] >= ALONE * (workers - 1) * worked[stack]
+        hotspots.append(Hotspot(location, other, seconds, list(stack), branch, beside, handed_out, inside, alone))
     return sorted(hotspots, key=lambda hotspot: -hotspot.seconds)[:MOST_HOTSPOTS]

@@ -44,6 +44,7 @@ class Access(NamedTuple):
 
 class Surroundings(NamedTuple):
     after_atomic: bool = False
+    at_memory: bool = False  # the sampled instruction uses it, and so may be the one that faulted
     polls: bool = False  # a loop that does nothing but look at memory
     at_system_call: bool = False  # interrupted in one, whose number is still in its register
     after_system_call: int | None = None
@@ -173,6 +174,7 @@ def surroundings(file: ObjectFile, sampled: int) -> Surroundings:
     pauses = any(own.mnemonic == "pause" for own in (*before[-1:], following[0]))
     return Surroundings(
         after_atomic=bool(before) and _is_atomic(before[-1]),
+        at_memory=any(_memory(following[0])),
         polls=pauses or _polls(before + following, sampled),
         at_system_call=following[0].mnemonic == "syscall",
         after_system_call=_system_call_number(before),

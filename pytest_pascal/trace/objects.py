@@ -35,7 +35,7 @@ class Segment(NamedTuple):
 def plain_name(symbol: str) -> str:
     """A function's name as its author wrote it, without template arguments and parameters."""
     if not symbol.startswith("_Z"):
-        return symbol
+        return re.sub(r"^(__(?=[a-z]+$)|_IO_|__libc_)", "", symbol)  # glibc's aliases for its public names
     demangle = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]  # NumPy has loaded it already
     demangle.restype = ctypes.c_char_p
     name = os.fsdecode(demangle(os.fsencode(symbol), None, None, None) or b"") or symbol

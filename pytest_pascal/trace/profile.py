@@ -11,7 +11,7 @@ from pytest_pascal.kernels.python_child.watcher import AT_LOCK, IN_POOL, INTERPR
 from pytest_pascal.model.profile import MAIN_WAITING, MAIN_WORKING, THREADS, Cost, Profile, Sign
 from pytest_pascal.trace.accounting import WAIT_CAUSES
 from pytest_pascal.trace.arrays import TINY, Floats
-from pytest_pascal.trace.events import StackSample, Trace
+from pytest_pascal.trace.events import Kind, StackSample, Trace
 from pytest_pascal.trace.hotspots import Placed
 
 MOST_COSTS = 300  # the rest are too small to matter, and would swell the record
@@ -37,7 +37,9 @@ def _callers(trace: Trace, placed: Placed) -> dict[str, str]:
             if not site.line:
                 seen[f"{CAUSES.get(site.kind, '')} {site.location}".strip()][sample.stack[-1]] += 1
     seen.pop("", None)
-    return {**trace.site_names, **{place: lines.most_common(1)[0][0] for place, lines in seen.items()}}
+    places = {site.location for site in trace.sites if site.kind != Kind.LOCK_HOLD}
+    names = {place: name for place, name in trace.site_names.items() if place in places}
+    return {**names, **{place: lines.most_common(1)[0][0] for place, lines in seen.items()}}
 
 
 def find_profile(trace: Trace, placed: Placed, clock: Callable[[Floats], Floats]) -> Profile:

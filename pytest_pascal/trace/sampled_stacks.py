@@ -25,11 +25,10 @@ SYSTEM_CALLS = {  # by their numbers on x86-64
     24: Sign.SPINNING,  # sched_yield
     **dict.fromkeys((9, 10, 11, 12, 25, 28), Sign.MAPPING),  # mmap, mprotect, munmap, brk, mremap, madvise
 }
-# A fault takes at least this many nanoseconds, for the trap and for clearing the page.
-FAULT_NANOSECONDS = 1000
-MOSTLY_FAULTS = (
-    0.15  # of a sample's time by that reckoning, which is low by up to five times in a virtual machine
-)
+PICKLER = "_pickle."
+# Nanoseconds: the trap and the clearing of a page on bare hardware, and the same under a hypervisor.
+QUICKEST_FAULT, SLOWEST_FAULT = 500, 10_000
+MOSTLY_FAULTS = 0.25  # of the time since the sample before
 
 
 class Seen(NamedTuple):
@@ -49,11 +48,15 @@ class SampleReader:
 
     def read(self, samples: list[RawSample], python: list[PythonStack]) -> Iterator[Seen]:
         sharing = find_sharing(list(self._touches(samples)))
+        faults, in_kernel = sum(sample.faults for sample in samples), sum(sample.kernel for sample in samples)
+        each_fault = min(max(in_kernel / max(faults, 1), QUICKEST_FAULT), SLOWEST_FAULT)
         for number, (sample, interpreted) in enumerate(zip(samples, python, strict=True)):
-            lines, callee = self._native(sample.frames)
+            lines, callee, pickles = self._native(sample.frames)
             outer = tuple(f"{name}:{line}" for file, line in interpreted.lines if (name := self._shown(file)))
             shared = sharing.get(number)
-            sign = Sign.TRANSFER if interpreted.state == TRANSFERRING else self._sign(sample, shared)
+            sign = self._sign(sample, shared, sample.faults * each_fault > MOSTLY_FAULTS * sample.cpu)
+            if pickles or (interpreted.state == TRANSFERRING and not callee):
+                sign = Sign.TRANSFER
             writer = "".join(self._lines(shared.writer)[-1:]) if shared else ""
             yield Seen(outer + lines, callee if lines else interpreted.callee or callee, sign, writer)
 
@@ -63,26 +66,22 @@ class SampleReader:
                 address = access.address(sample.registers, sample.next_instruction)
                 yield Touch(number, sample.tid, address, access.writes, (sample.frames[-1][0], access.after))
 
-    def _sign(self, sample: RawSample, shared: Shared | None) -> Sign:
+    def _sign(self, sample: RawSample, shared: Shared | None, often_faults: bool) -> Sign:
         around, library = self._around(sample.frames[-1]), Path(sample.frames[-1][0]).name
         call = sample.registers[REGISTERS.index("rax")] if around.at_system_call else around.after_system_call
         if around.polls:
             return Sign.SPINNING
         if call in SYSTEM_CALLS:
             return SYSTEM_CALLS[call]
-        if shared and around.after_atomic:
-            return (
-                Sign.LOCK
-                if LANGUAGE_LIBRARIES.match(library)
-                else Sign.FALSE_SHARING
-                if shared.falsely
-                else Sign.ATOMIC
-            )
+        if shared and around.after_atomic and LANGUAGE_LIBRARIES.match(library):
+            return Sign.LOCK
+        if often_faults and around.at_memory and not around.after_atomic:
+            return Sign.FAULTS
+        if shared and shared.falsely:
+            return Sign.FALSE_SHARING
         if shared:
-            return Sign.FALSE_SHARING if shared.falsely else Sign.SHARED_WRITE
-        return (
-            Sign.FAULTS if sample.faults * FAULT_NANOSECONDS > MOSTLY_FAULTS * sample.cpu > 0 else Sign.NONE
-        )
+            return Sign.ATOMIC if around.after_atomic else Sign.SHARED_WRITE
+        return Sign.NONE
 
     def _code(self, frame: Frame) -> Surroundings:
         """The interpreter's own is left unread: there is much of it, and one thread runs it at a time."""
@@ -94,23 +93,27 @@ class SampleReader:
         places = [] if frame == NO_FRAME else reversed(self._symbols.resolve({frame})[frame])
         return tuple(f"{name}:{line}" for file, line in places if line and (name := self._shown(file)))
 
-    def _stack(self, frames: tuple[Frame, ...]) -> tuple[tuple[str, ...], str]:
+    def _stack(self, frames: tuple[Frame, ...]) -> tuple[tuple[str, ...], str, bool]:
+        """The user's lines, the function beneath them, and whether the thread is in Python's pickler."""
         lines = [self._lines(frame) for frame in frames]
+        pickles = any(Path(path).name.startswith(PICKLER) for path, _ in frames)
         last = max((depth for depth, own in enumerate(lines) if own), default=None)
         if last is not None:
             callee = next(filter(None, map(self._name, frames[last + 1 :])), "")
-            return tuple(line for own in lines for line in own), callee
-        known = [frame for frame in reversed(frames) if frame != NO_FRAME and not is_interpreter(frame[0])]
-        plumbing = (*OURS, *RUNTIMES)
-        own = [
-            f
-            for f in known
-            if not (name := Path(f[0]).name).startswith(plumbing) and not LANGUAGE_LIBRARIES.match(name)
-        ]
-        return (), self._name(own[0]) if own else ""
+            return tuple(line for own in lines for line in own), callee, pickles
+        own = (frame for frame in reversed(frames) if not _is_plumbing(frame[0]))
+        return (), self._name(next(own, NO_FRAME)), pickles
 
     def _name(self, frame: Frame) -> str:
         """Its function's, or else its file's."""
-        unnamed = frame == NO_FRAME or is_interpreter(frame[0])
+        if frame == NO_FRAME or is_interpreter(frame[0]):
+            return ""
         file = Path(frame[0]).name
-        return "" if unnamed else self._symbols.function(frame) or ("" if file.startswith(OURS) else file)
+        return self._symbols.function(frame) or ("" if file.startswith(OURS) else file)
+
+
+@functools.cache
+def _is_plumbing(path: str) -> bool:
+    file = Path(path).name
+    others = file.startswith((*OURS, *RUNTIMES)) or LANGUAGE_LIBRARIES.match(file)
+    return not path or is_interpreter(file) or bool(others)

@@ -27,7 +27,7 @@ REGISTERS = (
 )
 SAMPLE = np.dtype(
     [
-        *((name, "u8") for name in ("since", "now", "cpu", "queued")),
+        *((name, "u8") for name in ("since", "now", "cpu", "kernel", "queued")),
         *((name, "u4") for name in ("faults", "tid", "thread", "depth")),
         ("registers", "u8", len(REGISTERS)),
         ("frames", "u8", OWN_FRAMES + MAX_FRAMES),
@@ -40,6 +40,7 @@ class RawSample(NamedTuple):
     since: int  # ticks
     now: int
     cpu: int  # nanoseconds
+    kernel: int  # of those; it is counted by timer ticks, and is right only on average
     queued: int
     faults: int
     tid: int
@@ -79,10 +80,10 @@ def read_stack_samples(folder: str, header: Header, symbols: Symbols) -> list[Ra
         if before and address < (own := code[before - 1]).end:
             known[address] = own.path, symbols.object(own.path).address_of(address - own.start + own.offset)
     samples = []
-    for since, now, cpu, queued, faults, tid, thread, depth, registers, frames in rows.tolist():
+    for since, now, cpu, kernel, queued, faults, tid, thread, depth, registers, frames in rows.tolist():
         if thread < header.lanes and since <= now and (inner_first := frames[OWN_FRAMES:depth].tolist()):
             stack = tuple(known.get(address, NO_FRAME) for address in reversed(inner_first))
-            usage = cpu, queued, faults
+            usage = cpu, kernel, queued, faults
             samples.append(
                 RawSample(since, now, *usage, tid, thread, registers.tolist(), inner_first[0], stack)
             )

@@ -12,6 +12,7 @@ from pytest_pascal.trace.objects import ObjectFile, plain_name
 # Their lines tell a user nothing. The last is mpi4py's.
 INTERPRETER = ("python", "libpython", "select.cpython", "_multiprocessing.", "MPI.")
 LIBRARY_SOURCES = re.compile("^/usr/(include|lib)/|/include/c\\+\\+/|/_native/|/lib/(gcc|clang)/")
+BEFORE_STUBS = "_init"  # has no size, and so seems to hold the stubs that lead to libraries
 OURS = "libpascal_", "libmpascalops"
 CONDITIONAL_DIRECTIVE = re.compile(
     rb"^\s*#\s*(?:if|el).*\n(?:[^#\n]*\n)*?\s*(?:#\s*pragma\s+|!\$)omp", re.I | re.M
@@ -52,7 +53,7 @@ class Symbols:
     def function(self, frame: Frame) -> str:
         """Empty where it has no name."""
         lines = [] if is_interpreter(frame[0]) else self.object(frame[0]).lines(frame[1] - 1)
-        return plain_name(lines[-1].function) if lines else ""
+        return plain_name(lines[-1].function) if lines and lines[-1].function != BEFORE_STUBS else ""
 
     def stale_sources(self) -> list[Path]:
         """Of those met so far: the ones that changed after they were compiled."""
