@@ -66,7 +66,15 @@ def _scaled(found: Sequence[Profile], total: float) -> list[Cost]:
     """With `seconds` as shares that add up to `total`."""
     costs = [cost for profile in found for cost in profile.costs]
     scale = total / (sum(cost.seconds for cost in costs) or 1)
-    return [replace(cost, seconds=cost.seconds * scale, idleness=cost.idleness * scale, faults=cost.faults / len(found)) for cost in costs]
+    return [
+        replace(
+            cost,
+            seconds=cost.seconds * scale,
+            idleness=cost.idleness * scale,
+            faults=cost.faults / len(found),
+        )
+        for cost in costs
+    ]
 
 
 def place_of(cost: Cost) -> str:
@@ -108,7 +116,9 @@ class _Line:
         own_copies = told is Cause.PAGE_FAULTS and base > 0 and _is_like(own / base, workers)
         if self.grown(told) >= TELLING * self.grown() and not own_copies:
             return told
-        alone = sum(cost.idleness for cost in self.own) >= ALONE * idle * sum(cost.seconds for cost in self.own)
+        alone = sum(cost.idleness for cost in self.own) >= ALONE * idle * sum(
+            cost.seconds for cost in self.own
+        )
         return Cause.SERIAL if alone else Cause.UNTOLD
 
 

@@ -20,7 +20,7 @@ from pytest_pascal.diagnosis.facts import (
     Inflated,
     Sent,
 )
-from pytest_pascal.diagnosis.growth import Cause, Growth, find_growth
+from pytest_pascal.diagnosis.growth import Cause, Growth, find_growth, profiles
 from pytest_pascal.diagnosis.ledger import busy_share, inflation, pooled_breakdown, useful_share
 from pytest_pascal.model import PROGRAM, Cell, RunKind
 from pytest_pascal.model.profile import Sign
@@ -69,6 +69,8 @@ def _inflation(case: Case) -> Iterator[Fact]:
 
 def _own_queue(estimates: Estimates, cell: Cell) -> float:
     """The mean number of threads that wait behind the program's own, for each CPU."""
+    if seen := profiles(estimates, cell):  # other processes cannot add to this count
+        return max(median(profile.runnable for profile in seen) / cell.workers - 1, 0)
     runs = [run for run in estimates.runs(cell) if run.queued]
     queues = [max(run.queued - run.contention, 0) / (run.observed or run.times)[PROGRAM] for run in runs]
     return median(queues) / cell.workers if queues else 0.0

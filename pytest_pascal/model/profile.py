@@ -39,6 +39,7 @@ class Cost(Struct, frozen=True, omit_defaults=True):
 
 class Profile(Struct, frozen=True):
     costs: Sequence[Cost] = ()
+    runnable: float = 0.0  # the mean number of working threads that ran or waited for a CPU
     # For a recorded call that has no line, by "cause place" or place: the user's nearest line, or a name.
     callers: Mapping[str, str] = {}
     compiled: Mapping[str, Sequence[int]] = {}  # lines with code, in files with directives under `#if`

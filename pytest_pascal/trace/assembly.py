@@ -50,7 +50,6 @@ class _Assembly:
         self.sites: list[Site] = []
         self.threads: list[Thread] = []
         self.cuts: list[float] = []
-        self.stack_samples: list[StackSample] = []
         self._clocks: list[tuple[_Clock, int]] = []  # of each process, with its first thread
         self._files: dict[str, str] = {}
         self._used = 0
@@ -73,7 +72,6 @@ class _Assembly:
             cut=min(self.cuts, default=None),
             ended_early=ended_early,
             tick=tick,
-            stack_samples=sorted(self.stack_samples, key=lambda sample: sample.now),
         )
 
     def add(self, number: int, process: Process) -> None:
@@ -160,17 +158,20 @@ class _Assembly:
             self._files[file] = relative_to(self.cwd / file, self.root) if (self.cwd / file).exists() else ""
         return self._files[file]
 
-    def add_stack_samples(self, processes: list[Process], folder: str, symbols: Symbols) -> None:
+    def add_stack_samples(
+        self, trace: Trace, processes: list[Process], folder: str, symbols: Symbols
+    ) -> None:
         reader = SampleReader(symbols, self._shown)
         for process, (clock, first_thread) in zip(processes, self._clocks, strict=True):
             header = process.header
             samples, python = read_stack_samples(folder, header, symbols), PythonSamples(folder, header.pid)
+            samples = [sample for sample in samples if trace.begin <= clock.second(sample.now) <= trace.end]
             ages = [(clock.second(sample.now) - clock.born) / NANOSECOND for sample in samples]
             stacks = [
                 python.at(sample.tid, header.born_nanoseconds + age)
                 for sample, age in zip(samples, ages, strict=True)
             ]
-            self.stack_samples += [
+            trace.stack_samples += [
                 StackSample(
                     first_thread + sample.thread,
                     clock.second(sample.since),
@@ -183,6 +184,7 @@ class _Assembly:
                 )
                 for sample, stack, seen in zip(samples, stacks, reader.read(samples, stacks), strict=True)
             ]
+        trace.stack_samples.sort(key=lambda sample: sample.now)
 
     def describe_code(self, trace: Trace, sites: set[Frame], symbols: Symbols) -> None:
         for frame in sites:
@@ -249,12 +251,8 @@ def assemble(
     assembly = _Assembly(size, origin, wall, symbols.resolve(addresses), cwd, root)
     for number, process in enumerate(recording):
         assembly.add(number, process)
-    if stack_samples_in:
-        assembly.add_stack_samples(recording, stack_samples_in, symbols)
     ended_early = any(process.header.flags & ENDED_EARLY for process in processes)
     trace = assembly.trace(ended_early, recording[0].tick)
-    if stack_samples_in:
-        assembly.describe_code(trace, addresses, symbols)
     _check_iterations(trace)
     whole = trace.of(Kind.PROGRAM)
     if len(whole):
@@ -262,4 +260,7 @@ def assemble(
     if ranks and trace.ended_early:  # the ranks ran on until they were killed
         trace.end = float(trace.stop[~trace.unfinished].max(initial=trace.begin))
         np.clip(trace.stop, trace.start, np.maximum(trace.start, trace.end), out=trace.stop)
+    if stack_samples_in:
+        assembly.add_stack_samples(trace, recording, stack_samples_in, symbols)
+        assembly.describe_code(trace, addresses, symbols)
     return trace

@@ -87,7 +87,6 @@ def place_samples(trace: Trace, workers: int, most_events: int) -> Placed | None
 
 def find_hotspots(trace: Trace, placed: Placed, workers: int) -> list[Hotspot]:
     samples, activity, rows, idleness = placed
-    idleness = idleness * [trace.begin <= sample.now <= trace.end for sample in samples]
     edges = activity.stretch_edges(activity.stretch[rows])
     weights: dict[tuple[str, str, bool, bool], dict[Stack, float]] = defaultdict(lambda: defaultdict(float))
     overall: dict[Stack, float] = defaultdict(float)
@@ -115,5 +114,7 @@ def find_hotspots(trace: Trace, placed: Placed, workers: int) -> list[Hotspot]:
         seconds = sum(weight for key, weight in own.items() if len(key) == 1)
         beside = sorted(prefix[-1] for prefix in shared if prefix[:-1] == stack[:branch])
         alone = overall[stack] >= ALONE * (workers - 1) * worked[stack]
-        hotspots.append(Hotspot(location, other, seconds, list(stack), branch, beside, handed_out, inside, alone))
+        hotspots.append(
+            Hotspot(location, other, seconds, list(stack), branch, beside, handed_out, inside, alone)
+        )
     return sorted(hotspots, key=lambda hotspot: -hotspot.seconds)[:MOST_HOTSPOTS]

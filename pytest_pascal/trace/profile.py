@@ -7,25 +7,34 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from pytest_pascal.kernels.python_child.watcher import AT_LOCK, IN_POOL, INTERPRETING
+from pytest_pascal.kernels.python_child.watcher import AT_LOCK, IN_POOL, INTERPRETING, TRANSFERRING
 from pytest_pascal.model.profile import MAIN_WAITING, MAIN_WORKING, THREADS, Cost, Profile, Sign
 from pytest_pascal.trace.accounting import WAIT_CAUSES
-from pytest_pascal.trace.arrays import TINY, Floats
+from pytest_pascal.trace.arrays import TINY, Bools, Floats
 from pytest_pascal.trace.events import Kind, StackSample, Trace
 from pytest_pascal.trace.hotspots import Placed
 
 MOST_COSTS = 300  # the rest are too small to matter, and would swell the record
 OFTEN_AT_A_LOCK = 1 / 40  # of the threads' samples; taking a free lock is far quicker than that
+AT_THE_SAME_TIME = 0.02  # seconds: a few time slices
 CAUSES = {kind: cause for kinds, cause in WAIT_CAUSES.items() for kind in kinds}
 
 
-def _with_nearest_lines(samples: list[StackSample]) -> Iterator[tuple[str, ...]]:
-    """A library's or a pool's own thread works for the line that the first thread is on."""
-    lines: tuple[str, ...] = ()
-    for sample in samples:
-        if sample.thread == 0 and sample.stack:
-            lines = sample.stack
-        yield sample.stack or lines
+def _with_nearest_lines(samples: list[StackSample], busy: Bools) -> Iterator[tuple[str, ...]]:
+    """A library's own thread works for a line that is calling a library, or else for the first thread's."""
+    first: tuple[str, ...] = ()
+    calling = None
+    for sample, works in zip(samples, busy.tolist(), strict=True):
+        if sample.stack and sample.thread == 0:
+            first = sample.stack
+        if sample.sign is Sign.TRANSFER:  # Python's frames are seen later, by when a task may have begun
+            yield sample.stack if sample.stack and sample.python_state == TRANSFERRING else first
+            continue
+        if sample.stack and sample.callee and works:
+            calling = sample
+        yield sample.stack or (
+            calling.stack if calling and sample.now - calling.now < AT_THE_SAME_TIME else first
+        )
 
 
 def _callers(trace: Trace, placed: Placed) -> dict[str, str]:
@@ -53,15 +62,17 @@ def find_profile(trace: Trace, placed: Placed, clock: Callable[[Floats], Floats]
     idleness = placed.idleness * busy * weight
     amounts = np.column_stack((worked, idleness, weight * [sample.faults for sample in samples]))
     sums: dict[Cost, Floats] = defaultdict(lambda: np.zeros(3))
-    for number, (sample, stack) in enumerate(zip(samples, _with_nearest_lines(samples), strict=True)):
+    for number, (sample, stack) in enumerate(zip(samples, _with_nearest_lines(samples, busy), strict=True)):
         if worked[number] > 0:
             sums[Cost(stack, 0.0, sample.callee, sample.sign, sample.writer)] += amounts[number]
     costs = [
         Cost(key.stack, float(seconds), key.callee, key.sign, key.writer, float(idle), float(faults))
         for key, (seconds, idle, faults) in sums.items()
     ]
+    seconds = float(np.ptp(clock(np.array([since.min(), now.max()]))))
     return Profile(
         costs=sorted(costs, key=lambda cost: -cost.seconds)[:MOST_COSTS],
+        runnable=float(((cpu + queued) * weight * busy).sum()) / max(seconds, TINY),
         callers=_callers(trace, placed),
         compiled=trace.compiled_lines,
         stale=trace.stale_sources,
@@ -73,7 +84,7 @@ def python_lines(trace: Trace) -> dict[str, str]:
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     idle = 0
     for sample in trace.stack_samples:
-        if sample.python_state is None or not trace.begin <= sample.now <= trace.end:
+        if sample.python_state is None:
             continue
         weight, state = round((sample.now - sample.since) * 1e6), sample.python_state
         line = next((line for line in reversed(sample.stack) if line.rpartition(":")[0].endswith(".py")), "")

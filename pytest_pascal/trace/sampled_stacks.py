@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -25,7 +26,7 @@ SYSTEM_CALLS = {  # by their numbers on x86-64
     24: Sign.SPINNING,  # sched_yield
     **dict.fromkeys((9, 10, 11, 12, 25, 28), Sign.MAPPING),  # mmap, mprotect, munmap, brk, mremap, madvise
 }
-PICKLER = "_pickle."
+PICKLER = "/_pickle."
 # Nanoseconds: the trap and the clearing of a page on bare hardware, and the same under a hypervisor.
 QUICKEST_FAULT, SLOWEST_FAULT = 500, 10_000
 MOSTLY_FAULTS = 0.25  # of the time since the sample before
@@ -44,6 +45,7 @@ class SampleReader:
         self._symbols, self._shown = symbols, shown
         self._lines = functools.cache(self._lines_of)
         self._native = functools.cache(self._stack)
+        self._name = functools.cache(self._name_of)
         self._around = functools.cache(self._code)
 
     def read(self, samples: list[RawSample], python: list[PythonStack]) -> Iterator[Seen]:
@@ -67,7 +69,7 @@ class SampleReader:
                 yield Touch(number, sample.tid, address, access.writes, (sample.frames[-1][0], access.after))
 
     def _sign(self, sample: RawSample, shared: Shared | None, often_faults: bool) -> Sign:
-        around, library = self._around(sample.frames[-1]), Path(sample.frames[-1][0]).name
+        around, library = self._around(sample.frames[-1]), os.path.basename(sample.frames[-1][0])
         call = sample.registers[REGISTERS.index("rax")] if around.at_system_call else around.after_system_call
         if around.polls:
             return Sign.SPINNING
@@ -96,7 +98,7 @@ class SampleReader:
     def _stack(self, frames: tuple[Frame, ...]) -> tuple[tuple[str, ...], str, bool]:
         """The user's lines, the function beneath them, and whether the thread is in Python's pickler."""
         lines = [self._lines(frame) for frame in frames]
-        pickles = any(Path(path).name.startswith(PICKLER) for path, _ in frames)
+        pickles = any(PICKLER in path for path, _ in frames)
         last = max((depth for depth, own in enumerate(lines) if own), default=None)
         if last is not None:
             callee = next(filter(None, map(self._name, frames[last + 1 :])), "")
@@ -104,7 +106,7 @@ class SampleReader:
         own = (frame for frame in reversed(frames) if not _is_plumbing(frame[0]))
         return (), self._name(next(own, NO_FRAME)), pickles
 
-    def _name(self, frame: Frame) -> str:
+    def _name_of(self, frame: Frame) -> str:
         """Its function's, or else its file's."""
         if frame == NO_FRAME or is_interpreter(frame[0]):
             return ""

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import os
 import re
 from collections import defaultdict
 from pathlib import Path
@@ -41,8 +43,8 @@ class Symbols:
 
     def resolve(self, wanted: set[Frame]) -> Places:
         """The user's lines for each frame; the object and offset where it has none."""
-        for path, address in wanted - self._known.keys():
-            name = Path(path).name
+        for path, address in wanted.difference(self._known):
+            name = os.path.basename(path)
             lines = [] if name.startswith((*INTERPRETER, *OURS)) else self.object(path).lines(address - 1)
             own = [(file, line) for _, file, line in lines if line and not LIBRARY_SOURCES.search(file)]
             for file, _ in own:
@@ -79,5 +81,6 @@ class Symbols:
         return {source: lines for source, lines in found.items() if lines}
 
 
+@functools.cache
 def is_interpreter(path: str) -> bool:
     return Path(path).name.startswith(INTERPRETER)

@@ -8,7 +8,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 BLOCK = bytes(1 << 20)
-SQUARE = np.random.default_rng(0).random((150, 150))
+SQUARE = np.random.default_rng(0).random((120, 120))
 
 
 class Model:
@@ -29,19 +29,19 @@ def _likelihood(walker):
 def pickled_model(threads, faulty):
     function = MODEL.likelihood if faulty else _likelihood
     if threads == 1:
-        return list(map(function, range(200)))
+        return list(map(function, range(80)))
     with multiprocessing.get_context("fork").Pool(threads) as pool:
-        return pool.map(function, range(200), chunksize=1 if faulty else 10)  # blame pickled_model
+        return pool.map(function, range(80), chunksize=1 if faulty else 10)  # blame pickled_model
 
 
-def _products(_):
-    for _ in range(150):
-        SQUARE @ SQUARE  # blame nested_blas
+def _decompose(_):
+    for _ in range(8):
+        np.linalg.eigh(SQUARE)  # blame nested_blas
 
 
 def nested_blas(threads, faulty):
     with threadpool_limits(threads if faulty else 1), ThreadPoolExecutor(threads) as pool:
-        list(pool.map(_products, range(8)))  # blame nested_blas
+        list(pool.map(_decompose, range(8)))
 
 
 def _checksum(_):
