@@ -82,7 +82,7 @@ def lock_contention(case: Case) -> Iterator[Fact]:
             "lock-contention",
             total,
             location,
-            "Do less while holding it, or give each thread its own result and merge once, as a reduction does",
+            "Do less while holding it, or give each thread its own result and merge once, as in a reduction",
             absorbs=True,
             because=because,
         )

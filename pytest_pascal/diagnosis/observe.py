@@ -26,7 +26,7 @@ from pytest_pascal.model import PROGRAM, Cell, RunKind
 from pytest_pascal.model.profile import Sign
 from pytest_pascal.trace import accounting
 
-LONG_QUEUE = 0.25  # threads for each CPU; a main thread that only hands work out stays far below it
+LONG_QUEUE = 0.15  # threads for each CPU; a main thread that only hands work out stays far below it
 BETWEEN_CALLS = (accounting.SERIAL, accounting.IMBALANCE)
 WORDS = {
     accounting.SERIAL: "{who} worked alone after {at}, until {other}",

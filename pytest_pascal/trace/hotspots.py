@@ -19,6 +19,8 @@ from pytest_pascal.trace.windows import calls_around
 MOST_HOTSPOTS = 40  # more than any report shows, and small in a record
 RIVAL = 0.5  # a line with this much of the heaviest one's weight is a near tie
 
+MOMENT = 1e-6  # seconds
+
 Stack = tuple[str, ...]
 
 
@@ -68,20 +70,21 @@ class Placed(NamedTuple):
 
 
 def place_samples(trace: Trace, workers: int, most_events: int) -> Placed | None:
-    """With more than `most_events` calls, a sample is weighed by the moments just before it alone."""
+    """With more than `most_events` calls, only those round the samples are looked at."""
     samples = [sample for sample in trace.stack_samples if trace.cut is None or sample.now < trace.cut]
     if not samples:
         return None
-    since, now = np.array([(sample.since, sample.now) for sample in samples]).T
-    seen, events = 1.0, trace.of(*CALLS)
+    since, now, cpu = np.array([(sample.since, sample.now, sample.cpu) for sample in samples]).T
+    lengths, events = np.maximum(now - since, MOMENT), trace.of(*CALLS)
+    # A running thread may have passed many lines since its last sample. One that slept stayed on this one.
+    weighed = np.where((cpu > lengths / 2) | (len(events) > most_events), MOMENT, lengths)
+    since = now - weighed
     if len(events) > most_events:
-        seen = most_events / len(events) / len({sample.thread for sample in samples})
-        since = now - (now - since) * seen
         events = calls_around(trace, Spans.covering(since, now))
     activity = find_activity(trace, events)
     if not activity.busy.any():
         return None
-    idleness = _idleness_caused(activity, since, now, workers) / seen
+    idleness = _idleness_caused(activity, since, now, workers) * lengths / weighed
     return Placed(samples, activity, _rows(activity, samples), idleness)
 
 
