@@ -1,15 +1,16 @@
 """Each rule on scripted facts, the source reader, and whole diagnoses of kernels that sleep."""
 
 import dataclasses
+import math
 import time
 
 import pytest
 from msgspec.structs import replace
 
 from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.diagnosis import message_rules, models
+from pytest_pascal.diagnosis import laws, message_rules
 from pytest_pascal.diagnosis.diagnose import diagnose
-from pytest_pascal.diagnosis.facts import RULES, Bound, Case, Copies, Idle, Inflated, Sent, derive
+from pytest_pascal.diagnosis.facts import RULES, Bound, Case, Idle, Sent, derive
 from pytest_pascal.diagnosis.farm import Farm
 from pytest_pascal.diagnosis.schedules import best_schedule
 from pytest_pascal.diagnosis.source import LOOP, Source, Sources
@@ -55,12 +56,10 @@ def idle(cause, location="", other="", share=0.3, **more):
     return Idle(f"{cause} at {location} (some)", Loss(cause, share, location, other, **more))
 
 
-def case_of(*facts, peak_bytes=0):
+def case_of(*facts):
     sweep = scripted_sweep(ScriptedKernel(), repetitions=1)
-    sweep.hardware.cache_bytes, sweep.runs[1].peak_bytes = 100, peak_bytes
-    sweep.runs[1].hotspots = [
-        Hotspot(REGION, REGION, 1.0, [at("save();"), at("put(i)")], 0, [at("tally(totals)")])
-    ]
+    hotspot = Hotspot(REGION, REGION, 1.0, [at("save();"), at("put(i)")], 0, [at("tally(totals)")])
+    sweep = replace(sweep, runs=[replace(run, hotspots=[hotspot]) for run in sweep.runs])
     account = TimeBreakdown(1.0, ["rank 0", "rank 1"], [1.0, 0.4], [], alone=[0.6, 0.0], place=REGION)
     return Case(Estimates(sweep), sweep.cells[1], account, Sources({"k.c": SOURCE}), dict.fromkeys(facts))
 
@@ -74,12 +73,6 @@ def case_of(*facts, peak_bytes=0):
         ("lock-contention", [idle("lock", at("note(i)"), grain=1.0)], at("omp critical"), "reduction"),
         ("fine-grain", [idle("overhead", REGION)], at("omp for"), "larger chunks"),
         ("gil", [idle("gil")], "", "process pool"),
-        (
-            "work-inflation",
-            [Inflated("", 0.3), Copies("", 1.0, True, 0.3)],
-            at("totals[me]"),
-            "false sharing",
-        ),
         (
             "late-sender",
             [idle("late-sender", "a.c:1", "a.c:9", peer=0)],
@@ -100,15 +93,6 @@ def test_each_rule_alone(rule, facts, location, words):
     )
     assert words in str(finding)
     assert not list(RULES[rule](case_of()))
-
-
-def test_copies_that_slow_down_mean_bandwidth_only_if_steady_and_beyond_the_cache():
-    def texts(steady, peak_bytes):
-        case = case_of(Inflated("", 0.3), Copies("", 1.5, steady, 0.0), peak_bytes=peak_bytes)
-        return [finding.text for finding in RULES["work-inflation"](case)]
-
-    assert "memory bandwidth" in texts(True, 1000)[0]
-    assert texts(False, 1000) == texts(True, 10) == []
 
 
 @pytest.mark.parametrize(
@@ -161,11 +145,11 @@ def test_a_large_source_file_is_read_quickly():
 
 
 def test_scaling_laws_are_fitted_only_with_enough_counts():
-    def laws(cores):
-        return models.fit_laws(Estimates(scripted_sweep(ScriptedKernel(serial=0.05), on=machine(cores))), 0)
+    def fitted(cores):
+        return laws.fit_laws(Estimates(scripted_sweep(ScriptedKernel(serial=0.05), on=machine(cores))), 0)
 
-    assert (len(laws(4)), len(laws(8))) == (0, 1)
-    amdahl, universal = laws(64)
+    assert (len(fitted(4)), len(fitted(8))) == (0, 1)
+    amdahl, universal = fitted(64)
     assert (amdahl.parameters["serial fraction"], amdahl.error) == pytest.approx((0.05, 0), abs=1e-3)
     assert universal.parameters == pytest.approx({"contention": 0.05, "coherence": 0}, abs=1e-3)
 
@@ -178,8 +162,7 @@ def test_the_losses_and_the_pop_metrics_add_up(measure):
     )
     assert sum(result.losses.values()) == pytest.approx(1 - result.efficiency(2))
     assert (result.losses["serial"], result.losses["imbalance"]) == pytest.approx((1 / 6, 1 / 6), abs=0.06)
-    balance, communication, scaling = diagnose(result.estimates).pop.values()
-    assert balance * communication * scaling == pytest.approx(result.efficiency(2))
+    assert math.prod(diagnose(result.estimates).pop.values()) == pytest.approx(result.efficiency(2))
     assert result.recommended_workers is None
 
 
@@ -194,8 +177,7 @@ def test_a_healthy_kernel_has_no_finding(measure):
 
 def test_a_missing_source_leaves_what_the_trace_says(measure):
     result = measure(with_serial(80))
-    result.sweep.sources.clear()
-    diagnosis = diagnose(result.estimates)
+    diagnosis = diagnose(Estimates(replace(result.sweep, sources={})))
     assert (diagnosis.findings[0].rule, diagnosis.findings[0].location) == ("serial-section", "kernel.c:3")
     assert "kernel.c is missing" in diagnosis.remarks[0]
 
@@ -303,7 +285,7 @@ def test_looking_at_stacks_cuts_no_sleep_short(measure):
     code = with_serial(0).replace("nap(0)", "if (usleep(60000) || sleep(0)) abort()")
     result = measure(code)
     assert result.findings
-    assert [run.wall > 0.06 for run in result.sweep.runs if run.kind is RunKind.PROFILE] == [True]
+    assert {run.wall > 0.06 for run in result.sweep.runs if run.kind is RunKind.PROFILE} == {True}
 
 
 def test_waits_caused_by_other_processes_are_the_machines(measure):

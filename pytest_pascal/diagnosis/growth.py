@@ -165,6 +165,18 @@ def _repeated(own: list[Cost], base: list[Cost], untold: Growth, workers: float)
     return Growth(Cause.REPEATED_WORK, untold.share, line, inner, factor=factors[line])
 
 
+def _uncontended(own: list[Cost], total: float) -> list[Cost]:
+    """Stands in for a profile of the baseline: contention gives way first, and then all lines alike."""
+    contended = sum(cost.seconds for cost in own if CAUSE_OF[cost.sign] in BETWEEN_THREADS)
+    rest = sum(cost.seconds for cost in own) - contended
+    return [
+        replace(cost, sign=Sign.NONE, seconds=cost.seconds * max(total - rest, 0) / contended)
+        if CAUSE_OF[cost.sign] in BETWEEN_THREADS
+        else replace(cost, seconds=cost.seconds * min(total / rest, 1))
+        for cost in own
+    ]
+
+
 def find_growth(estimates: Estimates, cell: Cell) -> tuple[list[Growth], Growth | None]:
     """The inflation by cause, largest first; and its untold part as repeated work, if it has that shape."""
     busy, useful, workers = busy_share(estimates, cell), useful_share(estimates, cell), estimates.growth(cell)
@@ -172,12 +184,7 @@ def find_growth(estimates: Estimates, cell: Cell) -> tuple[list[Growth], Growth 
     base = compared = _scaled(profiles(estimates, estimates.baseline(cell)), useful)
     if busy <= useful or not own:
         return [], None
-    if not base:  # every line is then taken to have grown alike
-        alike = _scaled(profiles(estimates, cell), useful)
-        base = [
-            replace(cost, sign=Sign.NONE) if CAUSE_OF[cost.sign] in BETWEEN_THREADS else cost
-            for cost in alike
-        ]
+    base = base or _uncontended(own, useful)
     lines = {place: _Line(place, [], []) for place in map(place_of, own + base)}
     for cost in own:
         lines[place_of(cost)].own.append(cost)

@@ -1,0 +1,273 @@
+"""Why work costs more in parallel: the rules on stated profiles, and the signs in real samples."""
+
+import subprocess
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from pytest_pascal.diagnosis import extra_runs
+from pytest_pascal.diagnosis.diagnose import diagnose
+from pytest_pascal.kernels.compiled import Sources
+from pytest_pascal.model import Loss, Need, RunKind, RunSpec
+from pytest_pascal.model.profile import Cost, Sign
+from pytest_pascal.report.summary import finding_lines
+from pytest_pascal.trace.instructions import surroundings
+from pytest_pascal.trace.objects import ObjectFile
+from pytest_pascal.trace.sharing import Touch, find_sharing
+from pytest_pascal.trace.stack_samples import REGISTERS
+from tests.conftest import ROOT, line_of
+from tests.scripted import ScriptedKernel, scripted_sweep
+from tests.sweeps import stated
+
+only_x86 = pytest.mark.skipif(
+    ObjectFile(Path("/proc/self/exe")).machine != "EM_X86_64", reason="reads x86-64"
+)
+HEAVY = Cost(("k.c:3", "k.c:20"), 0.9)  # the heaviest line, which does not grow
+ALONE = [HEAVY, Cost(("k.c:4", "k.c:7"), 0.1)]
+LARGE = 1 << 30
+
+
+def grown(sign=Sign.NONE, seconds=0.7, **more):
+    return ALONE, [HEAVY, Cost(("k.c:4", "k.c:7"), seconds, sign=sign, **more)]
+
+
+def found(estimates):
+    return [(each.cause, each.location, round(each.loss, 2)) for each in diagnose(estimates).findings]
+
+
+@pytest.mark.parametrize(
+    ("sign", "callee", "cause", "words"),
+    [
+        (Sign.ATOMIC, "", "shared-write", "reduction"),
+        (Sign.FALSE_SHARING, "", "shared-write", "64 bytes"),
+        (Sign.LOCK, "rand", "library-lock", "rand_r"),
+        (Sign.LOCK, "operator new", "library-lock", "Allocate outside the loop"),
+        (Sign.MAPPING, "munmap", "page-faults", "reuse"),
+        (Sign.TRANSFER, "", "data-transfer", "once"),
+        (Sign.SPINNING, "", "spinning", "Shorten"),
+        (Sign.NONE, "", "work-inflation", "do not tell"),
+    ],
+)
+def test_the_line_that_grew_and_its_sign_give_the_finding(sign, callee, cause, words):
+    diagnosis = diagnose(stated(1 / 1.6, profiles=grown(sign, callee=callee)))
+    (finding,) = diagnosis.findings
+    assert (finding.rule, finding.cause, finding.location) == ("work-inflation", cause, "k.c:7")
+    assert finding.loss == pytest.approx(0.375)
+    assert words in str(finding)
+    assert cause in finding_lines(diagnosis)[0]
+
+
+def test_the_line_that_writes_is_named_and_not_the_one_that_reads():
+    estimates = stated(1 / 1.6, profiles=grown(Sign.SHARED_WRITE, writer="k.c:9"))
+    assert found(estimates) == [("shared-write", "k.c:9", 0.38)]
+
+
+def test_a_profile_that_met_a_slow_machine_moves_no_blame():
+    slow = [Cost(cost.stack, cost.seconds * 3) for cost in ALONE]
+    assert found(stated(1 / 1.6, profiles=(slow, grown(Sign.LOCK)[1]))) == [("library-lock", "k.c:7", 0.38)]
+
+
+def test_one_profile_is_enough_for_contention():
+    assert found(stated(1 / 1.6, profiles=(None, grown(Sign.LOCK)[1]))) == [("library-lock", "k.c:7", 0.38)]
+
+
+def test_two_causes_share_the_loss():
+    both = [
+        HEAVY,
+        Cost(("k.c:7",), 0.7, sign=Sign.LOCK),
+        Cost(("k.c:8",), 0.4, sign=Sign.ATOMIC, writer="k.c:8"),
+    ]
+    assert found(stated(0.5, profiles=(ALONE, both))) == [
+        ("library-lock", "k.c:7", 0.3),
+        ("shared-write", "k.c:8", 0.2),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("factor", "expected"), [(4, ("repeated-work", "k.c:4")), (8, ("work-inflation", "k.c:20"))]
+)
+def test_repeated_work_grows_as_the_workers_do_and_is_named_by_its_call(factor, expected):
+    profiles = [[HEAVY, Cost(("k.c:4", "k.c:20"), 0.1 * times)] for times in (1, factor)]
+    assert (
+        found(stated(1 / (0.9 + 0.1 * factor), threads=4, profiles=profiles, copies=1.0))[0][:2] == expected
+    )
+
+
+def test_a_merge_that_grows_with_the_threads_is_part_of_the_serial_section():
+    profiles = [[HEAVY, Cost(("k.c:7",), seconds, idleness=seconds)] for seconds in (0.1, 0.4)]
+    estimates = stated(1 / 1.7, Loss("serial", 0.4 / 1.7, "k.c:7"), profiles=profiles, copies=1.0)
+    assert found(estimates) == [("serial-section", "k.c:7", 0.41)]
+
+
+@pytest.mark.parametrize(
+    ("gauge", "peak_bytes", "causes"),
+    [(1.0, LARGE, ["memory-bandwidth"]), (1.6, LARGE, []), (1.0, 1 << 20, [])],
+)
+def test_copies_that_slow_down_while_the_gauge_does_not_mean_bandwidth(gauge, peak_bytes, causes):
+    estimates = stated(1 / 1.6, profiles=grown(), copies=1.6, gauge=gauge, peak_bytes=peak_bytes)
+    assert found(estimates) == [(cause, "k.c:7", 0.38) for cause in causes]
+
+
+def test_a_kernel_that_lacks_bandwidth_fails():
+    assert scripted_sweep(ScriptedKernel(bandwidth=1.8), min_efficiency=0.8).outcome == "fail"
+
+
+def test_a_slow_machine_is_not_taken_for_page_faults():
+    faults = [Cost(("k.c:7",), 1.0, sign=Sign.FAULTS, faults=1000)]
+    assert found(stated(0.7, profiles=(faults, faults), gauge=1.4, copies=1.4)) == []
+
+
+def test_more_busy_threads_than_cpus_explain_their_spinning():
+    estimates = stated(1 / 1.6, profiles=grown(Sign.SPINNING), runnable=3.0)
+    assert found(estimates) == [("oversubscription", "k.c:7", 0.38)]
+
+
+@pytest.mark.parametrize(("contention", "cause"), [(0.0, ["oversubscription"]), (2.0, [])])
+def test_timed_runs_alone_show_threads_that_queue_behind_their_own(contention, cause):
+    assert [each[0] for each in found(stated(0.25, queued=2.0, contention=contention))] == cause
+
+
+@pytest.mark.parametrize(
+    ("callee", "cause"), [("rand", "library-lock"), ("GOMP_critical_start", "lock-contention")]
+)
+def test_a_small_wait_takes_the_blame_only_for_inflation_that_is_its_own(callee, cause):
+    wait = Loss("lock", 0.03, "k.c:30", count=10_000)
+    assert [each[0] for each in found(stated(0.6, wait, profiles=grown(Sign.LOCK, callee=callee)))] == [cause]
+
+
+def test_profiles_are_asked_for_first_and_copies_only_if_they_could_tell_more():
+    def asked(**more):
+        needs = extra_runs.needed(stated(0.5, Loss("serial", 0.1), **more).sweep)
+        return [(need.runs[0].kind, need.runs[0].cell.workers) for need in needs]
+
+    first = [(RunKind.PROFILE, 2), (RunKind.PROFILE, 1), (RunKind.REPLAY, 2)]
+    assert asked() == asked(profiles=grown(Sign.LOCK)) == first
+    assert asked(profiles=grown()) == [*first, (RunKind.CONTROL, 2)]
+
+
+@pytest.mark.parametrize(
+    ("address", "writes", "falsely"),
+    [
+        (lambda thread, step: 640, True, False),
+        (lambda thread, step: 640 + 8 * thread, True, True),
+        (lambda thread, step: 640 + 64 * thread, True, None),
+        (lambda thread, step: 640, False, None),
+        (lambda thread, step: 640 + 4096 * step, True, None),
+    ],
+    ids=["one variable", "one line", "padded", "only read", "streamed"],
+)
+def test_a_cache_line_is_fought_over_if_it_is_written_and_keeps_changing_hands(address, writes, falsely):
+    touches = [Touch(n, n % 2, address(n % 2, n // 2), writes, ("a.out", 1)) for n in range(40)]
+    assert {shared.falsely for shared in find_sharing(touches).values()} == {falsely} - {None}
+
+
+@pytest.fixture
+def assembled(tmp_path):
+    def assemble(code):
+        """What is known of a sample at the label `here`."""
+        text = ".intel_syntax noprefix\n.globl here\n" + "nop\n" * 80 + code.replace(";", "\n") + "\nret\n"
+        (tmp_path / "code.s").write_text(text)
+        subprocess.run(["cc", "-nostdlib", "-static", "-Wl,-e,here", "code.s"], cwd=tmp_path, check=True)
+        entry = int.from_bytes((tmp_path / "a.out").read_bytes()[24:32], "little")
+        return surroundings(ObjectFile(tmp_path / "a.out"), entry)
+
+    return assemble
+
+
+@only_x86
+@pytest.mark.parametrize(
+    ("code", "polls"),
+    [
+        ("1: mov eax, [rdi]; here: test eax, eax; je 1b", True),
+        ("1: mov eax, 1; xchg [rdi], al; here: test al, al; jne 1b", True),
+        ("1: pause; here: dec ecx; jne 1b", True),
+        ("1: mov rdi, [rdi]; here: test rdi, rdi; jne 1b", False),  # a walk along a list
+        ("1: movq xmm1, rax; addsd xmm1, xmm0; movq rdx, xmm1; lock cmpxchg [rdi], rdx; here: jne 1b", False),
+        ("1: cmp [rdi + 8 * rcx], rax; here: lea rcx, [rcx + 1]; jne 1b", False),  # a search
+    ],
+)
+def test_a_loop_that_only_looks_at_one_place_spins(assembled, code, polls):
+    assert assembled(code).polls == polls
+
+
+@only_x86
+def test_addresses_are_taken_only_from_registers_that_still_hold_them(assembled):
+    around = assembled(
+        "mov [rbx], eax; inc ebx; lock add dword ptr [rdi + 4 * rcx + 8], 1; here: cmp [rsi], eax"
+    )
+    registers = [{"rdi": 1000, "rcx": 3, "rsi": 64}.get(name, 0) for name in REGISTERS]
+    assert [(own.address(registers, 0), own.writes) for own in around.accesses] == [(1020, True), (64, False)]
+    assert around.after_atomic
+
+
+def signs(result):
+    """The seconds with each sign, line and callee in a profile at two threads."""
+    result._gather(lambda sweep: [Need((RunSpec(sweep.cells[-1], RunKind.PROFILE),), 1)])
+    seconds = Counter()
+    for cost in next(run.profile for run in result.sweep.runs if run.profile).costs:
+        seconds[cost.sign, cost.writer or "".join(cost.stack[-1:]), cost.callee] += cost.seconds
+    return seconds
+
+
+IN_A_TEAM = """
+#include <sys/mman.h>
+static _Alignas(64) volatile long slots[8];
+static _Atomic long total;
+int main(void) {
+    #pragma omp parallel
+    for (double end = omp_get_wtime() + 0.25; omp_get_wtime() < end;)
+        for (int i = 0, me = omp_get_thread_num(); i < 1000; i++) {
+            BODY // here
+        }
+}
+"""
+
+
+@only_x86
+@pytest.mark.parametrize(
+    ("body", "sign", "callee"),
+    [
+        ("total += i;", Sign.ATOMIC, ""),
+        ("slots[me] += i;", Sign.FALSE_SHARING, ""),
+        ("rand();", Sign.LOCK, "rand"),
+        ("if (me) while (!total) {} else if (!total) { nap(200); total = 1; }", Sign.SPINNING, ""),
+        (
+            "munmap(mmap(0, 1 << 16, 3, MAP_PRIVATE | MAP_ANON | MAP_POPULATE, -1, 0), 1 << 16);",
+            Sign.MAPPING,
+            "mmap",
+        ),
+    ],
+    ids=["an atomic", "false sharing", "rand", "a flag", "mmap"],
+)
+def test_real_samples_show_the_sign_and_the_line(measure, body, sign, callee):
+    seen = signs(measure(IN_A_TEAM.replace("BODY", body), threads=[2], repetitions=1))
+    assert seen[sign, f"kernel.c:{line_of(IN_A_TEAM, '// here')}", callee] > 0.05 * seen.total()
+
+
+@only_x86
+def test_padded_counters_show_no_sharing(measure):
+    code = IN_A_TEAM.replace("BODY", "slots[me * 8] += i;").replace("slots[8]", "slots[16]")
+    seen = signs(measure(code, threads=[2], repetitions=1))
+    assert {sign for sign, place, _ in seen if place == f"kernel.c:{line_of(code, '// here')}"} == {Sign.NONE}
+
+
+def test_a_profile_survives_a_program_that_is_ended_on_the_spot(measure, tmp_path):
+    (tmp_path / "late.c").write_text(
+        "#include <unistd.h>\nvoid late(void) {\n usleep(50000);\n _exit(0);\n}\n"
+    )
+    subprocess.run(["cc", "-g", "-shared", "-fPIC", "late.c", "-o", "late.so"], cwd=tmp_path, check=True)
+    code = """
+    #include <dlfcn.h>
+    int main(void) {
+        #pragma omp parallel
+        nap(1);
+        ((void (*)(void))dlsym(dlopen("./late.so", RTLD_NOW), "late"))();
+    }"""
+    assert signs(measure(code, repetitions=1)).most_common(1)[0][0][1:] == ("late.c:3", "usleep")
+
+
+def test_serial_code_after_a_pools_work_is_a_serial_section(measure):
+    tbb = Sources((ROOT / "tests/cases/tbb.cpp",), ROOT / "tests/cases", libs=("tbb",))
+    findings = measure(tbb, inputs=["__nt__ 3000 10000000"], repetitions=1).findings
+    assert any(each.rule == "serial-section" and each.location.endswith("tbb.cpp:17") for each in findings)
