@@ -162,6 +162,20 @@ def test_a_cache_line_is_fought_over_if_it_is_written_and_keeps_changing_hands(a
     assert {shared.falsely for shared in find_sharing(touches).values()} == {falsely} - {None}
 
 
+@pytest.mark.parametrize(
+    ("stride", "shared"), [(7 * 64, True), (0, False)], ids=["a histogram", "padded slots"]
+)
+def test_atomics_all_over_one_table_are_shared(stride, shared):
+    touches = [Touch(n, n % 2, (n % 2 * 64 + n * stride) % 4096, True, ("a.out", 1), True) for n in range(30)]
+    assert bool(find_sharing(touches)) == shared
+
+
+def test_contention_in_the_runtimes_queue_of_tasks_means_that_they_are_too_small():
+    assert found(stated(1 / 1.6, profiles=grown(Sign.ATOMIC, callee="GOMP_task"))) == [
+        ("fine-grain", "k.c:7", 0.38)
+    ]
+
+
 @pytest.fixture
 def assembled(tmp_path):
     def assemble(code):

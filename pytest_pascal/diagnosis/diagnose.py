@@ -103,7 +103,8 @@ def diagnose(estimates: Estimates, cell: Cell | None = None) -> Diagnosis:
             )
         return diagnosis
     case = _examine(estimates, cell, ledger.within_the_loss(estimates, cell, breakdown), diagnosis.sources)
-    lacking = 1 - estimates.efficiency(cell) if measured and estimates.has_ratio(cell) else 1.0
+    relative = measured and estimates.has_ratio(cell) and not estimates.is_baseline(cell)
+    lacking = 1 - estimates.efficiency(cell) if relative else 1.0
     capped = [dataclasses.replace(each, loss=min(each.loss, lacking)) for each in case.known(Finding)]
     diagnosis.findings = _distinct(capped)
     diagnosis.recommended_workers = next(

@@ -26,6 +26,7 @@ from pytest_pascal.trace.accounting import GIL, IMBALANCE, OVERHEAD, SERIAL, TRA
 RULE = "work-inflation"
 BANDWIDTH_SLOWDOWN = 1.15  # of copies over the gauge; noise alone seldom parts them by as much
 FITS_IN_CACHE = 8 << 20  # bytes; a program this small puts no load on memory
+HANDS_OUT = re.compile(r"GOMP_(task|loop_)|__kmpc_(omp_task|dispatch)|tbb::.*::(spawn|allocate)")
 OF_CROWDING = (Cause.SPINNING, Cause.UNTOLD)
 OWN_VARIABLE = "Give each thread its own variable and merge them at the end, as a reduction does"
 # What happens, and what to do about it.
@@ -136,6 +137,21 @@ def _with_unfairness(case: Case, grown: Grown) -> Finding:
     return _finding(replace(growth, share=growth.share + unfair), (grown,))
 
 
+def _handing_out(case: Case, grown: Grown) -> Finding:
+    """The runtime's own queue is contended, and the threads that it starves wait for it."""
+    growth, waits = grown.growth, case.idle(OVERHEAD)
+    location = case.sources.nearest(growth.location, r"omp\s+(task|(parallel\s+)?(for|do))\b")
+    return Finding(
+        f"the pieces of work at {location} are too small for what {growth.callee} takes to hand them out",
+        "fine-grain",
+        growth.share + sum(fact.loss.share for fact in waits),
+        location,
+        "Use larger chunks, or stop making tasks below a certain size",
+        absorbs=True,
+        because=(grown, *waits),
+    )
+
+
 @rule(RULE)
 def work_inflation(case: Case) -> Iterator[Fact]:
     if case.cell.workers in case.estimates.sweep.unjudged:
@@ -148,7 +164,9 @@ def work_inflation(case: Case) -> Iterator[Fact]:
             cause = grown.growth.cause
             if cause in (Cause.DATA_TRANSFER, Cause.SERIAL) or (case.known(Crowded) and cause in OF_CROWDING):
                 continue  # other rules report these
-            if cause is Cause.UNTOLD:
+            if HANDS_OUT.match(grown.growth.callee) and (confirmed or cause is not Cause.UNTOLD):
+                yield _handing_out(case, grown)
+            elif cause is Cause.UNTOLD:
                 yield from filter(None, [_untold(case, inflated, grown)])
             elif confirmed or (cause in BETWEEN_THREADS and grown.growth.share > CLEAR_INFLATION):
                 yield _with_unfairness(case, grown)

@@ -57,16 +57,26 @@ class SampleReader:
             outer = tuple(f"{name}:{line}" for file, line in interpreted.lines if (name := self._shown(file)))
             shared = sharing.get(number)
             sign = self._sign(sample, shared, sample.faults * each_fault > MOSTLY_FAULTS * sample.cpu)
+            if sign is not Sign.MAPPING and self._for_the_interpreter(sample.frames):
+                sign = Sign.NONE  # its one lock is the GIL, which the trace records
             if pickles or (interpreted.state == TRANSFERRING and not callee):
                 sign = Sign.TRANSFER
             writer = "".join(self._lines(shared.writer)[-1:]) if shared else ""
             yield Seen(outer + lines, callee if lines else interpreted.callee or callee, sign, writer)
 
+    @staticmethod
+    def _for_the_interpreter(frames: tuple[Frame, ...]) -> bool:
+        callers = (path for path, _ in reversed(frames) if is_interpreter(path) or not _is_plumbing(path))
+        return is_interpreter(next(callers, ""))
+
     def _touches(self, samples: list[RawSample]) -> Iterator[Touch]:
         for number, sample in enumerate(samples):
-            for access in self._around(sample.frames[-1]).accesses:
+            around = self._around(sample.frames[-1])
+            for access in around.accesses:
                 address = access.address(sample.registers, sample.next_instruction)
-                yield Touch(number, sample.tid, address, access.writes, (sample.frames[-1][0], access.after))
+                code = sample.frames[-1][0], access.after
+                atomic = around.after_atomic and code == sample.frames[-1]
+                yield Touch(number, sample.tid, address, access.writes, code, atomic)
 
     def _sign(self, sample: RawSample, shared: Shared | None, often_faults: bool) -> Sign:
         around, library = self._around(sample.frames[-1]), os.path.basename(sample.frames[-1][0])
