@@ -15,6 +15,7 @@ from pytest_pascal.model.profile import Sign
 from pytest_pascal.trace.arrays import Bools as Bools
 from pytest_pascal.trace.arrays import Floats as Floats
 from pytest_pascal.trace.arrays import Ints, look_up, no_rows
+from pytest_pascal.trace.spans import TimeMap
 
 Kind = enum.IntEnum(
     "Kind",
@@ -105,6 +106,9 @@ class Trace:
     site_names: dict[str, str] = field(default_factory=dict)  # these three: in a profile run; see Profile
     compiled_lines: dict[str, list[int]] = field(default_factory=dict)
     stale_sources: list[str] = field(default_factory=list)
+    # Where there are no marks: the main loop's two ends, and the stretching of a run that was ended in it.
+    main_loop: tuple[float, float] | None = None
+    time_map: TimeMap = field(default_factory=TimeMap)
 
     def __post_init__(self) -> None:
         self.kind: Ints = np.array([site.kind for site in self.sites], np.int8).take(self.site)
