@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from pytest_pascal.model import Hotspot
-from pytest_pascal.trace.accounting import ALONE
 from pytest_pascal.trace.activity import CALLS, HANDED_OUT, Activity, find_activity
 from pytest_pascal.trace.arrays import Floats, Ints
 from pytest_pascal.trace.events import StackSample, Trace
@@ -19,6 +18,7 @@ from pytest_pascal.trace.windows import calls_around
 MOST_HOTSPOTS = 40  # more than any report shows, and small in a record
 RIVAL = 0.5  # a line with this much of the heaviest one's weight is a near tie
 
+ALONE = 0.75  # of a stack's time; for the rest, a pool's threads may still spin before they sleep
 MOMENT = 1e-6  # seconds
 
 Stack = tuple[str, ...]
