@@ -32,4 +32,19 @@ KNOWN = (
     Kind("python_threads", "Python code in threads", "gil", "cloudpipe/cloudpickle/issues/374"),
 )
 # Written after the rules were frozen.
-HELD_OUT: tuple[Kind, ...] = ()
+HELD_OUT = (
+    Kind("one_arena.c", "one malloc arena for all", "library-lock", "jemalloc/jemalloc/issues/2483"),
+    Kind("time_zone.c", "gmtime_r for each request", "library-lock", "haproxy/haproxy/issues/3444"),
+    Kind("readers.cpp", "readers of one rwlock", "library-lock", "google/re2/pull/632"),
+    Kind("streams.cpp", "a stringstream for each number", "library-lock", "hjson/hjson-cpp/issues/30"),
+    Kind("one_generator.c", "one random generator for all", "shared-write", "jdolan/quetoo/issues/341"),
+    Kind("new_threads.cpp", "new threads for each piece", "fine-grain", "ogham/exa/pull/355"),
+    Kind(
+        "no_cut_off.c", "tasks without a cut-off", "fine-grain", "OpenMPToolsInterface/LLVM-openmp/issues/29"
+    ),
+    Kind("teams_in_a_pool.cpp", "OpenMP inside a pool", "oversubscription", "lofar-astron/DP3/issues/11"),
+    Kind("inner_loop.f90", "too few iterations", "load-imbalance", "PrincetonUniversity/GPEC/pull/106"),
+    Kind(
+        "root_writes.c", "rank 0 writes all output", "wait-at-collective", "MFlowCode/MFC/issues/1358", True
+    ),
+)
