@@ -5,7 +5,9 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
+from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.diagnosis import extra_runs
 from pytest_pascal.diagnosis.diagnose import diagnose
 from pytest_pascal.kernels.compiled import Sources
@@ -125,7 +127,9 @@ def test_more_busy_threads_than_cpus_explain_their_spinning():
 
 @pytest.mark.parametrize(("contention", "cause"), [(0.0, ["oversubscription"]), (2.0, [])])
 def test_timed_runs_alone_show_threads_that_queue_behind_their_own(contention, cause):
-    assert [each[0] for each in found(stated(0.25, queued=2.0, contention=contention))] == cause
+    assert [
+        each[0] for each in found(stated(0.25, queued=2.0, threads_seen=4, contention=contention))
+    ] == cause
 
 
 @pytest.mark.parametrize(
@@ -134,6 +138,24 @@ def test_timed_runs_alone_show_threads_that_queue_behind_their_own(contention, c
 def test_a_small_wait_takes_the_blame_only_for_inflation_that_is_its_own(callee, cause):
     wait = Loss("lock", 0.03, "k.c:30", count=10_000)
     assert [each[0] for each in found(stated(0.6, wait, profiles=grown(Sign.LOCK, callee=callee)))] == [cause]
+
+
+def test_a_profile_that_shows_less_contention_than_the_timed_runs_still_names_it():
+    assert found(stated(0.2, profiles=grown(Sign.LOCK, 0.5))) == [("library-lock", "k.c:7", 0.8)]
+
+
+def test_the_time_to_start_threads_is_no_serial_section():
+    costs = [HEAVY, Cost(("k.c:7",), 0.2, "pthread_create", idleness=0.2)]
+    waits = Loss("overhead", 0.3, "k.c:8", count=4000), Loss("serial", 0.2, "k.c:7", count=2000)
+    assert found(stated(0.5, *waits, profiles=(None, costs))) == [("fine-grain", "k.c:7", 0.5)]
+
+
+def test_a_program_that_is_timed_without_hooks_is_diagnosed_from_its_profile():
+    sweep = stated(0.5, Loss("overhead", 0.5, "k.c:7")).sweep
+    bare = replace(sweep, runs=[replace(run, breakdown=None) for run in sweep.runs], timed_without_hooks=True)
+    assert [need.runs[0].kind for need in extra_runs.needed(bare)] == [RunKind.PROFILE]
+    profiled = replace(bare, runs=[*bare.runs, replace(sweep.runs[1], kind=RunKind.PROFILE)])
+    assert found(Estimates(profiled)) == [("fine-grain", "k.c:7", 0.5)]
 
 
 def test_profiles_are_asked_for_first_and_copies_only_if_they_could_tell_more():

@@ -25,9 +25,10 @@ def answer(**more: object) -> None:
     (FOLDER / "answers.new").replace(FOLDER / "answers.json")
 
 
-def diagnose(result: Result, bound_at: int) -> None:
-    answer(stage="findings")
-    answer(findings=[{"rule": f.rule, "loss": f.loss, "text": str(f)} for f in result.findings])
+def diagnose(result: Result, bound_at: int, findings: bool) -> None:
+    if findings:
+        answer(stage="findings")
+        answer(findings=[{"rule": f.rule, "loss": f.loss, "text": str(f)} for f in result.findings])
     answer(stage="bound")
     begun = time.monotonic()
     try:
@@ -46,8 +47,12 @@ def test_program(pascal: Any) -> None:
     try:
         command = request["command"]
         kernel = pascal.command([command]) if command else importlib.import_module("field_kernel").kernel
+        settings = dict(request["settings"])
+        if "warmup" in settings:
+            kernel = pascal.function(kernel, warmup=settings.pop("warmup"))
+        findings = settings.pop("findings", True)
         answer(stage="run")
-        result = pascal.run(kernel, **request["settings"])
+        result = pascal.run(kernel, **settings)
         answer(
             times=[float(result.time(count, region="program")) for count in counts],
             savings=[float(result.saving(count)) for count in counts],
@@ -55,7 +60,7 @@ def test_program(pascal: Any) -> None:
             warnings=result.warnings,
         )
         if request["bound_at"]:
-            diagnose(result, request["bound_at"])
+            diagnose(result, request["bound_at"], findings)
         answer(stage="report")
     except PascalError:
         answer(raised="error")

@@ -1,4 +1,5 @@
 #include "hooks.h"
+#include "slow_motion.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -45,6 +46,7 @@ struct span hook_begin(enum kind kind, const void *code, const void *object) {
 
 void hook_end(struct span *span) {
     if (span->cached && pascal_self) pascal_end(pascal_self, span);
+    if (UNLIKELY(roster)) spin_checks_resume();
 }
 
 static bool inside(const struct thread *self, enum kind kind) {
@@ -95,6 +97,8 @@ void member_begin(struct member *member, struct team *team, unsigned size, unsig
     member->iterations.counted = team->counts_iterations;
     member->step = team->step;
     pascal_member = member;
+    if (UNLIKELY(roster)) spin_checks_resume();
+    if (size > 1 && team->outer_threads > 1) note_unmodelled();
     struct thread *self = pascal_thread();
     if (!self) return;
     if (!number) pascal_raise(&pascal_trace->header.largest_team, size);

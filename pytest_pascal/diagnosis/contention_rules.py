@@ -19,7 +19,7 @@ from pytest_pascal.diagnosis.facts import (
     by_place,
     rule,
 )
-from pytest_pascal.diagnosis.growth import Cause
+from pytest_pascal.diagnosis.growth import MOST_OF_IT, Cause, idleness_by
 from pytest_pascal.kernels.python_child.watcher import AT_LOCK, INTERPRETING
 from pytest_pascal.model import Loss
 from pytest_pascal.model.profile import MAIN_WAITING, MAIN_WORKING, THREADS
@@ -29,6 +29,7 @@ OFTEN = 100
 SYNCHRONISES = re.compile(
     "GOMP_|omp_|__kmp|lib[gi]?omp|pthread_(mutex|spin|cond|barrier|create|join|rwlock_wr)|sem_|mtx_"
 )
+STARTS_THREADS = re.compile(r"(pthread|thrd)_(create|join)|std::thread::")
 KNOCK_ON = 4  # times its own cost: what a lock or a fork may add to the work round it, by moving its data
 
 
@@ -109,6 +110,24 @@ def fine_grain(case: Case) -> Iterator[Fact]:
             "Use larger chunks, or start the threads once outside the enclosing loop",
             absorbs=True,
             because=because,
+        )
+
+
+@rule("starting-threads")
+def starting_threads(case: Case) -> Iterator[Fact]:
+    """In the trace, the time that it takes to start one thread after another looks like serial work."""
+    part, line = idleness_by(case.estimates, case.cell, lambda cost: STARTS_THREADS.match(cost.callee))
+    facts = [fact for fact in case.idle(OVERHEAD, SERIAL) if fact.loss.count > OFTEN]
+    if facts and part > MOST_OF_IT:
+        inflated = [fact for fact in case.known(Inflated) if fact.share > 0]
+        yield Finding(
+            f"the threads that are started at {line} live too briefly for what it costs to start and join them",
+            "fine-grain",
+            sum(fact.loss.share for fact in facts) + sum(fact.share for fact in inflated),
+            line,
+            "Start the threads once and keep them in a pool, or give each more work",
+            absorbs=True,
+            because=(*facts, *inflated),
         )
 
 

@@ -9,10 +9,11 @@ from pytest_pascal.checks import needs
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.diagnosis.diagnose import focus
 from pytest_pascal.diagnosis.facts import CLEAR_INFLATION, SMALLEST_FINDING
-from pytest_pascal.diagnosis.growth import BETWEEN_THREADS, Cause, find_growth
+from pytest_pascal.diagnosis.growth import BETWEEN_THREADS, Cause, find_growth, profiles
 from pytest_pascal.diagnosis.ledger import inflation, pooled_breakdown
 from pytest_pascal.extrapolation.extrapolators import method_of
 from pytest_pascal.model import Cell, Need, RunKind, RunSpec, Sweep
+from pytest_pascal.stats import SHORTEST
 from pytest_pascal.trace.accounting import IMBALANCE
 
 CONTROLS = 4  # one more than shows a spread, since copies are the noisiest runs
@@ -43,9 +44,20 @@ def _wants_a_cost_profile(estimates: Estimates, cell: Cell) -> bool:
     )
 
 
+def _missed_the_loss(estimates: Estimates, cell: Cell) -> bool:
+    """Threads that happened to share a CPU in the profile run did not contend there."""
+    own, base = (
+        [sum(cost.seconds for cost in profile.costs) for profile in profiles(estimates, each)]
+        for each in (cell, estimates.baseline(cell))
+    )
+    if not own or not base or not estimates.has_ratio(cell) or estimates.sweep.scaling == "weak":
+        return False
+    return 1 - min(base) / max(*own, SHORTEST) < inflation(estimates, cell) / 2
+
+
 def _profiles(estimates: Estimates, cell: Cell) -> Need:
     short = any(run.wall < SHORT_PROFILE for run in estimates.runs(cell, RunKind.PROFILE))
-    return Need((RunSpec(cell, RunKind.PROFILE),), 1 + short)
+    return Need((RunSpec(cell, RunKind.PROFILE),), 1 + (short or _missed_the_loss(estimates, cell)))
 
 
 def _is_told(estimates: Estimates, cell: Cell) -> bool:
@@ -64,7 +76,8 @@ def needed(sweep: Sweep) -> list[Need]:
         pooled_breakdown(estimates, cell) or pooled_breakdown(estimates, cell, RunKind.REPLAY)
     )
     if not cell or not breakdown:
-        return []
+        hooked = sweep.instrument == "auto" and not sweep.foreign
+        return [_profiles(estimates, cell)] if cell and hooked and sweep.timed_without_hooks else []
     idle, found = sum(loss.share for loss in breakdown.losses) >= SMALLEST_FINDING, []
     timed = estimates.has_ratio(cell)
     inflated = timed and inflation(estimates, cell) > CLEAR_INFLATION

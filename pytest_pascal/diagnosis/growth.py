@@ -198,7 +198,10 @@ def find_growth(estimates: Estimates, cell: Cell) -> tuple[list[Growth], Growth 
     scale = (busy - useful) / grown.total()
     # Contention slows the lines round it too, and sampling scatters a little growth everywhere.
     first, most = grown.most_common(1)[0]
-    for cause, share in grown.most_common()[1:]:
+    contention = max(BETWEEN_THREADS, key=grown.__getitem__)
+    if first is Cause.UNTOLD and grown[contention] > MOST_OF_IT * most:
+        first = contention
+    for cause, share in [pair for pair in grown.most_common() if pair[0] is not first]:
         if share < TELLING * most or (cause is Cause.UNTOLD and first is not Cause.SERIAL):
             grown[first] += grown.pop(cause)
     found = [_described(cause, share * scale, by_cause[cause]) for cause, share in grown.most_common()]
@@ -207,9 +210,9 @@ def find_growth(estimates: Estimates, cell: Cell) -> tuple[list[Growth], Growth 
     return found, _repeated(own, compared, untold, workers) if untold and strong else None
 
 
-def transfer_idleness(estimates: Estimates, cell: Cell) -> tuple[float, str]:
-    """The part of the workers' idleness during which others sent or unpacked data, and the line."""
+def idleness_by(estimates: Estimates, cell: Cell, chosen: Callable[[Cost], object]) -> tuple[float, str]:
+    """The part of the workers' idleness that these costs caused, and their heaviest line."""
     costs = [cost for profile in profiles(estimates, cell) for cost in profile.costs]
-    transfers = [cost for cost in costs if cost.sign is Sign.TRANSFER]
-    caused, idleness = (sum(cost.idleness for cost in own) for own in (transfers, costs))
-    return caused / idleness if idleness else 0.0, _heaviest(transfers, place_of)
+    own = list(filter(chosen, costs))
+    caused, idleness = (sum(cost.idleness for cost in each) for each in (own, costs))
+    return caused / idleness if idleness else 0.0, _heaviest(own, place_of)

@@ -19,7 +19,7 @@ from pytest_pascal.diagnosis.facts import (
     by_place,
     rule,
 )
-from pytest_pascal.diagnosis.growth import BETWEEN_THREADS, MOST_OF_IT, Cause, Growth, transfer_idleness
+from pytest_pascal.diagnosis.growth import BETWEEN_THREADS, MOST_OF_IT, Cause, Growth, idleness_by
 from pytest_pascal.model.profile import Sign
 from pytest_pascal.trace.accounting import GIL, IMBALANCE, OVERHEAD, SERIAL, TRANSFER
 
@@ -192,7 +192,7 @@ def oversubscription(case: Case) -> Iterator[Fact]:
 @rule("data-transfer")
 def data_transfer(case: Case) -> Iterator[Fact]:
     """Between Python processes it is work, and the workers also wait for it."""
-    part, line = transfer_idleness(case.estimates, case.cell)
+    part, line = idleness_by(case.estimates, case.cell, lambda cost: cost.sign is Sign.TRANSFER)
     waits = case.idle(SERIAL, IMBALANCE, OVERHEAD, GIL) if part > MOST_OF_IT else []
     grown = [fact for fact in case.known(Grown) if fact.growth.cause is Cause.DATA_TRANSFER]
     share = sum(fact.growth.share for fact in grown) + part * sum(fact.loss.share for fact in waits)

@@ -19,6 +19,8 @@ BASELINE_WAITS = "the baseline's own waits"
 
 def _breakdowns(estimates: Estimates, cell: Cell, kind: RunKind = RunKind.TIMED) -> list[TimeBreakdown]:
     runs = estimates.traced_runs(cell) if kind is RunKind.TIMED else estimates.runs(cell, kind)
+    if kind is RunKind.TIMED and not any(run.breakdown for run in runs):  # the hooks cost them too much
+        runs = estimates.runs(cell, RunKind.PROFILE)
     return sorted((run.breakdown for run in runs if run.breakdown), key=lambda each: each.seconds)
 
 

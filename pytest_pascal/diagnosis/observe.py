@@ -69,11 +69,11 @@ def _inflation(case: Case) -> Iterator[Fact]:
 
 def _own_queue(estimates: Estimates, cell: Cell) -> float:
     """The mean number of threads that wait behind the program's own, for each CPU."""
-    if seen := profiles(estimates, cell):  # other processes cannot add to this count
-        return max(median(profile.runnable for profile in seen) / cell.workers - 1, 0)
-    runs = [run for run in estimates.runs(cell) if run.queued]
-    queues = [max(run.queued - run.contention, 0) / (run.observed or run.times)[PROGRAM] for run in runs]
-    return median(queues) / cell.workers if queues else 0.0
+    runs = [run for run in estimates.runs(cell) if run.queued and run.threads_seen > cell.workers]
+    timed = [max(run.queued - run.contention, 0) / (run.observed or run.times)[PROGRAM] for run in runs]
+    # Other processes cannot hide it from a profile, but that misses the wait of a thread that was just woken.
+    sampled = [profile.runnable - cell.workers for profile in profiles(estimates, cell)]
+    return max(0.0, *(median(queues or [0.0]) for queues in (timed, sampled))) / cell.workers
 
 
 def _crowding(estimates: Estimates, cell: Cell) -> Iterator[Fact]:

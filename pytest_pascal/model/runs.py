@@ -13,6 +13,7 @@ from pytest_pascal.model.breakdown import Hotspot, TimeBreakdown
 from pytest_pascal.model.cell import Cell
 from pytest_pascal.model.loops import Loop, Truncation
 from pytest_pascal.model.profile import Profile
+from pytest_pascal.model.replay import Replay
 from pytest_pascal.model.survey import Cut
 from pytest_pascal.settings.measuring import MAX_REPETITIONS
 
@@ -123,6 +124,7 @@ class Run(Struct, frozen=True):
     surveyed: bool = False
     hook_cost: float = 0.0  # the share of its time that the hooks are reckoned to have taken
     gauge: float | None = None  # seconds of a cache-resident loop on its CPUs, just before and after
+    replay: Replay | None = None
 
     @property
     def truncated(self) -> bool:
@@ -135,3 +137,4 @@ class Abandoned(Struct, frozen=True):
     cell: Cell
     kind: RunKind
     why: str
+    crashed: bool = False
