@@ -121,7 +121,7 @@ def starting_threads(case: Case) -> Iterator[Fact]:
     if facts and part > MOST_OF_IT:
         inflated = [fact for fact in case.known(Inflated) if fact.share > 0]
         yield Finding(
-            f"the threads that are started at {line} live too briefly for what it costs to start and join them",
+            f"the threads that are started at {line} live too briefly for what it costs to start them",
             "fine-grain",
             sum(fact.loss.share for fact in facts) + sum(fact.share for fact in inflated),
             line,
