@@ -16,6 +16,7 @@ NAMES = (
     "structure",
     "gate",
     "diagnosis",
+    "causes",
     "sizes",
     "functions",
     "example",

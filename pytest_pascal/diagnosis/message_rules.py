@@ -106,7 +106,7 @@ def master_worker(case: Case) -> Iterator[Fact]:
             waits[0] if waits else sends[0].location,
             f"Use {best} workers ({best + 1} ranks, with the master), the fewest within 5% of the best time "
             f"(predicted, by workers: {times}). "
-            "To go further, let the master prepare the next pieces while the workers compute.",
+            "To go further, let the master prepare the next pieces while the workers compute",
             absorbs=True,
             because=(roles, *facts),
         )
@@ -141,7 +141,7 @@ def _findings(case: Case, cause: str, name: str, advice: str) -> Iterator[Fact]:
             name,
             share * scale,
             location,
-            f"{filled}: up to {share * scale:.2f} more efficiency.",
+            filled,
             related=tuple(related),
             because=(*facts, *bounds),
         )

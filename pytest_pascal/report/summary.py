@@ -216,7 +216,7 @@ def remarks(estimates: Estimates) -> list[str]:
 def finding_lines(diagnosis: Diagnosis) -> list[str]:
     lines = []
     for finding in diagnosis.findings[:SHOWN_FINDINGS]:
-        lines.append(finding.rule + f" costs {finding.loss:.2f}" * bool(finding.loss) + f": {finding.text}")
+        lines.append(finding.title + f" costs {finding.loss:.2f}" * bool(finding.loss) + f": {finding.text}")
         for place in dict.fromkeys((finding.location, *finding.related)):
             if (text := diagnosis.sources.text(place)) is not None:
                 lines.append(f"    {place}: {text[:160]}")

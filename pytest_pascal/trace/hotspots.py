@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,9 @@ from pytest_pascal.trace.windows import calls_around
 
 MOST_HOTSPOTS = 40  # more than any report shows, and small in a record
 RIVAL = 0.5  # a line with this much of the heaviest one's weight is a near tie
+
+ALONE = 0.75  # of a stack's time; for the rest, a pool's threads may still spin before they sleep
+MOMENT = 1e-6  # seconds
 
 Stack = tuple[str, ...]
 
@@ -56,32 +60,50 @@ def _heaviest(own: dict[Stack, float], overall: dict[Stack, float]) -> Stack:
     return stack
 
 
-def find_hotspots(trace: Trace, workers: int, most_events: int) -> list[Hotspot]:
-    """With more than `most_events` calls, a sample is weighed by the moments just before it alone."""
-    samples, events = [sample for sample in trace.stack_samples if sample.stack], trace.of(*CALLS)
+class Placed(NamedTuple):
+    """Stack samples, each with what its thread was doing by the trace."""
+
+    samples: list[StackSample]
+    activity: Activity
+    rows: Ints
+    idleness: Floats  # seconds of other workers', if the thread was working
+
+
+def place_samples(trace: Trace, workers: int, most_events: int) -> Placed | None:
+    """With more than `most_events` calls, only those round the samples are looked at."""
+    samples = [sample for sample in trace.stack_samples if trace.cut is None or sample.now < trace.cut]
     if not samples:
-        return []
-    since, now = np.array([(sample.since, sample.now) for sample in samples]).T
-    seen = 1.0
+        return None
+    since, now, cpu = np.array([(sample.since, sample.now, sample.cpu) for sample in samples]).T
+    lengths, events = np.maximum(now - since, MOMENT), trace.of(*CALLS)
+    # A running thread may have passed many lines since its last sample. One that slept stayed on this one.
+    weighed = np.where((cpu > lengths / 2) | (len(events) > most_events), MOMENT, lengths)
+    since = now - weighed
     if len(events) > most_events:
-        seen = most_events / len(events) / len({sample.thread for sample in samples})
-        since = now - (now - since) * seen
         events = calls_around(trace, Spans.covering(since, now))
     activity = find_activity(trace, events)
     if not activity.busy.any():
-        return []
-    rows, idleness = _rows(activity, samples), _idleness_caused(activity, since, now, workers) / seen
+        return None
+    idleness = _idleness_caused(activity, since, now, workers) * lengths / weighed
+    return Placed(samples, activity, _rows(activity, samples), idleness)
+
+
+def find_hotspots(trace: Trace, placed: Placed, workers: int) -> list[Hotspot]:
+    samples, activity, rows, idleness = placed
     edges = activity.stretch_edges(activity.stretch[rows])
     weights: dict[tuple[str, str, bool, bool], dict[Stack, float]] = defaultdict(lambda: defaultdict(float))
     overall: dict[Stack, float] = defaultdict(float)
+    worked: dict[Stack, float] = defaultdict(float)
     waiting: set[Stack] = set()
     parallel: set[Stack] = set()
     for sample, row, caused, before, after in zip(samples, rows, idleness.tolist(), *edges, strict=True):
-        if row < 0 or (activity.inner[row] < 0 and not activity.busy[row]):
+        if row < 0 or not sample.stack or (activity.inner[row] < 0 and not activity.busy[row]):
             continue
         inside = bool(activity.inner[row] >= 0)
         if inside:
             (parallel if activity.busy[row] else waiting).update(_prefixes(sample.stack))
+        for prefix in _prefixes(sample.stack) if activity.busy[row] else ():
+            worked[prefix] += sample.now - sample.since
         if activity.busy[row] and caused > 0:
             handed_out = activity.inner_kind[row] in HANDED_OUT
             key = trace.location(before), trace.location(after), inside, handed_out
@@ -94,5 +116,8 @@ def find_hotspots(trace: Trace, workers: int, most_events: int) -> list[Hotspot]
         branch = min(sum(prefix in shared for prefix in _prefixes(stack)), len(stack) - 1)
         seconds = sum(weight for key, weight in own.items() if len(key) == 1)
         beside = sorted(prefix[-1] for prefix in shared if prefix[:-1] == stack[:branch])
-        hotspots.append(Hotspot(location, other, seconds, list(stack), branch, beside, handed_out))
+        alone = overall[stack] >= ALONE * (workers - 1) * worked[stack]
+        hotspots.append(
+            Hotspot(location, other, seconds, list(stack), branch, beside, handed_out, inside, alone)
+        )
     return sorted(hotspots, key=lambda hotspot: -hotspot.seconds)[:MOST_HOTSPOTS]
