@@ -24,6 +24,7 @@
     EXPORT int PMPI_##name parameters
 
 enum { CLOCK_EXCHANGES = 12, LONGEST_START_SECONDS = 60, PENDING_SLOTS = 4096, FEW = 64 };
+enum { POLL_TICKS = 10000, POLL_CPU_NS = 20000 }; /* between two polls; the second allows for a lost CPU */
 
 /* Calls */
 
@@ -77,6 +78,12 @@ static const struct members *members_of(MPI_Comm comm) {
     return members;
 }
 
+/* Calls that find nothing, with no work between them, are one wait. It ends with the call that succeeds. */
+static THREAD_LOCAL struct {
+    uint64_t since, latest; /* ticks; 0 after a success */
+    uint64_t cpu, read;     /* its CPU time in nanoseconds, and the tick at which that was read */
+} polling;
+
 static struct call enter(const void *caller) {
     struct call call = {pascal_hooked_thread(), caller, {0}};
     if (call.self) call.code = user_caller(call.self, caller);
@@ -84,6 +91,7 @@ static struct call enter(const void *caller) {
 }
 
 static void open_span(struct call *call, enum kind kind) {
+    polling.latest = 0;
     if (!call->self) return;
     if (kind != MPI_OTHER) progress_point(MPI_CALL, call->code); /* others may be polled any number of times */
     if (kind == COLLECTIVE && _pascal_gate.run && !_pascal_gate.open) pascal_settle(call->self, false);
@@ -107,7 +115,7 @@ static void leave(struct call *call) {
     pascal_end(call->self, &call->span);
 }
 
-static uint64_t bytes(int count, MPI_Datatype type) {
+static uint64_t bytes(MPI_Count count, MPI_Datatype type) {
     int size = 0;
     if (count > 0 && type != MPI_DATATYPE_NULL) PMPI_Type_size(type, &size);
     return (uint64_t)count * (uint64_t)size;
@@ -125,6 +133,32 @@ static void log_message(const struct call *call, uint64_t start, struct message 
     struct span span = pascal_begin_at(call->self, cached, start, -1);
     describe(span.event, message);
     pascal_end(call->self, &span);
+}
+
+static uint64_t cpu_time(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+    return (uint64_t)time.tv_sec * 1000000000u + (uint64_t)time.tv_nsec;
+}
+
+static uint64_t poll_begin(const struct call *call) {
+    if (!call->self) return 0;
+    /* No upkeep while it polls: the time that it waits for a CPU must fall inside the wait. */
+    uint64_t now = pascal_ticks(), cpu = polling.latest && now - polling.latest > POLL_TICKS ? cpu_time() : 0;
+    bool goes_on = polling.latest && (!cpu || cpu - polling.cpu < POLL_CPU_NS);
+    if (!goes_on) polling.since = pascal_now(call->self);
+    call->self->muted++;
+    return polling.since;
+}
+
+static void poll_end(const struct call *call, bool succeeded) {
+    if (!call->self) return;
+    call->self->muted--;
+    if (!succeeded && (!polling.latest || pascal_ticks() - polling.read > POLL_TICKS)) { /* a system call */
+        polling.cpu = cpu_time();
+        polling.read = pascal_ticks();
+    }
+    polling.latest = succeeded ? 0 : pascal_ticks();
 }
 
 /* Start and end */
@@ -232,8 +266,8 @@ WRAP(Finalize, (void)) {
 
 /* Point to point */
 
-#define SEND_CALL(name)                                                                              \
-    WRAP(name, (const void *data, int count, MPI_Datatype type, int peer, int tag, MPI_Comm comm)) { \
+#define SEND_CALL(name, COUNT)                                                                       \
+    WRAP(name, (const void *data, COUNT count, MPI_Datatype type, int peer, int tag, MPI_Comm comm)) { \
         struct call call = enter(CALLER);                                                            \
         open_span(&call, SEND);                                                                      \
         int error = REAL(name)(data, count, type, peer, tag, comm);                                  \
@@ -241,10 +275,10 @@ WRAP(Finalize, (void)) {
         leave(&call);                                                                                \
         return error;                                                                                \
     }
-SEND_CALL(Send)
-SEND_CALL(Ssend)
-SEND_CALL(Bsend)
-SEND_CALL(Rsend)
+SEND_CALL(Send, int)
+SEND_CALL(Ssend, int)
+SEND_CALL(Bsend, int)
+SEND_CALL(Rsend, int)
 
 /* `outgoing` is the other half of a combined call, or has no kind. */
 #define RECEIVE_CALL(name, parameters, arguments, outgoing)                             \
@@ -281,6 +315,42 @@ WRAP(Probe, (int peer, int tag, MPI_Comm comm, MPI_Status *status)) {
     return error;
 }
 
+/* A matched probe does the waiting, and takes the message for itself, so it stands for the receive. */
+#define MATCHED_PROBE(name, parameters, arguments, found)                               \
+    WRAP(name, parameters) {                                                            \
+        struct call call = enter(CALLER);                                               \
+        MPI_Status own;                                                                 \
+        if (status == MPI_STATUS_IGNORE) status = &own;                                 \
+        uint64_t start = poll_begin(&call);                                             \
+        int error = REAL(name) arguments;                                               \
+        if (!error && found && call.self) log_message(&call, start, received(status, comm)); \
+        poll_end(&call, error || found);                                                \
+        return error;                                                                   \
+    }
+MATCHED_PROBE(Mprobe, (int peer, int tag, MPI_Comm comm, MPI_Message *message, MPI_Status *status),
+              (peer, tag, comm, message, status), true)
+MATCHED_PROBE(Improbe, (int peer, int tag, MPI_Comm comm, int *found, MPI_Message *message, MPI_Status *status),
+              (peer, tag, comm, found, message, status), *found)
+
+#define MATCHED_RECEIVE(name, COUNT)                                                                     \
+    WRAP(name, (void *data, COUNT count, MPI_Datatype type, MPI_Message *message, MPI_Status *status)) { \
+        struct call call = enter(CALLER);                                                                \
+        open_span(&call, MPI_OTHER);                                                                     \
+        int error = REAL(name)(data, count, type, message, status);                                      \
+        leave(&call);                                                                                    \
+        return error;                                                                                    \
+    }
+MATCHED_RECEIVE(Mrecv, int)
+
+WRAP(Iprobe, (int peer, int tag, MPI_Comm comm, int *found, MPI_Status *status)) {
+    struct call call = enter(CALLER);
+    uint64_t start = poll_begin(&call);
+    int error = REAL(Iprobe)(peer, tag, comm, found, status);
+    if (!error && *found && call.self) log_message(&call, start, (struct message){MPI_OTHER, -1, 0, 0, MPI_COMM_NULL});
+    poll_end(&call, error || *found);
+    return error;
+}
+
 /* Non-blocking calls. A message is logged where its request completes. */
 
 static THREAD_LOCAL struct pending {
@@ -297,8 +367,8 @@ static struct pending *slot_of(MPI_Request request) {
     return &pending[(bits * 0x9E3779B97F4A7C15ull) >> 52];
 }
 
-#define POST_CALL(name, BUFFER, KIND, persistent)                                                    \
-    WRAP(name, (BUFFER data, int count, MPI_Datatype type, int peer, int tag, MPI_Comm comm,         \
+#define POST_CALL(name, BUFFER, COUNT, KIND, persistent)                                             \
+    WRAP(name, (BUFFER data, COUNT count, MPI_Datatype type, int peer, int tag, MPI_Comm comm,       \
                 MPI_Request *request)) {                                                             \
         struct call call = enter(CALLER);                                                            \
         open_span(&call, KIND == SEND_WAIT && !persistent ? SEND_POSTED : MPI_OTHER);                \
@@ -311,13 +381,13 @@ static struct pending *slot_of(MPI_Request request) {
         leave(&call);                                                                                \
         return error;                                                                                \
     }
-POST_CALL(Isend, const void *, SEND_WAIT, false)
-POST_CALL(Issend, const void *, SEND_WAIT, false)
-POST_CALL(Ibsend, const void *, SEND_WAIT, false)
-POST_CALL(Irsend, const void *, SEND_WAIT, false)
-POST_CALL(Irecv, void *, RECEIVE, false)
-POST_CALL(Send_init, const void *, SEND_WAIT, true)
-POST_CALL(Recv_init, void *, RECEIVE, true)
+POST_CALL(Isend, const void *, int, SEND_WAIT, false)
+POST_CALL(Issend, const void *, int, SEND_WAIT, false)
+POST_CALL(Ibsend, const void *, int, SEND_WAIT, false)
+POST_CALL(Irsend, const void *, int, SEND_WAIT, false)
+POST_CALL(Irecv, void *, int, RECEIVE, false)
+POST_CALL(Send_init, const void *, int, SEND_WAIT, true)
+POST_CALL(Recv_init, void *, int, RECEIVE, true)
 
 #define START_CALL(name, parameters, arguments, count)                              \
     WRAP(name, parameters) {                                                        \
@@ -354,8 +424,7 @@ static MPI_Status *before_completion(struct completion *state, const void *calle
     state->statuses = !ignored ? statuses : count <= FEW ? state->few_statuses : state->allocated;
     if (!state->requests || !state->statuses) abort();
     memcpy(state->requests, requests, size * sizeof *requests);
-    state->start = pascal_now(state->call.self);
-    state->call.self->muted++;
+    state->start = poll_begin(&state->call);
     return state->statuses;
 }
 
@@ -374,7 +443,7 @@ static void after_completion(struct completion *state, int count, const int *ind
         }
         log_message(&state->call, state->start, message);
     }
-    state->call.self->muted--;
+    poll_end(&state->call, count != 0);
     if (state->requests != state->few_requests) free(state->requests);
     free(state->allocated);
 }
@@ -430,6 +499,8 @@ WRAP(Comm_free, (MPI_Comm *comm)) {
 #define IN void *in, int room, MPI_Datatype in_type
 #define OUT_V const void *out, const int counts[], const int offsets[], MPI_Datatype type
 #define IN_V void *in, const int rooms[], const int in_offsets[], MPI_Datatype in_type
+#define OUT_W const void *out, const int counts[], const int offsets[], const MPI_Datatype types[]
+#define IN_W void *in, const int rooms[], const int in_offsets[], const MPI_Datatype in_types[]
 
 COLLECTIVE_CALL(Barrier, (MPI_Comm comm), (comm), -1, 0)
 COLLECTIVE_CALL(Bcast, (void *data, int count, MPI_Datatype type, int root, MPI_Comm comm),
@@ -453,3 +524,84 @@ COLLECTIVE_CALL(Scatterv, (OUT_V, IN, int root, MPI_Comm comm),
 COLLECTIVE_CALL(Allgatherv, (OUT, IN_V, MPI_Comm comm), (out, count, type, in, rooms, in_offsets, in_type, comm), -1, SENT)
 COLLECTIVE_CALL(Alltoallv, (OUT_V, IN_V, MPI_Comm comm),
                 (out, counts, offsets, type, in, rooms, in_offsets, in_type, comm), -1, bytes(rooms[0], in_type))
+COLLECTIVE_CALL(Alltoallw, (OUT_W, IN_W, MPI_Comm comm),
+                (out, counts, offsets, types, in, rooms, in_offsets, in_types, comm), -1, 0)
+
+/* A rank waits for its neighbours alone, which the replay does not know. At least the wait is no work. */
+#define NEIGHBOUR_CALL(name, parameters, arguments) \
+    WRAP(name, parameters) {                        \
+        struct call call = enter(CALLER);           \
+        open_span(&call, MPI_OTHER);                \
+        int error = REAL(name) arguments;           \
+        leave(&call);                               \
+        return error;                               \
+    }
+NEIGHBOUR_CALL(Neighbor_allgather, (OUT, IN, MPI_Comm comm), (out, count, type, in, room, in_type, comm))
+NEIGHBOUR_CALL(Neighbor_alltoall, (OUT, IN, MPI_Comm comm), (out, count, type, in, room, in_type, comm))
+NEIGHBOUR_CALL(Neighbor_allgatherv, (OUT, IN_V, MPI_Comm comm), (out, count, type, in, rooms, in_offsets, in_type, comm))
+NEIGHBOUR_CALL(Neighbor_alltoallv, (OUT_V, IN_V, MPI_Comm comm),
+               (out, counts, offsets, type, in, rooms, in_offsets, in_type, comm))
+
+/* A non-blocking collective is logged where it completes, like a message. */
+#define POSTED_COLLECTIVE(name, parameters, arguments, root, size)                          \
+    WRAP(name, (UNPACK parameters, MPI_Comm comm, MPI_Request *request)) {                  \
+        struct call call = enter(CALLER);                                                   \
+        open_span(&call, MPI_OTHER);                                                        \
+        int error = REAL(name)(UNPACK arguments, comm, request);                            \
+        if (call.self && !error) *slot_of(*request) = (struct pending){*request, {COLLECTIVE, root, 0, size, comm}, false}; \
+        leave(&call);                                                                       \
+        return error;                                                                       \
+    }
+#define UNPACK(...) __VA_ARGS__
+#define REDUCED const void *out, void *in, int count, MPI_Datatype type, MPI_Op op
+
+WRAP(Ibarrier, (MPI_Comm comm, MPI_Request *request)) {
+    int error = REAL(Ibarrier)(comm, request);
+    if (!error && pascal_hooked_thread()) *slot_of(*request) = (struct pending){*request, {COLLECTIVE, -1, 0, 0, comm}, false};
+    return error;
+}
+POSTED_COLLECTIVE(Ibcast, (void *data, int count, MPI_Datatype type, int root), (data, count, type, root), root, bytes(count, type))
+POSTED_COLLECTIVE(Ireduce, (REDUCED, int root), (out, in, count, type, op, root), root, bytes(count, type))
+POSTED_COLLECTIVE(Iallreduce, (REDUCED), (out, in, count, type, op), -1, bytes(count, type))
+POSTED_COLLECTIVE(Igather, (OUT, IN, int root), (out, count, type, in, room, in_type, root), root, SENT)
+POSTED_COLLECTIVE(Iscatter, (OUT, IN, int root), (out, count, type, in, room, in_type, root), root, GOT)
+POSTED_COLLECTIVE(Iallgather, (OUT, IN), (out, count, type, in, room, in_type), -1, GOT)
+POSTED_COLLECTIVE(Ialltoall, (OUT, IN), (out, count, type, in, room, in_type), -1, GOT)
+POSTED_COLLECTIVE(Iallgatherv, (OUT, IN_V), (out, count, type, in, rooms, in_offsets, in_type), -1, SENT)
+POSTED_COLLECTIVE(Ialltoallv, (OUT_V, IN_V), (out, counts, offsets, type, in, rooms, in_offsets, in_type), -1, 0)
+
+#if MPI_VERSION >= 4 /* The forms with large counts, which mpi4py calls wherever they exist. */
+#define LARGE_OUT const void *out, MPI_Count count, MPI_Datatype type
+#define LARGE_IN void *in, MPI_Count room, MPI_Datatype in_type
+#define LARGE_OUT_V const void *out, const MPI_Count counts[], const MPI_Aint offsets[], MPI_Datatype type
+#define LARGE_IN_V void *in, const MPI_Count rooms[], const MPI_Aint in_offsets[], MPI_Datatype in_type
+#define LARGE_REDUCED const void *out, void *in, MPI_Count count, MPI_Datatype type, MPI_Op op
+
+SEND_CALL(Send_c, MPI_Count)
+SEND_CALL(Ssend_c, MPI_Count)
+MATCHED_RECEIVE(Mrecv_c, MPI_Count)
+RECEIVE_CALL(Recv_c, (void *data, MPI_Count count, MPI_Datatype type, int peer, int tag, MPI_Comm comm, MPI_Status *status),
+             (data, count, type, peer, tag, comm, status), ((struct message){0}))
+RECEIVE_CALL(Sendrecv_c, (LARGE_OUT, int to, int tag, LARGE_IN, int from, int in_tag, MPI_Comm comm, MPI_Status *status),
+             (out, count, type, to, tag, in, room, in_type, from, in_tag, comm, status),
+             ((struct message){SEND_POSTED, to, tag, bytes(count, type), comm}))
+POST_CALL(Isend_c, const void *, MPI_Count, SEND_WAIT, false)
+POST_CALL(Irecv_c, void *, MPI_Count, RECEIVE, false)
+COLLECTIVE_CALL(Bcast_c, (void *data, MPI_Count count, MPI_Datatype type, int root, MPI_Comm comm),
+                (data, count, type, root, comm), root, bytes(count, type))
+COLLECTIVE_CALL(Reduce_c, (LARGE_REDUCED, int root, MPI_Comm comm), (out, in, count, type, op, root, comm), root, bytes(count, type))
+COLLECTIVE_CALL(Allreduce_c, (LARGE_REDUCED, MPI_Comm comm), (out, in, count, type, op, comm), -1, bytes(count, type))
+COLLECTIVE_CALL(Gather_c, (LARGE_OUT, LARGE_IN, int root, MPI_Comm comm), (out, count, type, in, room, in_type, root, comm), root, SENT)
+COLLECTIVE_CALL(Scatter_c, (LARGE_OUT, LARGE_IN, int root, MPI_Comm comm), (out, count, type, in, room, in_type, root, comm), root, GOT)
+COLLECTIVE_CALL(Allgather_c, (LARGE_OUT, LARGE_IN, MPI_Comm comm), (out, count, type, in, room, in_type, comm), -1, GOT)
+COLLECTIVE_CALL(Alltoall_c, (LARGE_OUT, LARGE_IN, MPI_Comm comm), (out, count, type, in, room, in_type, comm), -1, GOT)
+COLLECTIVE_CALL(Gatherv_c, (LARGE_OUT, LARGE_IN_V, int root, MPI_Comm comm),
+                (out, count, type, in, rooms, in_offsets, in_type, root, comm), root, SENT)
+COLLECTIVE_CALL(Scatterv_c, (LARGE_OUT_V, LARGE_IN, int root, MPI_Comm comm),
+                (out, counts, offsets, type, in, room, in_type, root, comm), root, GOT)
+COLLECTIVE_CALL(Allgatherv_c, (LARGE_OUT, LARGE_IN_V, MPI_Comm comm), (out, count, type, in, rooms, in_offsets, in_type, comm), -1, SENT)
+COLLECTIVE_CALL(Alltoallv_c, (LARGE_OUT_V, LARGE_IN_V, MPI_Comm comm),
+                (out, counts, offsets, type, in, rooms, in_offsets, in_type, comm), -1, bytes(rooms[0], in_type))
+POSTED_COLLECTIVE(Iallreduce_c, (LARGE_REDUCED), (out, in, count, type, op), -1, bytes(count, type))
+POSTED_COLLECTIVE(Ibcast_c, (void *data, MPI_Count count, MPI_Datatype type, int root), (data, count, type, root), root, bytes(count, type))
+#endif

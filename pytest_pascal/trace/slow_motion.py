@@ -58,8 +58,10 @@ def _place(turns: Turns) -> tuple[Turns, Floats, Floats]:
 
 
 def _share(arrival: Floats, ran: Floats, thread: Ints) -> tuple[Floats, Floats]:
-    """Serves what threads did between sleeps, in order of arrival, on a perfectly shared CPU. Gives the CPU times at which the
-    number of threads with work changes, and that number from each on."""
+    """Serves what threads did between sleeps, in order of arrival, on a perfectly shared CPU.
+
+    Gives the CPU times at which the number of threads with work changes, and that number from each on.
+    """
     finish: dict[int, float] = {}  # in virtual time, of each thread that has work
     queue: list[tuple[float, int]] = []
     times, counts, now, virtual = [0.0], [0], 0.0, 0.0
