@@ -1,6 +1,7 @@
 """Structural efficiency against arithmetic, for programs that compute, on every runtime that is covered.
 
-Those that are held out were written after the method was fixed. Needs oneTBB, clang, MPI and cargo.
+Those that are held out were written after the method was fixed. Needs oneTBB, clang, MPI,
+mpi4py, cargo and Debian's librust-rayon-dev.
 """
 
 from __future__ import annotations
@@ -8,6 +9,7 @@ from __future__ import annotations
 import functools
 import math
 import subprocess
+import sys
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -28,6 +30,7 @@ from tests.scripted import Silence
 
 COUNTS = (16, 64, 128)
 REPLAYS = 3  # as for a verdict; --effort scales it
+RANKS = "structure/held_out_ranks.py"
 CLOSE, CLOSE_SHARE, FAR = 0.05, 0.1, 0.2
 
 
@@ -100,7 +103,21 @@ DEVELOPMENT = [
     python("multiprocessing, fork", in_python.processes, 512, one_long_task, "fork"),
     python("multiprocessing, forkserver", in_python.processes, 512, one_long_task, "forkserver"),
 ]
-HELD_OUT: list[Case] = []
+HELD_OUT = [
+    compiled("held_out.c", "wavefront", 432, lambda p: 3 * 23),
+    compiled("held_out.c", "wavefront", 432, lambda p: 3 * 23, "clang"),
+    compiled("held_out.c", "taskgroup", 480, lambda p: 12 * rounds(40, p)),
+    compiled("held_out.c", "producer", 450, lambda p: 54),
+    compiled("held_out.c", "dynamic", 400, lambda p: 2 * rounds(200, p)),
+    compiled("held_out.c", "barriers", 528, lambda p: 16 + 512 / p),
+    compiled("held_out.c", "semaphore", 384, lambda p: 48),
+    compiled("held_out.c", "merge", 385, lambda p: 384 / p + p),
+    compiled("held_out.c", "yield", 396, lambda p: 12 + 384 / p),
+    compiled("held_out.cpp", "pipeline", 416, lambda p: 35),
+    compiled("held_out.cpp", "async", 576, lambda p: 768 / p),
+    python("joblib", in_python.with_joblib, 12, lambda p: 1),
+    Case("mpi4py", lambda: Command((sys.executable, RANKS), KERNELS), "", 408, lambda p: 24 + 384 / p, True),
+]
 
 
 def bounds(case: Case, replays: int) -> list[float | str]:

@@ -1,0 +1,137 @@
+"""Bounds of programs that compute, on waits that the event replay has no model of, and the checks on them."""
+
+import pytest
+from msgspec.structs import replace
+
+from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.checks.growth import work_growth
+from pytest_pascal.checks.self_check import disagreement
+from pytest_pascal.diagnosis import curve
+from pytest_pascal.errors import NotMeasuredError
+from pytest_pascal.model import PROGRAM, Cell, Loss, Replay, Run, RunKind, Sweep, TimeBreakdown
+from tests.conftest import line_of
+
+WORK = """
+static volatile double sink = 2;
+static __attribute__((noinline)) void work(double ms) {
+    double x = sink;
+    for (long i = 0, n = ms * 250000; i < n; i++) x = 1 / (x + 2);
+    sink = x;
+}
+"""
+TWO_AT_A_TIME = f"""{WORK}
+int main(void) {{
+    #pragma omp parallel
+    #pragma omp single
+    for (int step = 0; step < 8; step++) {{
+        #pragma omp task
+        work(5);
+        #pragma omp task
+        work(5);
+        #pragma omp taskwait
+    }}
+}}
+"""
+SPINS = f"""{WORK}
+static _Atomic int turn;
+int main(int argc, char **argv) {{
+    int rounds = atoi(argv[1]);
+    #pragma omp parallel
+    for (int round = 0, own = omp_get_thread_num(); round < rounds; round++, own += omp_get_num_threads()) {{
+        while (turn != own) {{}}
+        work(80.0 / rounds / omp_get_num_threads());
+        turn++;
+    }}
+}}
+"""
+ONE, TWO, MANY = Cell(0, 1, 1), Cell(0, 1, 2), Cell(0, 1, 64)
+
+
+def test_tasks_that_wait_for_each_other_fail_with_their_curve(measure, monkeypatch):
+    monkeypatch.setattr(curve, "CURVE_SECONDS", 0)
+    result = measure(TWO_AT_A_TIME, threads=[1], repetitions=1, min_structural_efficiency={16: 0.6})
+    assert result.sweep.outcome == "fail"
+    assert result.structural_efficiency(16) < 0.3
+    assert curve.curve(result.estimates).knee <= 16
+
+
+def test_spinning_is_named_and_is_no_work(measure):
+    result = measure(SPINS, inputs=[1], threads=[1], repetitions=1)
+    assert result.structural_efficiency(4) < 0.5
+    replay = result.estimates.runs(Cell(0, 1, 4), RunKind.REPLAY)[0].replay
+    assert replay.spins_at == f"kernel.c:{line_of(SPINS, 'while (turn')}"
+
+
+def test_spinning_between_tiny_pieces_withholds_the_bound_and_names_the_line(measure):
+    result = measure(SPINS, inputs=[100_000], threads=[1], repetitions=1)
+    with pytest.raises(NotMeasuredError, match=f"spin at kernel.c:{line_of(SPINS, 'while (turn')}"):
+        result.structural_efficiency(8)
+
+
+@pytest.mark.parametrize(
+    ("ending", "outcome", "words"),
+    [
+        ("*(volatile int *)0 = 1", "fail", "SIGSEGV"),
+        ('fputs("at most 8", stderr), exit(2)', "inconclusive", "at most 8"),
+    ],
+)
+def test_a_crash_at_the_count_fails_and_a_refusal_does_not(measure, ending, outcome, words):
+    code = f"int main(void) {{ if (THREADS > 8) {ending}; }}"
+    (verdict,) = measure(code, threads=[1], repetitions=1, min_structural_efficiency={16: 0.5}).sweep.verdicts
+    assert (verdict.outcome, words in verdict.message) == (outcome, True)
+
+
+def test_a_pool_that_sizes_itself_from_the_machine_gets_the_count(measure, kernel):
+    code = """
+    static void *sleeper(void *unused) { nap(100); return unused; }
+    int main(void) {
+        long cpus = THREADS > 1 ? sysconf(_SC_NPROCESSORS_ONLN) : 1;
+        pthread_t pool[cpus];
+        for (long t = 1; t < cpus; t++) pthread_create(&pool[t], NULL, sleeper, NULL);
+        nap(100);
+        for (long t = 1; t < cpus; t++) pthread_join(pool[t], NULL);
+    }
+    """
+    result = measure(kernel(code, openmp=False), threads=[1], repetitions=1)
+    result.structural_efficiency(37)
+    assert {run.threads_seen for run in result.estimates.runs(Cell(0, 1, 37), RunKind.REPLAY)} == {37}
+
+
+def timed(cell, seconds, **more):
+    return [Run(cell, RunKind.TIMED, number, 0.0, seconds, {PROGRAM: seconds}, **more) for number in range(5)]
+
+
+def replayed(cell, bound, *works):
+    facts = {"bounds": {PROGRAM: (bound, bound)}}
+    return [
+        Run(cell, RunKind.REPLAY, number, 0.0, work, {PROGRAM: work}, replay=Replay(work), **facts)
+        for number, work in enumerate(works)
+    ]
+
+
+def evidence(*runs):
+    return Estimates(replace(Sweep("test", [""], [ONE, TWO]), runs=[run for each in runs for run in each]))
+
+
+def test_grown_work_lowers_the_bound_and_its_ceiling_once_pairs_confirm_it():
+    alone = evidence(timed(ONE, 1.0), replayed(MANY, 0.9, 3.0, 3.0, 3.0))
+    assert work_growth(alone, MANY) == (3.0, 1.0, True)
+    paired = evidence(timed(ONE, 1.0), replayed(MANY, 0.9, 3.0, 3.0, 3.0), replayed(ONE, 1.0, 1.0, 1.0))
+    assert paired.structural_efficiency(MANY) == pytest.approx(0.3)
+    assert paired.structural_efficiency(MANY).high < 0.4
+
+
+def test_a_machine_that_has_slowed_down_is_not_grown_work():
+    slowed = evidence(timed(ONE, 1.0), replayed(MANY, 0.9, 2.0, 2.0, 2.0), replayed(ONE, 1.0, 1.0, 2.0))
+    assert slowed.structural_efficiency(MANY) == pytest.approx(0.9)
+
+
+@pytest.mark.parametrize(
+    ("seconds", "idle", "bound", "words"),
+    [(0.5, 0.0, 0.55, "timed runs reached 1.00"), (1.0, 0.5, 1.0, "idle for 50%"), (1.0, 0.0, 1.0, None)],
+)
+def test_timed_runs_can_contradict_the_replay_but_not_by_slow_work(seconds, idle, bound, words):
+    breakdown = TimeBreakdown(seconds, ["0"], [seconds], [Loss("serial", idle)])
+    runs = timed(ONE, 1.0), timed(TWO, seconds, breakdown=breakdown), replayed(TWO, bound, 1.0, 1.0, 1.0)
+    found = disagreement(evidence(*runs), MANY)
+    assert words in found if words else found is None
