@@ -161,7 +161,7 @@ static void check(int signal, siginfo_t *info, void *context) {
     if (!own.repeats) own.last_step = step;
     if (spins && !own.spinning) {
         if (!roster->spins) write_place(code);
-        roster->unsure += own.last_step;
+        roster->unsure += own.last_step > TURN_NS ? own.last_step : TURN_NS;
         roster->spins++;
     }
     if (spins != own.spinning) roster->spinning += spins ? 1 : -1;
