@@ -1,6 +1,7 @@
 /* Signs threads in and out of the roster, and keeps polling from counting as work. */
 #include "slow_motion.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <sched.h>
 #include <stdio.h>
@@ -39,25 +40,46 @@ void sign_out(void) {
     own_entry = NULL;
 }
 
-static THREAD_LOCAL struct start forking;
-
-static void before_fork(void) {
-    shorten_turns();
-    forking = start_begin(true);
-}
-
-static void in_parent(void) { start_end(forking); }
-
-static void in_child(void) {
-    sign_in(OTHER_THREAD);
-    start_wait(forking);
-}
-
 /* After exec, the thread is signed in already. */
 static struct roster_entry *earlier_entry(void) {
     for (uint64_t number = 0; number < roster->threads && number < ROSTER_SIZE; number++)
         if (roster->entries[number].tid == getpid() && !roster->entries[number].ended) return &roster->entries[number];
     return NULL;
+}
+
+static void map_roster(void) {
+    char path[4096];
+    int saved = errno;
+    snprintf(path, sizeof path, "%s/" ROSTER_FILE, pascal_folder);
+    int file = (int)syscall(SYS_openat, AT_FDCWD, path, O_RDWR | O_CLOEXEC);
+    void *memory = file < 0 ? MAP_FAILED : mmap(NULL, sizeof *roster, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    if (file >= 0) close(file);
+    if (memory != MAP_FAILED) {
+        madvise(memory, sizeof *roster, MADV_RANDOM);
+        roster = memory;
+        if ((own_entry = earlier_entry())) spin_checks_begin();
+        else sign_in(FIRST_THREAD);
+    }
+    errno = saved;
+}
+
+static THREAD_LOCAL struct start forking;
+
+static void before_fork(void) {
+    if (pascal_trace && !(pascal_trace->header.flags & SHELL)) shorten_turns();
+    forking = start_begin(true);
+}
+
+static void in_parent(void) { start_end(forking); }
+
+/* A Python server has no roster. Each of its forks is a run, and has one. */
+static void in_child(void) {
+    if (!roster) {
+        map_roster();
+        return;
+    }
+    sign_in(OTHER_THREAD);
+    start_wait(forking);
 }
 
 /* A library's constructor may start threads before ours has run. */
@@ -67,16 +89,7 @@ __attribute__((constructor)) void open_roster(void) {
     tried = true;
     pascal_attach();
     if (!pascal_trace || !pretended_cpus()) return;
-    char path[4096];
-    snprintf(path, sizeof path, "%s/" ROSTER_FILE, pascal_folder);
-    int file = open(path, O_RDWR | O_CLOEXEC);
-    void *memory = mmap(NULL, sizeof *roster, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-    close(file);
-    if (memory == MAP_FAILED) return;
-    madvise(memory, sizeof *roster, MADV_RANDOM);
-    roster = memory;
-    if ((own_entry = earlier_entry())) spin_checks_begin();
-    else sign_in(FIRST_THREAD);
+    map_roster();
     pthread_atfork(before_fork, in_parent, in_child);
 }
 

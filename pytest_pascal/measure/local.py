@@ -86,8 +86,8 @@ class LocalExecutor:
             before, started = busy_seconds(watched) if watched else None, time.time()
             self._meter.start()
             try:
-                with self._watcher.watching(spec, folders[0], places[0].cpus) as gives_up:
-                    exits = run_together(launches, spec.timeout, done or gives_up)
+                with self._watcher.watching(spec, folders[0], places[0].cpus, done) as ends:
+                    exits = run_together(launches, spec.timeout, ends)
             finally:
                 energy = self._meter.stop()
             after = busy_seconds(watched) if watched else None

@@ -25,7 +25,7 @@ from pytest_pascal.trace.assembly import relative_to
 from pytest_pascal.trace.events import NANOSECOND
 from pytest_pascal.trace.slow_motion import SlowMotion, Stretch
 from pytest_pascal.trace.symbols import Symbols
-from pytest_pascal.trace.turns import Origin, Roster, Turns, read_roster, read_spin, read_turns
+from pytest_pascal.trace.turns import Roster, Turns, read_roster, read_spin, read_turns
 
 OTHER_REPLAYS = 0.1  # of a replay run's time may go on the regions that are not judged
 OTHER_REPLAYS_SECONDS = 0.05  # or this much, which covers them all in a small trace
@@ -57,7 +57,6 @@ class Watched:
     turns: Turns
     cpu: float  # seconds of the whole run, as the kernel counts them
     spins_at: str
-    given_up: bool = False
 
 
 def failure_of(message: str, result: Exit, program: Program) -> RunError:
@@ -83,14 +82,14 @@ def read_watched(folder: str, result: Exit, symbols: Symbols, cwd: Path, root: P
     spins_at = next(filter(None, [*lines, *(file for file, _ in frames)]), "a place without line information")
     roster = read_roster(folder)
     turns = read_turns(folder, result.start)
-    watched = Watched(roster, turns, result.cpu, spins_at if roster.spins else "", result.stopped)
+    watched = Watched(roster, turns, result.cpu, spins_at if roster.spins else "")
     _check(watched)
     return watched
 
 
 def _check(watched: Watched) -> None:
     roster = watched.roster
-    if roster.spins and (watched.given_up or spins_too_finely(roster)):
+    if roster.spins and spins_too_finely(roster):
         raise Withheld(
             f"its threads spin at {watched.spins_at}, between pieces of work too short to tell from the "
             "spinning. Wait with a barrier, a lock or a condition variable there, or use a larger input"
@@ -116,7 +115,7 @@ def with_bounds(run: Run, summary: RunSummary, region: str | None, watched: Watc
     asleep = stretch.all_pauses > ASLEEP * (stretch.all_pauses + stretch.work)
     if asleep and watched.roster.spins:
         raise Withheld(f"its threads spin at {watched.spins_at}, while for most of the time none computes")
-    stray = motion.work_of(Origin.OTHER_THREAD, judged.weighted) > STRAY_WORK * stretch.work
+    stray = motion.stray_work(judged.weighted) > STRAY_WORK * stretch.work
     modelled = not (watched.roster.unmodelled or watched.roster.spins or stray)
     found = summary.bounds(region, workers, allowance) if modelled or asleep else None
     if found and asleep:  # sleeps overlap on one CPU as they do on many, so the run took its true time

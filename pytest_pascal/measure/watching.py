@@ -14,6 +14,7 @@ from pytest_pascal.trace.turns import Roster, read_roster
 
 WATCH = native.ROOT / "pascal-watch"
 MOST_UNSURE = 0.3  # of the work; about half of that is spinning which counts as work
+HOPELESS = 0.4  # the same share, at which the run is not worth finishing
 FEWEST_SPINS = 8  # for each thread, before a run is given up: every one of them may spin at its start
 
 
@@ -44,15 +45,15 @@ class Watcher:
         roster = read_roster(folder)
         if not self._spins:
             return roster.spins > 0
-        return roster.spins > FEWEST_SPINS * roster.threads and spins_too_finely(roster)
+        return roster.spins > FEWEST_SPINS * roster.threads and roster.unsure > HOPELESS * roster.worked
 
     @contextlib.contextmanager
     def watching(
-        self, spec: RunSpec, folder: str, cpus: Sequence[int]
+        self, spec: RunSpec, folder: str, cpus: Sequence[int], done: Callable[[], bool] | None
     ) -> Iterator[Callable[[], bool] | None]:
-        """Gives the test of whether to end the run early."""
+        """Gives the test of whether to end the run early, which includes `done`."""
         if not self.follows(spec):
-            yield None
+            yield done
             return
         others = [cpu for cpu in self._machine.cpus if cpu != cpus[0] and self._machine.usable > 1]
         argv = [str(WATCH), folder, str(others[-1] if others else cpus[0]), str(cpus[0])]
@@ -64,7 +65,7 @@ class Watcher:
             raise PascalError(native.STALE) from None
         with process:  # closes its input, which ends it
             if process.stdout and process.stdout.read(1):
-                yield lambda: self._gives_up(folder)
+                yield lambda: self._gives_up(folder) or bool(done and done())
         if process.returncode:
             raise RunError(f"its threads could not be followed: pascal-watch cannot write to {folder}")
         if not self._spins and read_roster(folder).spins:

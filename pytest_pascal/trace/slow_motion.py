@@ -16,7 +16,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pytest_pascal.trace.arrays import TINY, Floats, Ints
-from pytest_pascal.trace.turns import Turns
+from pytest_pascal.trace.turns import Origin, Turns
 
 SHORTEST_PAUSE = 2e-3  # with no thread ready; a shorter one may be the kernel's work, such as ending a thread
 BLUR = 2  # times the interval between looks, by which the edges of a pause may be off
@@ -133,7 +133,7 @@ class SlowMotion:
             "turns": np.repeat(np.cumsum(turns.starts, dtype=float), 2),
             "wakings": np.repeat(np.cumsum(first == np.arange(len(first)), dtype=float), 2),
         }
-        self._origin = turns.origin
+        self._turns = turns
 
     def _gathered(self, name: str, weighted: Clock, cuts: Floats) -> tuple[Floats, Floats]:
         times = np.unique(np.concatenate((self._time, cuts)))
@@ -150,9 +150,10 @@ class SlowMotion:
         (times, span), (_, paused) = (self._gathered(name, weighted, cuts) for name in ("span", pauses))
         return lambda asked: np.interp(asked, times, span + paused)
 
-    def work_of(self, origin: int, weighted: Clock) -> float:
-        """The seconds that count in the turns of threads of one origin."""
-        return float(np.diff(weighted(self._time))[::2][self._origin == origin].sum())
+    def stray_work(self, weighted: Clock) -> float:
+        """The seconds that count on other threads than OpenMP's and the one that leads them."""
+        seconds = np.diff(weighted(self._time))[::2] * (self._turns.origin != Origin.OPENMP_THREAD)
+        return float(seconds.sum() - np.bincount(self._turns.thread, seconds).max())
 
 
 def _readiness(turns: Turns, start: Floats, stop: Floats) -> tuple[Floats, Ints]:

@@ -33,7 +33,7 @@ def gil(threads, _):
 
 
 def released_gil(threads, _):
-    on_threads(threads, hashing, [6] * 128)
+    on_threads(threads, hashing, [3] * 128)
 
 
 def processes(threads, method):
