@@ -1,11 +1,15 @@
 """`pytest-pascal run` and `flags`."""
 
 import json
+import re
 import shlex
 import subprocess
 
 import pytest
 
+from pytest_pascal.cli.main import main
+from pytest_pascal.settings.cluster import CLUSTER_SPECS
+from pytest_pascal.settings.measuring import SPECS
 from tests.conftest import need
 
 # As written for the PaScal Analyzer: its header, its library, and marks without semicolons.
@@ -83,3 +87,25 @@ def test_flags_for_fortran(cli, tmp_path):
         ["gfortran", "k.f90", *shlex.split(cli("flags", "--fortran")[1])], cwd=tmp_path, check=True
     )
     subprocess.run([tmp_path / "a.out"], check=True)
+
+
+def test_every_setting_is_a_flag_of_run(capsys):
+    with pytest.raises(SystemExit):
+        main(["run", "--help"])
+    flags = set(re.findall(r"--[a-z-]+", capsys.readouterr().out))
+    assert {f"--{name.replace('_', '-')}" for name in SPECS | CLUSTER_SPECS} <= flags
+
+
+@pytest.mark.parametrize(
+    ("flags", "status"),
+    [
+        ("--threads 1 --min-efficiency 1:0.5", 0),
+        ("--threads 1 --min-speedup 1:2", 1),
+        ("--threads 1,999 --min-efficiency 999:0.5", 0),
+        ("--threads 1,999 --min-efficiency 999:0.5 --strict", 1),
+        ("--min-efficiency high", 2),
+    ],
+)
+def test_run_exits_by_its_thresholds(cli, flags, status):
+    given = ["--inputs", "a,b", "--instrument", "none", "--repetitions", "1", *flags.split()]
+    assert cli("run", "true", *given)[0] == status

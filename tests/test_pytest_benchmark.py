@@ -6,7 +6,7 @@ import json
 def test_cells_are_rows_in_its_table_json_and_comparisons(project):
     project.test("inputs=[60]")
     result = project.spawn("--benchmark-json=out.json", "--benchmark-save=first")
-    result.stdout.fnmatch_lines(["test_scales[[]threads=2,input=60[]] *"])
+    result.stdout.no_fnmatch_line("*StdDev*")
     rows = {row["name"]: row for row in json.loads((project.path / "out.json").read_text())["benchmarks"]}
     row = rows["test_scales[threads=2,input=60]"]
     assert (len(rows), row["stats"]["rounds"], row["extra_info"]["estimated"]) == (2, 3, True)
@@ -16,6 +16,7 @@ def test_cells_are_rows_in_its_table_json_and_comparisons(project):
     )
     result = project.spawn("--benchmark-compare", "--benchmark-compare-fail=median:50%")
     assert result.ret != 0
+    result.stdout.fnmatch_lines(["test_scales[[]threads=2,input=60[]] *"])
     assert (
         "threads=2,input=60] (0001_first) - Field 'median' has failed"
         in result.stdout.str() + result.stderr.str()
@@ -30,3 +31,12 @@ def test_rows_can_be_grouped_by_the_tests_own_parameters(project):
             pascal.run(pascal.command("true"), threads=[1])
     """)  # fmt: skip
     project.spawn("--benchmark-group-by=param:size").stdout.fnmatch_lines(["*benchmark 'size=7'*"])
+
+
+def test_its_own_rows_stay_in_its_table(project):
+    project.write("test_it.py", """
+        def test_ours(pascal): pascal.run(pascal.command("true"), threads=[1], repetitions=1)
+        def test_theirs(benchmark): benchmark.pedantic(int)
+    """)  # fmt: skip
+    table = project.spawn().stdout.str().partition("StdDev")[2]
+    assert ("test_theirs" in table, "test_ours[" in table) == (True, False)

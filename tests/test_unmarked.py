@@ -152,7 +152,7 @@ def test_fortran_is_cut(measure, kernel):
     "exchange",
     [
         "MPI_Allreduce(MPI_IN_PLACE, &x, 1, MPI_INT, MPI_MAX, MPI_COMM_WORLD)",
-        "MPI_Sendrecv_replace(&x, 1, MPI_INT, (r + 1) % n, 0, (r + n - 1) % n, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE)",  # noqa: E501
+        "MPI_Sendrecv_replace(&x, 1, MPI_INT, n - 1 - r, 0, n - 1 - r, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE)",
     ],
     ids=["collective", "halo"],
 )
@@ -282,7 +282,7 @@ def test_without_a_survey_an_endless_program_gets_its_steps_efficiency(measure):
 
 
 def test_millions_of_regions_get_a_bound(measure):
-    body = "for (int s = 0; s < 1200000; s++) {\n#pragma omp parallel if (s < 1e9)\n{ volatile int x = s; (void)x; }\n}"
+    body = "for (int s = 0; s < 1200000; s++) {\n#pragma omp parallel\n{ volatile int x = s; }\n}"
     result = measure(in_main(body), threads=[1], repetitions=1)
     assert 0 < result.structural_efficiency(8) <= 1
     assert not any(run.log_full for run in result.sweep.runs if run.kind is RunKind.REPLAY)
@@ -292,7 +292,11 @@ MARKED = {
     "a heavy iteration": (
         """
         #pragma omp parallel for schedule(dynamic)
-        for (int i = 0; i < 100; i++) { if (!pascal_sample(1, i, 100)) continue; nap(i == 95 ? 200 : 1); pascal_stop(1); }
+        for (int i = 0; i < 100; i++) {
+            if (!pascal_sample(1, i, 100)) continue;
+            nap(i == 95 ? 200 : 1);
+            pascal_stop(1);
+        }
         """,
         0.3,
         0.62,
@@ -327,7 +331,10 @@ def test_marked_loops_have_no_blind_spot(measure, case):
 
 
 def test_an_estimate_without_a_survey_says_what_it_cannot_see_and_so_does_a_long_set_up(measure):
-    body = "nap(200); for (int s = 0; s < 60; s++) { if (!pascal_step(1, s, 60)) continue; step(2); pascal_stop(1); }"
-    remarks = measure(in_main(body), survey=False, repetitions=1).remarks
+    body = """
+    nap(200);
+    for (int s = 0; s < 60; s++) { if (!pascal_step(1, s, 60)) continue; step(2); pascal_stop(1); }
+    """
+    remarks = measure(in_main(body), survey=False, estimator="median", repetitions=1).remarks
     assert "a later phase, a rare costly step or an early end is not seen" in remarks
     assert "is serial set-up or wind-down outside the marks" in remarks
