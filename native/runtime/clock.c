@@ -9,7 +9,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-bool pascal_counts_cycles;
+bool pascal_counts_cycles, pascal_checks_spins;
 static bool records_stalls, counts_queueing;
 
 enum {
@@ -53,6 +53,8 @@ static long long read_queued(const char *schedstat) {
     return time_slices ? queued : -1; /* a kernel that keeps no count writes zeros */
 }
 
+long long pascal_queued(void) { return read_queued("/proc/thread-self/schedstat"); }
+
 static long long queued_in(const struct thread_record *record) {
     char path[64];
     int saved = errno;
@@ -84,6 +86,8 @@ void pascal_queueing_end(void) {
     counts_queueing = false;
 }
 
+void pascal_stop_recording_stalls(void) { records_stalls = false; }
+
 static unsigned context_switches(void) {
     struct rusage usage = {0};
     getrusage(RUSAGE_THREAD, &usage);
@@ -99,7 +103,7 @@ static uint64_t log_stall(struct thread *self, uint64_t now) {
         unsigned switches = context_switches() + 1;
         if (switches == self->switches) break;
         self->switches = switches;
-        if ((stalled = read_queued("/proc/thread-self/schedstat")) < 0) pascal_trace->header.flags |= NO_SCHEDSTAT;
+        if ((stalled = pascal_queued()) < 0) pascal_trace->header.flags |= NO_SCHEDSTAT;
         now = pascal_ticks();
     }
     if (stalled <= (long long)self->stalled) return now;

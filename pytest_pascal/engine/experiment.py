@@ -16,7 +16,8 @@ from pytest_pascal.checks import needs
 from pytest_pascal.checks.decision import Check
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.regression import REGRESSION
-from pytest_pascal.diagnosis import extra_runs
+from pytest_pascal.checks.thresholds import StructureCheck
+from pytest_pascal.diagnosis import curve, extra_runs
 from pytest_pascal.diagnosis.keeping import with_sources
 from pytest_pascal.engine import dry_run, judge, plan
 from pytest_pascal.engine.budget import Budget, Clock
@@ -37,6 +38,7 @@ from pytest_pascal.stats.rule import ROUNDS_BETWEEN_LOOKS
 
 STORED_REPLAYS = 5  # enough for a later commit to be told from this one
 FOR_RECORDS, FOR_DECISIONS = 0.5, 0.85  # of what is left of the budget; a diagnosis gets the rest
+FIRST_REPLAYS = 1.0  # seconds that a bound which a test names gets, whatever its budget
 
 ExecutorFactory = Callable[[Job, Program, Plan, Machine], Executor]
 
@@ -103,9 +105,12 @@ class LocalExperiment:
             self._rounds.without_hooks(budget.share(FOR_RECORDS))
             if self.job.replay:
                 self._gather(_stored_replays, budget.share(FOR_RECORDS))
+            if budget.left < FIRST_REPLAYS:
+                self._gather(self._first_replays, whole.at_most(FIRST_REPLAYS))
             self._decide(budget.share(FOR_DECISIONS), share < self.settings.budget - calibrating)
             if self.job.explain or (self.job.explain is None and extra_runs.is_in_question(self._tested)):
                 self._gather(extra_runs.needed, budget)
+            self._gather(curve.needed, budget)
         self._verdicts = list(judge.explained(self._tested, self.settings.tolerance).verdicts)
 
     def extend(self, wanted: Wanted) -> Sweep:
@@ -151,19 +156,20 @@ class LocalExperiment:
         )
 
     def _lose_reference(self, error: PascalError) -> None:
-        """A kernel that the other commit lacks is new. One that it cannot build or run is in doubt."""
+        """A kernel that the other commit lacks is new. One that it cannot build or run fails the test."""
+        had_test = bool(self._reference and self._reference.had_test)
         name, self._reference = self._reference.name if self._reference else "", None
         headline, *details = str(error).splitlines()
         if other := self._runners.pop(Commit.REFERENCE, None):
             other.close()
         runner = self._runners[Commit.TESTED]
-        if isinstance(error, AbsentKernelError):
+        if isinstance(error, AbsentKernelError) and not had_test:
             note = f"Nothing was compared, since this kernel is not at {name}: {headline}"
             runner.revise(runner.header.with_notes(note))
         else:
-            self._verdicts.append(
-                Verdict(REGRESSION, "inconclusive", f"at {name}, {headline}", None, details)
-            )
+            details.append("To let the test pass without a comparison, name it with --pascal-accept.")
+            message = f"not compared: at {name}, {headline}"
+            self._verdicts.append(Verdict(REGRESSION, "fail", message, None, details))
 
     @contextmanager
     def _measuring(self) -> Iterator[None]:
@@ -213,6 +219,16 @@ class LocalExperiment:
         if shortened and unfinished and self._tested.outcome == "inconclusive":
             runner = self._runners[Commit.TESTED]
             runner.revise(replace(runner.header, out_of_time=True))
+
+    def _first_replays(self, sweep: Sweep) -> list[Need]:
+        evidence = Estimates(sweep)
+        cells = [check.cell for check in self._checks if isinstance(check, StructureCheck)]
+        return [
+            need
+            for cell in cells
+            if not evidence.is_baseline(cell)
+            for need in needs.replays(evidence, cell, 1)
+        ]
 
     def _gather(self, wanted: Wanted, budget: Budget) -> None:
         while self._rounds.extra(wanted(self._tested), budget):
