@@ -17,6 +17,7 @@ NAMES = (
     "gate",
     "diagnosis",
     "sizes",
+    "history",
     "functions",
     "example",
 )

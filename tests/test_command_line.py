@@ -11,6 +11,7 @@ from pytest_pascal.cli.main import main
 from pytest_pascal.settings.cluster import CLUSTER_SPECS
 from pytest_pascal.settings.measuring import SPECS
 from tests.conftest import need
+from tests.scripted import ScriptedKernel, scripted_sweep
 
 # As written for the PaScal Analyzer: its header, its library, and marks without semicolons.
 ANALYZER_PROGRAM = """
@@ -99,8 +100,7 @@ def test_every_setting_is_a_flag_of_run(capsys):
 @pytest.mark.parametrize(
     ("flags", "status"),
     [
-        ("--threads 1 --min-efficiency 1:0.5", 0),
-        ("--threads 1 --min-speedup 1:2", 1),
+        ("--threads 1,2 --oversubscribe --min-efficiency 2:0", 0),
         ("--threads 1,999 --min-efficiency 999:0.5", 0),
         ("--threads 1,999 --min-efficiency 999:0.5 --strict", 1),
         ("--min-efficiency high", 2),
@@ -109,3 +109,13 @@ def test_every_setting_is_a_flag_of_run(capsys):
 def test_run_exits_by_its_thresholds(cli, flags, status):
     given = ["--inputs", "a,b", "--instrument", "none", "--repetitions", "1", *flags.split()]
     assert cli("run", "true", *given)[0] == status
+
+
+def test_run_exits_with_1_on_a_missed_threshold(cli, monkeypatch):
+    def conduct(job, experiment, keep):
+        keep(sweep := scripted_sweep(ScriptedKernel(serial=0.5), min_speedup=job.settings.min_speedup))
+        return sweep
+
+    monkeypatch.setattr("pytest_pascal.cli.run.conduct", conduct)
+    status, text = cli("run", "true", "--min-speedup", "1.8")
+    assert (status, "speedup 1.33 is below min_speedup 1.8" in text) == (1, True)

@@ -19,7 +19,7 @@ EXAMPLE = re.compile(r"```\w+ file=(\S+)\n(.*?)```", re.DOTALL)
 
 def write_examples(project, examples):
     for name, code in examples:
-        (project.path / name).parent.mkdir(exist_ok=True)
+        (project.path / name).parent.mkdir(parents=True, exist_ok=True)
         (project.path / name).write_text(code)
 
 
@@ -29,12 +29,14 @@ def write_examples(project, examples):
 def test_the_examples_run(project, page):
     """Every page may use the README's kernel."""
     examples = EXAMPLE.findall(page.read_text())
+    if any(name.endswith("CMakeLists.txt") for name, _ in examples):
+        need("cmake")
     if any(name.endswith(".f90") for name, _ in examples):
         need("mpifort", "cmake")
     write_examples(project, [EXAMPLE.findall(PAGES[0].read_text())[0], *examples])
     result = project.run("--pascal-budget=0", "-o", "pascal_threads=")
     assert not re.search(r" error: |the test failed", result.stdout.str())
-    assert len(project.documents()) == sum(name.startswith("test_") for name, _ in examples)
+    assert len(project.documents()) == sum(Path(name).name.startswith("test_") for name, _ in examples)
 
 
 def test_the_commands_run(project, monkeypatch):
@@ -75,3 +77,8 @@ def test_every_setting_and_finding_is_described():
     assert missing((name.replace("_", "-") for name in CLUSTER_SPECS), "clusters.md") == []
     steps_toward_findings = {"depends-on", "star", "one-thread-in-a-region", "python-lock"}
     assert missing(RULES.keys() - steps_toward_findings, "diagnosis.md") == []
+
+
+def test_the_index_names_every_page():
+    index = (ROOT / "docs/README.md").read_text()
+    assert [page.name for page in PAGES if page.name != "README.md" and f"({page.name})" not in index] == []

@@ -149,10 +149,12 @@ def test_the_bound_goes_beyond_the_cores(page):
     go(page, "bounded")
     figure = drawn(page, "Speedup")
     curves = traces(figure)
-    assert (curves["measured"]["x"], curves["upper bound"]["x"][-1]) == ([1, 2], 64)
-    assert curves["upper bound"]["y"][-1] == pytest.approx(64 / (1 + 0.01 * 63), rel=0.02)
+    assert curves["measured"]["x"] == [1, 2]
+    bounds = dict(zip(curves["upper bound"]["x"], curves["upper bound"]["y"], strict=True))
+    assert bounds[64] == pytest.approx(64 / (1 + 0.01 * 63), rel=0.02)
     assert curves["measured"]["error_y"]["array"][1] > 0
     assert "more than this machine has" in figure.text_content()
+    assert "Upper bound on efficiency, by count" in page.locator("article:visible").inner_text()
     assert "64 (bound)" in drawn(page, "Where the time goes").text_content()
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.diagnosis.curve import curve
 from pytest_pascal.model import Cell, Loop, RunKind
 from pytest_pascal.report.history import SHARES, Series, change_text
 from pytest_pascal.report.regions import WHOLE
@@ -97,6 +98,11 @@ def speedups(estimates: Estimates, before: Estimates | None) -> list[Chart]:
     if len({count for each in series for count in each["x"]}) < 2:
         return []
     fewest = min(each["x"][0] for each in series)
+    if (found := curve(estimates)) and not all(point.replayed for point in found.points):
+        colour = colours[next(iter(_curves(estimates, [found.cell])))]
+        between = [point for point in found.points if not point.replayed]
+        counts, values = [point.workers for point in between], [point.speedup / fewest for point in between]
+        series.append(_series("upper bound, from other counts", counts, values, "inferred", colour=colour))
     if before and before.cells and before.cells[0].workers == fewest:  # else its speedups mean another thing
         series += _speedups_of(before, f"at {sweep.reference_name}", colours)
     counts = sorted({count for each in series for count in each["x"]})

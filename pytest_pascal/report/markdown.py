@@ -74,7 +74,10 @@ def _section(sweep: Sweep) -> str:
     found = summary.finding_lines(diagnose(estimates)) if is_in_question(sweep) else []
     lines += [f"{'  ' * text.startswith(' ')}- {escaped(text.strip())}" for text in found]
     lines += [f"- **warning**: {escaped(text)}" for text in sweep.warnings]
-    lines += [*(f"- {escaped(text)}" for text in summary.remarks(estimates)), ""]
+    lines += [
+        *(f"- {escaped(text)}" for text in (*summary.curve_lines(estimates), *summary.remarks(estimates))),
+        "",
+    ]
     if sweep.repeat and sweep.outcome != "pass":
         lines += ["To repeat it:", "", *_block(sweep.repeat)]
     return _folded(f"{sweep.name}: {summary.status(sweep)}", lines)

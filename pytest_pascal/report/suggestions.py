@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 
 from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.checks.self_check import disagreement
 from pytest_pascal.model import Cell, Sweep
 from pytest_pascal.report import summary
 from pytest_pascal.stats import Figure
@@ -43,7 +44,12 @@ def _kinds(estimates: Estimates) -> Iterator[tuple[str, str, dict[Cell, Figure],
         if estimates.has_ratio(cell) and not estimates.is_baseline(cell) and cell.workers not in unfit
     ]
     yield "min_efficiency", "efficiency", {cell: estimates.efficiency(cell) for cell in timed}, OTHER_DAY
-    bounds = {cell: estimates.structural_efficiency(cell) for cell in summary.replayed_cells(estimates)}
+    asked = {*estimates.cells, *(verdict.cell for verdict in sweep.verdicts)}  # not each point of the curve
+    bounds = {
+        cell: estimates.structural_efficiency(cell)
+        for cell in summary.replayed_cells(estimates)
+        if cell in asked and not disagreement(estimates, cell)
+    }
     known = {cell: bound for cell, bound in bounds.items() if bound}
     yield "min_structural_efficiency", "upper bound", known, OTHER_REPLAY
 

@@ -10,6 +10,7 @@ from statistics import median
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.matching import differences, matching_cells
 from pytest_pascal.checks.regression import REGRESSION
+from pytest_pascal.diagnosis.curve import curve
 from pytest_pascal.diagnosis.diagnose import Diagnosis, diagnose
 from pytest_pascal.model import SEVERITY, Cell, Sweep, Verdict, largest, worst
 from pytest_pascal.report import diagrams
@@ -165,7 +166,8 @@ def brief(estimates: Estimates) -> str:
         parts.append(f"{about}{duration(estimates.time(cell))} at {sweep.describe(cell)}")
     most = max((cell.workers for cell in estimates.cells), default=0)
     if beyond := [cell for cell in replayed_cells(estimates) if cell.workers > most]:
-        workers = beyond[-1].workers
+        judged = {verdict.cell for verdict in sweep.verdicts}
+        workers = max(beyond, key=lambda cell: (cell in judged, cell.workers)).workers
         bound = min(estimates.structural_efficiency(c) or 0.0 for c in beyond if c.workers == workers)
         parts.append(f"at most {bound:.2f} at {workers} {'workers' if sweep.mpi else 'threads'}")
     if comparisons(sweep) and sweep.outcome == "pass":
@@ -208,6 +210,10 @@ def remarks(estimates: Estimates) -> list[str]:
             f"the repetitions in full would take {duration(full)}: {outcome}."
         )
     return [*lines, *sweep.notes, *(differences(sweep.reference, sweep) if sweep.reference else [])]
+
+
+def curve_lines(estimates: Estimates) -> list[str]:
+    return found.lines() if (found := curve(estimates)) else []
 
 
 def finding_lines(diagnosis: Diagnosis) -> list[str]:

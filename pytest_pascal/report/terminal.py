@@ -12,7 +12,6 @@ from rich.text import Text
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.matching import differences
 from pytest_pascal.checks.regression import REGRESSION
-from pytest_pascal.diagnosis.curve import curve
 from pytest_pascal.diagnosis.diagnose import diagnose
 from pytest_pascal.diagnosis.extra_runs import is_in_question
 from pytest_pascal.model import PROGRAM, Sweep, Verdict, largest
@@ -70,7 +69,7 @@ class Screen:
         if rows and table:
             self.table(columns, [[Text(_short(text), STYLES.get(text, "")) for text in row] for row in rows])
         self.lines(summary.remarks(estimates), " ")
-        self.lines(bounds.lines() if (bounds := curve(estimates)) else [], " ")
+        self.lines(summary.curve_lines(estimates), " ")
         for warning in sweep.warnings:
             self.line(f" warning: {warning}", "yellow")
         compared = [each for each in sweep.verdicts if (each.check, each.outcome) == (REGRESSION, "pass")]
