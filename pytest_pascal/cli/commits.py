@@ -11,6 +11,7 @@ from pytest_pascal.cli.shared import (
     add_store_options,
     record_of,
     screen,
+    settings_of,
     store_of,
     tolerance_of,
     warn_of_skipped,
@@ -19,6 +20,7 @@ from pytest_pascal.engine.judge import compare_stored
 from pytest_pascal.errors import FileError
 from pytest_pascal.report.history import find_series
 from pytest_pascal.report.summary import Tally
+from pytest_pascal.store.accepting import accepted_by, by_flag, by_trailer
 from pytest_pascal.store.reading import damage
 from pytest_pascal.store.records import label
 
@@ -30,6 +32,14 @@ def add_commands(add_parser: AddParser) -> None:
             name, metavar="A" if name == "old" else "B", help="a file, a record's name, or a commit"
         )
     add_store_options(parser)
+    parser.add_argument(
+        "--accept",
+        "--pascal-accept",
+        action="append",
+        default=[],
+        metavar="TEXT",
+        help="regressions in tests with this in their id pass",
+    )
     parser.set_defaults(command=compare)
 
     parser = add_parser("history", help="each test's figures over the stored records, with change points")
@@ -44,18 +54,26 @@ def add_commands(add_parser: AddParser) -> None:
 
 
 def compare(arguments: argparse.Namespace) -> int:
-    store, tolerance = store_of(arguments), tolerance_of(arguments)
+    store, settings = store_of(arguments), settings_of(arguments)
     old, new = record_of(arguments.old, store), record_of(arguments.new, store)
     warn_of_skipped(store)
     earlier = {sweep.name: sweep for sweep in old.sweeps if sweep.runs}
     if len(earlier) == len(new.sweeps) == 1 and (old.sweeps[0].foreign or new.sweeps[0].foreign):
         earlier = {new.sweeps[0].name: old.sweeps[0]}  # PaScal JSON names no test
+    accepted = [
+        *by_flag("--accept", filter(str.strip, arguments.accept)),
+        *by_trailer(store.project, old.commit, new.commit),
+    ]
     sweeps = []
     for sweep in new.sweeps:
         if damage([sweep]):
             continue
         if sweep.name in earlier:
-            sweeps.append(compare_stored(earlier[sweep.name], sweep, tolerance, label(old)))
+            sweeps.append(
+                compare_stored(
+                    earlier[sweep.name], sweep, settings, label(old), accepted_by(sweep.name, accepted)
+                )
+            )
         else:
             sweeps.append(replace(sweep, verdicts=(), reference_name=""))
     tally = Tally.of(label(old), sweeps, list(earlier))

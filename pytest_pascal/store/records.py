@@ -36,7 +36,7 @@ def write_record(path: Path, record: Record) -> None:
 
 def _storable(sweep: Sweep) -> Sweep:
     try:
-        return with_trend(read_back(sweep))
+        return with_trend(read_back(sweep.without_outputs()))
     except (ValueError, TypeError, ArithmeticError) as error:
         return with_trend(stand_in(sweep.name, "run", f"pytest-pascal could not store this test: {error}"))
 

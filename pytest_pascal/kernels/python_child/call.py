@@ -11,6 +11,7 @@ from typing import Any
 from pytest_pascal.kernels.native import WARMING_UP, runtime
 from pytest_pascal.kernels.python_child import counterpart, pools
 from pytest_pascal.kernels.python_child.inputs import Input
+from pytest_pascal.kernels.python_child.outcome import hand_back, threads_must_succeed
 from pytest_pascal.kernels.python_child.parcel import Parcel, Unpickler, import_ahead
 from pytest_pascal.kernels.python_child.watcher import WATCH_LINES, watching
 
@@ -59,7 +60,7 @@ class Loaded:
 
     def timed(self, value: object) -> None:
         kernel, threads, native = self.kernel, self.threads, runtime()
-        with watching() if WATCH_LINES in os.environ else contextlib.nullcontext():
+        with threads_must_succeed(), watching() if WATCH_LINES in os.environ else contextlib.nullcontext():
             native.begin_program()
             returned = kernel(threads, value)
             native.end_program()
@@ -70,6 +71,7 @@ class Loaded:
             sys.exit(
                 f"the kernel returned a {what} and did no work. Wrap it in a function that calls {runner}."
             )
+        hand_back(returned)
         if pools.NO_POOL_CHECK not in os.environ:
             pools.check_pools(threads)
         if self.parcel.commit_folder:
