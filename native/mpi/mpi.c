@@ -93,7 +93,8 @@ static struct call enter(const void *caller) {
 static void open_span(struct call *call, enum kind kind) {
     polling.latest = 0;
     if (!call->self) return;
-    if (kind != MPI_OTHER) progress_point(MPI_CALL, call->code); /* others may be polled any number of times */
+    if (kind != MPI_OTHER) /* those may be polled any number of times */
+        progress_point(kind == COLLECTIVE ? MPI_COLLECTIVE : MPI_MESSAGE, call->code);
     if (kind == COLLECTIVE && _pascal_gate.run && !_pascal_gate.open) pascal_settle(call->self, false);
     call->span = pascal_begin(call->self, kind, call->code, -1);
     call->self->muted++;

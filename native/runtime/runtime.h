@@ -75,7 +75,7 @@ struct thread {
 };
 
 /* Progress points (progress.c). */
-enum point_kind { REGION_ENTRY = 1, REGION_EXIT, TEAM_BARRIER, THREAD_BARRIER, MPI_CALL, ITERATIONS };
+enum point_kind { REGION_ENTRY = 1, REGION_EXIT, TEAM_BARRIER, THREAD_BARRIER, MPI_MESSAGE, ITERATIONS, MPI_COLLECTIVE };
 
 /* Iterations of a self-scheduled loop that one thread has finished. */
 struct batch {

@@ -183,6 +183,7 @@ class Evidence:
         """The same for the error that a survey gives every count alike."""
         runs = self.runs(cell)[:1]
         cut = [(run, loop) for run in runs for loop in run.loops if loop.truncated]
+        cut = [(run, loop) for run, loop in cut if self._level or not method_of(loop).by_survey]
         return math.hypot(
             *(
                 self.extrapolator(cell, loop).common_error() * self.share_of(run, loop, keys)

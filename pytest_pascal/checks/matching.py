@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.extrapolation.extrapolators import method_of
 from pytest_pascal.model import PROGRAM, Cell, Plan, Sweep
 
 SAME_LEVEL = 3  # standard errors
@@ -33,13 +34,12 @@ def comparable_views(old: Sweep, new: Sweep) -> tuple[Estimates, Estimates]:
 def _same_level(old: Sweep, new: Sweep) -> bool:
     """Whether later steps cost as much more than the first in both surveys, but for their noise. That noise
     would pass for a change, so it is left out of both."""
-    before, after = ({run.cell.input: run.loops for run in sweep.timed_runs} for sweep in (old, new))
-    pairs = [
-        pair
-        for index in before.keys() & after.keys()
-        for pair in zip(before[index], after[index], strict=False)
-    ]
-    return all(
+    before, after = (
+        {run.cell.input: loop for run in sweep.timed_runs for loop in run.loops if method_of(loop).by_survey}
+        for sweep in (old, new)
+    )
+    pairs = [(before[index], after[index]) for index in before.keys() & after.keys()]
+    return before.keys() == after.keys() and all(
         was.ran * now.length == now.ran * was.length
         and abs(math.log(was.level / now.level)) <= SAME_LEVEL * math.hypot(was.level_error, now.level_error)
         for was, now in pairs

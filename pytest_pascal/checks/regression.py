@@ -80,7 +80,12 @@ class Comparison:
     def change(self, metric: Metric, kind: RunKind) -> Estimate | None:
         """New over old."""
         old, new = (side.estimates.values(metric, side.cell, kind) for side in (self.old, self.new))
-        return stats.compare(new, old, metric.assumed_spread, self.paired) if old and new else None
+        if not (old and new):
+            return None
+        surveys = (side.estimates.common_error(side.cell) for side in (self.old, self.new) if metric is TIME)
+        return stats.compare(new, old, metric.assumed_spread, self.paired).with_systematic(
+            math.hypot(*surveys)
+        )
 
     def ratios(self, metric: Metric, kind: RunKind) -> list[float]:
         """The same, for each new run."""

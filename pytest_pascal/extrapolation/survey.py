@@ -17,6 +17,8 @@ PERIODS = 24  # of the survey, in which a point is looked for
 AS_LONG = 0.9  # of the point that recurs longest; those that come near it belong to the same loop
 SAME_COUNT = 2  # passages by which points of one loop differ, through set-up and wind-down
 SETUP_PASSAGES, SETUP_GAP = 4, 10  # its first passages are set-up while the next comes this many steps later
+# Messages depend on the number of ranks, and a run that ends among iterations misses their ragged end.
+LAST_CHOICES = (PointKind.MPI_MESSAGE, PointKind.ITERATIONS)
 SERIAL_LOAD = 1.2  # busy CPUs; idle threads spin for a moment
 
 
@@ -88,8 +90,8 @@ class Survey:
         ]
         longest = max((recurring[number] for number in candidates), default=0)
         candidates = [number for number in candidates if recurring[number] >= AS_LONG * longest]
-        whole = [number for number in candidates if self.points[number].kind is not PointKind.ITERATIONS]
-        return self._loop_of(self._commonest(whole or candidates)) if longest else None
+        steady = [number for number in candidates if self.points[number].kind not in LAST_CHOICES]
+        return self._loop_of(self._commonest(steady or candidates)) if longest else None
 
     def heaviest(self) -> tuple[str, float]:
         """The parallel construct with the most time, and its share."""

@@ -16,8 +16,9 @@ class PointKind(enum.IntEnum):
     REGION_EXIT = 2
     TEAM_BARRIER = 3
     THREAD_BARRIER = 4
-    MPI_CALL = 5
+    MPI_MESSAGE = 5
     ITERATIONS = 6
+    MPI_COLLECTIVE = 7
 
 
 class Point(Struct, frozen=True):
