@@ -16,7 +16,9 @@ NAMES = (
     "structure",
     "gate",
     "diagnosis",
+    "causes",
     "sizes",
+    "history",
     "functions",
     "example",
 )

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.extrapolation.extrapolators import method_of
 from pytest_pascal.model import PROGRAM, Cell, Plan, Sweep
 
 SAME_LEVEL = 3  # standard errors
@@ -18,6 +20,10 @@ class Side(NamedTuple):
     estimates: Estimates
     cell: Cell
 
+    def at_fewest_workers(self) -> Side:
+        cells = [cell for cell in self.estimates.sweep.cells if cell.input == self.cell.input]
+        return Side(self.estimates, min(cells, key=lambda cell: cell.workers, default=self.cell))
+
 
 def comparable_views(old: Sweep, new: Sweep) -> tuple[Estimates, Estimates]:
     region = PROGRAM if old.judged_region != new.judged_region else None  # marks were added or removed
@@ -28,34 +34,64 @@ def comparable_views(old: Sweep, new: Sweep) -> tuple[Estimates, Estimates]:
 def _same_level(old: Sweep, new: Sweep) -> bool:
     """Whether later steps cost as much more than the first in both surveys, but for their noise. That noise
     would pass for a change, so it is left out of both."""
-    before, after = ({run.cell.input: run.loops for run in sweep.timed_runs} for sweep in (old, new))
-    pairs = [
-        pair
-        for index in before.keys() & after.keys()
-        for pair in zip(before[index], after[index], strict=False)
-    ]
-    return all(
+    before, after = (
+        {run.cell.input: loop for run in sweep.timed_runs for loop in run.loops if method_of(loop).by_survey}
+        for sweep in (old, new)
+    )
+    pairs = [(before[index], after[index]) for index in before.keys() & after.keys()]
+    return before.keys() == after.keys() and all(
         was.ran * now.length == now.ran * was.length
         and abs(math.log(was.level / now.level)) <= SAME_LEVEL * math.hypot(was.level_error, now.level_error)
         for was, now in pairs
     )
 
 
-def _by_label(sweep: Plan) -> dict[tuple[str, int, int, int], Cell]:
+def cell_for(sweep: Plan, index: int, workers: int) -> Cell:
+    """The cell of a count that need not be in the sweep."""
+    return Cell(index, workers, 1) if sweep.mpi else Cell(index, 1, workers)
+
+
+def predicted_cells(sweep: Plan, counts: Sequence[int] | None = None) -> list[Cell]:
+    """Those with no measured time to speak for them. A sweep of one count alone is not about scaling."""
+    fewest = min((cell.workers for cell in sweep.cells), default=0)
+    if not fewest or all(cell.workers == fewest for cell in (*sweep.cells, *sweep.left_out)):
+        return []
+    measured = {cell.workers for cell in sweep.cells}.difference(sweep.crowded)
+    inputs = sorted({cell.input for cell in sweep.cells})
+    return [
+        cell_for(sweep, index, workers)
+        for workers in (sweep.predict if counts is None else counts)
+        if workers > fewest and workers not in measured
+        for index in (inputs[-1:] if sweep.scaling == "weak" else inputs)
+    ]
+
+
+def predicted_pairs(old: Sweep, new: Sweep) -> list[tuple[Side, Side]]:
+    """The new sweep names the counts. The old one need not have a bound at them."""
+    before, after = comparable_views(old, new)
+    known = _by_label(old, predicted_cells(old, new.predict))
+    return [
+        (Side(before, known[key]), Side(after, cell))
+        for key, cell in _by_label(new, predicted_cells(new)).items()
+        if key in known
+    ]
+
+
+def _by_label(sweep: Plan, cells: Sequence[Cell]) -> dict[tuple[str, int, int, int], Cell]:
     seen: Counter[str] = Counter()
     labels = []
     for text in sweep.inputs:  # a file may repeat an input
         labels.append((text, seen[text]))
         seen[text] += 1
-    return {(*labels[cell.input], cell.ranks, cell.threads): cell for cell in sweep.cells}
+    return {(*labels[cell.input], cell.ranks, cell.threads): cell for cell in cells}
 
 
 def matching_cells(old: Plan, new: Plan) -> list[tuple[Cell, Cell]]:
     """Parallel cells that both measured. Inputs are matched by their text, not their position."""
-    known = _by_label(old)
+    known = _by_label(old, old.cells)
     return [
         (known[key], cell)
-        for key, cell in _by_label(new).items()
+        for key, cell in _by_label(new, new.cells).items()
         if key in known and cell != new.baseline(cell)
     ]
 

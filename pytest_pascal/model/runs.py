@@ -12,6 +12,8 @@ from msgspec import Struct, field
 from pytest_pascal.model.breakdown import Hotspot, TimeBreakdown
 from pytest_pascal.model.cell import Cell
 from pytest_pascal.model.loops import Loop, Truncation
+from pytest_pascal.model.output import Output
+from pytest_pascal.model.profile import Profile
 from pytest_pascal.model.replay import Replay
 from pytest_pascal.model.survey import Cut
 from pytest_pascal.settings.measuring import MAX_REPETITIONS
@@ -80,6 +82,7 @@ class RunSpec(Struct, frozen=True):
     survey_seconds: float = math.inf  # after which a survey ends
     cut: Cut | None = None
     lists_files: bool = False  # those that it writes
+    whole_output: bool = False  # keep it however large it is
 
     def __hash__(self) -> int:
         return hash((self.cell, self.kind, self.commit, self.round))
@@ -114,14 +117,20 @@ class Run(Struct, frozen=True):
     # By region: the replay's efficiency, and the most that it could be.
     bounds: Mapping[str, tuple[float, float]] = field(name="structure", default_factory=dict)
     shares: Mapping[str, Sequence[float]] = {}  # construct: work by thread number
-    python_lines: Mapping[str, str] = {}  # see kernels/python_child/watcher.py
+    python_lines: Mapping[str, str] = {}  # see trace/profile.py
     hotspots: Sequence[Hotspot] = ()
+    profile: Profile | None = None
+    queued: float = 0.0  # as `contention`, with the waits behind its own threads
     truncation: Truncation | None = None  # its input's, at the time
     hooks: bool = True
     surveyed: bool = False
     hook_cost: float = 0.0  # the share of its time that the hooks are reckoned to have taken
     gauge: float | None = None  # seconds of a cache-resident loop on its CPUs, just before and after
     replay: Replay | None = None
+    memory: int = 0  # peak bytes of all its processes together; 0 where that is not known
+    cpu: float = 0.0  # seconds, of all its processes
+    told_truncated: bool = False  # it called truncated(), and so may have skipped its own checks
+    output: Output | None = None
 
     @property
     def truncated(self) -> bool:

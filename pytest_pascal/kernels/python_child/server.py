@@ -7,7 +7,6 @@ watched and ended like any other program. kernels/servers.py is the other end.
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import enum
 import fcntl
 import os
@@ -176,8 +175,6 @@ class Server:
     def _run(self, input_file: str) -> None:
         loaded, source = self._loaded, self._loaded.input(input_file)
         forking.take_pages(self._pages)
-        if join := getattr(ctypes.CDLL(None), "pascal_join_roster", None):  # the hooks', for a replay
-            join()
         with counterpart.telling_new_code(loaded.parcel):
             if input_file not in self._warm:
                 loaded.run(source)
