@@ -110,12 +110,15 @@ class Install:
             # One at a time into a folder that others share, pip would drop all but the first's scripts.
             staging = self.folder / f"staging-{number}"
             what = f"the Python package in {os.path.relpath(folder, self.tree.parent)}"
+            committed = set(folder.glob("build/lib*"))
             try:
                 run_build(_installer(folder, staging), what, folder, self._environment(env))
             except BuildError as error:
                 raise BuildError(f"{error}\nIf it is built in another way, give --pascal-install.") from None
             shutil.copytree(staging, self.site, symlinks=True, dirs_exist_ok=True)
-            shutil.rmtree(staging)
+            # setuptools' copies of the sources would be reported as edited files too.
+            for spent in {staging, *folder.glob("build/lib*")} - committed:
+                shutil.rmtree(spent, ignore_errors=True)
 
     def with_command(self, command: str, cwd: Path, env: dict[str, str]) -> None:
         """It runs in a virtual environment of its own, which sees the user's packages and cannot change
