@@ -123,7 +123,7 @@ HELD_OUT = [
 def bounds(case: Case, replays: int) -> list[float | str]:
     """At each count: the bound, or why it is withheld."""
     counts = {"ranks": [1], "threads": [1]} if case.mpi else {"threads": [1]}
-    planned = job(case.kernel(), inputs=[case.input], repetitions=1, **counts)
+    planned = job(case.kernel(), inputs=[case.input], repetitions=3, **counts)
     experiment = LocalExperiment(planned, Silence())
     sweep, found = conduct(planned, experiment, lambda sweep: None), []
 

@@ -237,3 +237,22 @@ def test_the_copies_of_a_control_start_together(ranks, tmp_path):
     result._gather(lambda sweep: [Need((RunSpec(sweep.cells[1], RunKind.CONTROL),), 1)])
     first, second = map(float, (tmp_path / "starts").read_text().split())
     assert abs(first - second) < 0.7
+
+
+@pytest.mark.parametrize(
+    "wait",
+    [
+        "MPI_Request request; MPI_Ibarrier(MPI_COMM_WORLD, &request); MPI_Wait(&request, MPI_STATUS_IGNORE);",
+        "MPI_Message message; if (!rank) MPI_Send(data, 1, MPI_DOUBLE, ranks - 1, 0, MPI_COMM_WORLD);"
+        "else MPI_Mprobe(0, 0, MPI_COMM_WORLD, &message, MPI_STATUS_IGNORE),"
+        "MPI_Mrecv(data, 1, MPI_DOUBLE, &message, MPI_STATUS_IGNORE);",
+        "if (!rank) MPI_Send(data, 1, MPI_DOUBLE, ranks - 1, 0, MPI_COMM_WORLD); else {"
+        "for (int there = 0; !there;) MPI_Iprobe(0, 0, MPI_COMM_WORLD, &there, MPI_STATUS_IGNORE);"
+        "MPI_Recv(data, 1, MPI_DOUBLE, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE); }",
+    ],
+    ids=["non-blocking collective", "matched probe", "polling"],
+)
+def test_waiting_for_a_rank_is_no_work_however_it_is_done(ranks, wait):
+    body = f"if (!rank) nap(200); if (ranks > 1) {{ {wait} }} if (rank == ranks - 1) nap(200);"
+    result = ranks(body, ranks=[2])
+    assert sum(result.sweep.runs[-1].breakdown.busy) == pytest.approx(0.4, abs=0.12)

@@ -34,7 +34,7 @@ def test_std_thread_waits_at_conditions_mutexes_and_joins(measure, kernel):
     findings = {finding.rule: finding for finding in result.findings}
     assert findings["lock-contention"].location == f"pool.cpp:{line_of(POOL, 'merge(mutex)')}"
     assert findings["serial-section"].loss == pytest.approx(0.3 / 4 / 0.27, abs=0.07)
-    assert result.structural_efficiency(4) == pytest.approx(0.42 / 4 / 0.27, abs=0.06)
+    assert result.structural_efficiency(4) == pytest.approx(0.33 / 4 / 0.27, abs=0.06)  # one thread merges once
 
 
 def threaded(work, count="THREADS", rounds=1):
@@ -59,7 +59,7 @@ def test_barriers_make_each_phase_as_long_as_its_slowest_thread(measure, kernel)
         "pthread_barrier_wait(&barrier); }"
     )
     assert measure(kernel(code, openmp=False), repetitions=1).structural_efficiency(4) == pytest.approx(
-        70 / 160, abs=0.06
+        160 / 4 / 160, abs=0.06
     )
 
 

@@ -36,10 +36,17 @@ def _net(replay: Replay, turn: float = TURN_SECONDS) -> float:
     return max(replay.work - replay.turns * (REFILL_SECONDS if replay.slow_motion else turn), SHORTEST)
 
 
+def _own_seconds(evidence: Evidence, cell: Cell) -> list[float]:
+    """Of each timed run, without the time for which other processes held its CPU."""
+    seconds = evidence.seconds(cell)
+    runs = [run for run in evidence.runs(cell) if run.round in seconds]
+    return [max(seconds[run.round] * (1 - run.contention / run.wall), SHORTEST) for run in runs]
+
+
 def work_growth(evidence: Evidence, cell: Cell) -> Growth:
     baseline = evidence.baseline(cell)
     own, base = _replays(evidence, cell), _replays(evidence, baseline)
-    timed = evidence.seconds(baseline).values() if baseline.workers == 1 else ()
+    timed = _own_seconds(evidence, baseline) if baseline.workers == 1 else []
     if cell == baseline or not own or not (base or timed):
         return Growth()
     expected = cell.workers / baseline.workers if evidence.sweep.scaling == "weak" else 1.0

@@ -33,6 +33,7 @@ STRAY_WORK = 0.02  # on threads that are not OpenMP's: a library's idle pool, or
 AGREEMENT = 0.15  # between the two methods' spans, or their work
 ASLEEP = 0.5  # of the time with no thread awake: the program's sleeps stand for its work
 SHORT_TURN = 200e-6  # TURN_NS in native/runtime/roster.h
+CLEAR_LOOK = 1e-3  # between looks; beyond it, neighbours are holding up the watcher, and the turns with it
 MOST_LATE = 2.5  # times the usual delay
 MOST_BLUR = 0.35  # of efficiency that may rest on that allowance, or be nothing but the cost of taking turns
 LEAST_SEEN, UNSEEN_SECONDS = 0.5, 0.1  # of the CPU time; ending a large process takes some that is not seen
@@ -166,10 +167,11 @@ def _efficiency(stretch: Stretch, workers: int, span: float) -> float:
 
 def _bound(stretch: Stretch, workers: int) -> tuple[float, float]:
     """A thread that wakes starts up to a turn late, and one that shares work out ends up to a turn late."""
-    late = SHORT_TURN * (stretch.wakings / workers + 1)
+    delays, blur = stretch.wakings / workers + 1, stretch.blurred_work / max(stretch.work, TINY)
+    late, latest = delays * SHORT_TURN, delays * MOST_LATE * max(SHORT_TURN, blur - CLEAR_LOOK)
     return (
         _efficiency(stretch, workers, stretch.least_span - late),
-        _efficiency(stretch, workers, stretch.least_span - MOST_LATE * late),
+        _efficiency(stretch, workers, stretch.least_span - latest),
     )
 
 

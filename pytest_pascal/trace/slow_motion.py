@@ -38,6 +38,7 @@ class Stretch:
     all_pauses: float  # with the short ones
     turns: float
     wakings: float
+    blurred_work: float = 0.0  # the work, each second times the interval between the looks that saw it
 
 
 def _place(turns: Turns) -> tuple[Turns, Floats, Floats]:
@@ -131,6 +132,7 @@ class SlowMotion:
             "paused": np.repeat(np.cumsum(pause * is_long * (not spins)), 2),
             "all_pauses": np.repeat(np.cumsum(pause), 2),
             "turns": np.repeat(np.cumsum(turns.starts, dtype=float), 2),
+            "blurred_work": np.repeat(np.cumsum(ran * blur), 2),
             "wakings": np.repeat(np.cumsum(first == np.arange(len(first)), dtype=float), 2),
         }
         self._turns = turns
