@@ -129,13 +129,17 @@ static void task_schedule(ompt_data *prior, int status, ompt_data *next) {
 /* Lock routines are interposed in gomp.c, which sees their true caller. */
 static bool is_ours(int mutex_kind) { return mutex_kind >= MUTEX_CRITICAL && !pascal_in_gomp; }
 
+static THREAD_LOCAL uint64_t waiting_since; /* in CPU time: this runtime polls for a lock */
+
 static void mutex_acquire(int kind, unsigned hint, unsigned method, uint64_t object, const void *code) {
     (void)hint, (void)method;
     if (kind == MUTEX_ORDERED) note_unmodelled();
+    if (kind >= MUTEX_CRITICAL) waiting_since = waste_begin();
     if (is_ours(kind)) own_nesting()->mutex = hook_begin(LOCK_WAIT, code, (void *)(uintptr_t)object);
 }
 
 static void mutex_acquired(int kind, uint64_t object, const void *code) {
+    if (kind >= MUTEX_CRITICAL) waste_end(waiting_since);
     if (is_ours(kind)) lock_acquired(&own_nesting()->mutex, code, (void *)(uintptr_t)object);
 }
 

@@ -143,9 +143,13 @@ static uint64_t cpu_time(void) {
 
 static uint64_t poll_begin(const struct call *call) {
     if (!call->self) return 0;
-    /* No upkeep while it polls: the time that it waits for a CPU must fall inside the wait. */
     uint64_t now = pascal_ticks(), cpu = polling.latest && now - polling.latest > POLL_TICKS ? cpu_time() : 0;
     bool goes_on = polling.latest && (!cpu || cpu - polling.cpu < POLL_CPU_NS);
+    if (!goes_on && polling.latest > polling.since + POLL_TICKS) { /* it polled in vain, and then worked */
+        struct cached_site *cached = pascal_site(call->self, MPI_OTHER, 0, 0, call->code, 0);
+        struct span span = pascal_begin_at(call->self, cached, polling.since, -1);
+        pascal_end_at(&span, polling.latest);
+    }
     if (!goes_on) polling.since = pascal_now(call->self);
     call->self->muted++;
     return polling.since;
@@ -158,7 +162,7 @@ static void poll_end(const struct call *call, bool succeeded) {
         polling.cpu = cpu_time();
         polling.read = pascal_ticks();
     }
-    polling.latest = succeeded ? 0 : pascal_ticks();
+    polling.latest = succeeded ? 0 : pascal_now(call->self);
 }
 
 /* Start and end */

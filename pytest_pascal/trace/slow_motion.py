@@ -35,7 +35,7 @@ class Stretch:
     least_span: float  # if every thread that was ready would have found work
     serial: float  # of the span
     paused: float  # all threads slept, or waited for something outside the program
-    all_pauses: float  # with the short ones
+    all_pauses: float  # with the short ones, and those in which threads only polled
     turns: float
     wakings: float
     blurred_work: float = 0.0  # the work, each second times the interval between the looks that saw it
@@ -121,15 +121,15 @@ class SlowMotion:
         pause = np.maximum(next_ready - np.concatenate((start[:1], stop[:-1])), 0)
         wasted = np.maximum.accumulate(turns.wasted)
         ahead = wasted[np.minimum(np.searchsorted(turns.seen, turns.seen, "right"), len(wasted) - 1)]
-        pause = np.maximum(pause - BLUR * (ahead - np.concatenate(([0.0], wasted[:-1]))), 0)
+        asleep = np.maximum(pause - BLUR * (ahead - np.concatenate(([0.0], wasted[:-1]))), 0)
         blur = turns.seen - turns.since
-        is_long = pause > SHORTEST_PAUSE + BLUR * np.maximum(blur, np.roll(blur, 1))
+        is_long = asleep > SHORTEST_PAUSE + BLUR * np.maximum(blur, np.roll(blur, 1))
         self._sums = {
             "work": cpu,
             "span": by_time(length / working),
             "least_span": by_time(length / np.clip(waiting, working, workers)),
             "serial": by_time(length / working * (working < ALONE)),
-            "paused": np.repeat(np.cumsum(pause * is_long * (not spins)), 2),
+            "paused": np.repeat(np.cumsum(asleep * is_long * (not spins)), 2),
             "all_pauses": np.repeat(np.cumsum(pause), 2),
             "turns": np.repeat(np.cumsum(turns.starts, dtype=float), 2),
             "blurred_work": np.repeat(np.cumsum(ran * blur), 2),
