@@ -5,10 +5,11 @@ from collections import Counter
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.engine import judge
-from pytest_pascal.model import PROGRAM, Cell, Record, Run, RunKind, Sweep
+from pytest_pascal.model import PROGRAM, Cell, Record, Replay, Run, RunKind, Sweep
 from pytest_pascal.report.summary import failure_text
 from pytest_pascal.settings.measuring import Settings, resolve
 from pytest_pascal.stats import Look
@@ -127,30 +128,48 @@ def test_a_bound_that_was_not_compared_is_named_with_the_reason():
     assert against().warnings == []
 
 
+@pytest.mark.parametrize(("ceiling", "expected"), [(1.0, "pass"), (0.5, "fail")])
+def test_a_bound_by_another_method_counts_only_by_its_ceiling(ceiling, expected):
+    old = scripted_sweep(ScriptedKernel(), replay=True)
+    slow_motion = {"bounds": {PROGRAM: (0.4, ceiling)}, "replay": Replay(1.0, slow_motion=True)}
+    runs = [replace(run, **slow_motion) if run.cell.threads == 32 else run for run in old.runs]
+    sweep = judge.compare_stored(old, replace(old, runs=runs), Settings(), "before")
+    assert (sweep.outcome, "not compared" in str(sweep.warnings)) == (expected, expected == "pass")
+
+
 @pytest.mark.parametrize(("typed", "counts"), [([], ()), ("none", ()), ("[]", ()), ("16, 64", (16, 64))])
 def test_predict_as_people_type_it(typed, counts):
     assert resolve(("a test", {"predict": typed})).predicted_counts == counts
 
 
 CHUNKS = """
+static void spin(double ms) { /* of CPU time, so that it holds on any machine */
+    struct timespec time;
+    double end = 0, now;
+    do {
+        for (volatile int i = 0; i < 5000; i++) {}
+        clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+        now = time.tv_sec * 1e3 + time.tv_nsec / 1e6;
+    } while (now < (end = end ? end : now + ms));
+}
 int main(void) {
     pascal_start(1);
     #pragma omp parallel for schedule(static, %d)
-    for (int i = 0; i < 32; i++) nap(6);
+    for (int i = 0; i < 32; i++) spin(4);
     pascal_stop(1);
 }
 """
 
 
 def test_too_few_chunks_fail_with_the_line_and_bisect_finds_them(project, cli):
-    good = project.test("tolerance=0.15", kernel=CHUNKS % 1).commit()
-    bad = project.test("tolerance=0.15", kernel=CHUNKS % 8).commit("Use chunks\n\nPascal-Accept: scales")
-    project.test("tolerance=0.15", kernel=CHUNKS % 16)
+    good = project.test("tolerance=0.5, repetitions=1", kernel=CHUNKS % 1).commit()
+    project.write("kernel.c", CHUNKS % 8)
     result = project.run("--pascal-against=HEAD")
     result.assert_outcomes(failed=1)
     result.stdout.fnmatch_lines(
-        ["at 32 threads this commit would be * times slower: *", "  edited: kernel.c:4: *static, 16)"]
+        ["at 32 threads this commit would be * times slower: *", "  edited: kernel.c:*static, 8)"]
     )
+    bad = project.commit("Use chunks\n\nPascal-Accept: scales")
     status, text = cli("bisect", good, bad, "-p", "no:benchmark")
     assert (status, text.splitlines()[-1], "at 32 threads" in text) == (0, bad, True)
 
@@ -200,9 +219,9 @@ def test_compare_accepts_too(cli, tmp_path):
 
 
 def test_a_crash_that_only_many_threads_show_is_a_regression(project):
-    project.test("tolerance=0.5", kernel=CHUNKS % 1).commit()
+    project.test("tolerance=0.5, repetitions=1", kernel=CHUNKS % 1).commit()
     project.write(
-        "kernel.c", (CHUNKS % 1).replace("nap(6);", "{ if (omp_get_thread_num() > 15) abort(); nap(6); }")
+        "kernel.c", (CHUNKS % 1).replace("spin(4);", "{ if (omp_get_thread_num() > 15) abort(); spin(4); }")
     )
     result = project.run("--pascal-against=HEAD")
     result.assert_outcomes(failed=1)

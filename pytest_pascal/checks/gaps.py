@@ -4,26 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.matching import Side, predicted_pairs
+from pytest_pascal.checks.needs import can_replay
+from pytest_pascal.checks.regression import REGRESSION
 from pytest_pascal.checks.self_check import disagreement
 from pytest_pascal.checks.whole_runs import unchecked_cells
 from pytest_pascal.checks.wording import why_no_replay
-from pytest_pascal.model import Cell, RunKind, Sweep
-
-
-def _lacks_bound(estimates: Estimates, cell: Cell) -> bool:
-    return not estimates.replays(cell) or bool(disagreement(estimates, cell))
+from pytest_pascal.model import Sweep
 
 
 def _why_not(sweep: Sweep, old: Side, new: Side) -> str:
     """A side that was tried in vain says more than one that was then not tried."""
-    for (estimates, cell), when in ((new, ""), (old, f"at {sweep.reference_name}, ")):
-        tried = estimates.runs(cell, RunKind.REPLAY) or any(
-            each.cell == cell for each in estimates.sweep.abandoned
-        )
-        if _lacks_bound(estimates, cell) and (tried or estimates.sweep.instrument == "none"):
-            return when + why_no_replay(estimates, cell)
+    for side, when in ((new, ""), (old, f"at {sweep.reference_name}, ")):
+        if not can_replay(*side) or disagreement(*side):
+            return when + why_no_replay(*side)
+    if all(estimates.replays(cell) for estimates, cell in (old, new)):
+        return "only one commit's threads could be followed call by call, so the bounds are not alike"
     if new.cell.workers not in old.estimates.sweep.predict:
         return f"{sweep.reference_name} holds no bound at that count"
     return "its replay runs did not fit the budget"
@@ -31,9 +27,9 @@ def _why_not(sweep: Sweep, old: Side, new: Side) -> str:
 
 def _bounds_not_compared(sweep: Sweep) -> Iterator[str]:
     """The first input stands for all that lack a count's bound."""
-    said = set()
+    compared, said = {each.cell for each in sweep.verdicts if each.check == REGRESSION}, set()
     for old, new in predicted_pairs(sweep.reference, sweep) if sweep.reference else ():
-        if (_lacks_bound(*old) or _lacks_bound(*new)) and new.cell.workers not in said:
+        if new.cell not in compared and new.cell.workers not in said:
             said.add(new.cell.workers)
             yield f"scaling at {sweep.describe(new.cell)} was not compared: {_why_not(sweep, old, new)}"
 

@@ -45,6 +45,8 @@ class ManyCoresCheck(Comparison):
         slower = not time or (time.value > self.margin and is_below(time.inverse(), 1, SLOWER_CHANCE))
         if structure is Answer.MISSES and slower:
             return Decision(Reason.PREDICTED_SLOWER if time else Reason.STRUCTURE, figures)
+        if structure is Answer.UNKNOWN and self.gave_up():
+            return Decision(Reason.NOT_COMPARED)
         if not slower and bound.value * (1 + self.tolerances.predicted_bound) < 1:
             replays += needs.timed(self.at_fewest_workers().cell, commits=self.commits)
         return Decision(

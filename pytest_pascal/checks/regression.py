@@ -11,7 +11,7 @@ from pytest_pascal.checks import needs
 from pytest_pascal.checks.blame import blame, gauge_slowdown
 from pytest_pascal.checks.decision import Decision, Reason
 from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.checks.evidence import BOUND, REPLAYED_TIME, TIME, Metric
+from pytest_pascal.checks.evidence import BOUND, CEILING, REPLAYED_TIME, TIME, ByRound, Metric
 from pytest_pascal.checks.matching import Side, same_hardware
 from pytest_pascal.model import Cell, Commit, Need, RunKind
 from pytest_pascal.settings.measuring import Settings
@@ -77,21 +77,48 @@ class Comparison:
     def at_fewest_workers(self) -> Comparison:
         return replace(self, old=self.old.at_fewest_workers(), new=self.new.at_fewest_workers())
 
+    def _values(self, metric: Metric, kind: RunKind) -> list[ByRound]:
+        """Old and new. The event replay and slow motion err differently, so only like is set against like."""
+        sides = self.old, self.new
+        values = [estimates.values(metric, cell, kind) for estimates, cell in sides]
+        if kind is not RunKind.REPLAY:
+            return values
+        slow = [
+            {run.round for run in estimates.runs(cell, kind) if run.replay and run.replay.slow_motion}
+            for estimates, cell in sides
+        ]
+        by_method = (
+            [
+                {number: value for number, value in own.items() if (number in rounds) == slow_motion}
+                for own, rounds in zip(values, slow, strict=True)
+            ]
+            for slow_motion in (False, True)
+        )
+        return max(by_method, key=lambda pair: min(map(len, pair)))
+
     def change(self, metric: Metric, kind: RunKind) -> Estimate | None:
         """New over old."""
-        old, new = (side.estimates.values(metric, side.cell, kind) for side in (self.old, self.new))
+        old, new = self._values(metric, kind)
         return stats.compare(new, old, metric.assumed_spread, self.paired) if old and new else None
 
     def ratios(self, metric: Metric, kind: RunKind) -> list[float]:
         """The same, for each new run."""
-        old, new = (side.estimates.values(metric, side.cell, kind) for side in (self.old, self.new))
+        old, new = self._values(metric, kind)
         if not old:
             return []
         typical, beside = median(old.values()), old if self.paired else {}
         return [value / max(beside.get(number, typical), stats.SHORTEST) for number, value in new.items()]
 
     def bound_change(self) -> Estimate | None:
-        return self.change(BOUND, RunKind.REPLAY)
+        """Where the methods differ, it takes a ceiling below the old bound to show anything."""
+        if change := self.change(BOUND, RunKind.REPLAY):
+            return change
+        old, new = (
+            self.old.estimates.replays(self.old.cell),
+            self.new.estimates.replays(self.cell, metric=CEILING),
+        )
+        change = stats.compare(new, old, BOUND.assumed_spread, self.paired) if old and new else None
+        return change if change and change.value < 1 - self.tolerances.efficiency else None
 
     def bounds(self) -> dict[str, Figure | None]:
         sides = {"bound before": self.old, "bound now": self.new}
@@ -100,7 +127,13 @@ class Comparison:
     def replays(self) -> tuple[Need, ...]:
         """None where a side has no bound to give."""
         had = needs.can_replay(*self.old) if self.paired else self.old.estimates.replays(self.old.cell)
-        return needs.replays(*self.new, commits=self.commits) if had else ()
+        made = min(len(estimates.replays(cell)) for estimates, cell in (self.old, self.new))
+        in_vain = made >= stats.FEWEST and not self.bound_change()
+        return needs.replays(*self.new, commits=self.commits) if had and not in_vain else ()
+
+    def gave_up(self) -> bool:
+        """Whether a side's bound was withheld after some of its replay runs."""
+        return not all(needs.can_replay(*side) for side in (self.old, self.new))
 
     def holds(self, rise: Estimate, limit: float, look: Look) -> Answer:
         """Whether a cost rose by no more than `limit`. A false alarm is the failure of a commit that changed
@@ -158,7 +191,8 @@ class RegressionCheck(Comparison):
         if change := self.bound_change():
             before = self.old.estimates.estimate(BOUND, self.old.cell, RunKind.REPLAY).value
             least = max(1 - self.tolerances.efficiency / before, stats.SHORTEST)
-            return self.holds(change.inverse(), 1 / least, look)
+            answer = self.holds(change.inverse(), 1 / least, look)
+            return None if answer is Answer.UNKNOWN and look.last and self.gave_up() else answer
         return Answer.UNKNOWN if self.replays() and not look.last else None
 
     def _no_faster(self, time: Estimate) -> bool:
