@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import json
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,7 +14,6 @@ from pytest_pascal.kernels.process import Exit, Launch
 from pytest_pascal.kernels.program import Program
 from pytest_pascal.kernels.python_child.at_commit.sitecustomize import RULES
 from pytest_pascal.kernels.python_child.counterpart import ABSENT_STATUS
-from pytest_pascal.kernels.python_child.watcher import LINES_FILE
 from pytest_pascal.measure import status, surveying, thread_check
 from pytest_pascal.measure.executor import Measurement
 from pytest_pascal.measure.file_use import read_file_use
@@ -52,7 +49,7 @@ def _hook_cost(processes: list[Process], wall: float) -> float:
 class Readout:
     def __init__(self, program: Program, plan: Plan, machine: Machine) -> None:
         self._program, self._plan, self._machine = program, plan, machine
-        self._symbols = Symbols(program.cwd)
+        self._symbols = Symbols(program.cwd, program.argv[0] if program.toolchain else "")
 
     def read(self, spec: RunSpec, launch: Launch, result: Exit, folder: str) -> Measurement:
         self._check_status(spec, launch, result, folder)
@@ -81,7 +78,7 @@ class Readout:
             cpu=result.tree_cpu,
             output=read_output(spec, result, folder, [header.pid for header in headers]),
             contention=sum(max(header.queued, 0) for header in headers) / 1e9,
-            python_lines=self._python_lines(folder) if spec.kind.traits.stack_samples else {},
+            queued=sum(max(header.queued, 0) for header in headers) / 1e9,
             hooks=spec.hooks,
             surveyed=spec.surveys,
             hook_cost=_hook_cost(processes, wall),
@@ -90,9 +87,8 @@ class Readout:
         asked = any(header.flags & tracefile.ASKED_TRUNCATED for header in headers)
         run = replace(run, told_truncated=asked and spec.truncation.rate < 1)
         files = read_file_use(folder)
-        if not (
-            self._plan.gaps or watched or spec.cut or spec.surveys or any(header.chunks for header in headers)
-        ):
+        traced = watched or spec.cut or spec.surveys or spec.kind.traits.stack_samples
+        if not (self._plan.gaps or traced or any(header.chunks for header in headers)):
             return Measurement(run, notes=notes, asked_truncated=asked, files=files)
         samples_in = folder if spec.kind.traits.stack_samples else ""
         mpi = bool(self._plan.mpi)
@@ -155,20 +151,13 @@ class Readout:
 
     def _summarised(self, spec: RunSpec, run: Run, summary: RunSummary, watched: Watched | None) -> Run:
         region, workers = self._plan.region, spec.cell.workers
-        run = replace(run, **vars(summary.times()), hotspots=summary.hotspots(workers))
+        run = replace(run, **vars(summary.times()), **vars(summary.sampled(region, workers)))
         if spec.kind.traits.one_cpu and run.threads_seen:
             return with_bounds(run, summary, region, watched)
-        if spec.breakdown and run.threads_seen and (measured := summary.breakdown(region, workers)):
+        wanted = spec.breakdown or (run.profile and workers > 1)
+        if wanted and run.threads_seen and (measured := summary.breakdown(region, workers)):
             return replace(run, breakdown=measured.breakdown)
         return run
-
-    def _python_lines(self, folder: str) -> dict[str, str]:
-        with contextlib.suppress(OSError, ValueError):
-            lines = json.loads(Path(folder, LINES_FILE).read_text())
-            return {
-                who: assembly.relative_to(Path(place), Path(self._plan.root)) for who, place in lines.items()
-            }
-        return {}
 
     def _message(self, spec: RunSpec, what: str, rest: str) -> str:
         where = self._plan.describe(spec.copies_of or spec.cell)

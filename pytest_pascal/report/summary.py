@@ -11,6 +11,7 @@ from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.matching import differences, matching_cells
 from pytest_pascal.checks.memory import shown_memory
 from pytest_pascal.checks.regression import REGRESSION
+from pytest_pascal.diagnosis.curve import curve
 from pytest_pascal.diagnosis.diagnose import Diagnosis, diagnose
 from pytest_pascal.model import SEVERITY, Cell, Sweep, Verdict, largest, worst
 from pytest_pascal.report import diagrams
@@ -168,7 +169,8 @@ def brief(estimates: Estimates) -> str:
         parts.append(f"{about}{duration(estimates.time(cell))} at {sweep.describe(cell)}")
     most = max((cell.workers for cell in estimates.cells), default=0)
     if beyond := [cell for cell in replayed_cells(estimates) if cell.workers > most]:
-        workers = beyond[-1].workers
+        judged = {verdict.cell for verdict in sweep.verdicts}
+        workers = max(beyond, key=lambda cell: (cell in judged, cell.workers)).workers
         bound = min(estimates.structural_efficiency(c) or 0.0 for c in beyond if c.workers == workers)
         parts.append(f"at most {bound:.2f} at {workers} {'workers' if sweep.mpi else 'threads'}")
     if comparisons(sweep) and sweep.outcome == "pass":
@@ -213,10 +215,14 @@ def remarks(estimates: Estimates) -> list[str]:
     return [*lines, *sweep.notes, *(differences(sweep.reference, sweep) if sweep.reference else [])]
 
 
+def curve_lines(estimates: Estimates) -> list[str]:
+    return found.lines() if (found := curve(estimates)) else []
+
+
 def finding_lines(diagnosis: Diagnosis) -> list[str]:
     lines = []
     for finding in diagnosis.findings[:SHOWN_FINDINGS]:
-        lines.append(finding.rule + f" costs {finding.loss:.2f}" * bool(finding.loss) + f": {finding.text}")
+        lines.append(finding.title + f" costs {finding.loss:.2f}" * bool(finding.loss) + f": {finding.text}")
         for place in dict.fromkeys((finding.location, *finding.related)):
             if (text := diagnosis.sources.text(place)) is not None:
                 lines.append(f"    {place}: {text[:160]}")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import inspect
 import os
 import sys
@@ -13,7 +12,6 @@ from pytest_pascal.kernels.python_child import counterpart, pools
 from pytest_pascal.kernels.python_child.inputs import Input
 from pytest_pascal.kernels.python_child.outcome import hand_back, threads_must_succeed
 from pytest_pascal.kernels.python_child.parcel import Parcel, Unpickler, import_ahead
-from pytest_pascal.kernels.python_child.watcher import WATCH_LINES, watching
 
 
 class Loaded:
@@ -60,7 +58,7 @@ class Loaded:
 
     def timed(self, value: object) -> None:
         kernel, threads, native = self.kernel, self.threads, runtime()
-        with threads_must_succeed(), watching() if WATCH_LINES in os.environ else contextlib.nullcontext():
+        with threads_must_succeed():
             native.begin_program()
             returned = kernel(threads, value)
             native.end_program()
