@@ -9,6 +9,7 @@ from pathlib import Path
 from benchmarks.harness import KERNELS, header, measure, row, sources
 from benchmarks.kernels.reported import in_python
 from benchmarks.reported import HELD_OUT, KNOWN, Kind
+from pytest_pascal.checks.blame import is_contended
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.diagnosis.diagnose import diagnose
 from pytest_pascal.kernels.function import Function
@@ -20,6 +21,7 @@ SCORES = {
     "wrong": "confident wrong cause",
     "gain": f"gain within {GAIN_TOLERANCE}",
     "healthy": "fixed programs without a finding",
+    "disturbed": "disturbed by other processes",
 }
 
 
@@ -47,9 +49,16 @@ def _score(kind: Kind) -> Counter[str]:
     placed = bool(top and top.location in _right_lines(kind))
     shown = (top.cause, placed or top.location, f"{top.loss:.2f}") if top else ("none", False, "")
     remaining = ", ".join(f"{each.cause} {each.loss:.2f}" for each in left) or "none"
-    row(f"[{kind.what}](https://github.com/{kind.report})", kind.cause, *shown, f"{gain:.2f}", remaining)
+    disturbed = any(is_contended(each, each.cells[-1]) for each in (faulty, fixed))
+    row(
+        f"[{kind.what}](https://github.com/{kind.report})",
+        kind.cause,
+        *shown,
+        f"{gain:.2f}" + " (other processes ran)" * disturbed,
+        remaining,
+    )
     return Counter(
-        programs=1,
+        disturbed=disturbed,
         right=placed and bool(top and top.cause == kind.cause),
         wrong=bool(top and top.cause not in (kind.cause, UNTOLD)),
         gain=bool(top and abs(top.loss - gain) <= GAIN_TOLERANCE),

@@ -140,6 +140,11 @@ def test_a_small_wait_takes_the_blame_only_for_inflation_that_is_its_own(callee,
     assert [each[0] for each in found(stated(0.6, wait, profiles=grown(Sign.LOCK, callee=callee)))] == [cause]
 
 
+def test_a_short_serial_section_cannot_have_grown_by_more_than_it_lasts():
+    profiles = [[Cost(("k.c:7",), seconds, idleness=seconds)] for seconds in (1.0, 1.5)]
+    assert found(stated(0.6, Loss("serial", 0.005, "k.c:7"), profiles=profiles)) == []
+
+
 def test_a_profile_that_shows_less_contention_than_the_timed_runs_still_names_it():
     assert found(stated(0.2, profiles=grown(Sign.LOCK, 0.5))) == [("library-lock", "k.c:7", 0.8)]
 

@@ -93,7 +93,7 @@ def serial_section(case: Case) -> Iterator[Fact]:
         yield Finding(
             f"one thread works{where} while the others wait, for {part:.0%} of the time",
             "serial-section",
-            share + sum(fact.growth.share for fact in more),
+            share + min(sum(fact.growth.share for fact in more), part / workers),  # no more than it lasts
             location,
             "Run it in parallel, overlap it with the parallel work, or move it out",
             related=(inner,) * bool(inner),
