@@ -18,6 +18,7 @@ NAMES = (
     "diagnosis",
     "causes",
     "sizes",
+    "history",
     "functions",
     "example",
 )

@@ -8,17 +8,18 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import cast
 
 from pytest_pascal.engine.folders import user_cache
 from pytest_pascal.errors import FileError
 from pytest_pascal.model import Record
 from pytest_pascal.report.summary import printable
 from pytest_pascal.report.terminal import Screen
-from pytest_pascal.settings.measuring import parse_setting
+from pytest_pascal.settings.measuring import SPECS, Settings, resolve
 from pytest_pascal.store.records import Store
 
 AddParser = Callable[..., argparse.ArgumentParser]
+
+TOLERANCES = ("tolerance", "time_tolerance", "memory_tolerance")
 
 
 @contextlib.contextmanager
@@ -36,7 +37,12 @@ def add_store(parser: argparse.ArgumentParser) -> None:
 
 def add_store_options(parser: argparse.ArgumentParser) -> None:
     add_store(parser)
-    parser.add_argument("--tolerance", help="efficiency that a commit may lose (default 0.03)")
+    for name in TOLERANCES:
+        parser.add_argument(_flag(name), help=SPECS[name]["about"])
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
 
 
 def store_of(arguments: argparse.Namespace) -> Store:
@@ -64,5 +70,9 @@ def warn_of_skipped(store: Store) -> None:
         print(f"pytest-pascal: warning: {printable(why)}", file=sys.stderr)
 
 
+def settings_of(arguments: argparse.Namespace) -> Settings:
+    return resolve(*((_flag(name), {name: getattr(arguments, name)}) for name in TOLERANCES))
+
+
 def tolerance_of(arguments: argparse.Namespace) -> float:
-    return cast(float, parse_setting("tolerance", arguments.tolerance, "--tolerance"))
+    return settings_of(arguments).tolerance

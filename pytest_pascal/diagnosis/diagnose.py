@@ -14,6 +14,7 @@ from pytest_pascal.diagnosis.facts import SMALLEST_FINDING, Case, Finding, Idle,
 from pytest_pascal.diagnosis.keeping import sources_of
 from pytest_pascal.diagnosis.laws import Law, fit_laws
 from pytest_pascal.diagnosis.ledger import pooled_breakdown
+from pytest_pascal.diagnosis.memory_growth import memory_findings
 from pytest_pascal.diagnosis.observe import observe
 from pytest_pascal.diagnosis.source import Sources, split
 from pytest_pascal.model import Cell, RunKind, TimeBreakdown, largest
@@ -94,7 +95,7 @@ def diagnose(estimates: Estimates, cell: Cell | None = None) -> Diagnosis:
         diagnosis.remarks.append(
             f"{who} competed for the CPUs, so waits between threads are taken from the replay."
         )
-    diagnosis.breakdown = breakdown
+    diagnosis.breakdown, diagnosis.findings = breakdown, memory_findings(estimates)
     if breakdown is None:
         if not sweep.foreign:
             diagnosis.remarks.append(
@@ -106,7 +107,7 @@ def diagnose(estimates: Estimates, cell: Cell | None = None) -> Diagnosis:
     relative = measured and estimates.has_ratio(cell) and not estimates.is_baseline(cell)
     lacking = 1 - estimates.efficiency(cell) if relative else 1.0
     capped = [dataclasses.replace(each, loss=min(each.loss, lacking)) for each in case.known(Finding)]
-    diagnosis.findings = _distinct(capped)
+    diagnosis.findings[:0] = _distinct(capped)
     diagnosis.recommended_workers = next(
         (roles.farm.recommended for roles in case.known(message_rules.MasterAndWorkers)), None
     )

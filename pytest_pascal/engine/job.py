@@ -27,6 +27,7 @@ class Reference:
     absent: str = ""  # why there is neither
     had_test: bool = False  # the test is there, so a kernel that is not cannot pass for a new one
     caveat: str = ""  # what a reader of the comparison must know
+    commit: str = ""  # of a stored sweep
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Job:
     gaps: bool = False
     idle: float = 0.0
     echo: bool = False
+    accepted_by: str = ""  # the flag or trailer that makes its regressions pass
     deadline: float = math.inf  # of the total budget, in epoch seconds
     tests_left: int = 1  # that share what is left of it, this one too
     notes: tuple[str, ...] = ()

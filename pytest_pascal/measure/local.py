@@ -19,6 +19,7 @@ from pytest_pascal.measure.energy import Meter
 from pytest_pascal.measure.executor import Measurement
 from pytest_pascal.measure.machine import Machine, busy_seconds
 from pytest_pascal.measure.noise import Gauge
+from pytest_pascal.measure.output import observed
 from pytest_pascal.measure.placement import Place
 from pytest_pascal.measure.readout import Readout
 from pytest_pascal.measure.scratch import Scratch
@@ -86,8 +87,8 @@ class LocalExecutor:
             before, started = busy_seconds(watched) if watched else None, time.time()
             self._meter.start()
             try:
-                with self._watcher.watching(spec, folders[0], places[0].cpus) as gives_up:
-                    exits = run_together(launches, spec.timeout, done or gives_up)
+                with self._watcher.watching(spec, folders[0], places[0].cpus, done) as ends:
+                    exits = run_together(launches, spec.timeout, ends)
             finally:
                 energy = self._meter.stop()
             after = busy_seconds(watched) if watched else None
@@ -127,7 +128,8 @@ class LocalExecutor:
             )
             env["PASCAL_COPIES"] = str(copies)
         cpus = () if self._through_srun else place.cpus
-        return Launch(argv, env, program.cwd, cpus, preload, self.echo and spec.kind is RunKind.TIMED)
+        launch = Launch(argv, env, program.cwd, cpus, preload, self.echo and spec.kind is RunKind.TIMED)
+        return observed(launch, spec, "" if self._through_srun else folder)
 
 
 def _is_done(folder: str) -> bool:

@@ -12,7 +12,6 @@ from rich.text import Text
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.matching import differences
 from pytest_pascal.checks.regression import REGRESSION
-from pytest_pascal.diagnosis.curve import curve
 from pytest_pascal.diagnosis.diagnose import diagnose
 from pytest_pascal.diagnosis.extra_runs import is_in_question
 from pytest_pascal.model import PROGRAM, Sweep, Verdict, largest
@@ -70,11 +69,14 @@ class Screen:
         if rows and table:
             self.table(columns, [[Text(_short(text), STYLES.get(text, "")) for text in row] for row in rows])
         self.lines(summary.remarks(estimates), " ")
-        self.lines(bounds.lines() if (bounds := curve(estimates)) else [], " ")
+        self.lines(summary.curve_lines(estimates), " ")
         for warning in sweep.warnings:
             self.line(f" warning: {warning}", "yellow")
         compared = [each for each in sweep.verdicts if (each.check, each.outcome) == (REGRESSION, "pass")]
-        self._verdicts([*summary.worth_saying(sweep), *compared], explain)
+        self._verdicts(
+            [*(said := summary.worth_saying(sweep)), *(each for each in compared if each not in said)],
+            explain,
+        )
         if not explain and sweep.outcome == "inconclusive" and is_in_question(sweep):
             self.lines(summary.finding_lines(diagnose(estimates)), " ")
         if explain:
@@ -102,7 +104,7 @@ class Screen:
     def _verdicts(self, verdicts: list[Verdict], details: bool) -> None:
         for verdict in verdicts:
             self.line(f" {verdict.outcome}: {verdict.message}", STYLES[verdict.outcome])
-            self.lines(verdict.details if details else [], "   ")
+            self.lines(verdict.details if details or verdict.accepted else [], "   ")
 
     def comparison(self, old: Sweep, new: Sweep) -> None:
         self.line(f"{new.name}: {new.outcome}", "bold")
@@ -110,7 +112,10 @@ class Screen:
         if rows:
             self.table(columns, [[Text(_short(text), STYLES.get(text, "")) for text in row] for row in rows])
         self.lines([*dict.fromkeys([*old.warnings, *new.warnings]), *differences(old, new)], " ")
-        self._verdicts([verdict for verdict in new.verdicts if verdict.outcome != "pass"], details=True)
+        self._verdicts(
+            [verdict for verdict in new.verdicts if verdict.outcome != "pass" or verdict.accepted],
+            details=True,
+        )
         self.line()
 
     def facts(self, sweep: Sweep) -> None:

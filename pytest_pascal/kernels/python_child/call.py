@@ -10,6 +10,7 @@ from typing import Any
 from pytest_pascal.kernels.native import WARMING_UP, runtime
 from pytest_pascal.kernels.python_child import counterpart, pools
 from pytest_pascal.kernels.python_child.inputs import Input
+from pytest_pascal.kernels.python_child.outcome import hand_back, threads_must_succeed
 from pytest_pascal.kernels.python_child.parcel import Parcel, Unpickler, import_ahead
 
 
@@ -57,9 +58,10 @@ class Loaded:
 
     def timed(self, value: object) -> None:
         kernel, threads, native = self.kernel, self.threads, runtime()
-        native.begin_program()
-        returned = kernel(threads, value)
-        native.end_program()
+        with threads_must_succeed():
+            native.begin_program()
+            returned = kernel(threads, value)
+            native.end_program()
         if inspect.iscoroutine(returned) or inspect.isgenerator(returned) or inspect.isasyncgen(returned):
             what, runner = (
                 ("coroutine", "asyncio.run()") if inspect.iscoroutine(returned) else ("generator", "list()")
@@ -67,6 +69,7 @@ class Loaded:
             sys.exit(
                 f"the kernel returned a {what} and did no work. Wrap it in a function that calls {runner}."
             )
+        hand_back(returned)
         if pools.NO_POOL_CHECK not in os.environ:
             pools.check_pools(threads)
         if self.parcel.commit_folder:
