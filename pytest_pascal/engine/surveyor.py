@@ -28,6 +28,7 @@ SHORTEST_SCOUTING = 0.5  # seconds
 WORTH_CUTTING = 0.5  # seconds of a survey; where no rate is stated, a shorter program is replayed whole
 MOST_TIMED_POINTS = 2_000_000  # half of what the runtime's log of a window holds
 MOST_REPLAYED_POINTS = 60_000  # times threads: a tenth of what the event log holds, and about a second
+UNSAMPLED = 0.08  # of the time may be serial work that a profile ends before; more would be a finding
 UNSEEN_IN_A_BOUND = 0.02  # of the time; little as that is, many threads feel it
 ODD_LEVEL = 0.1  # later steps that cost this much more or less may have met a change of the machine's speed
 SAME_PASSAGES = 0.1  # relative; the order of a sum may change when a solver converges
@@ -116,6 +117,9 @@ class Surveyor:
         if self._settings.rate == 1 or not self._may_cut(known) or (cheap and not known.timed):
             return whole
         cut = choose_cut(survey, known.loop, self._demands(workers, most, UNSEEN_IN_A_BOUND))
+        unsampled = cut.serial_in_loop + cut.serial_after if isinstance(cut, Cut) else 0.0
+        if traits.stack_samples and survey.complete and unsampled > UNSAMPLED * (survey.end - survey.begin):
+            return whole
         return cut if isinstance(cut, Cut) else whole if survey.complete else known.timed
 
     def take(self, header: Sweep, spec: RunSpec, measurement: Measurement) -> Sweep:
