@@ -83,7 +83,7 @@ class OddExecutor(ScriptedExecutor):
         if self.count == kernel.crashes_at:
             self.count += 1
             raise RunError(f"{kernel.file} crashed\nwith <output>")
-        run = replace(super().run(spec).run, peak_bytes=kernel.peak_bytes * workers)
+        run = replace(super().run(spec).run, memory=kernel.peak_bytes * workers)
         if kernel.regions is None:
             return Measurement(run)
         summary = RunSummary(trace_of(kernel, 1 if spec.copies_of else workers, self.random), run.wall)
@@ -118,6 +118,7 @@ SETTINGS = st.fixed_dictionaries(
         "min_efficiency": st.sampled_from([0.7, 0, {4: 2}]),
         "min_structural_efficiency": st.just({16: 0.5}),
         "max_error": st.just(0.1),
+        "max_memory": st.just("1 GB"),
         "replay": st.booleans(),
         "against": KERNELS,
     },
@@ -157,7 +158,7 @@ def test_it_is_saved_opened_and_shown(tmp_path, monkeypatch, name, kernel, cores
     assert (opened.outcome, len(opened.runs)) == (made.outcome, len(made.runs))
 
     history = [read_outline(tmp_path / "record.json")] * 3
-    series = find_series(history, Settings().tolerance)
+    series = find_series(history, Settings())
     assert not any(each.changes for each in series)
     screen = Screen(colour=False)
     for show in (screen.brief, screen.regions, screen.heat_maps, lambda sweep: screen.sweep(sweep, True)):

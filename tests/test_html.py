@@ -45,6 +45,13 @@ def with_another_timeline(sweep):
     return replace(sweep, name="busy", runs=runs)
 
 
+def accepted():
+    sweep = scripted("accepted", ScriptedKernel(2), against=ScriptedKernel())
+    runs = [replace(run, memory=run.cell.workers * 10**8) for run in sweep.runs]
+    verdicts = [replace(each, outcome="pass", accepted=each.outcome == "fail") for each in sweep.verdicts]
+    return replace(sweep, runs=runs, verdicts=[each for each in verdicts if each.accepted])
+
+
 def with_no_law(sweep):
     factors = {2: 3.0, 4: 0.2, 8: 9.0}
     runs = [
@@ -77,6 +84,7 @@ def report(tmp_path_factory):
             stand_in("broken", "run", "kernel.c did not build\nkernel.c:1: error"), repeat="pytest it.py"
         ),
         amdahl,
+        accepted(),
         with_no_law(amdahl),
     ]
     past = (scripted(HOSTILE, ScriptedKernel(serial=0.3 * (n > 3)), repetitions=3) for n in range(8))
@@ -140,7 +148,6 @@ def test_a_test_leads_with_its_speedup_beside_the_other_commits(page):
     assert "measured" not in curves
     parts = {name: trace["x"][0] for name, trace in traces(drawn(page, "Where the time goes")).items()}
     assert (parts["serial"], sum(parts.values())) == pytest.approx((0.2, 1), abs=0.01)
-    assert traces(drawn(page, "Peak memory"))["now"]["y"] == pytest.approx([1.95, 1.98], abs=0.1)
     assert "time before" in article.get_by_role("region", name="comparison").inner_text()
     assert "nap(60)" in article.locator("mark").first.inner_text()
 
@@ -156,6 +163,13 @@ def test_the_bound_goes_beyond_the_cores(page):
     assert "more than this machine has" in figure.text_content()
     assert "Upper bound on efficiency, by count" in page.locator("article:visible").inner_text()
     assert "64 (bound)" in drawn(page, "Where the time goes").text_content()
+
+
+def test_an_accepted_regression_keeps_its_figures_and_memory_has_a_curve(page):
+    article = go(page, "accepted")
+    assert article.locator(".badge").inner_text() == "accepted"
+    assert "rose by 100%" in article.locator(".notice").first.inner_text()
+    assert traces(drawn(page, "Peak memory"))["now"]["y"] == [100, 200]
 
 
 def test_one_run_gives_no_interval(page):

@@ -187,3 +187,39 @@ def test_the_first_releases_records_are_worked_out_once(cli, tmp_path, monkeypat
     monkeypatch.delattr(outline, "outline_of")
     assert cli("history", "--store", tmp_path) == first
     assert first[1].count(" 153 ms") == 2
+
+
+def holding(size, sweep):
+    return replace(sweep, runs=[replace(run, memory=size) for run in sweep.runs])
+
+
+def test_memory_is_suggested_followed_and_told_when_it_rises(cli, tmp_path):
+    sweep = scripted_sweep(ScriptedKernel(), against=ScriptedKernel())
+    small, large = holding(10**8, replace(sweep, reference=None)), holding(2 * 10**8, sweep)
+    limits = suggested(small)["max_memory"]
+    assert (list(limits), 125 <= int(limits[2].removesuffix(" MB")) <= 135) == ([1, 2], True)
+    for number, each in enumerate([small, small, large]):
+        Store(tmp_path, tmp_path).save(Record(created=number + 1.0, name=f"r{number}", sweeps=[each]))
+    assert "r2: peak memory went from 100 MB to 200 MB" in cli("history", "--store", tmp_path)[1]
+    top = markdown([replace(large, reference=small)], []).partition("<details>")[0]
+    assert "Peak memory rose from 100 MB to 200 MB" in top
+
+
+def test_history_follows_the_bound_beyond_the_cores(cli, tmp_path):
+    stored(tmp_path, *[ScriptedKernel()] * 3, ScriptedKernel(serial=0.02), replay=True)
+    changed = cli("history", "--store", tmp_path)[1].partition("at 32 threads")[2]
+    assert "r3: structural efficiency (an upper bound) went from 1.000 to 0.617" in changed
+
+
+def test_an_accepted_regression_leads_the_markdown():
+    sweep = compared("slower", ScriptedKernel(2, serial=0.1))
+    verdicts = [
+        replace(each, outcome="pass", accepted=True) for each in sweep.verdicts if each.outcome == "fail"
+    ]
+    text = markdown([replace(sweep, verdicts=verdicts)], [])
+    assert text.startswith("## Scalability: 1 accepted\n\n- **accepted** slower: ")
+
+
+def test_a_test_that_fails_before_it_measures_is_in_the_summary(project):
+    project.test(body="assert not 'ready'").run("--pascal-markdown=out.md")
+    assert "- **error** test_it.py::test_scales: the test failed: " in (project.path / "out.md").read_text()

@@ -13,7 +13,6 @@ from pytest_pascal.cli.shared import (
     screen,
     settings_of,
     store_of,
-    tolerance_of,
     warn_of_skipped,
 )
 from pytest_pascal.engine.judge import compare_stored
@@ -92,7 +91,7 @@ def history(arguments: argparse.Namespace) -> int:
     store = store_of(arguments)
     records = store.outlines()
     warn_of_skipped(store)
-    series = find_series(records, tolerance_of(arguments), arguments.test)
+    series = find_series(records, settings_of(arguments), arguments.test)
     if not series:
         what = (
             f"no test with {arguments.test!r} in its id"

@@ -72,7 +72,3 @@ def warn_of_skipped(store: Store) -> None:
 
 def settings_of(arguments: argparse.Namespace) -> Settings:
     return resolve(*((_flag(name), {name: getattr(arguments, name)}) for name in TOLERANCES))
-
-
-def tolerance_of(arguments: argparse.Namespace) -> float:
-    return settings_of(arguments).tolerance

@@ -23,10 +23,11 @@ from pytest_pascal.plugin.workspace import Workspace
 from pytest_pascal.report.annotations import annotate, code_quality, workflow_command
 from pytest_pascal.report.html import write_html
 from pytest_pascal.report.markdown import markdown
-from pytest_pascal.report.summary import Tally, comparisons
+from pytest_pascal.report.summary import Tally, comparisons, memory_rises, worth_saying
 from pytest_pascal.report.terminal import Screen
 from pytest_pascal.store.git import GitError, Repository
 from pytest_pascal.store.outline import outline_of
+from pytest_pascal.store.reading import stand_in
 from pytest_pascal.store.records import label, new_record
 
 HISTORY_SHOWN = 200
@@ -44,9 +45,17 @@ class Closing:
         sweeps: list[Sweep],
         json_folders: list[str],
         problems: list[str],
+        failures: dict[str, str],
     ) -> None:
         self._config, self._workspace, self._options = config, workspace, workspace.options
         self._sweeps, self._json_folders, self._problems = sweeps, json_folders, problems
+        # A test that failed before it measured has no sweep, and a summary without it would look green.
+        unmeasured = [
+            stand_in(test, "test", f"the test failed: {why}")
+            for test, why in failures.items()
+            if not any(test.partition("@")[0] == sweep.name.partition("@")[0] for sweep in sweeps)
+        ]
+        self._reported = [*sweeps, *unmeasured]
         self._comparison: list[str] = []
         self._written: list[str] = []
         self._tables = ""
@@ -79,7 +88,8 @@ class Closing:
     def _is_brief(self, sweep: Sweep) -> bool:
         """A test that was to be compared and was not has notes that say why."""
         uncompared = self._options.comparing and not comparisons(sweep) and not self._options.first_run
-        return sweep.outcome == "pass" and not (self._options.details or uncompared)
+        news = uncompared or worth_saying(sweep) or memory_rises(sweep)
+        return sweep.outcome == "pass" and not (self._options.details or news)
 
     def _table(self, sweep: Sweep, colour: bool) -> str:
         screen = Screen(colour)
@@ -179,7 +189,7 @@ class Closing:
         assert self._options.markdown
         errors = [problem.partition("\n")[0] for problem in self._problems]
         text = despite_faults(
-            lambda sweeps: markdown(sweeps, self._comparison, errors), self._sweeps, self._problems
+            lambda sweeps: markdown(sweeps, self._comparison, errors), self._reported, self._problems
         )
         write_atomically(self._options.markdown, text)
         self._written.append(f"Markdown: {self._options.markdown}")
@@ -215,5 +225,5 @@ class Closing:
             history = [*past, outline_of(unsaved)] if past and not self._options.save else past
             write_html(path, sweeps, history, self._comparison, [this_run] * len(sweeps))
 
-        despite_faults(write, self._sweeps, self._problems)
+        despite_faults(write, self._reported, self._problems)
         self._written.append(f"HTML report: {path}")

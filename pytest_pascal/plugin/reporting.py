@@ -32,6 +32,7 @@ class Reporter:
         self._sweeps: list[Sweep] = []
         self._json_folders: dict[str, None] = {}
         self._problems: list[str] = []
+        self._failures: dict[str, str] = {}  # by test
         self._closing: Closing | None = None
         self._active = options.has_output and not (options.skip or config.getoption("collectonly"))
 
@@ -46,6 +47,9 @@ class Reporter:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if MEASURING in vars(report):
             self._json_folders[vars(report).pop(MEASURING)] = None
+            if report.failed:
+                crash = getattr(getattr(report.longrepr, "reprcrash", None), "message", str(report.longrepr))
+                self._failures.setdefault(report.nodeid, crash.partition("\n")[0])
             self._termination.watch()  # xdist's controller collects nothing, and learns of them only here
         if carried := vars(report).pop(CARRIED, None):
             from pytest_pascal.model import Sweep
@@ -77,7 +81,7 @@ class Reporter:
             sweep for sweep in self._workspace().in_progress if sweep.name not in known
         ]  # after Ctrl-C or SIGTERM
         self._closing = Closing(
-            self._config, self._workspace(), self._sweeps, self._folders(), self._problems
+            self._config, self._workspace(), self._sweeps, self._folders(), self._problems, self._failures
         )
         colour = getattr(self._config.pluginmanager.get_plugin("terminalreporter"), "hasmarkup", False)
         if not self._closing.finish(colour) and session.exitstatus in (

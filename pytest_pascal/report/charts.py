@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.checks.memory import peak_memory, peak_so_far
 from pytest_pascal.diagnosis.curve import curve
 from pytest_pascal.model import Cell, Loop, RunKind
 from pytest_pascal.report.history import SHARES, Series, change_text
 from pytest_pascal.report.regions import WHOLE
-from pytest_pascal.report.summary import memory, replayed_cells
+from pytest_pascal.report.summary import replayed_cells
 from pytest_pascal.stats import Figure
 from pytest_pascal.store.records import label
 from pytest_pascal.store.trend import TIME
@@ -122,17 +123,21 @@ def _lines(title: str, reading: str, x: str, y: str, series: list[Chart]) -> Cha
     return {"kind": "lines", "title": title, "reading": reading, "x": x, "y": y, "series": series}
 
 
-def peak_memory(estimates: Estimates, before: Estimates | None) -> list[Chart]:
-    series, colours = [], dict[str, int]()
-    for side in filter(None, (estimates, before)):
+def memory(estimates: Estimates, before: Estimates | None) -> list[Chart]:
+    """From full runs if every point has some, or else from the timed ones: a mix would show false growth."""
+    sides = [side for side in (estimates, before) if side]
+    whole = all(peak_memory(side, cell) for side in sides for cell in side.cells if peak_so_far(side, cell))
+    peak_of, series, colours = peak_memory if whole else peak_so_far, [], dict[str, int]()
+    for side in sides:
         when = "" if side is estimates else f"at {estimates.sweep.reference_name}"
         for name, cells in _curves(side, side.cells).items():
             peaks: dict[Cell, float] = {
-                cell: peak.scaled(1 / MEGABYTE) for cell in cells if (peak := memory(side, cell))
+                cell: peak.scaled(1 / MEGABYTE) for cell in cells if (peak := peak_of(side, cell))
             }
             colour = colours.setdefault(name, len(colours))
             series += _by_count(_named(name, when) or "now", peaks, "before" if when else "line", colour)
-    reading = "The most that all of the program's processes held. It should grow little with the count."
+    reading = "The most that all of the program's processes held."
+    reading += " These runs were cut short, so a full one may take more." * (not whole)
     chart = _lines("Peak memory", reading, count_name(estimates), "memory (MB)", series)
     return [chart | {"counts": True, "region": WHOLE}] if series else []
 
@@ -175,5 +180,7 @@ def history(series: Series) -> Chart:
         if changes
         else "No lasting change was found."
     )
-    unit = "efficiency" if series.metric in SHARES else "time (s)" if series.metric == TIME else "bytes"
+    unit = (
+        "efficiency" if series.metric in SHARES else "time (s)" if series.metric == TIME else "memory (bytes)"
+    )
     return _lines(f"History of {series.metric}", reading, "record", unit, lines) | {"names": names}

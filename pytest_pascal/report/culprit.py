@@ -29,7 +29,7 @@ def _place_in(text: str, sweep: Sweep) -> tuple[str, int] | None:
 
 def culprit(sweep: Sweep) -> Culprit | None:
     """For a regression, the edit nearest to what changed. Otherwise the largest finding."""
-    failed = summary.deciding(sweep)
+    failed = summary.worth_saying(sweep)
     details = [text for verdict in failed for text in verdict.details]
     changed, edited = ([text for text in details if text.startswith(start)] for start in (CHANGED, EDITED))
     told = [*changed[-1:], *edited[:1]]
@@ -37,7 +37,7 @@ def culprit(sweep: Sweep) -> Culprit | None:
         return Culprit(*place, told)
     # Poor scaling explains no wrong estimate, wrong result or failed assertion.
     about_scaling = any(verdict.cell and verdict.check not in summary.NOT_SCALING for verdict in failed)
-    findings = diagnose(Estimates(sweep)).findings if about_scaling else []
+    findings = [each for each in diagnose(Estimates(sweep)).findings if each.loss] if about_scaling else []
     if not findings:
         return Culprit("", 0, told) if told else None
     file, line = split(findings[0].location)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.checks.memory import peak_memory, peak_so_far
 from pytest_pascal.model import Cell, worst
 from pytest_pascal.report import summary
 from pytest_pascal.report.charts import interval, rounded
@@ -33,7 +34,8 @@ def _cell(estimates: Estimates, cell: Cell) -> Row:
         **_figure("speedup", estimates.speedup(cell) if ratio else None),
         **_figure("efficiency", estimates.efficiency(cell) if ratio else None),
         **_figure("upper bound", bound),
-        **_figure("memory", summary.memory(estimates, cell), "bytes"),
+        **_figure("memory", peak_memory(estimates, cell), "bytes"),
+        "memory of the timed runs (bytes)": rounded(peak_so_far(estimates, cell)),
         "estimation error": rounded(estimates.error(cell)) if estimated else None,
         "share saved": rounded(estimates.saving(cell)) if estimated else None,
         "energy (J)": rounded(estimates.energy(cell)),

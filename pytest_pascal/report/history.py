@@ -12,9 +12,11 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from pytest_pascal.checks.regression import TIME_TOLERANCES
+from pytest_pascal.checks.memory import NOTABLE_RISE, shown_size
+from pytest_pascal.checks.regression import Tolerances
 from pytest_pascal.model import Record
 from pytest_pascal.report.summary import duration
+from pytest_pascal.settings.measuring import Settings
 from pytest_pascal.stats import SHORTEST, Figure
 from pytest_pascal.store.outline import Outline
 from pytest_pascal.store.records import label
@@ -95,10 +97,12 @@ def change_points(values: Sequence[float], smallest: float) -> list[Change]:
     return changes
 
 
-def _changes(series: Series, tolerance: float) -> list[Change]:
+def _changes(series: Series, tolerances: Tolerances) -> list[Change]:
     if series.metric in SHARES:
-        return change_points(series.values, tolerance)
-    logs = change_points(np.log(np.maximum(series.values, SHORTEST)).tolist(), TIME_TOLERANCES * tolerance)
+        return change_points(series.values, tolerances.efficiency)
+    memory = NOTABLE_RISE if tolerances.memory is None else tolerances.memory
+    smallest = math.log1p(tolerances.time if series.metric == TIME else memory)
+    logs = change_points(np.log(np.maximum(series.values, SHORTEST)).tolist(), smallest)
     return [Change(change.position, math.exp(change.before), math.exp(change.after)) for change in logs]
 
 
@@ -113,7 +117,7 @@ def _series_of(name: str, past: list[tuple[Record, Entry]]) -> list[Series]:
         for point in entry.points:
             if not (series := found.get((point.where, point.metric))):
                 continue
-            if alike or point.metric == STRUCTURAL:
+            if alike or point.metric not in (EFFICIENCY, TIME):
                 series.records.append(record)
                 series.values.append(point.figure)
             else:
@@ -121,7 +125,7 @@ def _series_of(name: str, past: list[tuple[Record, Entry]]) -> list[Series]:
     return list(found.values())
 
 
-def find_series(outlines: Sequence[Outline], tolerance: float, test: str = "") -> list[Series]:
+def find_series(outlines: Sequence[Outline], settings: Settings, test: str = "") -> list[Series]:
     """Of the tests with `test` in their id, wherever their latest record has a figure. Measured figures are
     of the latest hardware alone. `outlines`: oldest first."""
     tests: dict[str, list[tuple[Record, Entry]]] = defaultdict(list)
@@ -131,7 +135,7 @@ def find_series(outlines: Sequence[Outline], tolerance: float, test: str = "") -
                 tests[entry.name].append((outline.record, entry))
     found = [series for name, past in tests.items() for series in _series_of(name, past)]
     for series in found:
-        series.changes = _changes(series, tolerance)
+        series.changes = _changes(series, Tolerances.of(settings))
     return found
 
 
@@ -142,7 +146,7 @@ def leading(series: Sequence[Series]) -> list[Series]:
 
 
 def shown_value(metric: str, value: float) -> str:
-    return duration(value) if metric == TIME else f"{value:.3f}"
+    return f"{value:.3f}" if metric in SHARES else duration(value) if metric == TIME else shown_size(value)
 
 
 def change_text(series: Series, change: Change) -> str:

@@ -119,7 +119,7 @@ def _view(key: str, estimates: Estimates, origin: Record, series: list[Series]) 
         "scaling": [
             *charts.speedups(estimates, before),
             *loss_charts.lost_time(estimates, diagnosis.cell),
-            *charts.peak_memory(estimates, before),
+            *charts.memory(estimates, before),
         ],
         "estimates": [
             *([*heat_maps.verification(estimates), heat_maps.full_efficiency(estimates)] if verified else []),
@@ -207,7 +207,7 @@ def write_html(
     origin_of = dict(zip(map(id, sweeps), origins, strict=False))
     sweeps = summary.worst_first(sweeps)
     every = [Estimates(sweep) for sweep in sweeps]
-    series = find_series(history, Settings().tolerance) if len(history) > 1 else []
+    series = find_series(history, Settings()) if len(history) > 1 else []
     data: list[Any] = []
 
     def embed(value: object) -> int:

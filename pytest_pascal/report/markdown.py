@@ -51,13 +51,13 @@ def _folded(title: str, lines: list[str]) -> str:
 def _news(sweep: Sweep) -> list[str]:
     """What happened to one test, and why. Nothing for one that passes as before."""
     verdicts = summary.telling(sweep)
-    messages = [verdict.message for verdict in verdicts] or sweep.warnings
+    messages = [verdict.message for verdict in verdicts] or [*sweep.warnings, *summary.memory_rises(sweep)]
     if not messages or summary.is_expected(sweep):
         return []
     status = summary.status(sweep) if verdicts else "warning"
     more = f" (and {len(messages) - 1} more)" * (len(messages) > 1)
     lines = [f"- **{status}** {escaped(sweep.name)}: {escaped(messages[0])}{more}"]
-    if sweep.outcome == "fail" and (found := culprit(sweep)):
+    if status in ("fail", summary.ACCEPTED) and (found := culprit(sweep)):
         lines += [f"  - {escaped(text)}" for text in found.lines]
     return lines
 
@@ -68,8 +68,8 @@ def _section(sweep: Sweep) -> str:
     if sweep.reference:
         compared = _table(*summary.comparison_table(sweep.reference, sweep))
         lines += [f"Against {escaped(sweep.reference_name)}:", "", *compared] if compared else []
-    for verdict in (*summary.worth_saying(sweep), *summary.changes(sweep))[:MOST_LEADING]:
-        lines.append(f"- **{verdict.outcome}**: {escaped(verdict.message)}")
+    for verdict in summary.telling(sweep)[:MOST_LEADING]:
+        lines.append(f"- **{summary.status(sweep)}**: {escaped(verdict.message)}")
         lines += [f"  - {escaped(text)}" for text in verdict.details[:MOST_ROWS] if text.strip()]
     found = summary.finding_lines(diagnose(estimates)) if is_in_question(sweep) else []
     lines += [f"{'  ' * text.startswith(' ')}- {escaped(text.strip())}" for text in found]

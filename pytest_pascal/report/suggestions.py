@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 
 from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.checks.memory import peak_memory, shown_size
 from pytest_pascal.checks.self_check import disagreement
 from pytest_pascal.model import Cell, Sweep
 from pytest_pascal.report import summary
@@ -18,6 +19,8 @@ HALF_WIDTHS = 2
 OTHER_DAY = 0.05  # what runs close in time cannot show of a shared machine
 OTHER_REPLAY = 0.02
 HIGHEST = 0.9  # an efficiency above 1 comes from one machine's caches
+MORE_MEMORY = 1.25  # another allocator or version of a library
+LITTLE_MEMORY = 50e6  # bytes: below it, the peak is mostly the runtime's
 USEFUL_SHARE = 0.6  # of the figure: a threshold further below it would let most regressions through
 
 
@@ -54,12 +57,25 @@ def _kinds(estimates: Estimates) -> Iterator[tuple[str, str, dict[Cell, Figure],
     yield "min_structural_efficiency", "upper bound", known, OTHER_REPLAY
 
 
+def _memory(estimates: Estimates) -> tuple[list[str], list[str]]:
+    """The comment and the keyword. It is by count, since a larger machine runs more threads."""
+    peaks: dict[int, Figure] = {}
+    for cell in estimates.cells:
+        if peak := peak_memory(estimates, cell):
+            peaks[cell.workers] = max(peak, peaks.get(cell.workers, peak))
+    if not peaks or max(peaks.values()) < LITTLE_MEMORY:
+        return [], []
+    limits = (f'{count}: "{math.ceil(peak.high * MORE_MEMORY / 1e6)} MB"' for count, peak in peaks.items())
+    return [f"#   peak memory {shown_size(max(peaks.values()))}"], [f"max_memory={{{', '.join(limits)}}}"]
+
+
 def suggestion(sweep: Sweep) -> list[str]:
     """Comments with the evidence, and then the marker if there is one."""
     lines, keywords = [f"# {sweep.name}"], []
     if sweep.outcome == "error":
         return [*lines, f"#   No suggestion: {summary.deciding(sweep)[0].message}"]
-    for keyword, name, figures, drift in _kinds(Estimates(sweep)):
+    estimates = Estimates(sweep)
+    for keyword, name, figures, drift in _kinds(estimates):
         chosen = {}
         for workers, (limit, cell) in _limits(figures, drift).items():
             figure = figures[cell]
@@ -74,5 +90,7 @@ def suggestion(sweep: Sweep) -> list[str]:
         keywords += [f"{keyword}={chosen}"] if chosen else []
     if len(lines) == 1:
         lines.append("#   No suggestion: it has no parallel count that this machine could judge.")
+    comment, keyword_of_memory = _memory(estimates)
+    lines, keywords = lines + comment, keywords + keyword_of_memory
     lines += [f"#   warning: {warning}" for warning in sweep.warnings]
     return [*lines, *([f"@pytest.mark.pascal({', '.join(keywords)})"] if keywords else [])]

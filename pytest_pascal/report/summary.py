@@ -9,14 +9,13 @@ from statistics import median
 
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.matching import differences, matching_cells
-from pytest_pascal.checks.memory import shown_memory
+from pytest_pascal.checks.memory import rise_notes, shown_memory
 from pytest_pascal.checks.regression import REGRESSION
 from pytest_pascal.diagnosis.curve import curve
 from pytest_pascal.diagnosis.diagnose import Diagnosis, diagnose
 from pytest_pascal.model import SEVERITY, Cell, Sweep, Verdict, largest, worst
 from pytest_pascal.report import diagrams
 from pytest_pascal.report.regions import judged_name
-from pytest_pascal.stats import Figure
 
 SHOWN_FINDINGS = 3
 SHOWN_LEFT_OUT = 24
@@ -27,7 +26,9 @@ COUNTED = {
     "error": "with an error",
     "expected failure": "failed as expected",
 }
-NOT_SCALING = ("max_error", "same_output")  # checks whose failure no finding explains
+GAIN = "parallel time fell"  # as checks/wording.py begins it
+ACCEPTED = "accepted"
+NOT_SCALING = ("max_error", "max_memory", "same_output", "work")  # checks whose failure no finding explains
 WORST_FIT = 0.1  # a law that is further from the measured speedups does not describe them
 
 
@@ -44,7 +45,10 @@ def duration(seconds: float) -> str:
 
 
 def worst_first(sweeps: list[Sweep]) -> list[Sweep]:
-    return sorted(sweeps, key=lambda sweep: (is_expected(sweep), SEVERITY.index(sweep.outcome)))
+    return sorted(
+        sweeps,
+        key=lambda sweep: (is_expected(sweep), SEVERITY.index(sweep.outcome), status(sweep) != ACCEPTED),
+    )
 
 
 def heading(estimates: Estimates) -> str:
@@ -59,11 +63,6 @@ def heading(estimates: Estimates) -> str:
         sweep.scaling == "weak"
     )
     return ", ".join(filter(None, parts))
-
-
-def memory(estimates: Estimates, cell: Cell) -> Figure | None:
-    peaks = [run.peak_bytes for run in estimates.runs(cell) if run.peak_bytes]
-    return Figure(median(peaks), rough=True) if peaks else None
 
 
 def _row(estimates: Estimates, cell: Cell) -> dict[str, str]:
@@ -185,7 +184,12 @@ def comparisons(sweep: Sweep) -> list[Verdict]:
 def changes(sweep: Sweep) -> list[Verdict]:
     """Comparisons that pass and yet have news, such as a gain."""
     passed = (verdict for verdict in comparisons(sweep) if verdict.outcome == "pass")
-    return [verdict for verdict in passed if not verdict.message.startswith("no regression")]
+    return [verdict for verdict in passed if verdict.accepted or verdict.message.startswith(GAIN)]
+
+
+def memory_rises(sweep: Sweep) -> list[str]:
+    """Where no tolerance judges memory, a large rise is still news."""
+    return rise_notes(sweep.reference, sweep) if sweep.reference and sweep.outcome == "pass" else []
 
 
 def is_expected(sweep: Sweep) -> bool:
@@ -194,7 +198,11 @@ def is_expected(sweep: Sweep) -> bool:
 
 def status(sweep: Sweep) -> str:
     """A test with nothing to meet has not passed anything."""
-    return "expected failure" if is_expected(sweep) else sweep.outcome if sweep.verdicts else "not gated"
+    if is_expected(sweep):
+        return "expected failure"
+    if sweep.outcome == "pass" and any(verdict.accepted for verdict in sweep.verdicts):
+        return ACCEPTED
+    return sweep.outcome if sweep.verdicts else "not gated"
 
 
 def headline(sweeps: list[Sweep]) -> str:
@@ -271,7 +279,7 @@ def failure_text(sweep: Sweep) -> str:
         for verdict in failed
         for line in (verdict.message, *(f"  {detail}" for detail in verdict.details))
     ]
-    if any(verdict.check not in NOT_SCALING for verdict in failed):
+    if any(verdict.check != "max_error" for verdict in failed):
         found = finding_lines(diagnose(Estimates(sweep)))
         lines += ["", *found] if found else []
     return "\n".join(map(printable, [*lines, *(f"warning: {warning}" for warning in sweep.warnings)]))

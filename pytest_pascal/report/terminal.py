@@ -60,7 +60,8 @@ class Screen:
 
     def sweep(self, sweep: Sweep, explain: bool = False, table: bool = True) -> None:
         estimates = Estimates(sweep)
-        judged = f": {sweep.outcome}" if sweep.verdicts else ""
+        status = summary.status(sweep) if sweep.outcome == "pass" else sweep.outcome
+        judged = f": {status}" if sweep.verdicts else ""
         self._console.print(
             Text.assemble((printable(sweep.name), "bold"), (judged, STYLES[sweep.outcome])), soft_wrap=True
         )

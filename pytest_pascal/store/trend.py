@@ -10,11 +10,15 @@ from statistics import median
 from msgspec import Struct, field, structs
 
 from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.checks.memory import peak_memory, peak_so_far
 from pytest_pascal.model import Cell, Hardware, Run, Sweep
 from pytest_pascal.stats import SHORTEST, Figure
 
 STRUCTURAL, EFFICIENCY, TIME = "structural efficiency (an upper bound)", "efficiency", "time"
+# A run that is cut short may take less, so the two are never mixed.
+MEMORY, MEMORY_SO_FAR = "peak memory", "peak memory of short runs"
 MOST_INPUTS = 3  # the last ones, which are usually the largest
+GIGABYTE = 1e9  # brings memory to the scale of the times, whose digits it would hide
 
 
 class Point(Struct, frozen=True, array_like=True, gc=False):
@@ -43,6 +47,7 @@ class RunFigures(Struct, frozen=True, gc=False):
 
     times: Mapping[str, float]
     bounds: Mapping[str, tuple[float, float]] = field(name="structure", default_factory=dict)
+    memory: int = 0
 
 
 class Entry(Struct, frozen=True):
@@ -56,7 +61,10 @@ class Entry(Struct, frozen=True):
 
 def checksum(runs: Iterable[Run | RunFigures]) -> float:
     return math.fsum(
-        number * math.fsum((*run.times.values(), *(bound for bound, _ in run.bounds.values())))
+        number
+        * math.fsum(
+            (run.memory / GIGABYTE, *run.times.values(), *(bound for bound, _ in run.bounds.values()))
+        )
         for number, run in enumerate(runs, 1)
     )
 
@@ -86,6 +94,10 @@ def points_of(sweep: Sweep, intervals: bool = True) -> list[Point]:
         bound = estimates.structural_efficiency(cell) if cell in replayed else None
         figures: list[tuple[str, float]] = [] if bound is None else [(STRUCTURAL, bound)]
         figures += _measured(estimates, cell, intervals) if estimates.seconds(cell) else []
+        if peak := peak_memory(estimates, cell):
+            figures.append((MEMORY, peak))
+        elif peak := peak_so_far(estimates, cell):
+            figures.append((MEMORY_SO_FAR, peak))
         for metric, value in figures:
             ends = (value.low, value.high) if isinstance(value, Figure) and not value.rough else ()
             if all(map(math.isfinite, (value, *ends))):
