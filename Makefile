@@ -3,13 +3,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := pyproject.toml setup.py $(wildcard native/*/*)
 
-.PHONY: example test lint benchmarks
+.PHONY: example test quick lint benchmarks
 
 example: .venv/plain
 	$(BIN)/pytest example_project --pascal-rate=0.2
 
 test: .venv/test
 	$(BIN)/pytest
+
+# The logic and the reports, on scripted timings.
+quick: .venv/test
+	$(BIN)/pytest $(patsubst %,tests/test_%.py,rule budget verdicts steps pooling settings reports)
 
 lint: .venv/test
 	$(BIN)/pip install --quiet --editable '.[lint]'

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+from pytest_pascal.engine.notices import with_notices
 from pytest_pascal.model import Record
 from pytest_pascal.report.history import change_points
 from pytest_pascal.report.html import write_html
@@ -201,8 +202,8 @@ def test_memory_is_suggested_followed_and_told_when_it_rises(cli, tmp_path):
     for number, each in enumerate([small, small, large]):
         Store(tmp_path, tmp_path).save(Record(created=number + 1.0, name=f"r{number}", sweeps=[each]))
     assert "r2: peak memory went from 100 MB to 200 MB" in cli("history", "--store", tmp_path)[1]
-    top = markdown([replace(large, reference=small)], []).partition("<details>")[0]
-    assert "Peak memory rose from 100 MB to 200 MB" in top
+    top = markdown([with_notices(replace(large, reference=small))], []).partition("<details>")[0]
+    assert "peak memory rose from 100 MB to 200 MB" in top
 
 
 def test_history_follows_the_bound_beyond_the_cores(cli, tmp_path):

@@ -23,7 +23,7 @@ from pytest_pascal.plugin.workspace import Workspace
 from pytest_pascal.report.annotations import annotate, code_quality, workflow_command
 from pytest_pascal.report.html import write_html
 from pytest_pascal.report.markdown import markdown
-from pytest_pascal.report.summary import Tally, comparisons, memory_rises, worth_saying
+from pytest_pascal.report.summary import Tally, comparisons, worth_saying
 from pytest_pascal.report.terminal import Screen
 from pytest_pascal.store.git import GitError, Repository
 from pytest_pascal.store.outline import outline_of
@@ -88,7 +88,7 @@ class Closing:
     def _is_brief(self, sweep: Sweep) -> bool:
         """A test that was to be compared and was not has notes that say why."""
         uncompared = self._options.comparing and not comparisons(sweep) and not self._options.first_run
-        news = uncompared or worth_saying(sweep) or memory_rises(sweep)
+        news = uncompared or worth_saying(sweep)
         return sweep.outcome == "pass" and not (self._options.details or news)
 
     def _table(self, sweep: Sweep, colour: bool) -> str:

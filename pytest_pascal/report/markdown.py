@@ -51,7 +51,7 @@ def _folded(title: str, lines: list[str]) -> str:
 def _news(sweep: Sweep) -> list[str]:
     """What happened to one test, and why. Nothing for one that passes as before."""
     verdicts = summary.telling(sweep)
-    messages = [verdict.message for verdict in verdicts] or [*sweep.warnings, *summary.memory_rises(sweep)]
+    messages = [verdict.message for verdict in verdicts] or sweep.warnings
     if not messages or summary.is_expected(sweep):
         return []
     status = summary.status(sweep) if verdicts else "warning"

@@ -9,7 +9,7 @@ from statistics import median
 
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.matching import differences, matching_cells
-from pytest_pascal.checks.memory import rise_notes, shown_memory
+from pytest_pascal.checks.memory import shown_memory
 from pytest_pascal.checks.regression import REGRESSION
 from pytest_pascal.diagnosis.curve import curve
 from pytest_pascal.diagnosis.diagnose import Diagnosis, diagnose
@@ -185,11 +185,6 @@ def changes(sweep: Sweep) -> list[Verdict]:
     """Comparisons that pass and yet have news, such as a gain."""
     passed = (verdict for verdict in comparisons(sweep) if verdict.outcome == "pass")
     return [verdict for verdict in passed if verdict.accepted or verdict.message.startswith(GAIN)]
-
-
-def memory_rises(sweep: Sweep) -> list[str]:
-    """Where no tolerance judges memory, a large rise is still news."""
-    return rise_notes(sweep.reference, sweep) if sweep.reference and sweep.outcome == "pass" else []
 
 
 def is_expected(sweep: Sweep) -> bool:
