@@ -51,7 +51,7 @@ def _kinds(estimates: Estimates) -> Iterator[tuple[str, str, dict[Cell, Figure],
     bounds = {
         cell: estimates.structural_efficiency(cell)
         for cell in summary.replayed_cells(estimates)
-        if cell in asked and not disagreement(estimates, cell)
+        if (cell in asked or cell.workers in sweep.predict) and not disagreement(estimates, cell)
     }
     known = {cell: bound for cell, bound in bounds.items() if bound}
     yield "min_structural_efficiency", "upper bound", known, OTHER_REPLAY
