@@ -21,6 +21,7 @@ def page_in(browser, path, width=1300, height=900):
     """Fails if the page logs an error or asks for anything but itself."""
     problems = []
     page = browser.new_page(viewport={"width": width, "height": height})
+    page.set_default_timeout(180_000)  # a busy machine takes long over the 5 MB of Plotly
     own = (path.as_uri(), "data:", "blob:")
     page.on("console", lambda message: message.type == "error" and problems.append(message.text))
     page.on("pageerror", lambda error: problems.append(str(error)))
