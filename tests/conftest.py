@@ -106,6 +106,11 @@ class Measured(Result):
         return "\n".join([*self._sweep.notes, *self._sweep.warnings])
 
 
+def pytest_collection_modifyitems(items):
+    """The longest starts first, so that the others run beside it."""
+    items.sort(key=lambda item: item.path.name != "test_slurm.py")
+
+
 @pytest.fixture(autouse=True)
 def own_environment(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "user-cache"))

@@ -15,7 +15,7 @@ from benchmarks.field import table
 from benchmarks.field.catalogue import CATALOGUE
 from benchmarks.field.figures import figures
 from benchmarks.field.install import default_cache
-from benchmarks.field.measure import CALLS, Measurement, Plan, measure
+from benchmarks.field.measure import CALLS, TIMED_CALLS, Measurement, Plan, measure
 from benchmarks.field.plain import physical_cores
 from benchmarks.field.product import FAULTS
 from benchmarks.field.program import Program
@@ -28,8 +28,8 @@ def _count(text: str) -> int:
 
 
 def _calls(text: str) -> tuple[str, ...]:
-    if unknown := set(text.split(",")) - set(CALLS):
-        raise argparse.ArgumentTypeError(f"{unknown.pop()!r} is none of {', '.join(CALLS)}")
+    if unknown := set(text.split(",")) - {*CALLS, *TIMED_CALLS}:
+        raise argparse.ArgumentTypeError(f"{unknown.pop()!r} is none of {', '.join(CALLS + TIMED_CALLS)}")
     return tuple(dict.fromkeys(text.split(",")))
 
 

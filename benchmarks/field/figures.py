@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from statistics import fmean, median
 from typing import Any
 
-from benchmarks.field.measure import MARGIN, Measurement
+from benchmarks.field.measure import MARGIN, TIMED_CALLS, Measurement
 from benchmarks.field.plain import COUNTS
 from benchmarks.field.product import FAULTS, ProductCall
 
@@ -32,6 +32,7 @@ class Figures:
     error: float | None  # relative, and the mean over the counts, as are the next two
     noise: float | None
     saved: float | None
+    covered: list[bool]  # whether each count's interval holds the truth
     verdicts: dict[str, Verdict]
     bound: float | None
     no_bound: str
@@ -84,8 +85,9 @@ def _top_finding(findings: list[dict[str, Any]] | None) -> str:
 def figures(measurement: Measurement) -> Figures:
     calls = measurement.calls
     estimates, savings = (
-        _answer(measurement, name, "below", "above", "bound") for name in ("times", "savings")
+        _answer(measurement, name, "below", "fresh", "above", "bound") for name in ("times", "savings")
     )
+    intervals = _answer(measurement, "intervals", "below", "fresh", "above", "bound") or []
     hooked = _answer(measurement, "times", "overhead")
     bound = _answer(measurement, "bound", "bound")
     no_bound = _answer(measurement, "no_bound", "bound") or (
@@ -98,7 +100,14 @@ def figures(measurement: Measurement) -> Figures:
         error=fmean(map(abs, _excess(estimates, measurement))) if estimates else None,
         noise=fmean(map(noise_floor, pools)) if len(pools[0]) > 1 else None,
         saved=fmean(savings) if savings else None,
-        verdicts={kind: _verdict(calls[kind], measurement) for kind in ("below", "above") if kind in calls},
+        covered=[
+            low <= true <= high for (low, high), true in zip(intervals, measurement.times, strict=False)
+        ],
+        verdicts={
+            kind: _verdict(calls[kind], measurement)
+            for kind in ("below", "above", *TIMED_CALLS)
+            if kind in calls
+        },
         bound=bound,
         no_bound=no_bound if bound is None else "",
         finding=_top_finding(_answer(measurement, "findings", "bound")),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 import functools
 import tempfile
 from dataclasses import dataclass, field
@@ -16,6 +17,8 @@ from benchmarks.field.program import Program, Workload, prepare
 MARGIN = 0.1  # from the true efficiency to each threshold
 BOUND_AT = 32
 CALLS = ("below", "above", "bound", "overhead")
+TIMED_CALLS = ("fresh", "cached")  # a threshold and a bound in one test, without and with a cached survey
+LOW_BOUND = 0.02  # that any program meets at that count
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,10 @@ def _call(kind: str, workload: Workload, so_far: Measurement, plan: Plan) -> Pro
     if kind == "overhead":  # whole runs, so that no error of an estimate is in it
         return call("1", repetitions=plan.repetitions or 3)
     threshold = max(round(so_far.efficiency + (MARGIN if kind == "above" else -MARGIN), 3), 0.01)
+    if kind == "fresh":
+        shutil.rmtree(workload.folder / ".pascal", ignore_errors=True)
+    if kind in TIMED_CALLS:
+        return call(plan.rate, min_efficiency=threshold, min_structural_efficiency={BOUND_AT: LOW_BOUND})
     return call(plan.rate, min_efficiency=threshold, repetitions=plan.repetitions or "auto")
 
 

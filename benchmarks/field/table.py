@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean, median
 
 from benchmarks.field.figures import Figures, Verdict, figures
-from benchmarks.field.measure import BOUND_AT, MARGIN, Measurement
+from benchmarks.field.measure import BOUND_AT, MARGIN, TIMED_CALLS, Measurement
 from benchmarks.field.plain import COUNTS
 
 COLUMNS = (
@@ -113,6 +113,14 @@ def summary(measurements: Sequence[Measurement]) -> str:
         *_verdict_lines([verdict for each in every for verdict in each.verdicts.values()]),
         f"Estimates: mean error {_mean(each.error for each in every)}, "
         f"mean noise {_mean(each.noise for each in every)}, mean saved {_mean(each.saved for each in every)}",
+        f"Intervals: {sum(sum(each.covered) for each in every)} of "
+        f"{sum(len(each.covered) for each in every)} hold the truth",
+        *(
+            f"{name}, threshold and bound, {kind} survey: {_verdict(each.verdicts[kind])}"
+            for name, each in found.items()
+            for kind in TIMED_CALLS
+            if kind in each.verdicts
+        ),
         *_overhead_lines(found),
         f"Bounds: {sum(each.bound is not None for each in every)} of {len(every)} programs",
         f"Faults: {sum(bool(each.faults) for each in every)} of {len(every)} programs",

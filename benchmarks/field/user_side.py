@@ -55,6 +55,7 @@ def test_program(pascal: Any) -> None:
         result = pascal.run(kernel, **settings)
         answer(
             times=[float(result.time(count, region="program")) for count in counts],
+            intervals=[[each.low, each.high] for each in (result.time(n, region="program") for n in counts)],
             savings=[float(result.saving(count)) for count in counts],
             efficiency=float(result.efficiency(counts[-1])),
             warnings=result.warnings,
