@@ -46,7 +46,7 @@ struct span hook_begin(enum kind kind, const void *code, const void *object) {
 
 void hook_end(struct span *span) {
     if (span->cached && pascal_self) pascal_end(pascal_self, span);
-    if (UNLIKELY(roster)) spin_checks_resume();
+    after_wait();
 }
 
 static bool inside(const struct thread *self, enum kind kind) {
@@ -97,7 +97,7 @@ void member_begin(struct member *member, struct team *team, unsigned size, unsig
     member->iterations.counted = team->counts_iterations;
     member->step = team->step;
     pascal_member = member;
-    if (UNLIKELY(roster)) spin_checks_resume();
+    after_wait();
     if (size > 1 && team->outer_threads > 1) note_unmodelled();
     struct thread *self = pascal_thread();
     if (!self) return;

@@ -59,8 +59,16 @@ static inline void shorten_turns(void) {
 static inline void note_unmodelled(void) {
     if (!UNLIKELY(roster) || roster->unmodelled) return;
     roster->unmodelled = 1;
-    pascal_stop_recording_stalls(); /* only it needs them, and they take time between one thread and the next */
     shorten_turns();
+}
+
+/* Only the event replay needs stalls, and reading them delays the next thread. It may still be wanted for a
+ * program that sleeps, and such a one never works for this long. */
+static inline void after_wait(void) {
+    enum { COMPUTES_NS = 50000000 };
+    if (!UNLIKELY(roster)) return;
+    if (roster->unmodelled && roster->worked > COMPUTES_NS) pascal_stop_recording_stalls();
+    spin_checks_resume();
 }
 
 #pragma GCC visibility pop
