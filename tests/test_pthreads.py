@@ -34,7 +34,9 @@ def test_std_thread_waits_at_conditions_mutexes_and_joins(measure, kernel):
     findings = {finding.rule: finding for finding in result.findings}
     assert findings["lock-contention"].location == f"pool.cpp:{line_of(POOL, 'merge(mutex)')}"
     assert findings["serial-section"].loss == pytest.approx(0.3 / 4 / 0.27, abs=0.07)
-    assert result.structural_efficiency(4) == pytest.approx(0.33 / 4 / 0.27, abs=0.06)  # one thread merges once
+    assert result.structural_efficiency(4) == pytest.approx(
+        0.33 / 4 / 0.27, abs=0.06
+    )  # one thread merges once
 
 
 def threaded(work, count="THREADS", rounds=1):
