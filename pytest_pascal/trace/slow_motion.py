@@ -15,7 +15,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_pascal.trace.arrays import TINY, Floats, Ints
+from pytest_pascal.trace.arrays import TINY, Floats, Ints, group_sum
 from pytest_pascal.trace.turns import Origin, Turns
 
 SHORTEST_PAUSE = 2e-3  # with no thread ready; a shorter one may be the kernel's work, such as ending a thread
@@ -107,7 +107,7 @@ class SlowMotion:
         arrival = np.minimum(np.interp(ready, self._time, cpu), done - ran)
         wakings = np.unique(first)
         wakings = wakings[np.argsort(arrival[wakings], kind="stable")]
-        changes, counts = _share(arrival[wakings], np.bincount(first, ran)[wakings], thread[wakings])
+        changes, counts = _share(arrival[wakings], group_sum(first, ran)[wakings], thread[wakings])
 
         edges = np.unique(np.concatenate((changes, arrival, done)))
         middle, length = (edges[:-1] + edges[1:]) / 2, np.diff(edges)
