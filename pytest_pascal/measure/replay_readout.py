@@ -121,7 +121,7 @@ def with_bounds(run: Run, summary: RunSummary, region: str | None, watched: Watc
     found = summary.bounds(region, workers, allowance) if modelled or asleep else None
     if found and asleep:  # sleeps overlap on one CPU as they do on many, so the run took its true time
         span = stretch.span + stretch.all_pauses
-        if modelled or abs(found.span - span) <= AGREEMENT * span:
+        if modelled or found.span >= (1 - AGREEMENT) * span:  # a wait that it misses makes it shorter
             return _replayed(run, found, stretch.turns)
         stretch = Stretch(found.work, span, span, min(found.work, span), 0.0, 0.0, stretch.turns, 0.0)
         value = min(found.work / workers / span, 1.0)
