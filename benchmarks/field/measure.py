@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import shutil
 import functools
+import shutil
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
