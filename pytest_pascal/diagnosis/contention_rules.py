@@ -117,8 +117,9 @@ def fine_grain(case: Case) -> Iterator[Fact]:
 def starting_threads(case: Case) -> Iterator[Fact]:
     """In the trace, the time that it takes to start one thread after another looks like serial work."""
     part, line = idleness_by(case.estimates, case.cell, lambda cost: STARTS_THREADS.match(cost.callee))
-    facts = [fact for fact in case.idle(OVERHEAD, SERIAL) if fact.loss.count > OFTEN]
-    if facts and part > MOST_OF_IT:
+    waits = case.idle(OVERHEAD, SERIAL)
+    facts = [fact for fact in waits if fact.loss.count > OFTEN or fact.loss.share < SMALLEST_FINDING]
+    if any(fact.loss.count > OFTEN for fact in facts) and part > MOST_OF_IT:
         inflated = [fact for fact in case.known(Inflated) if fact.share > 0]
         yield Finding(
             f"the threads that are started at {line} live too briefly for what it costs to start them",

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 
 import numpy as np
+from msgspec.structs import replace
 
 from pytest_pascal.kernels.python_child.watcher import AT_LOCK, IN_POOL, INTERPRETING, TRANSFERRING
 from pytest_pascal.model.profile import MAIN_WAITING, MAIN_WORKING, THREADS, Cost, Profile, Sign
@@ -14,7 +15,8 @@ from pytest_pascal.trace.arrays import TINY, Bools, Floats
 from pytest_pascal.trace.events import Kind, StackSample, Trace
 from pytest_pascal.trace.hotspots import Placed
 
-MOST_COSTS = 300  # the rest are too small to matter, and would swell the record
+MOST_STACKS = 200  # recursion makes countless others, which count under their innermost line
+MOST_COSTS = 600  # the rest are too small to matter, and would swell the record
 OFTEN_AT_A_LOCK = 1 / 40  # of the threads' samples; taking a free lock is far quicker than that
 AT_THE_SAME_TIME = 0.02  # seconds: a few time slices
 CAUSES = {kind: cause for kinds, cause in WAIT_CAUSES.items() for kind in kinds}
@@ -65,6 +67,9 @@ def find_profile(trace: Trace, placed: Placed, clock: Callable[[Floats], Floats]
     for number, (sample, stack) in enumerate(zip(samples, _with_nearest_lines(samples, busy), strict=True)):
         if worked[number] > 0:
             sums[Cost(stack, 0.0, sample.callee, sample.sign, sample.writer)] += amounts[number]
+    for key in sorted(sums, key=lambda key: -sums[key][0])[MOST_STACKS:]:
+        small = sums.pop(key)
+        sums[replace(key, stack=key.stack[-1:])] += small
     costs = [
         Cost(key.stack, float(seconds), key.callee, key.sign, key.writer, float(idle), float(faults))
         for key, (seconds, idle, faults) in sums.items()
