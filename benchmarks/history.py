@@ -36,21 +36,21 @@ def _fill(store: Path, count: int, with_trends: bool) -> None:
 
 
 def _history(store: Path) -> tuple[str, str]:
-    command, begun = [sys.executable, "-c", HISTORY, "history", f"--store={store}"], time.monotonic()
+    command = [sys.executable, "-c", HISTORY, "history", f"--store={store}"]
     env = os.environ | {"XDG_CACHE_HOME": str(store / "cache")}
     _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL, env=env).pid, 0)
     assert status == 0
-    return f"{time.monotonic() - begun:.1f} s", f"{usage.ru_maxrss >> 10} MB"
+    return f"{usage.ru_utime + usage.ru_stime:.1f} s", f"{usage.ru_maxrss >> 10} MB"
 
 
 def main(effort: float, only: str) -> None:
-    header(["Records", "Time", "Peak memory", "json.loads of the files"])
+    header(["Records", "CPU time", "Peak memory", "json.loads of the files"])
     for with_trends in (True, False):
         with tempfile.TemporaryDirectory() as folder:
             _fill(store := Path(folder), max(round(RECORDS * effort), 2), with_trends)
-            begun = time.monotonic()
+            begun = time.process_time()
             for path in store.glob("*.json"):
                 json.loads(path.read_bytes())
-            parsing = f"{time.monotonic() - begun:.1f} s"
+            parsing = f"{time.process_time() - begun:.1f} s"
             for name in ["as saved now"] if with_trends else ["of the first release", "the same, again"]:
                 row(name, *_history(store), parsing)
