@@ -49,7 +49,6 @@ class Start(NamedTuple):
     input_file: str
     supervisor: Sequence[str]
     env: Mapping[str, str]
-    cpus: Sequence[int]
     own_cpus: set[int]  # the supervisor's, as if pytest had started it
     numbers: Sequence[int]  # that the descriptors sent with this are to have; the first two are 1 and 2
 
@@ -157,8 +156,6 @@ class Server:
     def _become_supervisor(self, request: Start, descriptors: list[int]) -> NoReturn:
         self._channel.close()
         os.setsid()
-        if request.cpus:
-            os.sched_setaffinity(0, request.cpus)
         os.dup2(descriptors[0], 1)
         os.dup2(descriptors[1], 2)
         self._follow(request.env)
