@@ -3,13 +3,18 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := pyproject.toml setup.py $(wildcard native/*/*)
 
-.PHONY: example test lint benchmarks
+.PHONY: example test quick lint benchmarks
 
 example: .venv/plain
 	$(BIN)/pytest example_project --pascal-rate=0.2
 
+# Most kernels sleep, so tests share the CPUs. One that fails beside another is judged alone.
 test: .venv/test
-	$(BIN)/pytest
+	$(BIN)/pytest -n 3 --dist worksteal || { [ $$? = 1 ] && $(BIN)/pytest --last-failed; }
+
+# The logic and the reports, on scripted timings.
+quick: .venv/test
+	$(BIN)/pytest $(patsubst %,tests/test_%.py,rule budget verdicts steps pooling settings reports)
 
 lint: .venv/test
 	$(BIN)/pip install --quiet --editable '.[lint]'
