@@ -44,6 +44,8 @@ def _own_seconds(evidence: Evidence, cell: Cell) -> list[float]:
 
 
 def work_growth(evidence: Evidence, cell: Cell) -> Growth:
+    if evidence.sweep.mpi:  # ranks poll on all CPUs, which slows the others' work by an unknown amount
+        return Growth()
     baseline = evidence.baseline(cell)
     own, base = _replays(evidence, cell), _replays(evidence, baseline)
     timed = _own_seconds(evidence, baseline) if baseline.workers == 1 else []
