@@ -24,7 +24,8 @@ static struct binding *_Atomic bindings;
 void *find_in_libc(struct libc_function *function) {
     void *address = function->version ? dlvsym(RTLD_NEXT, function->name, function->version)
                                       : dlsym(RTLD_NEXT, function->name);
-    return function->address = address;
+    function->address = address;
+    return address;
 }
 
 __attribute__((constructor)) static void find_all_in_libc(void) {
@@ -277,7 +278,9 @@ static struct binding *global_binding(size_t wanted) {
     binding = new_binding(0, 1);
     for (size_t slot = 0; slot < ENTRY_POINTS; slot++)
         binding->functions[slot] = dlsym(RTLD_NEXT, __start_entry_points[slot].name);
-    return binding->functions[wanted] ? kept = binding : NULL;
+    if (!binding->functions[wanted]) return NULL;
+    kept = binding;
+    return binding;
 }
 
 static struct binding *search(size_t slot, const void *caller, const struct binding *like) {
