@@ -22,6 +22,7 @@ from pytest_pascal.engine.notices import with_notices
 from pytest_pascal.kernels.compiled import Sources
 from pytest_pascal.result import Result
 from pytest_pascal.settings.measuring import resolve
+from pytest_pascal.store.reading import read_back
 from tests.scripted import Silence
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -114,6 +115,8 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(autouse=True)
 def own_environment(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "user-cache"))
+    for name in ("PYTEST_XDIST_WORKER", "PYTHONDONTWRITEBYTECODE"):  # each inner pytest would compile it all
+        monkeypatch.delenv(name, raising=False)
     for name in ("GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY", "CC", "CXX", "FC", "MPICC", "MPIEXEC"):
         monkeypatch.delenv(name, raising=False)
 
@@ -137,6 +140,7 @@ def measure(kernel, tmp_path, tmp_path_factory):
         job = Job("test", built, resolve(("the test", defaults | given)), tmp_path, cache, gaps=gaps)
         experiment = LocalExperiment(job, Silence())
         sweep = conduct(job, experiment, lambda sweep: None)
+        read_back(sweep)  # whatever a test makes the engine produce, a record can hold
         return Measured(
             sweep, tmp_path, job.settings.inputs, lambda wanted: with_notices(experiment.extend(wanted))
         )

@@ -75,7 +75,7 @@ def test_a_bad_flag_stops_the_run_before_it_measures(project, flag, message):
         ("", "pascal.build('nowhere.c')", "nowhere.c does not exist"),
         ("", "pascal.build('kernel.c', compiler='no-such-cc')", "compiler 'no-such-cc' was not found"),
         ("", "pascal.build('kernel.c', flags=['-Dmain=1'])", "kernel.c:2:"),
-        ("", "pascal.run('kernel.c')", "takes what pascal.build or pascal.command gives"),
+        ("", "pascal.run('kernel.c')", "takes what pascal.build, pascal.command or pascal.function gives"),
         ("", "pascal.run(pascal.command('./nowhere'))", "./nowhere was not found"),
         ("", "pascal.run(pascal.command('true', build='echo broken >&2; exit 4'))", "broken"),
     ],

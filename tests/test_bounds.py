@@ -55,6 +55,15 @@ def test_tasks_that_wait_for_each_other_fail_with_their_curve(measure, monkeypat
     assert curve.curve(result.estimates).knee <= 16
 
 
+@pytest.mark.parametrize(("pieces", "truth"), [(64, 1), (4, 1 / 8)])
+def test_sleeps_stand_for_work_however_short_the_replay_is(measure, pieces, truth):
+    loop = f"for (int i = 0; i < {pieces}; i++) nap({400 / pieces});"
+    result = measure(
+        f"int main(void) {{ pascal_start(1);\n#pragma omp parallel for\n{loop} pascal_stop(1); }}"
+    )
+    assert result.structural_efficiency(32) == pytest.approx(truth, rel=0.5)
+
+
 def test_spinning_is_named_and_is_no_work(measure):
     result = measure(SPINS, inputs=[1], threads=[1], repetitions=1)
     assert result.structural_efficiency(4) < 0.5

@@ -73,13 +73,13 @@ def test_warm_up_and_checkpoints_are_told_apart(measure):
 
 
 def test_steps_that_support_no_projection_run_further(measure):
-    result = measure(stepping("nap(i == 14 ? 150 : 2)", n=80), threads=[1], repetitions=2)
+    result = measure(stepping("nap(i == 14 ? 150 : 2)", n=80), threads=[1], repetitions=2, survey=False)
     assert "Cannot extrapolate" in result.remarks
     assert result.time(1) == pytest.approx(0.32, rel=0.25)
 
 
 def test_runs_that_were_cut_short_still_count_once_others_have_run_further(measure):
-    result = measure(stepping("nap(i == 14 ? 200 : 4)", n=80), threads=[1], repetitions=5)
+    result = measure(stepping("nap(i == 14 ? 200 : 4)", n=80), threads=[1], repetitions=5, survey=False)
     shortest, *_, longest = sorted(run.loops[0].ran for run in result.estimates.runs(result.sweep.cells[0]))
     assert (len(result.estimates.seconds(result.sweep.cells[0])), shortest < longest) == (5, True)
     assert result.time(1) == pytest.approx(0.53, rel=0.3)
@@ -108,7 +108,7 @@ def test_the_published_estimator_charges_the_median(measure):
 
 
 def test_max_error_fails_on_a_change_that_no_prefix_can_see(measure):
-    result = measure(stepping("nap(i < 50 ? 2 : 6)", n=100), threads=[1], max_error=0.1)
+    result = measure(stepping("nap(i < 50 ? 2 : 6)", n=100), threads=[1], max_error=0.1, survey=False)
     assert result.sweep.outcome == "fail"
     assert result.error(1) == pytest.approx(0.5, abs=0.15)
 
@@ -146,13 +146,12 @@ def test_rate_auto_takes_little_of_an_even_loop_and_says_so(measure):
     assert "Rate auto chose" in result.remarks
     assert result.saving(1) > 0.7
     assert result.time(1) == pytest.approx(5.1, rel=0.25)
-    assert "Only its first" not in result.remarks
 
 
-def test_rate_auto_says_how_few_steps_it_saw(measure):
-    result = measure(stepping("nap(5)"), rate="auto", threads=[1], repetitions=2)
-    ran = result.estimates.runs(result.sweep.cells[0])[0].loops[0].ran
-    assert f"Only its first {ran} of 200 iterations ran" in result.remarks
+def test_rate_auto_says_what_its_steps_do_not_show(measure):
+    result = measure(stepping("nap(5)"), rate="auto", threads=[1], repetitions=2, survey=False)
+    assert "Rate auto chose 0.1" in result.remarks
+    assert "a later phase, a rare costly step or an early end is not seen" in result.remarks
 
 
 def test_tiny_iterations_go_in_blocks_with_bounded_memory(measure):
@@ -164,7 +163,7 @@ def test_tiny_iterations_go_in_blocks_with_bounded_memory(measure):
             pascal_stop(1);
         }
     """)
-    run = measure(code, repetitions=1).sweep.runs[-1]
+    run = measure(code, repetitions=1, survey=False).sweep.runs[-1]
     assert run.loops[0].ran == pytest.approx(6e7, rel=0.01)
     assert not run.log_full
 
@@ -189,6 +188,8 @@ def test_a_serial_sample_with_a_parallel_body_knows_its_sampling_error(measure):
         'if (!pascal_sample(1, i, 100)) continue;\n_Pragma("omp parallel")\nnap(i * 7 % 5);\npascal_stop(1);'
     )
     loop = (
-        measure(program("for (int i = 0; i < 100; i++) {", body, "}"), repetitions=1).sweep.runs[-1].loops[0]
+        measure(program("for (int i = 0; i < 100; i++) {", body, "}"), repetitions=1, survey=False)
+        .sweep.runs[-1]
+        .loops[0]
     )
     assert (loop.entries, loop.ran, loop.variance > 0.002) == (1, 20, True)

@@ -56,7 +56,7 @@ def test_a_program_that_the_runtime_ends_has_no_status_of_its_own(measure):
         return 3;
     }
     """
-    assert measure(code, exit_codes=[3], **ONCE).sweep.runs[-1].ended_early
+    assert measure(code, exit_codes=[3], survey=False, **ONCE).sweep.runs[-1].ended_early
 
 
 def test_a_signal_is_never_success(measure, kernel, tmp_path):

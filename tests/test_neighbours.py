@@ -29,7 +29,7 @@ def test_under_xdist_other_workers_are_held_back(project):
     """)  # fmt: skip
     result = project.spawn("-n2", "test_it.py", "test_busy.py", "--pascal-save")
     result.assert_outcomes(passed=31)
-    result.stdout.fnmatch_lines(["test_it.py::test_scales: pass", "Record: *"])
+    result.stdout.fnmatch_lines(["test_it.py::test_scales: pass, *", "Record: *"])
     words = (project.path / "log").read_text().split()
     first, count = words.index("kernel"), words.count("kernel")
     assert words[first : first + count] == ["kernel"] * count
@@ -73,13 +73,13 @@ def assert_none_left(folder):
 
 def test_pytest_timeout_ends_a_kernel_that_hangs(project):
     project.test(kernel="int main(void) { if (!fork()) setsid(); pause(); }").spawn(
-        "--timeout=3"
+        "--timeout=3", "-o", "timeout_func_only=true"
     ).assert_outcomes(failed=1)
     assert_none_left(project.path)
 
 
 def test_ctrl_c_keeps_what_was_finished(project):
-    project.test("repetitions=500", kernel=STAMPED)
+    project.test("repetitions=500, survey=False", kernel=STAMPED)
     with project.start("--pascal-save") as run:
         while run.poll() is None and not (
             (project.path / "log").exists() and (project.path / "log").stat().st_size > 30

@@ -77,8 +77,8 @@ class Evidence:
 
     def traced_runs(self, cell: Cell) -> Sequence[Run]:
         """The timed runs with hooks. Where those cost too much, it is the one that found that out."""
-        latest = [run for run in self.runs(cell, RunKind.CALIBRATION) if run.hooks][-1:]
-        return [run for run in self.runs(cell) if run.hooks] or latest
+        superseded = (*self.runs(cell, RunKind.SURVEY), *self.runs(cell, RunKind.CALIBRATION))
+        return [run for run in self.runs(cell) if run.hooks] or [run for run in superseded if run.hooks][-1:]
 
     def baseline(self, cell: Cell) -> Cell:
         return self.sweep.baseline(cell)

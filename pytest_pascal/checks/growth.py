@@ -40,7 +40,7 @@ def _own_seconds(evidence: Evidence, cell: Cell) -> list[float]:
     """Of each timed run, without the time for which other processes held its CPU."""
     seconds = evidence.seconds(cell)
     runs = [run for run in evidence.runs(cell) if run.round in seconds]
-    return [max(seconds[run.round] * (1 - run.contention / run.wall), SHORTEST) for run in runs]
+    return [max(seconds[run.round] * (1 - run.contended_share), SHORTEST) for run in runs]
 
 
 def work_growth(evidence: Evidence, cell: Cell) -> Growth:

@@ -29,7 +29,7 @@ def _idle_share(evidence: Estimates, cell: Cell) -> float:
     return min(
         (
             sum(loss.share for loss in run.breakdown.losses if loss.cause in ("serial", "imbalance", "gil"))
-            - run.contention / run.wall
+            - run.contended_share
             for run in evidence.traced_runs(cell)
             if run.breakdown
         ),

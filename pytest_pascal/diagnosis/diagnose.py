@@ -61,6 +61,16 @@ def _distinct(findings: list[Finding], smallest: float = SMALLEST_FINDING) -> li
     ]
 
 
+def _within(lacking: float, findings: list[Finding]) -> list[Finding]:
+    """Together they cost no more than the efficiency lacks. The largest come first, and keep most."""
+    kept = []
+    for finding in findings:
+        if lacking >= SMALLEST_FINDING:
+            kept.append(dataclasses.replace(finding, loss=min(finding.loss, lacking)))
+        lacking -= finding.loss
+    return kept
+
+
 def _examine(estimates: Estimates, cell: Cell, breakdown: TimeBreakdown, sources: Sources) -> Case:
     case = Case(estimates, cell, breakdown, sources)
     case.facts = dict.fromkeys(observe(case))
@@ -106,8 +116,7 @@ def diagnose(estimates: Estimates, cell: Cell | None = None) -> Diagnosis:
     case = _examine(estimates, cell, ledger.within_the_loss(estimates, cell, breakdown), diagnosis.sources)
     relative = measured and estimates.has_ratio(cell) and not estimates.is_baseline(cell)
     lacking = 1 - estimates.efficiency(cell) if relative else 1.0
-    capped = [dataclasses.replace(each, loss=min(each.loss, lacking)) for each in case.known(Finding)]
-    diagnosis.findings[:0] = _distinct(capped)
+    diagnosis.findings[:0] = _within(lacking, _distinct(case.known(Finding)))
     diagnosis.recommended_workers = next(
         (roles.farm.recommended for roles in case.known(message_rules.MasterAndWorkers)), None
     )

@@ -23,6 +23,7 @@ LONGER_ROUNDS = 2  # that show the rest of a loop, once it has to run further
 BLOCKS_FOR_A_THREAD, FEWEST_BLOCKS = 4, 8  # so that every thread gets work, in a sample that is not tiny
 BLOCKS_FOR_A_REPLAYED_THREAD, MOST_REPLAYED_BLOCKS = 32, 100_000
 SHARE_ERROR = 0.012  # of a replayed thread's share; the largest of 64 is then about 3% too large
+MOSTLY = 0.5
 MOST_HOOK_COST = 0.02  # of a run's time: less than two runs differ by
 
 
@@ -111,13 +112,18 @@ def after_rounds(estimates: Estimates, sweep: Sweep, settings: Settings, more_to
         for loop in (loop for loop in runs[0].loops if loop.truncated):
             method = estimates.extrapolator(cell, loop)
             rate = method.further_rate(allowed / max(estimates.share_of(runs[0], loop), SHORTEST))
-            if method.hands_work_out(runs[0]):
-                rate, sweep = 1.0, replace(sweep, region=sweep.region or PROGRAM)
-                sweep = sweep.with_warnings(
-                    f"the iterations of {loop.name} seem only to hand their work to other threads, so the "
-                    "whole program was timed, in full. Mark the loop where the work is done."
-                )
             sweep = _at_least(sweep, cell, loop, rate)
+    return _where_the_work_is(estimates, sweep)
+
+
+def _where_the_work_is(estimates: Estimates, sweep: Sweep) -> Sweep:
+    for cell in estimates.cells:
+        run = estimates.runs(cell)[0]
+        for loop in (loop for loop in run.loops if estimates.extrapolator(cell, loop).hands_work_out(run)):
+            sweep = replace(_at_least(sweep, cell, loop, 1.0), region=sweep.region or PROGRAM).with_warnings(
+                f"the iterations of {loop.name} seem only to hand their work to other threads, so the "
+                "whole program was timed, in full. Mark the loop where the work is done."
+            )
     return sweep
 
 
@@ -125,9 +131,15 @@ def replayed_whole(loops: Sequence[Loop]) -> dict[int, float]:
     return {loop.id: 1.0 for loop in loops if method_of(loop).replayed_whole}
 
 
-def for_replay(spec: RunSpec, loops: Sequence[Loop]) -> RunSpec:
+def _sleeps(baseline: Run) -> bool:
+    """A replay cannot tell this itself: with many threads, starting some fills the sleeps of the others."""
+    asleep = baseline.wall - baseline.cpu - baseline.queued
+    return baseline.cpu > 0 and asleep > MOSTLY * (baseline.observed or baseline.times)[PROGRAM]
+
+
+def for_replay(spec: RunSpec, baseline: Run) -> RunSpec:
     """The largest of many sampled shares looks like imbalance, unless each share is known well."""
-    now = spec.truncation
+    now, loops = spec.truncation, baseline.loops
     needed = [
         loop.ran * loop.variance * loop.entries / SHARE_ERROR**2 / 2 ** now.shifts.get(loop.id, 0)
         for loop in loops
@@ -141,4 +153,4 @@ def for_replay(spec: RunSpec, loops: Sequence[Loop]) -> RunSpec:
         if loop.id in now.shifts
     }
     truncation = replace(now, rates={**now.rates, **replayed_whole(loops)}, shifts={**now.shifts, **shifts})
-    return replace(spec, truncation=truncation, fewest_blocks=blocks)
+    return replace(spec, truncation=truncation, fewest_blocks=blocks, sleeps=_sleeps(baseline))

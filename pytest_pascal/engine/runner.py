@@ -157,7 +157,7 @@ class Runner:
         )
         like = self.log.latest(self._firsts.get(cell.input, cell))
         spec = self.surveyor.prepare(spec)
-        return calibration.for_replay(spec, like.loops) if traits.one_cpu and like else spec
+        return calibration.for_replay(spec, like) if traits.one_cpu and like else spec
 
     def _abandon(self, spec: RunSpec, why: str, crashed: bool) -> None:
         abandoned = [*self.header.abandoned, Abandoned(spec.cell, spec.kind, why, crashed)]

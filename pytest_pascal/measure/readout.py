@@ -153,7 +153,7 @@ class Readout:
         region, workers = self._plan.region, spec.cell.workers
         run = replace(run, **vars(summary.times()), **vars(summary.sampled(region, workers)))
         if spec.kind.traits.one_cpu and run.threads_seen:
-            return with_bounds(run, summary, region, watched)
+            return with_bounds(run, summary, region, watched, spec.sleeps)
         wanted = spec.breakdown or (run.profile and workers > 1)
         if wanted and run.threads_seen and (measured := summary.breakdown(region, workers)):
             return replace(run, breakdown=measured.breakdown)

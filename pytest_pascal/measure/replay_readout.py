@@ -105,7 +105,9 @@ def _check(watched: Watched) -> None:
         )
 
 
-def with_bounds(run: Run, summary: RunSummary, region: str | None, watched: Watched | None) -> Run:
+def with_bounds(
+    run: Run, summary: RunSummary, region: str | None, watched: Watched | None, sleeps: bool
+) -> Run:
     workers, allowance = run.cell.workers, max(OTHER_REPLAYS * run.wall, OTHER_REPLAYS_SECONDS)
     if not watched:
         return _replayed(run, summary.bounds(region, workers, allowance), 0.0)
@@ -113,7 +115,7 @@ def with_bounds(run: Run, summary: RunSummary, region: str | None, watched: Watc
     if not (judged := summary.judged_scope(region)):
         return run
     stretch = motion.stretch(judged.weighted, judged.cuts)
-    asleep = stretch.all_pauses > ASLEEP * (stretch.all_pauses + stretch.work)
+    asleep = sleeps or stretch.all_pauses > ASLEEP * (stretch.all_pauses + stretch.work)
     if asleep and watched.roster.spins:
         raise Withheld(f"its threads spin at {watched.spins_at}, while for most of the time none computes")
     stray = motion.stray_work(judged.weighted) > STRAY_WORK * stretch.work
@@ -201,4 +203,4 @@ def _breakdown(recorded: TimeBreakdown | None, stretch: Stretch, bound: float, w
         Loss(cause, share, count=1, grain=seconds) for share, cause in shares if share >= SMALLEST_SHARE
     ]
     names = [f"thread {number}" for number in range(workers)]
-    return TimeBreakdown(seconds, names, [bound * seconds] * workers, losses)
+    return TimeBreakdown(seconds, names, [bound * seconds] * workers, losses, alone=[0.0] * workers)

@@ -83,6 +83,7 @@ class RunSpec(Struct, frozen=True):
     cut: Cut | None = None
     lists_files: bool = False  # those that it writes
     whole_output: bool = False  # keep it however large it is
+    sleeps: bool = False  # the baseline mostly does, so sleeps stand for the program's work
 
     def __hash__(self) -> int:
         return hash((self.cell, self.kind, self.commit, self.round))
@@ -135,6 +136,10 @@ class Run(Struct, frozen=True):
     @property
     def truncated(self) -> bool:
         return any(loop.truncated for loop in self.loops)
+
+    @property
+    def contended_share(self) -> float:
+        return self.contention / self.wall if self.wall else 0.0
 
 
 class Abandoned(Struct, frozen=True):

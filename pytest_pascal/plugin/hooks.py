@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
+from importlib.machinery import ModuleSpec, PathFinder
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -32,11 +34,21 @@ LATER_TESTS = pytest.StashKey[int]()  # scalability tests, from this one on
 TERMINATION = pytest.StashKey[Termination]()
 
 
+class _PlainImports:
+    """pytest would recompile all our modules to rewrite their asserts, which takes seconds in each CI job."""
+
+    @staticmethod
+    def find_spec(name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
+        return PathFinder.find_spec(name, path) if name.startswith("pytest_pascal.") else None
+
+
 def pytest_addoption(parser: pytest.Parser) -> None:
     add_options(parser)
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    sys.meta_path.insert(0, _PlainImports)
+    config.add_cleanup(lambda: sys.meta_path.remove(_PlainImports))
     config.addinivalue_line("markers", "pascal(**settings): a scalability test; see pytest-pascal's settings")
     try:
         config.stash[OPTIONS] = options = read_options(config)
@@ -45,7 +57,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.stash[BEGAN] = getattr(config, "workerinput", {}).get("pascal_began") or time.time()
     config.stash[TERMINATION] = termination = Termination()
     config.pluginmanager.register(termination, "pascal-termination")
-    config.add_cleanup(termination.close)  # our first, so that it runs last
+    config.add_cleanup(termination.close)  # before our others, so that it runs after them
     if not hasattr(config, "workerinput"):
         reporter = Reporter(config, options, lambda: _workspace(config), termination)
         config.pluginmanager.register(reporter, "pascal-reporter")

@@ -140,7 +140,7 @@ def test_a_job_at_its_time_limit_resumes(project):
     waiting = COUNTED.replace(
         "nap(100);", 'nap(runs > 6 && access("go", F_OK) ? 1e6 : 2000 * (runs > 4 && runs < 7));'
     ).replace("fclose(log);", "long runs = ftell(log); fclose(log);")
-    with project.test("repetitions=5", kernel=waiting).start(SLURM) as first:
+    with project.test("repetitions=5, survey=False", kernel=waiting).start(SLURM) as first:
         wait_until(lambda: runs_made(project) > 6)
         job = slurm("squeue", "--noheader", "--format=%i")
         slurm("scontrol", "update", f"jobid={job}", "endtime=now+2")  # a limit cannot be under a minute
@@ -165,7 +165,7 @@ def test_against_and_later_questions_work_inside_jobs(project):
 
 
 def test_a_cancelled_job_resumes_with_nothing_lost_and_nothing_stale(project):
-    project.test("repetitions=10", kernel=COUNTED)
+    project.test("repetitions=10, survey=False", kernel=COUNTED)
     with project.start(SLURM) as first:
         wait_until(lambda: runs_made(project) >= 8)
         slurm("scancel", *slurm("squeue", "--noheader", "--format=%i").split())
