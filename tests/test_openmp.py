@@ -165,7 +165,7 @@ def test_fortran_regions_and_marks(measure, kernel):
       if (.not. pascal_truncated()) error stop
     end program
     """
-    result = measure(kernel(code, "rows.f90"), survey=False)
+    result = measure(kernel(code, "rows.f90"), budget=0)
     assert result.time(2, region=1) == pytest.approx(0.21, rel=0.25)
     assert result.sweep.regions["3.1"].place == f"rows.f90:{line_of(code, 'pascal_sample')}"
     assert list(result.estimates.ids.values()) == ["3", "3.1", "3.1001"]

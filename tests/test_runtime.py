@@ -39,7 +39,7 @@ def logged(measure, kernel, tmp_path):
         built = kernel(
             LOGGING.replace("MARK", MARKS[mark]).replace("SCHEDULE", schedule).replace('"a"', '"w"')
         )
-        result = measure(built, inputs=[[tmp_path / "log__nt__", n]], repetitions=1, survey=False, **settings)
+        result = measure(built, inputs=[[tmp_path / "log__nt__", n]], repetitions=1, budget=0, **settings)
         logs = []
         for path in sorted(tmp_path.glob("log*")):
             lines = path.read_text().split("\n")[:-1]
