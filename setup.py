@@ -18,6 +18,7 @@ HOOKS = sorted(NATIVE.glob("hooks/*.c"))
 PROGRAMS = {
     "pascal-supervise": "supervisor/*.c",
     "pascal-bind-rank": "mpi/bind_rank.c",
+    "pascal-gauge": "gauge/gauge.c",
     "pascal-watch": "watch/watch.c",
 }
 # What users compile against, and the MPI layer, which is built with their own compiler wrapper.

@@ -40,6 +40,7 @@ class ScriptedKernel:
     bandwidth: float = 1.0  # the same, but not of a cache-resident loop
     alone: float = 1.0  # slowdown of the one-thread run only
     noise: float = 0.0
+    drift: float = 0.0  # the most by which the CPUs slow a run and its gauge alike
     contention: float = 0.0  # CPUs that other processes keep busy
     slow_runs: tuple = ()  # positions of runs that take twice as long
     hanging_runs: tuple = ()
@@ -82,6 +83,8 @@ class ScriptedExecutor:
                 ideal * kernel.sharing * kernel.crowding * kernel.bandwidth if workers > 1 else kernel.alone
             )
         seconds *= kernel.seconds * self._noise() * (1 + kernel.hook_cost * spec.hooks)
+        pace = 1 + kernel.drift * self.random.random() if kernel.drift else 1
+        seconds *= pace
         seconds *= 2 if self.count in kernel.slow_runs else 1
         seconds *= 1e6 if self.count in kernel.hanging_runs else 1
         seconds *= 2 if workers > 1 and spec.round < kernel.disturbed_in_parallel else 1
@@ -89,13 +92,15 @@ class ScriptedExecutor:
         if seconds > spec.timeout:
             raise RunTimeout(f"scripted timed out ({spec.timeout_reason})")
         bound = min(1 / workers / ideal * math.exp(self.random.gauss(0, kernel.noise / 20)), 1.0)
+        gauge = (kernel.crowding if workers > 1 else 1) * self._noise() * pace if spec.gauge else None
         run = Run(
             *(spec.cell, spec.kind, spec.round, 1.7e9, seconds, {PROGRAM: seconds}),
             contention=kernel.contention * seconds * (workers > 1),
             bounds={PROGRAM: (bound, bound)} if traits.one_cpu else {},
             hooks=spec.hooks,
             hook_cost=kernel.hook_cost * spec.hooks,
-            gauge=(kernel.crowding if workers > 1 else 1) * self._noise() if spec.gauge else None,
+            gauge=gauge,
+            slowest_gauge=gauge,
         )
         return Measurement(run)
 

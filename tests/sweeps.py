@@ -25,8 +25,10 @@ def stated(efficiency, *losses, threads=2, profiles=(), copies=None, gauge=1.0, 
 
     runs = []
     for number in range(ROUNDS):
-        runs.append(run(one, RunKind.TIMED, number, 1.0, gauge=1.0))
-        runs.append(run(many, RunKind.TIMED, number, seconds, gauge=gauge, breakdown=breakdown, **fields))
+        runs.append(run(one, RunKind.TIMED, number, 1.0, slowest_gauge=1.0))
+        runs.append(
+            run(many, RunKind.TIMED, number, seconds, slowest_gauge=gauge, breakdown=breakdown, **fields)
+        )
         runs += [run(many, RunKind.CONTROL, number, copies)] if copies else []
     for cell, costs in zip(sweep.cells, profiles, strict=False):
         profile = Profile(costs, runnable if runnable and cell == many else cell.workers)

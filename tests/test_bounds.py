@@ -9,7 +9,7 @@ from pytest_pascal.checks.self_check import disagreement
 from pytest_pascal.diagnosis import curve
 from pytest_pascal.errors import NotMeasuredError
 from pytest_pascal.model import PROGRAM, Cell, Loss, Replay, Run, RunKind, Sweep, TimeBreakdown
-from tests.conftest import line_of
+from tests.conftest import line_of, need
 
 WORK = """
 static volatile double sink = 2;
@@ -64,6 +64,40 @@ def test_sleeps_stand_for_work_however_short_the_replay_is(measure, pieces, trut
     assert result.structural_efficiency(32) == pytest.approx(truth, rel=0.5)
 
 
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+def test_an_ordered_section_is_replayed_in_its_order(measure, kernel, compiler):
+    """Each thread has a block, so it cannot go on until those before it are done."""
+    need(compiler)
+    code = """
+    int main(void) {
+        #pragma omp parallel for ordered schedule(static)
+        for (int i = 0; i < 64; i++) {
+            nap(3);
+            #pragma omp ordered
+            {}
+        }
+    }
+    """
+    result = measure(kernel(code, compiler=compiler), threads=[1], repetitions=1)
+    assert result.structural_efficiency(8) == pytest.approx(64 / 57 / 8, abs=0.06)
+
+
+def test_a_run_that_is_ended_inside_a_region_is_still_replayed(measure):
+    code = f"""{WORK}
+    int main(void) {{
+        #pragma omp parallel
+        for (int step = 0; step < 100; step++) {{
+            #pragma omp for
+            for (int i = 0; i < 4; i++) work(0.5);
+        }}
+    }}
+    """
+    result = measure(code, repetitions=1, rate=0.2)
+    assert result.structural_efficiency(16) < 0.4
+    replays = result.estimates.runs(Cell(0, 1, 16), RunKind.REPLAY)
+    assert {(run.truncated, run.replay.slow_motion) for run in replays} == {(True, False)}
+
+
 def test_spinning_is_named_and_is_no_work(measure):
     result = measure(SPINS, inputs=[1], threads=[1], repetitions=1)
     assert result.structural_efficiency(4) < 0.5
@@ -110,8 +144,8 @@ def timed(cell, seconds, **more):
     return [Run(cell, RunKind.TIMED, number, 0.0, seconds, {PROGRAM: seconds}, **more) for number in range(5)]
 
 
-def replayed(cell, bound, *works):
-    facts = {"bounds": {PROGRAM: (bound, bound)}}
+def replayed(cell, bound, *works, **more):
+    facts = {"bounds": {PROGRAM: (bound, bound)}, **more}
     return [
         Run(cell, RunKind.REPLAY, number, 0.0, work, {PROGRAM: work}, replay=Replay(work), **facts)
         for number, work in enumerate(works)
@@ -133,6 +167,8 @@ def test_grown_work_lowers_the_bound_and_its_ceiling_once_pairs_confirm_it():
 def test_a_machine_that_has_slowed_down_is_not_grown_work():
     slowed = evidence(timed(ONE, 1.0), replayed(MANY, 0.9, 2.0, 2.0, 2.0), replayed(ONE, 1.0, 1.0, 2.0))
     assert slowed.structural_efficiency(MANY) == pytest.approx(0.9)
+    gauged = evidence(timed(ONE, 1.0, gauge=1.0), replayed(MANY, 0.9, 2.0, 2.0, 2.0, gauge=2.0))
+    assert gauged.structural_efficiency(MANY) == pytest.approx(0.9)
 
 
 @pytest.mark.parametrize(

@@ -176,8 +176,7 @@ RUNTIME_LOOP(maybe_nonmonotonic_runtime)
 #define IN_TURN(name, INDEX)                                            \
     EXPORT bool name(INDEX *first, INDEX *last) {                       \
         IN_GOMP(true);                                                  \
-        note_unmodelled();                                              \
-        struct span wait = hook_begin(LOCK_WAIT, CALLER, &ordered_section); \
+        struct span wait = hook_begin(LOCK_WAIT, CALLER, ORDERED_SECTION); \
         bool more = REAL(name)(first, last);                            \
         finished_loop = more ? NULL : latest_binding;                   \
         hook_end(&wait);                                                \
@@ -187,7 +186,6 @@ RUNTIME_LOOP(maybe_nonmonotonic_runtime)
     IN_TURN(GOMP_loop_ordered_##schedule##_next, long)                  \
     IN_TURN(GOMP_loop_ull_ordered_##schedule##_next, ull)
 
-static const char ordered_section;
 ORDERED_LOOP(static)
 ORDERED_LOOP(dynamic)
 ORDERED_LOOP(guided)
@@ -281,7 +279,7 @@ static const char unnamed_critical, atomic_section;
 CRITICAL(GOMP_critical_start, GOMP_critical_end, (void), (), &unnamed_critical)
 CRITICAL(GOMP_critical_name_start, GOMP_critical_name_end, (void **name), (name), name)
 CRITICAL(GOMP_atomic_start, GOMP_atomic_end, (void), (), &atomic_section)
-CRITICAL(GOMP_ordered_start, GOMP_ordered_end, (void), (), &ordered_section)
+CRITICAL(GOMP_ordered_start, GOMP_ordered_end, (void), (), ORDERED_SECTION)
 
 #define LOCK(kind, suffix)                                                  \
     EXPORT void omp_set_##kind##suffix(void *lock) {                        \

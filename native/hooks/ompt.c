@@ -129,23 +129,26 @@ static void task_schedule(ompt_data *prior, int status, ompt_data *next) {
 /* Lock routines are interposed in gomp.c, which sees their true caller. */
 static bool is_ours(int mutex_kind) { return mutex_kind >= MUTEX_CRITICAL && !pascal_in_gomp; }
 
+static const void *lock_of(int mutex_kind, uint64_t object) {
+    return mutex_kind == MUTEX_ORDERED ? ORDERED_SECTION : (const void *)(uintptr_t)object;
+}
+
 static THREAD_LOCAL uint64_t waiting_since; /* in CPU time: this runtime polls for a lock */
 
 static void mutex_acquire(int kind, unsigned hint, unsigned method, uint64_t object, const void *code) {
     (void)hint, (void)method;
-    if (kind == MUTEX_ORDERED) note_unmodelled();
     if (kind >= MUTEX_CRITICAL) waiting_since = waste_begin();
-    if (is_ours(kind)) own_nesting()->mutex = hook_begin(LOCK_WAIT, code, (void *)(uintptr_t)object);
+    if (is_ours(kind)) own_nesting()->mutex = hook_begin(LOCK_WAIT, code, lock_of(kind, object));
 }
 
 static void mutex_acquired(int kind, uint64_t object, const void *code) {
     if (kind >= MUTEX_CRITICAL) waste_end(waiting_since);
-    if (is_ours(kind)) lock_acquired(&own_nesting()->mutex, code, (void *)(uintptr_t)object);
+    if (is_ours(kind)) lock_acquired(&own_nesting()->mutex, code, lock_of(kind, object));
 }
 
 static void mutex_released(int kind, uint64_t object, const void *code) {
     (void)code;
-    if (is_ours(kind)) lock_released((void *)(uintptr_t)object);
+    if (is_ours(kind)) lock_released(lock_of(kind, object));
 }
 
 static int initialise(ompt_function (*look_up)(const char *), int device, ompt_data *data) {

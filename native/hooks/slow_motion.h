@@ -55,7 +55,7 @@ static inline void shorten_turns(void) {
     if (roster) roster->short_turns = 1;
 }
 
-/* For tasks, ordered loops and nested teams: the event replay does not know who waits for whom in them. */
+/* For tasks, doacross loops and nested teams: the event replay does not know who waits for whom in them. */
 static inline void note_unmodelled(void) {
     if (!UNLIKELY(roster) || roster->unmodelled) return;
     roster->unmodelled = 1;

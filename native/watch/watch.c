@@ -9,7 +9,6 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
-#include <sched.h>
 #include <semaphore.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -18,16 +17,15 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "roster.h"
+#include "scheduling.h"
 
 enum {
     PAUSE_NS = 30000,        /* between looks, from a CPU of its own: well under a time slice */
     LONG_PAUSE_NS = 300000,  /* while turns are long, or where looking takes the program's CPU */
-    SHORT_SLICE_NS = 100000, /* the least that Linux grants */
     LONG_SLICE_NS = 3 * TURN_NS, /* a longer one lets threads drift apart */
     TICKERS = 12, /* each gets one thread's share of the CPU, which alone is too little beside a hundred */
 };
@@ -46,33 +44,7 @@ static FILE *turns;
 static int program_cpu;
 static sem_t ticking;
 
-static uint64_t now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (uint64_t)time.tv_sec * 1000000000u + (uint64_t)time.tv_nsec;
-}
-
-static void pin(int cpu) {
-    cpu_set_t cpus;
-    CPU_ZERO(&cpus);
-    CPU_SET(cpu, &cpus);
-    sched_setaffinity(0, sizeof cpus, &cpus);
-}
-
-/* Kernels before 6.12 ignore the length. */
-static void set_slice(int thread, uint32_t policy, uint64_t nanoseconds) {
-    struct {
-        uint32_t size, policy;
-        uint64_t flags;
-        int32_t nice;
-        uint32_t priority;
-        uint64_t runtime, deadline, period;
-    } attributes = {0};
-    if (syscall(SYS_sched_getattr, thread, &attributes, sizeof attributes, 0) != 0) return;
-    attributes.policy = policy;
-    attributes.runtime = nanoseconds;
-    syscall(SYS_sched_setattr, thread, &attributes, 0);
-}
+static uint64_t now(void) { return read_nanoseconds(CLOCK_MONOTONIC); }
 
 static int open_about(const struct roster_entry *entry, const char *name) {
     char path[64];
@@ -157,9 +129,8 @@ static void *tick(void *number) {
     pin(program_cpu);
     while (sem_wait(&ticking) != 0) {}
     for (;;) {
-        uint64_t offset = (uintptr_t)number * TURN_NS, due = ((now() - offset) / period + 1) * period + offset;
-        struct timespec time = {(time_t)(due / 1000000000), (long)(due % 1000000000)};
-        clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &time, NULL);
+        uint64_t offset = (uintptr_t)number * TURN_NS;
+        sleep_until(((now() - offset) / period + 1) * period + offset);
     }
     return NULL;
 }

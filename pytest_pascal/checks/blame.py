@@ -9,9 +9,8 @@ from pytest_pascal.checks.evidence import GAUGE, TIME, ByRound, Evidence
 from pytest_pascal.model import PROGRAM, Cell, RunKind
 from pytest_pascal.stats import SHORTEST, Estimate
 from pytest_pascal.stats.rule import is_below
+from pytest_pascal.stats.steadying import MOST_SENSITIVITY
 
-# A core that is shared may slow the program more than it does the gauge: by up to this power.
-SENSITIVITY = 2
 CONTENDED, LEAST_CONTENTION = 0.1, 0.02  # of its workers' time, and seconds: two of the kernel's ticks
 LEAST_OWN_SHARE = 0.1  # of a run's time, however long its threads queued
 
@@ -34,7 +33,7 @@ def is_contended(evidence: Evidence, cell: Cell) -> bool:
 
 
 def gauge_slowdown(evidence: Evidence, cell: Cell) -> Estimate | None:
-    """How much slower the cache-resident loop ran on the cell's CPUs than on the baseline's."""
+    """How much slower the cache-resident loop ran on the cell's slowest CPU than on the baseline's."""
     own, base = evidence.values(GAUGE, cell), evidence.values(GAUGE, evidence.baseline(cell))
     return stats.compare(own, base, GAUGE.assumed_spread) if own and base else None
 
@@ -46,7 +45,7 @@ def blame(evidence: Estimates, cell: Cell, lowest: float) -> Reason:
     if not is_below(uncontended, lowest):
         return Reason.CONTENTION
     gauge = gauge_slowdown(evidence, cell)
-    if gauge and is_below(uncontended.scaled(max(gauge.most(), 1) ** SENSITIVITY), lowest):
+    if gauge and is_below(uncontended.scaled(max(gauge.most(), 1) ** MOST_SENSITIVITY), lowest):
         return Reason.GAUGE_STEADY
     if len(copies := evidence.values(TIME, cell, RunKind.CONTROL)) < stats.FEWEST:
         return Reason.UNBLAMED

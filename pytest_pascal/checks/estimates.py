@@ -43,9 +43,8 @@ class Estimates(Evidence):
         if kind is RunKind.TIMED:  # rounds can agree by all missing a rare costly iteration
             sampling = self.sampling_spread(cell, keys) / math.sqrt(estimate.count)
             unseen = math.sqrt(max(sampling**2 - estimate.error**2, 0))
-            estimate = estimate.with_systematic(
-                math.hypot(self.systematic_error(cell, keys), self.common_error(cell, keys), unseen)
-            )
+            own, common = self.systematic_error(cell, keys), self.common_error(cell, keys)
+            estimate = estimate.with_systematic(math.hypot(own, common, unseen, self.steadying.level_error))
         return estimate.figure(self._median(cell, keys, kind))
 
     def energy(self, cell: Cell) -> Figure | None:
@@ -58,7 +57,8 @@ class Estimates(Evidence):
         estimate = self.efficiency_of(cell, parallel, base)
         if kind is not RunKind.TIMED:
             return estimate
-        return estimate.with_systematic(UNCANCELLED * max(self.systematic_error(each, keys) for each in pair))
+        projection = UNCANCELLED * max(self.systematic_error(each, keys) for each in pair)
+        return estimate.with_systematic(math.hypot(projection, self.steadying.unevenness_error(cell.workers)))
 
     def efficiency_of(self, cell: Cell, parallel: dict[int, float], base: dict[int, float]) -> Estimate:
         return stats.compare(parallel, base, TIME.assumed_spread).inverse().scaled(1 / self.ideal(cell))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -13,6 +14,7 @@ from pytest_pascal.extrapolation.extrapolators import Extrapolator, method_of
 from pytest_pascal.extrapolation.extrapolators.step import AS_FAR
 from pytest_pascal.model import FIRST_EXTRA_ROUND, Cell, Loop, LoopKind, Run, RunKind, Sweep, region_ids
 from pytest_pascal.stats import Estimate
+from pytest_pascal.stats.steadying import Conditions, Observation, Steadying
 
 SLOW_DRIFT = 0.01  # what runs close in time cannot show of the machine
 
@@ -39,10 +41,19 @@ def _bound(evidence: Evidence, run: Run, keys: Keys, which: int) -> float | None
 # Times differ by about 8% between runs on a shared machine. In a replay the machine's speed cancels.
 TIME = Metric(lambda evidence, run, keys: evidence.projected(run, keys), 0.08)
 ENERGY = Metric(lambda _, run, __: run.energy, 0.08)
-GAUGE = Metric(lambda _, run, __: run.gauge, 0.08)
-REPLAYED_TIME = Metric(lambda _, run, __: run.breakdown.seconds if run.breakdown else None, 0.08)
+GAUGE = Metric(lambda evidence, run, _: evidence.steadied(run, run.slowest_gauge), 0.08)
+REPLAYED_TIME = Metric(
+    lambda evidence, run, _: evidence.steadied(run, run.breakdown.seconds if run.breakdown else None), 0.08
+)
 BOUND = Metric(lambda evidence, run, keys: _bound(evidence, run, keys, 0), 0.03)
 CEILING = Metric(lambda evidence, run, keys: _bound(evidence, run, keys, 1), 0.03)
+
+
+def conditions(run: Run) -> Conditions | None:
+    if not (run.gauge and run.slowest_gauge):
+        return None
+    workers = 1 if run.kind.traits.one_cpu else run.cell.workers
+    return Conditions(run.round, workers, math.log(run.gauge), math.log(run.slowest_gauge / run.gauge))
 
 
 def _prefix_seen(run: Run) -> float:
@@ -102,8 +113,31 @@ class Evidence:
             self._extrapolators[key] = method_of(loop)(self.loops(cell, loop) or [loop], published, surveys)
         return self._extrapolators[key]
 
+    def observations(self) -> list[Observation]:
+        """No time that is spent asleep follows the CPUs' speed."""
+        runs = [run for cell in self.cells for run in self.runs(cell) if run.gauge]
+        if not runs or 2 * sum(run.sleeps for run in runs) >= len(runs):
+            return []
+        return [
+            Observation((id(self), run.cell), met, math.log(seconds))
+            for run in runs
+            if (met := conditions(run)) and (seconds := self._as_it_ran(run, self.judged))
+        ]
+
+    @functools.cached_property
+    def steadying(self) -> Steadying:
+        """Two commits that are compared are given the same."""
+        return Steadying(self.observations())
+
+    def steadied(self, run: Run, seconds: float | None) -> float | None:
+        """As if the run had met the machine's average speed."""
+        return seconds and seconds * self.steadying.factor(conditions(run))
+
     def projected(self, run: Run, keys: Keys, pooled: bool = False) -> float | None:
         """The regions' time in a full run."""
+        return self.steadied(run, self._as_it_ran(run, keys, pooled))
+
+    def _as_it_ran(self, run: Run, keys: Keys, pooled: bool = False) -> float | None:
         if not any(key in run.times for key in keys):
             return None
         seconds = sum(run.times.get(key, 0.0) for key in keys)

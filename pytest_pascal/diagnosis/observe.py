@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from statistics import median
 
-from pytest_pascal.checks.blame import SENSITIVITY, gauge_slowdown, is_contended
+from pytest_pascal.checks.blame import gauge_slowdown, is_contended
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.diagnosis.facts import (
     CLEAR_INFLATION,
@@ -24,6 +24,7 @@ from pytest_pascal.diagnosis.growth import Cause, Growth, find_growth, profiles
 from pytest_pascal.diagnosis.ledger import busy_share, inflation, pooled_breakdown, useful_share
 from pytest_pascal.model import PROGRAM, Cell, RunKind
 from pytest_pascal.model.profile import Sign
+from pytest_pascal.stats.steadying import MOST_SENSITIVITY
 from pytest_pascal.trace import accounting
 
 LONG_QUEUE = 0.15  # threads for each CPU; a main thread that only hands work out stays far below it
@@ -46,8 +47,10 @@ def _is_beyond_noise(estimates: Estimates, cell: Cell) -> bool:
     efficiency, gauge = estimates.efficiency(cell), gauge_slowdown(estimates.with_extra_rounds, cell)
     if not gauge or is_contended(estimates, cell):
         return False
-    most = useful_share(estimates, cell) * efficiency.high / efficiency * max(gauge.value, 1) ** SENSITIVITY
-    return busy_share(estimates, cell) - most > CLEAR_INFLATION
+    most = (
+        useful_share(estimates, cell) * efficiency.high / efficiency * max(gauge.value, 1) ** MOST_SENSITIVITY
+    )
+    return bool(busy_share(estimates, cell) - most > CLEAR_INFLATION)
 
 
 def _inflation(case: Case) -> Iterator[Fact]:

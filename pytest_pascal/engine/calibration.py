@@ -23,7 +23,6 @@ LONGER_ROUNDS = 2  # that show the rest of a loop, once it has to run further
 BLOCKS_FOR_A_THREAD, FEWEST_BLOCKS = 4, 8  # so that every thread gets work, in a sample that is not tiny
 BLOCKS_FOR_A_REPLAYED_THREAD, MOST_REPLAYED_BLOCKS = 32, 100_000
 SHARE_ERROR = 0.012  # of a replayed thread's share; the largest of 64 is then about 3% too large
-MOSTLY = 0.5
 MOST_HOOK_COST = 0.02  # of a run's time: less than two runs differ by
 
 
@@ -131,12 +130,6 @@ def replayed_whole(loops: Sequence[Loop]) -> dict[int, float]:
     return {loop.id: 1.0 for loop in loops if method_of(loop).replayed_whole}
 
 
-def _sleeps(baseline: Run) -> bool:
-    """A replay cannot tell this itself: with many threads, starting some fills the sleeps of the others."""
-    asleep = baseline.wall - baseline.cpu - baseline.queued
-    return baseline.cpu > 0 and asleep > MOSTLY * (baseline.observed or baseline.times)[PROGRAM]
-
-
 def for_replay(spec: RunSpec, baseline: Run) -> RunSpec:
     """The largest of many sampled shares looks like imbalance, unless each share is known well."""
     now, loops = spec.truncation, baseline.loops
@@ -153,4 +146,4 @@ def for_replay(spec: RunSpec, baseline: Run) -> RunSpec:
         if loop.id in now.shifts
     }
     truncation = replace(now, rates={**now.rates, **replayed_whole(loops)}, shifts={**now.shifts, **shifts})
-    return replace(spec, truncation=truncation, fewest_blocks=blocks, sleeps=_sleeps(baseline))
+    return replace(spec, truncation=truncation, fewest_blocks=blocks, sleeps=baseline.sleeps)

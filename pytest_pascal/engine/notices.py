@@ -17,6 +17,7 @@ from pytest_pascal.stats.estimator import outliers
 
 SLIGHT = 0.05  # of the time: a set-up this short needs no figures of its own
 MUCH_OUTSIDE, LEAST_OUTSIDE = 0.3, 0.05  # of the time, and seconds: less is the start of any process
+NOTABLE_SPREAD = 0.02
 NO_SPEEDUP = 0.8  # of the baseline's time
 
 
@@ -107,6 +108,11 @@ def _on_runs(estimates: Estimates) -> Iterator[str]:
         yield (
             "The event log filled up. Later events count in totals only, "
             "and findings rest on the part before."
+        )
+    if estimates.steadying.spread > NOTABLE_SPREAD:
+        yield (
+            f"The CPUs' changing speed moved runs by {estimates.steadying.spread:.0%}, "
+            "so times are adjusted to its average."
         )
     if odd := sum(outliers(list(estimates.seconds(cell).values())) for cell in estimates.cells):
         yield f"{odd} run{'s were' if odd > 1 else ' was'} far slower than the others, and kept."

@@ -30,7 +30,7 @@ from pytest_pascal.model import (
 from pytest_pascal.settings.measuring import Settings
 
 ROUNDS_WITH_BREAKDOWNS = 7  # their medians are steady by then, and each costs time and room
-WORTH_A_GAUGE = 0.05  # seconds of a run; the gauge takes a tenth of that
+WORTH_A_GAUGE = 0.02  # seconds of a run; a shorter one gives it too few samples
 FIRST_GUESS = 1.3  # a new kind of run over a timed one: it records more, or shares the machine
 PATIENCE, LEAST_PATIENCE = 20, 10.0  # times its like, and seconds: no noise slows a run that much
 
@@ -153,7 +153,8 @@ class Runner:
             whole_output=spec.kind is RunKind.FULL
             or (self.commit is Commit.TESTED and bool(self.settings.same_output)),
             breakdown=timed and early and hooks and cell.workers > 1 and header.instrument == "auto",
-            gauge=timed and (bool(header.limits) or self.cost(spec) > WORTH_A_GAUGE),
+            gauge=not traits.stack_samples
+            and (bool(header.limits) or not 0 < self.cost(spec) < WORTH_A_GAUGE),
         )
         like = self.log.latest(self._firsts.get(cell.input, cell))
         spec = self.surveyor.prepare(spec)

@@ -84,7 +84,7 @@ def run_environment(base: dict[str, str], spec: RunSpec, folder: str, sweep: Pla
     if (sweep.instrument == "auto" and spec.hooks) or traits.one_cpu:
         env["PASCAL_RECORD_CALLS"] = "1"
         env["PASCAL_ALIGN_CLOCKS"] = "1"
-    if spec.breakdown or spec.gauge:
+    if spec.counts_queueing:
         env["PASCAL_QUEUEING"] = "1"
     if traits.stack_samples:
         env |= {"PASCAL_LOOKS": "1", "PYTHONPATH": _joined(":", STARTUP, env.get("PYTHONPATH"))}

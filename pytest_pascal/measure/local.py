@@ -17,8 +17,8 @@ from pytest_pascal.kernels.program import Program
 from pytest_pascal.measure import environment, placement, status
 from pytest_pascal.measure.energy import Meter
 from pytest_pascal.measure.executor import Measurement
+from pytest_pascal.measure.gauge import Gauge
 from pytest_pascal.measure.machine import Machine, busy_seconds
-from pytest_pascal.measure.noise import Gauge
 from pytest_pascal.measure.output import observed
 from pytest_pascal.measure.placement import Place
 from pytest_pascal.measure.readout import Readout
@@ -40,7 +40,7 @@ class LocalExecutor:
         self.program, self.plan, self.inputs, self.machine, self.echo = program, plan, inputs, machine, echo
         self._cache = cache
         self._base = environment.base_environment(program, plan)
-        self._readout, self._gauge = Readout(program, plan, machine), Gauge()
+        self._readout = Readout(program, plan, machine)
         self._meter = Meter()
         self._watcher = Watcher(machine, program.mpi is not None)
         self._through_srun = bool(program.mpi and program.mpi.through_srun)
@@ -81,19 +81,19 @@ class LocalExecutor:
             )
             if self.plan.idle:
                 time.sleep(self.plan.idle)
-            watched = places[0].cpus if spec.breakdown or spec.gauge else ()
-            gauged = spec.gauge and len(watched) == spec.cell.workers
-            gauge = self._gauge.seconds(watched) if gauged else 0.0
+            watched = places[0].cpus if spec.counts_queueing else ()
+            gauge = Gauge(self._gauged_cpus(spec, places))
             before, started = busy_seconds(watched) if watched else None, time.time()
-            self._meter.start()
-            try:
-                with self._watcher.watching(spec, folders[0], places[0].cpus, done) as ends:
+            with gauge.running(), self._watcher.watching(spec, folders[0], places[0].cpus, done) as ends:
+                self._meter.start()
+                try:
                     exits = run_together(launches, spec.timeout, ends)
-            finally:
-                energy = self._meter.stop()
+                finally:
+                    energy = self._meter.stop()
             after = busy_seconds(watched) if watched else None
-            gauge += self._gauge.seconds(watched) if gauged else 0.0
-            copies = [self._readout.read(spec, *run) for run in zip(launches, exits, folders, strict=True)]
+            copies = [
+                self._readout.read(spec, *run, gauge) for run in zip(launches, exits, folders, strict=True)
+            ]
         finally:
             for folder in folders:
                 _remove(folder)
@@ -103,9 +103,14 @@ class LocalExecutor:
         if before and after:  # its threads may also have queued behind each other
             others = max(after[0] - before[0] - exits[0].cpu, 0.0)
             contention = min(contention, others) + after[1] - before[1]
-        run = replace(slowest.run, started=started, energy=energy, contention=contention, gauge=gauge or None)
+        run = replace(slowest.run, started=started, energy=energy, contention=contention)
         notes = [*slowest.notes, *(self.program.servers.notes if self.program.servers else ())]
         return dataclasses.replace(slowest, run=run, notes=notes)
+
+    def _gauged_cpus(self, spec: RunSpec, places: Sequence[Place]) -> list[int]:
+        cpus = sorted({cpu for place in places for cpu in place.cpus})
+        has_its_own = spec.kind.traits.one_cpu or len(cpus) == spec.cell.workers
+        return cpus if spec.gauge and has_its_own and not self._through_srun else []
 
     def _alike(self, spec: RunSpec) -> list[Launch]:
         """Of such runs at the plan's other counts, the widest first, and one for each CPU that is left."""

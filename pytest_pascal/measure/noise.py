@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import hashlib
 import os
-import threading
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +12,6 @@ from statistics import median, quantiles
 
 ROUNDS = 40
 BLOCK_BYTES = 8 << 20
-GAUGE_BYTES = 2 << 20  # about 3 ms. They are all one page of zeros, so they stay in the CPU's cache
 
 
 def _timed(cpu: int, block: bytes) -> float:
@@ -21,27 +19,6 @@ def _timed(cpu: int, block: bytes) -> float:
     begun = time.perf_counter()
     hashlib.blake2b(block)  # throughput-bound, and outside the GIL
     return time.perf_counter() - begun
-
-
-class Gauge:
-    """A cache-resident loop. It slows down with a shared or throttled core, and not with memory traffic."""
-
-    def __init__(self) -> None:
-        self._block = bytes(GAUGE_BYTES)
-
-    def seconds(self, cpus: Sequence[int]) -> float:
-        """On the slowest of these CPUs, while all run it."""
-        together = threading.Barrier(len(cpus))
-
-        def timed(cpu: int) -> float:
-            os.sched_setaffinity(0, {cpu})
-            together.wait()
-            begun = time.thread_time()  # waits for the CPU are measured apart
-            hashlib.blake2b(self._block)
-            return time.thread_time() - begun
-
-        with ThreadPoolExecutor(len(cpus)) as pool:
-            return max(pool.map(timed, cpus))
 
 
 def measure(cpus: Sequence[int]) -> tuple[float, float]:

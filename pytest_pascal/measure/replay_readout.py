@@ -12,7 +12,6 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from pytest_pascal.checks.growth import TURN_SECONDS
 from pytest_pascal.errors import RunCrash, RunError
 from pytest_pascal.kernels.process import Exit
 from pytest_pascal.kernels.program import Program
@@ -33,6 +32,7 @@ STRAY_WORK = 0.02  # on threads that are not OpenMP's: a library's idle pool, or
 AGREEMENT = 0.15  # between the two methods' spans, or their work
 ASLEEP = 0.7  # of the time with no thread awake: the program's sleeps stand for its work
 SHORT_TURN = 200e-6  # TURN_NS in native/runtime/roster.h
+TURN_SECONDS = 35e-6  # that a switch of threads adds to the work in a virtual machine, where it costs most
 CLEAR_LOOK = 1e-3  # between looks; beyond it, neighbours are holding up the watcher, and the turns with it
 MOST_LATE = 2.5  # times the usual delay
 MOST_BLUR = 0.35  # of efficiency that may rest on that allowance, or be nothing but the cost of taking turns
@@ -180,8 +180,8 @@ def _bound(stretch: Stretch, workers: int) -> tuple[float, float]:
 def _check_grain(stretch: Stretch, workers: int) -> None:
     if not stretch.work:
         raise Withheld("the judged region is too short to be seen in slow motion. Use a larger input")
-    value = _bound(stretch, workers)[0]
-    blurred = value - _efficiency(stretch, workers, stretch.least_span) > MOST_BLUR
+    value, ceiling = _bound(stretch, workers)
+    blurred = max(value - _efficiency(stretch, workers, stretch.least_span), ceiling - value) > MOST_BLUR
     if blurred or value * stretch.wakings * TURN_SECONDS > MOST_BLUR * stretch.work:
         raise Withheld(
             f"its threads work for {stretch.work / max(stretch.wakings, 1) * 1e3:.2g} ms between waits, "

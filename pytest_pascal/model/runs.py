@@ -14,6 +14,7 @@ from pytest_pascal.model.cell import Cell
 from pytest_pascal.model.loops import Loop, Truncation
 from pytest_pascal.model.output import Output
 from pytest_pascal.model.profile import Profile
+from pytest_pascal.model.regions import PROGRAM
 from pytest_pascal.model.replay import Replay
 from pytest_pascal.model.survey import Cut
 from pytest_pascal.settings.measuring import MAX_REPETITIONS
@@ -83,7 +84,13 @@ class RunSpec(Struct, frozen=True):
     cut: Cut | None = None
     lists_files: bool = False  # those that it writes
     whole_output: bool = False  # keep it however large it is
-    sleeps: bool = False  # the baseline mostly does, so sleeps stand for the program's work
+    # The baseline mostly does, so sleeps stand for work. A replay run cannot tell: with many threads,
+    # starting some fills the sleeps of the others.
+    sleeps: bool = False
+
+    @property
+    def counts_queueing(self) -> bool:
+        return self.breakdown or (self.gauge and self.kind is RunKind.TIMED)
 
     def __hash__(self) -> int:
         return hash((self.cell, self.kind, self.commit, self.round))
@@ -126,7 +133,8 @@ class Run(Struct, frozen=True):
     hooks: bool = True
     surveyed: bool = False
     hook_cost: float = 0.0  # the share of its time that the hooks are reckoned to have taken
-    gauge: float | None = None  # seconds of a cache-resident loop on its CPUs, just before and after
+    gauge: float | None = None  # seconds of a cache-resident loop on its CPUs, while it ran
+    slowest_gauge: float | None = None  # the same, on whichever of them was slowest at each moment
     replay: Replay | None = None
     memory: int = 0  # peak bytes of all its processes together; 0 where that is not known
     cpu: float = 0.0  # seconds, of all its processes
@@ -136,6 +144,12 @@ class Run(Struct, frozen=True):
     @property
     def truncated(self) -> bool:
         return any(loop.truncated for loop in self.loops)
+
+    @property
+    def sleeps(self) -> bool:
+        """For most of its time."""
+        asleep = self.wall - self.cpu - self.queued
+        return self.cpu > 0 and 2 * asleep > (self.observed or self.times)[PROGRAM]
 
     @property
     def contended_share(self) -> float:

@@ -9,6 +9,8 @@ from pytest_pascal.trace.events import Kind, Trace
 from pytest_pascal.trace.messages import Partners
 from pytest_pascal.trace.views import Lifetimes, Synchronisations, Teams
 
+ORDERED_SECTION = 1  # as in native/hooks/hooks.h
+
 
 class Dependencies:
     """For each event, the key that it posts or waits for at either end, or -1.
@@ -76,6 +78,17 @@ def _link_threads(trace: Trace, found: Dependencies) -> None:
     found.link(found.post_at_stop, ended, found.wait_at_stop, joins)
 
 
+def _link_ordered(trace: Trace, found: Dependencies) -> None:
+    """An ordered section is a lock that is taken in the order of the iterations, on any machine."""
+    holds, waits = (
+        events[Synchronisations(trace, events).object == ORDERED_SECTION]
+        for events in map(trace.of, (Kind.LOCK_HOLD, Kind.LOCK_WAIT))
+    )
+    names = np.zeros_like(holds), np.zeros_like(waits)
+    before = _latest(trace, holds, names[0], trace.stop[holds], waits, names[1], trace.stop[waits])
+    found.link(found.post_at_stop, before, found.wait_at_stop, waits)
+
+
 def _link_ranks(trace: Trace, partners: Partners, found: Dependencies) -> None:
     """A receive ends after its send has begun, and a collective after all ranks have come."""
     receives, collectives = trace.of(Kind.RECEIVE, Kind.MPI_OTHER), trace.of(Kind.COLLECTIVE)
@@ -91,5 +104,6 @@ def find_dependencies(trace: Trace, partners: Partners) -> Dependencies:
     found = Dependencies(len(trace.site))
     _link_teams(trace, found)
     _link_threads(trace, found)
+    _link_ordered(trace, found)
     _link_ranks(trace, partners, found)
     return found

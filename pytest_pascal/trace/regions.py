@@ -71,7 +71,6 @@ def find_extents(trace: Trace, gaps: bool = False) -> dict[str, Extent]:
     events = events[~during_import]
     if trace.time_map.stages:  # ranks run on for a moment after the cut
         events = events[trace.start[events] < trace.end]
-        trace.stop[events] = np.minimum(trace.stop[events], trace.end)
     if len(events):
         extents |= _named(trace, events)
     if loop := trace.main_loop or _longest_marked_loop(trace):
@@ -111,6 +110,7 @@ def _extent(trace: Trace, entries: dict[int, Ints]) -> Extent:
     """One region, from the logged entries of each of its sites, and from their totals for the rest."""
     sites, events = [trace.sites[number] for number in entries], np.concatenate(list(entries.values()))
     start, stop, first = trace.start[events], trace.stop[events], sites[0]
+    stop = np.minimum(stop, trace.end) if trace.time_map.stages else stop
     stop_line = 0 if first.kind == Kind.PARALLEL else first.stop_line or first.line or 1
     spans, region = Spans.covering(start, stop), Region(first.file, first.line, stop_line)
     if sum(site.count for site in sites) <= len(events):

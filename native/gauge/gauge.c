@@ -1,0 +1,74 @@
+/* Times a few microseconds of arithmetic on each of some CPUs, again and again, while a program runs there.
+ * A core that is shared with another machine's thread, or throttled, shows in that time. Memory traffic does not.
+ *
+ *   pascal-gauge CPU...
+ *
+ * Writes one byte when it is ready. When its input is closed, it writes a row for each sample: the time, and
+ * the loop's nanoseconds on each CPU, or 0. measure/gauge.py reads them.
+ */
+#define _GNU_SOURCE
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include "scheduling.h"
+
+enum {
+    MAX_CPUS = 4,
+    ROUNDS = 2000,             /* of the loop: about 2 microseconds */
+    FIRST_PERIOD_NS = 5000000, /* with the wake-up, a sample takes under 1% of this */
+    SAMPLES_PER_PERIOD = 100,  /* then the period doubles, so that a long run pays next to nothing */
+    MAX_SAMPLES = 20 * SAMPLES_PER_PERIOD,
+};
+
+static _Atomic uint64_t samples[MAX_SAMPLES][1 + MAX_CPUS];
+static uint64_t begun;
+static char **cpus;
+
+/* Six independent chains fill the core's ports, as a numeric kernel does. */
+static __attribute__((noinline)) uint64_t time_the_loop(void) {
+    uint64_t a = 1, b = 2, c = 3, d = 4, e = 5, f = 6, start = read_nanoseconds(CLOCK_MONOTONIC);
+    for (uint64_t i = 0; i < ROUNDS; i++) {
+        a += i, b ^= i, c -= i, d += i, e ^= i, f -= i;
+        __asm__ volatile("" : "+r"(a), "+r"(b), "+r"(c), "+r"(d), "+r"(e), "+r"(f));
+    }
+    return read_nanoseconds(CLOCK_MONOTONIC) - start;
+}
+
+/* All wake at the same moments, so that a team of threads is held up once, and not once for each CPU. */
+static void *sample(void *argument) {
+    uintptr_t column = (uintptr_t)argument;
+    pin(atoi(cpus[column]));
+    set_slice(0, SCHED_OTHER, SHORT_SLICE_NS);
+    uint64_t due = begun;
+    for (int row = 0; row < MAX_SAMPLES; row++) {
+        due += (uint64_t)FIRST_PERIOD_NS << row / SAMPLES_PER_PERIOD;
+        if (read_nanoseconds(CLOCK_MONOTONIC) > due) continue;
+        sleep_until(due);
+        time_the_loop(); /* brings it into the caches */
+        uint64_t first = time_the_loop(), second = time_the_loop();
+        samples[row][column] = first < second ? first : second; /* an interrupt may have met one */
+        samples[row][0] = due;
+    }
+    return NULL;
+}
+
+int main(int argc, char **argv) {
+    if (argc < 2 || argc > 1 + MAX_CPUS) return 2;
+    prctl(PR_SET_TIMERSLACK, 1);
+    cpus = argv;
+    begun = read_nanoseconds(CLOCK_MONOTONIC);
+    pthread_t thread;
+    for (int column = 1; column < argc; column++) pthread_create(&thread, NULL, sample, (void *)(uintptr_t)column);
+    char byte = '\n';
+    if (write(STDOUT_FILENO, &byte, 1) != 1 || read(STDIN_FILENO, &byte, 1) != 0) return 1;
+    for (int row = 0; row < MAX_SAMPLES; row++) {
+        if (!samples[row][0]) continue;
+        for (int column = 0; column < argc; column++)
+            fwrite(&(uint64_t){samples[row][column]}, sizeof(uint64_t), 1, stdout);
+    }
+    return fflush(stdout) != 0;
+}

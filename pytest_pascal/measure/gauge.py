@@ -1,0 +1,66 @@
+"""Follows the speed of a run's CPUs while it runs, with pascal-gauge."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import subprocess
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pytest_pascal.errors import PascalError
+from pytest_pascal.kernels import native
+from pytest_pascal.trace.arrays import Floats
+from pytest_pascal.trace.events import NANOSECOND
+
+GAUGE = native.ROOT / "pascal-gauge"
+MOST_CPUS = 4  # MAX_CPUS in gauge.c. Each could hold a whole team up once more
+FEWEST_SAMPLES = 3  # a CPU keeps its speed for some tens of milliseconds
+
+
+class Pace(NamedTuple):
+    """Seconds of the gauge's loop, averaged as speeds. The fields of a Run."""
+
+    gauge: float | None = None
+    slowest_gauge: float | None = None
+
+
+class Gauge:
+    """Its samples are there once `running` has ended."""
+
+    def __init__(self, cpus: Sequence[int]) -> None:
+        self._cpus = cpus[:: math.ceil(len(cpus) / MOST_CPUS) or 1]
+        self._rows = np.zeros((0, 1 + len(self._cpus)), np.int64)
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        if not self._cpus:
+            yield
+            return
+        argv = [str(GAUGE), *map(str, self._cpus)]
+        try:
+            process = subprocess.Popen(
+                argv, bufsize=0, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
+            )
+        except FileNotFoundError:
+            raise PascalError(native.STALE) from None
+        with process:
+            assert process.stdout
+            process.stdout.read(1)
+            yield
+            rows = np.frombuffer(process.communicate()[0], np.int64).reshape(-1, self._rows.shape[1])
+        self._rows = rows[rows.all(axis=1)]
+
+    def pace(self, start: int, counted: Callable[[Floats], Floats]) -> Pace:
+        """`counted` gives the seconds that count by each time since `start`, which is in nanoseconds."""
+        if len(self._rows) < FEWEST_SAMPLES:
+            return Pace()
+        weights = np.diff(counted((self._rows[:, 0] - start).astype(float) * NANOSECOND))
+        if np.count_nonzero(weights) < FEWEST_SAMPLES:
+            return Pace()
+        speeds = 1 / (self._rows[1:, 1:] * NANOSECOND)
+        return Pace(
+            *(1 / float(np.average(each, weights=weights)) for each in (speeds.mean(1), speeds.min(1)))
+        )
