@@ -5,11 +5,16 @@ import os
 import random
 import time
 
+import numpy as np
 import pytest
 
 from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.extrapolation.survey import Survey
+from pytest_pascal.extrapolation.survey_pace import Speeds, at_even_speed
 from pytest_pascal.measure.gauge import Gauge
+from pytest_pascal.model import Point, PointKind
 from pytest_pascal.stats.steadying import Conditions, Observation, Steadying
+from pytest_pascal.trace.progress import Totals
 from tests.scripted import ScriptedKernel, scripted_sweep
 
 
@@ -60,3 +65,22 @@ def test_the_gauge_is_read_only_where_the_run_counts():
     pace = gauge.pace(start, lambda times: times)
     assert 0 < pace.gauge <= pace.slowest_gauge < 1e-3
     assert gauge.pace(start, lambda times: times.clip(5, 6)).gauge is None
+
+
+@pytest.mark.parametrize("growth", [0.0, 1.0])
+def test_a_survey_loses_the_machines_changes_and_keeps_the_programs_own(growth):
+    """The machine is at half speed for most of the later steps."""
+    steps, chance = np.arange(600), np.random.default_rng(0)
+    slowdown = 1 + np.repeat(chance.random(60) < np.linspace(0, 1.3, 60), 10)
+    costs = 0.02 * (1 + growth * steps / 600)
+    time = np.concatenate(([0, 0], np.cumsum(costs * slowdown)))
+    columns = [np.column_stack((0 * time, each)) for each in (np.arange(602.0).clip(0, 600), time, time)]
+    columns[2][-1] = columns[2][-2]
+    points = [Point(PointKind.START), Point(PointKind.REGION_ENTRY)]
+    survey = Survey(
+        points, ["", ""], np.zeros(2), [False] * 2, Totals(time, time, *columns), 0, time[-1], 2, False, True
+    )
+    steady = at_even_speed(survey, Speeds(time[2:], 1 / slowdown, 1 / slowdown))
+    first, last = np.diff(steady.passed(1, np.array([2, 62, 530, 590])))[::2]
+    assert last / first == pytest.approx(costs[560] / costs[32], rel=0.05)
+    assert steady.totals.time[-1] == pytest.approx(time[-1])

@@ -33,7 +33,7 @@ def test_a_miss_that_copies_do_not_share_fails():
 
 
 def test_where_the_machine_slows_too_copies_tell_whose_miss_it_is():
-    sweep = scripted_sweep(ScriptedKernel(sharing=1.45, crowding=1.3, noise=0.01), min_efficiency=0.75)
+    sweep = scripted_sweep(ScriptedKernel(sharing=1.4, crowding=1.5, noise=0.01), min_efficiency=0.75)
     assert (sweep.outcome, kinds(sweep)["control"] >= 3) == ("fail", True)
     assert "Independent copies do not slow down" in sweep.verdicts[0].details[-1]
 

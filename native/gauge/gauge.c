@@ -20,11 +20,13 @@ enum {
     MAX_CPUS = 4,
     ROUNDS = 2000,             /* of the loop: about 2 microseconds */
     FIRST_PERIOD_NS = 5000000, /* with the wake-up, a sample takes under 1% of this */
-    SAMPLES_PER_PERIOD = 100,  /* then the period doubles, so that a long run pays next to nothing */
-    MAX_SAMPLES = 20 * SAMPLES_PER_PERIOD,
+    EARLY_SAMPLES = 100,       /* the period doubles after these, and again after as many */
+    LATE_SAMPLES = 8192,       /* and after each of these, so that the table holds a run of any length */
+    MAX_SAMPLES = 16 * LATE_SAMPLES,
 };
 
 static _Atomic uint64_t samples[MAX_SAMPLES][1 + MAX_CPUS];
+static atomic_int rows;
 static uint64_t begun;
 static char **cpus;
 
@@ -38,6 +40,11 @@ static __attribute__((noinline)) uint64_t time_the_loop(void) {
     return read_nanoseconds(CLOCK_MONOTONIC) - start;
 }
 
+static uint64_t period_before(int row) {
+    int doublings = (row >= EARLY_SAMPLES) + (row >= 2 * EARLY_SAMPLES) + row / LATE_SAMPLES;
+    return (uint64_t)FIRST_PERIOD_NS << doublings;
+}
+
 /* All wake at the same moments, so that a team of threads is held up once, and not once for each CPU. */
 static void *sample(void *argument) {
     uintptr_t column = (uintptr_t)argument;
@@ -45,13 +52,14 @@ static void *sample(void *argument) {
     set_slice(0, SCHED_OTHER, SHORT_SLICE_NS);
     uint64_t due = begun;
     for (int row = 0; row < MAX_SAMPLES; row++) {
-        due += (uint64_t)FIRST_PERIOD_NS << row / SAMPLES_PER_PERIOD;
+        due += period_before(row);
         if (read_nanoseconds(CLOCK_MONOTONIC) > due) continue;
         sleep_until(due);
         time_the_loop(); /* brings it into the caches */
         uint64_t first = time_the_loop(), second = time_the_loop();
         samples[row][column] = first < second ? first : second; /* an interrupt may have met one */
         samples[row][0] = due;
+        rows = row + 1;
     }
     return NULL;
 }
@@ -65,10 +73,8 @@ int main(int argc, char **argv) {
     for (int column = 1; column < argc; column++) pthread_create(&thread, NULL, sample, (void *)(uintptr_t)column);
     char byte = '\n';
     if (write(STDOUT_FILENO, &byte, 1) != 1 || read(STDIN_FILENO, &byte, 1) != 0) return 1;
-    for (int row = 0; row < MAX_SAMPLES; row++) {
-        if (!samples[row][0]) continue;
+    for (int row = 0; row < rows; row++)
         for (int column = 0; column < argc; column++)
             fwrite(&(uint64_t){samples[row][column]}, sizeof(uint64_t), 1, stdout);
-    }
     return fflush(stdout) != 0;
 }

@@ -113,7 +113,7 @@ class Evidence:
             self._extrapolators[key] = method_of(loop)(self.loops(cell, loop) or [loop], published, surveys)
         return self._extrapolators[key]
 
-    def observations(self) -> list[Observation]:
+    def _observations(self) -> list[Observation]:
         """No time that is spent asleep follows the CPUs' speed."""
         runs = [run for cell in self.cells for run in self.runs(cell) if run.gauge]
         if not runs or 2 * sum(run.sleeps for run in runs) >= len(runs):
@@ -126,8 +126,15 @@ class Evidence:
 
     @functools.cached_property
     def steadying(self) -> Steadying:
-        """Two commits that are compared are given the same."""
-        return Steadying(self.observations())
+        return self._steadying(self._observations())
+
+    def _steadying(self, observations: list[Observation]) -> Steadying:
+        surveyed = (loop.sensitivity for loop in self.sweep.main_loops.values())
+        return Steadying(observations, next(filter(None, surveyed), None))
+
+    def share_steadying(self, other: Evidence) -> None:
+        """Times that are compared must be brought to the same speed."""
+        self.steadying = other.steadying = self._steadying(self._observations() + other._observations())
 
     def steadied(self, run: Run, seconds: float | None) -> float | None:
         """As if the run had met the machine's average speed."""

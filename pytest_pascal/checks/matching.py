@@ -10,7 +10,6 @@ from typing import NamedTuple
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.extrapolation.extrapolators import method_of
 from pytest_pascal.model import PROGRAM, Cell, Plan, Sweep
-from pytest_pascal.stats.steadying import Steadying
 
 SAME_LEVEL = 3  # standard errors
 
@@ -30,7 +29,7 @@ def comparable_views(old: Sweep, new: Sweep) -> tuple[Estimates, Estimates]:
     region = PROGRAM if old.judged_region != new.judged_region else None  # marks were added or removed
     level = not _same_level(old, new)
     before, after = Estimates(old, region, True, level), Estimates(new, region, True, level)
-    before.steadying = after.steadying = Steadying([*before.observations(), *after.observations()])
+    after.share_steadying(before)
     return before, after
 
 

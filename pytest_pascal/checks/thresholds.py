@@ -17,6 +17,7 @@ from pytest_pascal.model import Cell, Need, RunKind
 from pytest_pascal.stats import Answer, Look
 from pytest_pascal.stats.rule import is_below
 
+FAR_ABOVE = 1.3  # times its limit, where one replay settles a bound: nine times what replays differ by
 BOUND_LEEWAY = 0.1  # caches can lift efficiency this far above the bound; beyond it, the bound is in doubt
 
 
@@ -47,7 +48,7 @@ class StructureCheck:
             return Decision(Reason.MET, figures)
         if not bound or not ceiling:
             return Decision(Reason.NO_REPLAY, needs=needs.replays(evidence, cell))
-        if look.at_least(bound, self.limit) is Answer.MEETS:
+        if bound.value > FAR_ABOVE * self.limit or look.at_least(bound, self.limit) is Answer.MEETS:
             return Decision(Reason.MET, figures)
         if look.at_least(ceiling, self.limit) is Answer.MISSES:
             return Decision(Reason.MISSED, figures)

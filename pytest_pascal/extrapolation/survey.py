@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from pytest_pascal.model import MainLoop, Point, PointKind
+from pytest_pascal.stats.steadying import Sensitivity
 from pytest_pascal.trace.arrays import TINY, Bools, Floats
 from pytest_pascal.trace.progress import Totals
 
@@ -35,6 +36,7 @@ class Survey:
     mpi: bool
     alone: bool  # the program is one process
     complete: bool = True  # False: it was ended after a time
+    sensitivity: Sensitivity | None = None  # of its steps to the machine's speed, where that is clear
 
     @cached_property
     def serial(self) -> Bools:
@@ -125,9 +127,8 @@ class Survey:
         first = int(late[-1]) + 2 if len(late) else 1
         loop = MainLoop(point, self.locations[pace], first, count - first + 1, 0.0)
         start, stop = self.extent(loop)
-        return MainLoop(
-            point, loop.location, first, loop.steps, (stop - start) / max(self.end - self.begin, TINY)
-        )
+        share = (stop - start) / max(self.end - self.begin, TINY)
+        return MainLoop(point, loop.location, first, loop.steps, share, self.sensitivity)
 
 
 def loop_end(loop: MainLoop, start: float, last: float, passages: float, program_end: float) -> float:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pytest_pascal.errors import PascalError
+from pytest_pascal.extrapolation.survey_pace import Speeds
 from pytest_pascal.kernels import native
 from pytest_pascal.trace.arrays import Floats
 from pytest_pascal.trace.events import NANOSECOND
@@ -53,14 +54,20 @@ class Gauge:
             rows = np.frombuffer(process.communicate()[0], np.int64).reshape(-1, self._rows.shape[1])
         self._rows = rows[rows.all(axis=1)]
 
-    def pace(self, start: int, counted: Callable[[Floats], Floats]) -> Pace:
-        """`counted` gives the seconds that count by each time since `start`, which is in nanoseconds."""
-        if len(self._rows) < FEWEST_SAMPLES:
-            return Pace()
-        weights = np.diff(counted((self._rows[:, 0] - start).astype(float) * NANOSECOND))
-        if np.count_nonzero(weights) < FEWEST_SAMPLES:
-            return Pace()
-        speeds = 1 / (self._rows[1:, 1:] * NANOSECOND)
-        return Pace(
-            *(1 / float(np.average(each, weights=weights)) for each in (speeds.mean(1), speeds.min(1)))
+    def speeds(self, start: int) -> Speeds:
+        """`start` is the run's, in monotonic nanoseconds."""
+        speeds = 1 / (self._rows[:, 1:] * NANOSECOND)
+        times = (self._rows[:, 0] - start).astype(float) * NANOSECOND
+        return Speeds(
+            times, speeds.sum(axis=1) / (len(self._cpus) or 1), speeds.min(axis=1, initial=math.inf)
         )
+
+    def pace(self, start: int, counted: Callable[[Floats], Floats]) -> Pace:
+        """`counted` gives the seconds that count by each time of the run."""
+        times, *speeds = self.speeds(start)
+        if (
+            len(times) < FEWEST_SAMPLES
+            or np.count_nonzero(weights := np.diff(counted(times))) < FEWEST_SAMPLES
+        ):
+            return Pace()
+        return Pace(*(1 / float(np.average(each[1:], weights=weights)) for each in speeds))

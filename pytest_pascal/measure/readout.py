@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from pytest_pascal.errors import AbsentKernelError, RunError, RunTimeout
 from pytest_pascal.extrapolation import found_loop
+from pytest_pascal.extrapolation.survey_pace import at_even_speed
 from pytest_pascal.kernels.process import Exit, Launch
 from pytest_pascal.kernels.program import Program
 from pytest_pascal.kernels.python_child.at_commit.sitecustomize import RULES
@@ -104,7 +105,7 @@ class Readout:
             alone = not mpi and len(headers) == 1
             survey = surveying.survey_of(progress, trace, places, spec.cell.workers, mpi, alone)
             trace.main_loop = survey.extent(loop) if (loop := survey.main_loop()) else None
-            trace.end = survey.end
+            trace.end, survey = survey.end, at_even_speed(survey, gauge.speeds(result.start))
         elif spec.cut and (progress := next((each for each in every if each.pace), progress)):
             stretched = found_loop.end_at_the_cut(trace, spec.cut, progress)
         summary = RunSummary(trace, wall, self._plan.gaps)

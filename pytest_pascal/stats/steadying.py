@@ -16,12 +16,14 @@ from typing import NamedTuple
 import numpy as np
 
 from pytest_pascal.stats.estimator import Floats, deviation
+from pytest_pascal.stats.figure import SHORTEST
 
 MOST_SENSITIVITY = 1.25  # a core's other thread also takes half of its caches, which the gauge does not use
 LOCKSTEPS = (0.0, 0.5, 1.0)
 CLEAR = 2  # standard errors. A power that is nearer to 0 is not used
 FEWEST_FREEDOM = 2
 FOLDS = 8
+SURVEY_ERROR = 0.1  # of a power that was fitted to the steps of one run, when it is used for whole runs
 OWN_DOING = 4  # standard errors between two groups' gauges: the runs themselves slow the CPUs
 
 
@@ -81,10 +83,22 @@ def fit(observations: Iterable[Observation]) -> Sensitivity:
     return min(fits)[1]
 
 
+def _pooled(own: Sensitivity, surveyed: Sensitivity | None) -> Sensitivity:
+    if not surveyed:
+        return own
+    fits = own, surveyed._replace(error=math.hypot(surveyed.error, SURVEY_ERROR))
+    weights = [max(each.error, SHORTEST) ** -2 for each in fits]
+    value = float(np.average([each.value for each in fits], weights=weights))
+    return Sensitivity(value, sum(weights) ** -0.5, min(fits, key=lambda each: each.error).lockstep)
+
+
 def _groups_differ(observations: Sequence[Observation]) -> bool:
-    """As where busy CPUs share a core or lose their boost. That is no noise, and stays in the times."""
+    """As where busy CPUs share a core or lose their boost. That is no noise, and stays in the times.
+    With too few runs to tell, it may be so."""
     gauges = [own[:, 0] for own in _groups(observations)]
-    variance = sum(own.var() * len(own) for own in gauges) / sum(len(own) - 1 for own in gauges)
+    if (freedom := sum(len(own) - 1 for own in gauges)) < FEWEST_FREEDOM:
+        return True
+    variance = sum(own.var() * len(own) for own in gauges) / freedom
     low, high = min(gauges, key=np.mean), max(gauges, key=np.mean)
     return bool(high.mean() - low.mean() > OWN_DOING * math.sqrt(variance / len(low) + variance / len(high)))
 
@@ -93,17 +107,28 @@ class Steadying:
     """Brings each run to the average speed that the machine had over all of them, and to the unevenness
     that was usual at its count."""
 
-    def __init__(self, observations: Iterable[Observation] = ()) -> None:
+    def __init__(self, observations: Iterable[Observation], surveyed: Sensitivity | None = None) -> None:
         self._observations = every = list(observations)
-        self.sensitivity = fit(every)
+        self._surveyed, self.sensitivity = surveyed, _pooled(fit(every), surveyed)
         self._power = self.sensitivity.used if self.sensitivity.used and not _groups_differ(every) else 0.0
         self._gauges = [each.met.gauge for each in every] or [0.0]
-        self._unevenness: dict[int, list[float]] = defaultdict(list)
-        for each in every:
-            self._unevenness[each.met.workers].append(each.met.unevenness)
         self._level = fmean(self._gauges)
-        self._usual = {workers: fmean(own) for workers, own in self._unevenness.items()}
+        by_count = defaultdict(list)
+        for each in every:
+            by_count[each.met.workers].append(each.met)
+        self._usual = {workers: self._usual_unevenness(own) for workers, own in by_count.items()}
         self._fits: dict[int, Sensitivity] = {}
+
+    def _usual_unevenness(self, runs: Sequence[Conditions]) -> tuple[float, float]:
+        """At the average speed, with its standard error. CPUs that are all at their slowest are even."""
+        gauge, unevenness = np.array([(each.gauge, each.unevenness) for each in runs]).T
+        apart = gauge - gauge.mean()
+        slope = float(np.clip(apart @ unevenness / max(apart @ apart, SHORTEST), -1, 0))
+        at_level = unevenness + slope * (self._level - gauge)
+        level_error = deviation(self._gauges) / math.sqrt(len(self._gauges))
+        return float(at_level.mean()), math.hypot(
+            deviation(at_level) / math.sqrt(len(runs)), slope * level_error
+        )
 
     @property
     def spread(self) -> float:
@@ -117,14 +142,15 @@ class Steadying:
 
     def unevenness_error(self, workers: int) -> float:
         """The same for the unevenness, which is not common to a count and its baseline."""
-        own = self._unevenness.get(workers, [0.0])
-        return self._power * self.sensitivity.lockstep * deviation(own) / math.sqrt(len(own))
+        return self._power * self.sensitivity.lockstep * self._usual.get(workers, (0.0, 0.0))[1]
 
     def factor(self, met: Conditions | None) -> float:
         """For a run's time. Its own round is left out of the fit, which would else flatter the spread."""
         if not self._power or not met:
             return 1.0
         if (fold := met.round % FOLDS) not in self._fits:
-            self._fits[fold] = fit(each for each in self._observations if each.met.round % FOLDS != fold)
-        found, uneven = self._fits[fold], met.unevenness - self._usual.get(met.workers, met.unevenness)
+            others = (each for each in self._observations if each.met.round % FOLDS != fold)
+            self._fits[fold] = _pooled(fit(others), self._surveyed)
+        found, usual = self._fits[fold], self._usual.get(met.workers, (met.unevenness,))[0]
+        uneven = met.unevenness - usual
         return math.exp(found.used * (self._level - met.gauge - found.lockstep * uneven))
