@@ -1,10 +1,10 @@
 /* Times a few microseconds of arithmetic on each of some CPUs, again and again, while a program runs there.
  * A core that is shared with another machine's thread, or throttled, shows in that time. Memory traffic does not.
  *
- *   pascal-gauge CPU...
+ *   pascal-gauge NANOSECONDS CPU...
  *
- * Writes one byte when it is ready. When its input is closed, it writes a row for each sample: the time, and
- * the loop's nanoseconds on each CPU, or 0. measure/gauge.py reads them.
+ * NANOSECONDS lie between its first samples. It writes one byte when it is ready. When its input is closed, it
+ * writes a row for each sample: the time, and the loop's nanoseconds on each CPU, or 0. See measure/gauge.py.
  */
 #define _GNU_SOURCE
 #include <pthread.h>
@@ -19,7 +19,6 @@
 enum {
     MAX_CPUS = 4,
     ROUNDS = 2000,             /* of the loop: about 2 microseconds */
-    FIRST_PERIOD_NS = 5000000, /* with the wake-up, a sample takes under 1% of this */
     EARLY_SAMPLES = 100,       /* the period doubles after these, and again after as many */
     LATE_SAMPLES = 8192,       /* and after each of these, so that the table holds a run of any length */
     MAX_SAMPLES = 16 * LATE_SAMPLES,
@@ -27,7 +26,7 @@ enum {
 
 static _Atomic uint64_t samples[MAX_SAMPLES][1 + MAX_CPUS];
 static atomic_int rows;
-static uint64_t begun;
+static uint64_t begun, first_period;
 static char **cpus;
 
 /* Six independent chains fill the core's ports, as a numeric kernel does. */
@@ -42,7 +41,7 @@ static __attribute__((noinline)) uint64_t time_the_loop(void) {
 
 static uint64_t period_before(int row) {
     int doublings = (row >= EARLY_SAMPLES) + (row >= 2 * EARLY_SAMPLES) + row / LATE_SAMPLES;
-    return (uint64_t)FIRST_PERIOD_NS << doublings;
+    return first_period << doublings;
 }
 
 /* All wake at the same moments, so that a team of threads is held up once, and not once for each CPU. */
@@ -65,7 +64,9 @@ static void *sample(void *argument) {
 }
 
 int main(int argc, char **argv) {
-    if (argc < 2 || argc > 1 + MAX_CPUS) return 2;
+    if (argc < 3 || argc > 2 + MAX_CPUS) return 2;
+    first_period = strtoull(argv[1], NULL, 10);
+    argv++, argc--;
     prctl(PR_SET_TIMERSLACK, 1);
     cpus = argv;
     begun = read_nanoseconds(CLOCK_MONOTONIC);

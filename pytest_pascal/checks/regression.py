@@ -102,9 +102,8 @@ class Comparison:
         if not (old and new):
             return None
         surveys = (side.estimates.common_error(side.cell) for side in (self.old, self.new) if metric is TIME)
-        return stats.compare(new, old, metric.assumed_spread, self.paired).with_systematic(
-            math.hypot(*surveys)
-        )
+        paired = self.paired and metric is not BOUND  # the machine's speed cancels within each replay
+        return stats.compare(new, old, metric.assumed_spread, paired).with_systematic(math.hypot(*surveys))
 
     def ratios(self, metric: Metric, kind: RunKind) -> list[float]:
         """The same, for each new run."""

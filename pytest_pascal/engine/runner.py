@@ -30,7 +30,7 @@ from pytest_pascal.model import (
 from pytest_pascal.settings.measuring import Settings
 
 ROUNDS_WITH_BREAKDOWNS = 7  # their medians are steady by then, and each costs time and room
-WORTH_A_GAUGE = 0.02  # seconds of a run; a shorter one gives it too few samples
+WORTH_A_GAUGE = 0.01  # seconds of a run; a shorter one gives it too few samples
 FIRST_GUESS = 1.3  # a new kind of run over a timed one: it records more, or shares the machine
 PATIENCE, LEAST_PATIENCE = 20, 10.0  # times its like, and seconds: no noise slows a run that much
 

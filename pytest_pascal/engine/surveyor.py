@@ -116,7 +116,7 @@ class Surveyor:
         cheap = survey.end - survey.begin < WORTH_CUTTING and survey.passages(survey.begin, survey.end) < most
         if self._settings.rate == 1 or not self._may_cut(known) or (cheap and not known.timed):
             return whole
-        cut = choose_cut(survey, known.loop, self._demands(workers, most, UNSEEN_IN_A_BOUND))
+        cut = choose_cut(survey, known.loop, self._demands(workers, most, UNSEEN_IN_A_BOUND, traits.one_cpu))
         unsampled = cut.serial_in_loop + cut.serial_after if isinstance(cut, Cut) else 0.0
         if traits.stack_samples and survey.complete and unsampled > UNSAMPLED * (survey.end - survey.begin):
             return whole
@@ -198,10 +198,10 @@ class Surveyor:
     def _may_cut(self, known: _Input) -> bool:
         return bool(known.loop and known.loop.pace not in known.unsteady and known.attempts < MOST_ATTEMPTS)
 
-    def _demands(self, workers: int, most_points: float, most_unseen: float) -> Demands:
+    def _demands(self, workers: int, most_points: float, most_unseen: float, brief: bool = False) -> Demands:
         rate = self._settings.rate
         share = float(rate) if rate and rate != "auto" else None
-        return Demands(share, workers, most_points, most_unseen, self._settings.region == LOOP)
+        return Demands(share, workers, most_points, most_unseen, self._settings.region == LOOP, brief)
 
     def _cut_by(self, known: _Input, survey: Survey) -> tuple[MainLoop | None, Cut | str]:
         loop = survey.main_loop()

@@ -39,6 +39,7 @@ class Demands:
     most_points: float  # that it may pass
     most_unseen: float = MOST_UNSEEN
     loop_only: bool = False  # what follows the loop is not judged
+    brief: bool = False  # it need not run the whole share, where fewer steps will do
 
 
 def choose_cut(survey: Survey, loop: MainLoop, demands: Demands) -> Cut | str:
@@ -52,7 +53,8 @@ def choose_cut(survey: Survey, loop: MainLoop, demands: Demands) -> Cut | str:
         )
         return _cut_at(survey, loop, loop.first + math.ceil(WARM_UP * steps), loop.first + steps, True)
     long_enough = next((share for share in SHARES if share * (stop - start) >= SHORTEST_WINDOW), SHARES[-3])
-    least = min(demands.share or long_enough, demands.most_points / survey.passages(start, stop))
+    wanted = min(demands.share or long_enough, long_enough if demands.brief else 1)
+    least = min(wanted, demands.most_points / survey.passages(start, stop))
     fewest = FEWEST_STEPS if demands.share else FEWEST_AUTOMATIC_STEPS
     why = "too little of the time would be saved"
     for share in (least, *(share for share in SHARES if share > least)):

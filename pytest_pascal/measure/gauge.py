@@ -18,7 +18,9 @@ from pytest_pascal.trace.events import NANOSECOND
 
 GAUGE = native.ROOT / "pascal-gauge"
 MOST_CPUS = 4  # MAX_CPUS in gauge.c. Each could hold a whole team up once more
-FEWEST_SAMPLES = 3  # a CPU keeps its speed for some tens of milliseconds
+FEWEST_SAMPLES = 2  # a CPU keeps its speed for some milliseconds
+# Nanoseconds between the first samples. One takes under 1% of the first period; a replay takes that out.
+PERIOD, REPLAY_PERIOD = 5_000_000, 1_000_000
 
 
 class Pace(NamedTuple):
@@ -31,7 +33,8 @@ class Pace(NamedTuple):
 class Gauge:
     """Its samples are there once `running` has ended."""
 
-    def __init__(self, cpus: Sequence[int]) -> None:
+    def __init__(self, cpus: Sequence[int], period: int = PERIOD) -> None:
+        self._period = period
         self._cpus = cpus[:: math.ceil(len(cpus) / MOST_CPUS) or 1]
         self._rows = np.zeros((0, 1 + len(self._cpus)), np.int64)
 
@@ -40,7 +43,7 @@ class Gauge:
         if not self._cpus:
             yield
             return
-        argv = [str(GAUGE), *map(str, self._cpus)]
+        argv = [str(GAUGE), str(self._period), *map(str, self._cpus)]
         try:
             process = subprocess.Popen(
                 argv, bufsize=0, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
@@ -65,9 +68,7 @@ class Gauge:
     def pace(self, start: int, counted: Callable[[Floats], Floats]) -> Pace:
         """`counted` gives the seconds that count by each time of the run."""
         times, *speeds = self.speeds(start)
-        if (
-            len(times) < FEWEST_SAMPLES
-            or np.count_nonzero(weights := np.diff(counted(times))) < FEWEST_SAMPLES
-        ):
+        edges = np.concatenate(([0.0], (times[:-1] + times[1:]) / 2, times[-1:] + self._period * NANOSECOND))
+        if np.count_nonzero(weights := np.diff(counted(edges))) < FEWEST_SAMPLES:
             return Pace()
-        return Pace(*(1 / float(np.average(each[1:], weights=weights)) for each in speeds))
+        return Pace(*(1 / float(np.average(each, weights=weights)) for each in speeds))

@@ -17,7 +17,7 @@ from pytest_pascal.kernels.program import Program
 from pytest_pascal.measure import environment, placement, status
 from pytest_pascal.measure.energy import Meter
 from pytest_pascal.measure.executor import Measurement
-from pytest_pascal.measure.gauge import Gauge
+from pytest_pascal.measure.gauge import PERIOD, REPLAY_PERIOD, Gauge
 from pytest_pascal.measure.machine import Machine, busy_seconds
 from pytest_pascal.measure.output import observed
 from pytest_pascal.measure.placement import Place
@@ -82,7 +82,9 @@ class LocalExecutor:
             if self.plan.idle:
                 time.sleep(self.plan.idle)
             watched = places[0].cpus if spec.counts_queueing else ()
-            gauge = Gauge(self._gauged_cpus(spec, places))
+            gauge = Gauge(
+                self._gauged_cpus(spec, places), REPLAY_PERIOD if spec.kind.traits.one_cpu else PERIOD
+            )
             before, started = busy_seconds(watched) if watched else None, time.time()
             with gauge.running(), self._watcher.watching(spec, folders[0], places[0].cpus, done) as ends:
                 self._meter.start()
