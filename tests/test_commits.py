@@ -9,6 +9,7 @@ import pytest
 from pytest_pascal.model import Record
 from pytest_pascal.report.history import change_points
 from pytest_pascal.store.records import Store
+from pytest_pascal.model import RECORD_VERSION
 from tests.conftest import ROOT, need, with_serial
 from tests.scripted import ScriptedKernel, scripted_sweep
 
@@ -170,8 +171,9 @@ def test_a_bad_record_is_named_and_kept(project, spoil, message):
     assert path.read_text() == text
 
 
-def test_the_first_record_format_still_opens(cli):
-    status, text = cli("show", ROOT / "tests/records/version-1.json")
+@pytest.mark.parametrize("version", range(1, RECORD_VERSION + 1))
+def test_every_record_format_still_opens(cli, version):
+    status, text = cli("show", ROOT / f"tests/records/version-{version}.json")
     assert status == 0
     assert "serial-section costs" in text
 

@@ -66,6 +66,9 @@ def test_links_and_flags_exist_and_no_example_escapes(pytester, page):
     known = pytester.runpytest_inprocess("--help").stdout.str()
     assert [flag for flag in re.findall(r"--pascal-[a-z-]+", text) if flag not in known] == []
     assert [link for link in re.findall(r"\]\(([^)#]+)", text) if not (page.parent / link).exists()] == []
+    for file, anchor in re.findall(r"\]\(([^)#]*)#([^)]+)", text):
+        headings = re.findall(r"^#+ (.*)", (page.parent / (file or page.name)).read_text(), re.MULTILINE)
+        assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
     assert not re.findall(r"```(?:python|c|fortran|cmake)\n", text), "name it with file=, so that it is run"
 
 

@@ -43,6 +43,7 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("names", nargs="*", metavar="NAME", help=f"any of {', '.join(CATALOGUE)} (default: all)")
     add("--long", action="store_true", help="sizes of 20 s or more, for the programs that iterate")
+    add("--scale", type=float, default=1.0, metavar="X", help="multiplies the sizes, for a slow machine")
     add("--rounds", type=_count, metavar="N", help="plain runs at each count (default: 8; 4 with --long)")
     add("--rate", default=Plan.rate, help="given to --pascal-rate (default: %(default)s)")
     add("--json", type=Path, metavar="FILE", help="keeps the figures, every plain run and every message")
@@ -85,6 +86,7 @@ def main(words: Sequence[str]) -> int:
     plan = Plan(
         cache=given.cache.resolve(),
         long=given.long,
+        scale=given.scale,
         rounds=given.rounds or (4 if given.long else Plan.rounds),
         rate=given.rate,
         calls=given.calls,

@@ -25,6 +25,7 @@ LOW_BOUND = 0.02  # that any program meets at that count
 class Plan:
     cache: Path
     long: bool = False
+    scale: float = 1.0  # of the sizes
     rounds: int = 8
     rate: str = "0.2"
     calls: tuple[str, ...] = CALLS
@@ -95,7 +96,7 @@ def _interleave(workload: Workload, measurement: Measurement, plan: Plan) -> Non
 
 
 def measure(program: Program, plan: Plan) -> Measurement:
-    size = program.long if plan.long and program.long else program.short
+    size = max(round(plan.scale * (program.long if plan.long and program.long else program.short)), 1)
     measurement = Measurement(program.name, program.runtime, size)
     with tempfile.TemporaryDirectory(prefix=f"field-{program.name}-", ignore_cleanup_errors=True) as folder:
         try:
