@@ -6,10 +6,9 @@ import subprocess
 
 import pytest
 
-from pytest_pascal.model import Record
+from pytest_pascal.model import RECORD_VERSION, Record
 from pytest_pascal.report.history import change_points
 from pytest_pascal.store.records import Store
-from pytest_pascal.model import RECORD_VERSION
 from tests.conftest import ROOT, need, with_serial
 from tests.scripted import ScriptedKernel, scripted_sweep
 
