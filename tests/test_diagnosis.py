@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.diagnosis import laws, message_rules
-from pytest_pascal.diagnosis.diagnose import diagnose
-from pytest_pascal.diagnosis.facts import RULES, Bound, Case, Idle, Sent, derive
+from pytest_pascal.diagnosis.diagnose import _distinct, diagnose
+from pytest_pascal.diagnosis.facts import RULES, Bound, Case, Finding, Idle, Inflated, Sent, derive
 from pytest_pascal.diagnosis.farm import Farm
 from pytest_pascal.diagnosis.schedules import best_schedule
 from pytest_pascal.diagnosis.source import LOOP, Source, Sources
@@ -101,6 +101,13 @@ def test_each_rule_alone(rule, facts, location, words):
 def test_waits_that_the_replay_does_not_confirm_are_the_machines(rule, cause):
     (finding,) = RULES[rule](case_of(idle(cause, REGION), Bound("", {cause: 0.01})))
     assert finding.loss == pytest.approx(0.01)
+
+
+def test_a_finding_that_reads_the_same_waits_better_takes_their_place():
+    waits, slower = idle("serial"), Inflated("a little slower", 0.01, False)
+    serial = Finding("alone", "serial-section", 0.31, "a.py:9", "", because=(waits, slower))
+    lock = Finding("queued", "lock-contention", 0.3, "a.py:5", "", absorbs=True, because=(waits,))
+    assert _distinct([serial, lock]) == [lock]
 
 
 def test_facts_follow_from_facts():

@@ -58,6 +58,7 @@ def test_process_pools_and_steps(passes, mode):
 
         def kernel(threads, _):
             with ProcessPoolExecutor(threads) as pool:
+                list(pool.map(time.sleep, [0.1] * threads))  # a fork server's workers are slow to start
                 for _ in pytest_pascal.steps(1, range(60)):
                     list(pool.map(work, [0.02 / threads] * threads))
 

@@ -50,11 +50,13 @@ def _distinct(findings: list[Finding], smallest: float = SMALLEST_FINDING) -> li
     """Each loss is reported once, by the finding that explains most."""
     large = sorted((each for each in findings if each.loss >= smallest), key=lambda each: -each.loss)
     roots = {each: {root for root in each.roots() if isinstance(root, (Idle, Inflated))} for each in large}
+    # A finding about waits may add a little slower work to them, which does not make it another finding.
+    core = {each: {root for root in own if isinstance(root, Idle)} or own for each, own in roots.items()}
     return [
         each
         for position, each in enumerate(large)
         if not any(
-            other.absorbs and roots[each] <= roots[other] and (not each.absorbs or place < position)
+            other.absorbs and core[each] <= roots[other] and (not each.absorbs or place < position)
             for place, other in enumerate(large)
             if other is not each
         )
