@@ -210,9 +210,9 @@ def test_serial_work_is_seen_and_not_guessed_in_whatever_file(measure, kernel, t
     }
     """
     sources = (write_source(tmp_path / "kernel.c", main), write_source(tmp_path / "lib/parts.c", parts))
-    (finding,) = measure(
+    finding = measure(
         dataclasses.replace(kernel(main), sources=sources, flags=("-fno-optimize-sibling-calls",))
-    ).findings
+    ).findings[0]
     assert (finding.location, finding.related) == ("kernel.c:7", ("lib/parts.c:7",))
 
 

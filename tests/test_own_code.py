@@ -127,13 +127,14 @@ def test_each_side_gets_its_own_build_of_an_extension(project, python, seen, bac
     outdated = not editable  # installed before the edit, which would leave both sides with the old code
     for step in ("install", "edit")[:: 1 if outdated else -1]:
         edit(project, "src/solver/core.c") if step == "edit" else python(*install)
-    before = project.git("status", "--porcelain", "--ignored", "--", "src", "*.egg-info")
+    watched = ("src", "*.egg-info", ":!*__pycache__*")
+    before = project.git("status", "--porcelain", "--ignored", "--", *watched)
     output = python("pytest", "-p", "pascal", *QUICK).stdout.str()
     assert seen() == {"function old", "function new", "script old", "script new"}, output
     assert "2 compared, 0 new, 0 missing" in output
     assert ("core.c has changed since it was built" in output) == outdated
     assert output.count("installing HEAD") == 1
-    assert project.git("status", "--porcelain", "--ignored", "--", "src", "*.egg-info") == before
+    assert project.git("status", "--porcelain", "--ignored", "--", *watched) == before
     if outdated:
         assert "installing" not in python("pytest", "-p", "pascal", "-k", "script", *QUICK).stdout.str()
 

@@ -63,7 +63,7 @@ def test_sample_takes_one_of_each_stratum_and_the_same_at_every_count(logged, sc
 
 def test_five_rounds_at_a_fifth_see_every_iteration_once(measure, kernel, tmp_path):
     code = LOGGING.replace("MARK", MARKS["sample"]).replace("SCHEDULE", "static")
-    result = measure(code, inputs=[[tmp_path / "log", 100]], threads=[1], repetitions=5)
+    result = measure(code, inputs=[[tmp_path / "log", 100]], threads=[1], repetitions=5, survey=False)
     timed = result.estimates.runs(result.sweep.cells[0])
     assert sorted(index for run in timed for index in run.loops[0].index) == list(range(100))
 

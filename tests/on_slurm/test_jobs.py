@@ -148,7 +148,7 @@ def test_a_job_at_its_time_limit_resumes(project):
     assert "TIMEOUT" in text or "DUE TO TIME LIMIT" in text
     assert len(project.documents()[0]["data"]) == 6
     project.write("go", "")
-    project.run(SLURM, "--pascal-resume").stdout.fnmatch_lines(["*Resumed: 6 runs were kept*"])
+    project.run(SLURM, "--pascal-resume", "-v").stdout.fnmatch_lines(["*Resumed: 6 runs were kept*"])
     assert len(project.documents()[0]["data"]) == 10
 
 
@@ -184,7 +184,9 @@ def test_a_cancelled_job_resumes_with_nothing_lost_and_nothing_stale(project):
 
     project.write("kernel.c", COUNTED.replace("nap(100)", "nap(1)"))
     before = runs_made(project)
-    project.run(SLURM, "--pascal-resume").stdout.fnmatch_lines(["*not resumed: the kernel*has changed*"])
+    project.run(SLURM, "--pascal-resume", "-v").stdout.fnmatch_lines(
+        ["*not resumed: the kernel*has changed*"]
+    )
     assert runs_made(project) - before >= 20
 
 
