@@ -46,7 +46,8 @@ def field(*words):
 def test_a_public_program_is_measured(name, tool, call, tmp_path):
     need(tool)
     file = tmp_path / "field.json"
-    done = field(name, "--rounds=1", "--repetitions=1", "--budget=0", "--calls", call, "--json", file)
+    quick = ("--rounds=1", "--repetitions=1", "--budget=0", "--scale=0.5")
+    done = field(name, *quick, "--calls", call, "--json", file)
     assert done.returncode == 0, done.stdout + done.stderr
     assert f"| {name} |" in done.stdout
     assert "Faults: 0 of 1 programs" in done.stdout

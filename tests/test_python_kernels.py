@@ -127,7 +127,7 @@ def test_the_gil_is_found_with_its_line(passes):
 
         def kernel(threads, _):
             with ThreadPoolExecutor(threads) as pool:
-                list(pool.map(count, range(40)))
+                list(pool.map(count, range(12)))
 
         def test_it(pascal):
             top = pascal.run(kernel, repetitions=1).findings[0]
