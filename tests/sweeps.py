@@ -10,10 +10,20 @@ from tests.scripted import ScriptedKernel, machine, scripted_sweep
 ROUNDS = 5
 
 
-def stated(efficiency, *losses, threads=2, profiles=(), copies=None, gauge=1.0, runnable=None, **fields):
+def stated(
+    efficiency,
+    *losses,
+    threads=2,
+    profiles=(),
+    copies=None,
+    gauge=1.0,
+    copies_gauge=None,
+    runnable=None,
+    **fields,
+):
     """One second at one thread. `profiles`: the costs at one thread, or None, and at `threads`.
 
-    `copies` and `gauge` are slowdowns, and `fields` are those of the parallel runs."""
+    `copies` and the gauges are slowdowns, and `fields` are those of the parallel runs."""
     sweep = scripted_sweep(ScriptedKernel(), on=machine(threads), threads=[1, threads], repetitions=1)
     one, many = sweep.cells
     seconds = 1 / threads / efficiency
@@ -29,7 +39,11 @@ def stated(efficiency, *losses, threads=2, profiles=(), copies=None, gauge=1.0, 
         runs.append(
             run(many, RunKind.TIMED, number, seconds, slowest_gauge=gauge, breakdown=breakdown, **fields)
         )
-        runs += [run(many, RunKind.CONTROL, number, copies)] if copies else []
+        runs += (
+            [run(many, RunKind.CONTROL, number, copies, slowest_gauge=copies_gauge or gauge)]
+            if copies
+            else []
+        )
     for cell, costs in zip(sweep.cells, profiles, strict=False):
         profile = Profile(costs, runnable if runnable and cell == many else cell.workers)
         runs += [run(cell, RunKind.PROFILE, 0, 1.0, profile=profile)] if costs else []

@@ -111,6 +111,19 @@ def test_copies_that_slow_down_while_the_gauge_does_not_mean_bandwidth(gauge, pe
     assert found(estimates) == [(cause, "k.c:7", 0.38) for cause in causes]
 
 
+def test_copies_that_met_a_slow_machine_do_not_mean_bandwidth():
+    assert found(stated(1 / 1.6, profiles=grown(), copies=1.6, copies_gauge=1.6, peak_bytes=LARGE)) == []
+
+
+def test_a_little_contention_is_not_blamed_for_a_slow_machine():
+    contended = [
+        Cost(HEAVY.stack, 0.95),
+        Cost(("k.c:4", "k.c:7"), 0.1),
+        Cost(("k.c:9",), 0.06, sign=Sign.ATOMIC),
+    ]
+    assert found(stated(0.87, profiles=(ALONE, contended), gauge=1.15)) == []
+
+
 def test_a_kernel_that_lacks_bandwidth_fails():
     assert scripted_sweep(ScriptedKernel(bandwidth=1.8), min_efficiency=0.8).outcome == "fail"
 

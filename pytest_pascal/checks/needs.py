@@ -20,6 +20,12 @@ def beside_a_timed_run(cell: Cell, kind: RunKind, count: float = math.inf) -> tu
     return (Need((RunSpec(cell, kind), RunSpec(cell, RunKind.TIMED)), count),)
 
 
+def controls(evidence: Evidence, cell: Cell, count: float = math.inf) -> tuple[Need, ...]:
+    """With the runs that they are compared with, since the machine's speed changes between rounds."""
+    (beside,) = timed(cell, evidence.baseline(cell))
+    return (Need((RunSpec(cell, RunKind.CONTROL), *beside.runs), count),)
+
+
 def full_run(cell: Cell, commits: tuple[Commit, ...] = TESTED, count: float = 1) -> tuple[Need, ...]:
     return (Need(tuple(RunSpec(cell, RunKind.FULL, commit) for commit in commits), count),)
 

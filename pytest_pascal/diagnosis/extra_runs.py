@@ -89,7 +89,7 @@ def needed(sweep: Sweep) -> list[Need]:
         found += needs.replays(estimates, cell, stats.FEWEST)
     crowded = timed and cell.workers in sweep.crowded and 1 - estimates.efficiency(cell) > CLEAR_INFLATION
     if crowded or (inflated and not _is_told(estimates, cell)):
-        found += needs.beside_a_timed_run(cell, RunKind.CONTROL, CONTROLS)
+        found += needs.controls(estimates, cell, CONTROLS)
     if _wants_a_cost_profile(estimates, cell):
         found += needs.replays(estimates, replace(cell, threads=PROFILE_THREADS), 1)
     return found

@@ -69,10 +69,7 @@ class Bound(Fact):
 class Copies(Fact):
     """How independent copies of the baseline fared."""
 
-    slowdown: float = field(compare=False)
-    gauge: float | None = field(
-        compare=False
-    )  # the slowdown of a cache-resident loop, which is the machine's
+    own_slowdown: float = field(compare=False)  # the least that the CPUs' speed leaves unexplained
     sharing_costs: float = field(compare=False)  # the least efficiency that is lost to running as one program
 
 
@@ -105,10 +102,10 @@ class Finding(Fact):
 
     @property
     def advice(self) -> str:
-        return f"{self.remedy}: up to {self.loss:.2f} more efficiency."
+        return f"{self.remedy}: up to {self.loss:.2f} more efficiency." if self.loss else self.remedy
 
     def __str__(self) -> str:
-        return f"{self.title} costs {self.loss:.2f}: {self.text}. {self.advice}"
+        return self.title + f" costs {self.loss:.2f}" * bool(self.loss) + f": {self.text}. {self.advice}"
 
 
 FactType = TypeVar("FactType", bound=Fact)

@@ -56,6 +56,7 @@ class Growth:
     callee: str = ""
     sign: Sign = Sign.NONE
     factor: float | None = None  # the line's time over that at the baseline, where it took any there
+    seen: float = 0.0  # the part of `share` whose samples bear the cause's sign; noisy times cannot swell it
 
 
 def profiles(estimates: Estimates, cell: Cell) -> list[Profile]:
@@ -147,6 +148,7 @@ def _described(cause: Cause, share: float, lines: list[_Line]) -> Growth:
         callee=_heaviest(costs, lambda cost: cost.callee if cost.stack else ""),
         sign=Sign(_heaviest(costs, lambda cost: cost.sign.value)),
         factor=1 + top.grown() / before if before else None,
+        seen=min(sum(line.grown(cause) for line in lines), share),
     )
 
 

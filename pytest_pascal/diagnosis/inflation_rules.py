@@ -24,7 +24,7 @@ from pytest_pascal.model.profile import Sign
 from pytest_pascal.trace.accounting import GIL, IMBALANCE, OVERHEAD, SERIAL, TRANSFER
 
 RULE = "work-inflation"
-BANDWIDTH_SLOWDOWN = 1.15  # of copies over the gauge; noise alone seldom parts them by as much
+BANDWIDTH_SLOWDOWN = 1.05  # of copies, beyond noise; the last of them to end is a little late anyway
 FITS_IN_CACHE = 8 << 20  # bytes; a program this small puts no load on memory
 HANDS_OUT = re.compile(r"GOMP_(task|loop_)|__kmpc_(omp_task|dispatch)|tbb::.*::(spawn|allocate)")
 OF_CROWDING = (Cause.SPINNING, Cause.UNTOLD)
@@ -107,8 +107,7 @@ def _finding(growth: Growth, because: tuple[Fact, ...], absorbs: bool = False) -
 
 def _streams(case: Case, copies: Copies) -> bool:
     peak = max((run.peak_bytes for run in case.estimates.runs(case.cell)), default=0)
-    slower = copies.gauge and copies.slowdown > BANDWIDTH_SLOWDOWN * max(copies.gauge, 1)
-    return bool(slower) and not 0 < peak < FITS_IN_CACHE
+    return copies.own_slowdown > BANDWIDTH_SLOWDOWN and not 0 < peak < FITS_IN_CACHE
 
 
 def _untold(case: Case, inflated: Inflated, grown: Grown) -> Finding | None:
@@ -168,7 +167,7 @@ def work_inflation(case: Case) -> Iterator[Fact]:
                 yield _handing_out(case, grown)
             elif cause is Cause.UNTOLD:
                 yield from filter(None, [_untold(case, inflated, grown)])
-            elif confirmed or (cause in BETWEEN_THREADS and grown.growth.share > CLEAR_INFLATION):
+            elif confirmed or (cause in BETWEEN_THREADS and grown.growth.seen > CLEAR_INFLATION):
                 yield _with_unfairness(case, grown)
 
 

@@ -6,8 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from statistics import median
 
+from pytest_pascal import stats
 from pytest_pascal.checks.blame import gauge_slowdown, is_contended
 from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.checks.evidence import GAUGE, TIME
 from pytest_pascal.diagnosis.facts import (
     CLEAR_INFLATION,
     Bound,
@@ -24,6 +26,7 @@ from pytest_pascal.diagnosis.growth import Cause, Growth, find_growth, profiles
 from pytest_pascal.diagnosis.ledger import busy_share, inflation, pooled_breakdown, useful_share
 from pytest_pascal.model import PROGRAM, Cell, RunKind
 from pytest_pascal.model.profile import Sign
+from pytest_pascal.stats.estimator import TAIL
 from pytest_pascal.stats.steadying import MOST_SENSITIVITY
 from pytest_pascal.trace import accounting
 
@@ -86,6 +89,17 @@ def _crowding(estimates: Estimates, cell: Cell) -> Iterator[Fact]:
         yield Crowded(f"about {busy:.1f} threads at a time wanted one of {cell.workers} CPUs")
 
 
+def _own_slowdown(estimates: Estimates, cell: Cell) -> float:
+    """Of copies against one alone in the same round, with the gauges of those very runs."""
+    copies, their_gauge = (estimates.values(metric, cell, RunKind.CONTROL) for metric in (TIME, GAUGE))
+    alone, its_gauge = (estimates.values(metric, estimates.baseline(cell)) for metric in (TIME, GAUGE))
+    speeds = [
+        alone[number] / copies[number] * max(their_gauge[number] / its_gauge[number], 1) ** MOST_SENSITIVITY
+        for number in set(copies).intersection(their_gauge, alone, its_gauge)
+    ]
+    return 1 / stats.estimate(speeds, TIME.assumed_spread).most(TAIL) if len(speeds) >= stats.FEWEST else 1.0
+
+
 def observe(case: Case) -> Iterator[Fact]:
     estimates, cell = case.estimates, case.cell
     for loss in map(case.callers.in_loss, case.breakdown.losses):
@@ -116,4 +130,4 @@ def observe(case: Case) -> Iterator[Fact]:
         sharing = busy_share(estimates, cell) - (controlled + controlled.high) / 2
         text = f"independent copies side by side took {median(slowdowns):.2f} times as long as one alone"
         text += f", and a cache-resident loop {gauge.value:.2f} times" if gauge else ""
-        yield Copies(text, median(slowdowns), gauge.value if gauge else None, sharing)
+        yield Copies(text, _own_slowdown(estimates.with_extra_rounds, cell), sharing)

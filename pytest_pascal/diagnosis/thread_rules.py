@@ -90,7 +90,7 @@ def serial_section(case: Case) -> Iterator[Fact]:
         seen, inner = (location, "") if facts[0].because else _serial_lines(case, top)
         between = f"somewhere between {top.location or 'the start'} and {top.other or 'the end'}"
         if top.location and top.location == top.other:
-            between = f"somewhere between two passes of {top.location}"
+            between = f"somewhere between two calls {'at' if split(top.location)[1] else 'in'} {top.location}"
         where = (f" at {seen}" if seen else f" {between}") + f", mostly in {inner}," * bool(inner)
         yield Finding(
             f"one thread works{where} while the others wait, for {part:.0%} of the time",
