@@ -247,6 +247,29 @@ def test_a_script_does_not_go_on_after_its_solver_was_ended(measure, kernel, tmp
     assert_cut(measure(script, rate=0.2, repetitions=2), 0.4, 1)
 
 
+def test_a_python_kernels_survey_is_cached_until_its_set_up_or_a_module_would_differ(project):
+    library = project.write("steps.c", STEP + "void steps(int count) { while (count--) step(6); }")
+    subprocess.run(
+        ["cc", "-fopenmp", "-shared", "-fPIC", f"-I{INCLUDE}", library, "-o", "steps.so"], check=True
+    )
+    project.write("test_it.py", """
+        import ctypes
+        def load(_):
+            import factor
+            return int(open("deck").read()) * factor.TIMES
+        def kernel(threads, count):
+            ctypes.CDLL("./steps.so").steps(count)
+        def test_it(pascal):
+            pascal.run(pascal.function(kernel, setup=load), repetitions=1, budget=0, rate=0.2)
+    """)  # fmt: skip
+    for deck, times, cached in [(30, "1", False), (30, "1", True), (40, "1", False), (40, "1 + 1", False)]:
+        project.write("deck", str(deck))
+        project.write("factor.py", f"TIMES = {times}")
+        text = project.spawn("-v").stdout.str()
+        assert f"main loop: {deck * len(times.split('+'))} steps" in text
+        assert ("taken from the cache" in text) == cached
+
+
 def test_a_survey_is_cached_until_a_file_that_it_read_changes(measure, kernel, tmp_path):
     built = kernel(
         in_main('int n;\nif (fscanf(fopen("deck", "r"), "%d", &n)) for (int s = 0; s < n; s++) step(6);')

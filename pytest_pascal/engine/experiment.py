@@ -153,7 +153,9 @@ class LocalExperiment:
             sweep = replace(sweep, seed=tested.seed, limits=tested.limits)
         if commit < len(self._resumed):
             sweep = plan.resumed(sweep, self._resumed[commit])
-        surveyor = Surveyor(sweep, self.settings, SurveyCache(job.cache, program, sweep))
+        surveyor = Surveyor(
+            sweep, self.settings, SurveyCache(job.cache, program, sweep, self.settings.inputs)
+        )
         executor = self._executor(job, program, sweep, self._machine)
         self._runners[commit] = Runner(
             sweep, commit, self.settings, executor, self._progress, self._journal, self._clock, surveyor

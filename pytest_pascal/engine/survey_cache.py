@@ -15,6 +15,7 @@ import numpy as np
 from pytest_pascal.errors import FileError
 from pytest_pascal.extrapolation.survey import Survey
 from pytest_pascal.files import digest, write_atomically
+from pytest_pascal.kernels import spool
 from pytest_pascal.kernels.program import Program
 from pytest_pascal.model import Cell, Loop, Plan, Point
 
@@ -58,13 +59,19 @@ def _array(kind: type, value: Any) -> Any:
 
 
 class SurveyCache:
-    def __init__(self, folder: Path, program: Program, plan: Plan) -> None:
-        self._folder, self._plan = folder / "surveys", plan
+    def __init__(self, folder: Path, program: Program, plan: Plan, inputs: Sequence[object]) -> None:
+        self._folder, self._plan, self._program, self._inputs = folder / "surveys", plan, program, inputs
+        self._spool = os.path.realpath(folder / spool.FOLDER) + "/"
         environment = sorted((name, value) for name, value in os.environ.items() if not PASSING.match(name))
         self._key = FORMAT, program.fingerprint, program.name, program.cwd, dict(program.env), environment
 
     def _path(self, cell: Cell) -> Path:
-        return self._folder / digest(self._key, self._plan.hardware.cpu, self._plan.tag(cell))[:32]
+        """A Python kernel's input travels in a file that lasts one test, and is named after its contents."""
+        words = (
+            self._program.arguments(self._inputs[cell.input], cell.threads) if self._program.python else []
+        )
+        given = self._plan.tag(cell), *map(os.path.basename, words[-1:])
+        return self._folder / digest(self._key, self._plan.hardware.cpu, *given)[:32]
 
     def load(self, cell: Cell) -> Entry | None:
         try:
@@ -78,7 +85,8 @@ class SurveyCache:
         return entry if all(same) else None
 
     def save(self, cell: Cell, entry: Entry, files: Iterable[str]) -> None:
-        entry = msgspec.structs.replace(entry, files={path: (_stamp(path), _digest(path)) for path in files})
+        lasting = {path: (_stamp(path), _digest(path)) for path in files if not path.startswith(self._spool)}
+        entry = msgspec.structs.replace(entry, files=lasting)
         with contextlib.suppress(FileError, OSError, UnicodeError):
             write_atomically(
                 self._path(cell), msgspec.msgpack.encode(entry, enc_hook=lambda array: array.tolist())

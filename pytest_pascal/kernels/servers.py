@@ -59,6 +59,7 @@ class _Supervisor:
 class _Server:
     def __init__(self, launch: Launch, parent: Path) -> None:
         self.folder = tempfile.mkdtemp(dir=parent)  # for traces that nobody reads
+        self._own = {"PASCAL_TRACE": self.folder, "PASCAL_FILES": "r"}
         self.inputs: set[str] = set()
         self.runs, self.start_seconds, self.run_seconds = 0, 0.0, 0.0
         self._channel, theirs = socket.socketpair()
@@ -67,7 +68,7 @@ class _Server:
             return subprocess.Popen(argv, **{**options, "stdin": theirs})
 
         with theirs:
-            env = {**launch.env, "PASCAL_TRACE": self.folder, SERVE: "1"}
+            env = {**launch.env, **self._own, SERVE: "1"}
             self._child = _Child(
                 Launch(launch.argv, env, launch.cwd, launch.cpus, launch.preload, spawn=spawn)
             )
@@ -81,7 +82,7 @@ class _Server:
         begun = time.monotonic()
         self._channel.settimeout(timeout if timeout < float("inf") else None)
         try:
-            send(self._channel, Prepare(launch.argv[-1], depth, {**launch.env, "PASCAL_TRACE": self.folder}))
+            send(self._channel, Prepare(launch.argv[-1], depth, {**launch.env, **self._own}))
             reached: tuple[Depth, str] = receive(self._channel)[0]
         except (EOFError, ConnectionError):
             return Depth.NOTHING, ""
@@ -146,6 +147,7 @@ class Servers:
         self._servers: dict[object, _Server] = {}  # the least recently used first
         self._longest_start = 0.0
         self.notes: list[str] = []
+        self.read_ahead: set[bytes] = set()  # files.c's entries for imports and set-up, which no run repeats
 
     def serving(self, launches: Sequence[Launch], timeout: float, coming: Coming) -> list[Launch]:
         """The same launches, made cheap. They are copies of one, or it alone. If theirs has to be started,
@@ -221,6 +223,8 @@ class Servers:
                 ) from None
             raise
         self._longest_start = max(self._longest_start, server.start_seconds)
+        with contextlib.suppress(FileNotFoundError):  # there is none without the hooks
+            self.read_ahead.update(Path(server.folder, "files").read_bytes().split(b"\0"))
         if obstacle:
             self.notes = [f"{REPEATED[reached]} in every run, untimed, because that leaves {obstacle}."]
         return reached

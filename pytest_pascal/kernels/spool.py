@@ -13,6 +13,7 @@ from typing import IO
 
 from pytest_pascal.files import check_folder, digest, write_atomically
 
+FOLDER = "parcels"  # in the cache, which compute nodes see too
 JUST_MADE = 10.0  # seconds in which a folder's owner may not have locked it yet
 
 _spools: weakref.WeakSet[Spool] = weakref.WeakSet()
@@ -39,7 +40,7 @@ def _remove_abandoned(parent: Path) -> None:
 
 class Spool:
     def __init__(self, cache: Path) -> None:
-        self._parent = cache / "parcels"  # which compute nodes see too
+        self._parent = cache / FOLDER
         self._folder: Path | None = None
         _spools.add(self)
 

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import os
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 NOT_THE_PROGRAMS = ("/__pycache__/", "/dev/shm/sem.")  # an interpreter keeps these sound by itself
+BYTECODE = re.compile(r"/__pycache__/([^/.]+)[^/]*\.pyc$")  # which is read in place of its source
 
 
 @dataclass(frozen=True)
@@ -16,12 +19,15 @@ class FileUse:
     created: frozenset[str] = frozenset()  # of those, the ones that were not there before
 
 
-def read_file_use(folder: str) -> FileUse:
+def read_file_use(folder: str, earlier: Iterable[bytes] = ()) -> FileUse:
+    """`earlier`: entries from the process that the run was forked from."""
     listing = Path(folder, "files")
-    entries = os.fsdecode(listing.read_bytes()).split("\0") if listing.exists() else []
+    entries = map(os.fsdecode, [*earlier, *(listing.read_bytes().split(b"\0") if listing.exists() else ())])
     first: dict[str, str] = {}  # the way in which each was first written
     read = set()
-    for use, path in ((entry[0], os.path.realpath(entry[1:])) for entry in dict.fromkeys(entries) if entry):
+    for entry in filter(None, dict.fromkeys(entries)):
+        use, path = entry[0], os.path.realpath(entry[1:])
+        path = BYTECODE.sub(r"/\1.py", path) if use == "r" else path
         if any(part in path for part in NOT_THE_PROGRAMS):
             continue
         if use == "r":

@@ -88,7 +88,8 @@ class Readout:
         notes += [UNATTACHED] * (self._plan.instrument == "auto" and not run.threads_seen)
         asked = any(header.flags & tracefile.ASKED_TRUNCATED for header in headers)
         run = replace(run, told_truncated=asked and spec.truncation.rate < 1)
-        files = read_file_use(folder)
+        servers = self._program.servers if spec.surveys else None
+        files = read_file_use(folder, servers.read_ahead if servers else ())
         traced = watched or spec.cut or spec.surveys or spec.kind.traits.stack_samples
         if not (self._plan.gaps or traced or any(header.chunks for header in headers)):
             run = replace(run, **gauge.pace(result.start, lambda times: times.clip(0, wall))._asdict())

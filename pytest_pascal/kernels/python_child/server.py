@@ -179,8 +179,6 @@ class Server:
             if input_file not in self._warm:
                 loaded.run(source)
                 return
-            # As a run that reads it, so that a survey is dropped with the file: it has seen no imports.
-            os.close(os.open(input_file, os.O_RDONLY))
             value = self._held[input_file] if input_file in self._held else source.fresh()
             loaded.ready()
             if self._uses_openmp:
