@@ -271,9 +271,9 @@ def test_a_python_kernels_survey_is_cached_until_its_set_up_or_a_module_would_di
 
 
 def test_a_survey_is_cached_until_a_file_that_it_read_changes(measure, kernel, tmp_path):
-    built = kernel(
-        in_main('int n;\nif (fscanf(fopen("deck", "r"), "%d", &n)) for (int s = 0; s < n; s++) step(6);')
-    )
+    loop = 'int n;\nif (fscanf(fopen("deck", "r"), "%d", &n)) for (int s = 0; s < n; s++) step(6);'
+    built = kernel(in_main(f'fopen("mounts", "r");\n{loop}'))
+    (tmp_path / "mounts").symlink_to("/proc/self/mounts")
     found = []
     for steps in (30, 30, 60):
         (tmp_path / "deck").write_text(str(steps))

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 NOT_THE_PROGRAMS = ("/__pycache__/", "/dev/shm/sem.")  # an interpreter keeps these sound by itself
+THE_SYSTEMS = ("/proc/", "/sys/")  # the hooks leave these out, but not links to them, such as /etc/mtab
 BYTECODE = re.compile(r"/__pycache__/([^/.]+)[^/]*\.pyc$")  # which is read in place of its source
 
 
@@ -28,7 +29,7 @@ def read_file_use(folder: str, earlier: Iterable[bytes] = ()) -> FileUse:
     for entry in filter(None, dict.fromkeys(entries)):
         use, path = entry[0], os.path.realpath(entry[1:])
         path = BYTECODE.sub(r"/\1.py", path) if use == "r" else path
-        if any(part in path for part in NOT_THE_PROGRAMS):
+        if path.startswith(THE_SYSTEMS) or any(part in path for part in NOT_THE_PROGRAMS):
             continue
         if use == "r":
             read.add(path)
