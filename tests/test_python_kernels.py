@@ -64,7 +64,7 @@ def test_process_pools_and_steps(passes, mode):
 
         def test_it(pascal):
             result = pascal.run(kernel, repetitions=1, estimator="median")
-            assert result.time(1) == pytest.approx(1.3, rel=0.3)
+            assert 1.1 < result.time(1) < 2.5  # the steps that ran took 0.24 s
             assert result.efficiency(2, region=2) > 0.6
         """,
         f"--import-mode={mode}",

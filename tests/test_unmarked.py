@@ -247,6 +247,26 @@ def test_a_script_does_not_go_on_after_its_solver_was_ended(measure, kernel, tmp
     assert_cut(measure(script, rate=0.2, repetitions=2), 0.4, 1)
 
 
+def test_a_pthread_barrier_is_one_point_whichever_thread_comes_last(measure):
+    """The worker is the slower at 2 threads, by so much that a full run at 1 checks the steps."""
+    code = """
+    static pthread_barrier_t barrier;
+    static void *work(void *unused) {
+        for (int s = 0; s < 40; s++) { nap(12); pthread_barrier_wait(&barrier); }
+        return unused;
+    }
+    int main(void) {
+        pthread_t other;
+        pthread_barrier_init(&barrier, NULL, THREADS);
+        if (THREADS > 1) pthread_create(&other, NULL, work, NULL);
+        for (int s = 0; s < 40; s++) { nap(6); pthread_barrier_wait(&barrier); }
+        if (THREADS > 1) pthread_join(other, NULL);
+    }"""
+    result = measure(code, rate=0.2, repetitions=2)
+    assert any(run.kind is RunKind.FULL for run in result.sweep.runs)
+    assert result.saving(1) > 0.5, result.remarks
+
+
 def test_a_python_kernels_survey_is_cached_until_its_set_up_or_a_module_would_differ(project):
     library = project.write("steps.c", STEP + "void steps(int count) { while (count--) step(6); }")
     subprocess.run(

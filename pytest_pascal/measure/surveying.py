@@ -25,9 +25,8 @@ def leading(every: Sequence[Progress], trace: Trace) -> Progress | None:
 
 
 def locations(progress: Progress, symbols: Symbols, cwd: Path, root: Path) -> list[str]:
-    addresses = [(file, point.address) for file, point in zip(progress.files, progress.points, strict=True)]
-    places = symbols.resolve(set(addresses[1:]))
-    lines = (places[address][0] for address in addresses[1:])
+    places = symbols.resolve(set(progress.codes[1:]))
+    lines = (places[code][0] for code in progress.codes[1:])
     return [
         "the start",
         *(f"{relative_to(cwd / file, root)}:{line}" if line else file for file, line in lines),

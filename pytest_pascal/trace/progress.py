@@ -50,7 +50,7 @@ class Progress:
     """One process's way through its progress points. Times are seconds of its run's trace."""
 
     points: list[Point]
-    files: list[str]  # each point's object file
+    codes: list[tuple[str, int]]  # each point's object file, and an address in it
     longest: Floats  # seconds of each point's longest chunk
     shrinking: list[bool]  # whether its chunks get smaller, as a guided loop's
     totals: Totals
@@ -62,6 +62,11 @@ class Progress:
     # The window's segments.
     start: Floats
     point: Ints
+
+
+def _point(kind: PointKind, file: str, address: int) -> Point:
+    """A pthread barrier is counted by whichever thread comes last, from a line that may be its own."""
+    return Point(kind, 0 if kind is PointKind.THREAD_BARRIER else address, os.path.basename(file))
 
 
 def read_progress(folder: str, process: Process, origin: int) -> Progress | None:
@@ -97,12 +102,10 @@ def read_progress(folder: str, process: Process, origin: int) -> Progress | None
     point = (window & np.uint64(MAX_POINTS - 1)).astype(np.int64)
     if table["kind"].max() > max(PointKind) or point.max(initial=0) >= size:
         raise damaged("a bad progress point")
+    codes = list(zip(files, table["address"].tolist(), strict=True))
     return Progress(
-        points=[
-            Point(PointKind(row["kind"]), int(row["address"]), os.path.basename(file))
-            for row, file in zip(table, files, strict=True)
-        ],
-        files=files,
+        points=[_point(PointKind(kind), *code) for kind, code in zip(table["kind"], codes, strict=True)],
+        codes=codes,
         longest=table["longest"] * tick,
         shrinking=table["shrinking"].astype(bool).tolist(),
         totals=totals,
