@@ -164,6 +164,13 @@ def test_grown_work_lowers_the_bound_and_its_ceiling_once_pairs_confirm_it():
     assert paired.structural_efficiency(MANY).high < 0.4
 
 
+@pytest.mark.parametrize(("work", "growth"), [(1.4, (1.0, 1.0)), (1.96, (1.4, 1.0)), (2.8, (2.0, 1.4))])
+def test_ranks_that_slow_each_other_get_the_benefit_of_the_doubt(work, growth):
+    runs = timed(ONE, 1.0), replayed(MANY, 0.9, work, work, work), replayed(ONE, 1.0, 1.0, 1.0)
+    ranks = Estimates(replace(evidence(*runs).sweep, mpi="Open MPI"))
+    assert work_growth(ranks, MANY)[:2] == pytest.approx(growth)
+
+
 def test_a_machine_that_has_slowed_down_is_not_grown_work():
     slowed = evidence(timed(ONE, 1.0), replayed(MANY, 0.9, 2.0, 2.0, 2.0), replayed(ONE, 1.0, 1.0, 2.0))
     assert slowed.structural_efficiency(MANY) == pytest.approx(0.9)

@@ -17,6 +17,8 @@ from pytest_pascal.stats import SHORTEST
 SMALLEST_GROWTH = 1.1  # less cannot be told from the drift of a shared machine
 REFILL_SECONDS = 80e-6  # that a switch of threads adds to the work at most: it must fill the caches again
 FEWEST_PAIRS = 2
+# Ranks keep all CPUs busy. Two on one core take this much longer for their work: usually, and at most.
+BESIDE_POLLING = (1.4, 2.0)
 
 
 class Growth(NamedTuple):
@@ -61,10 +63,10 @@ def work_growth(evidence: Evidence, cell: Cell) -> Growth:
     baseline = evidence.baseline(cell)
     own, base = _replayed(evidence, cell), _replayed(evidence, baseline)
     usual = list(base.values()) or (_timed(evidence, baseline) if baseline.workers == 1 else [])
-    # Ranks poll on all CPUs, which slows the others' work by an unknown amount.
-    if evidence.sweep.mpi or cell == baseline or not own or not usual:
+    if cell == baseline or not own or not usual:
         return Growth()
     expected = cell.workers / baseline.workers if evidence.sweep.scaling == "weak" else 1.0
+    usual_slowdown, most_slowdown = BESIDE_POLLING if evidence.sweep.mpi else (1.0, 1.0)
     gauged = all(each.gauge for each in (*own.values(), *usual))
     sleeps = any(run.sleeps for run in evidence.runs(baseline))
     sensitivities = evidence.steadying.sensitivity.ends if gauged and not sleeps else (0.0, 0.0)
@@ -75,7 +77,7 @@ def work_growth(evidence: Evidence, cell: Cell) -> Growth:
         typical = median(each.gross(sensitivity) for each in usual)
         return [
             each.net(sensitivity)
-            / expected
+            / (expected * usual_slowdown)
             / (base[number].gross(sensitivity) if number in rounds else typical)
             for number, each in own.items()
         ]
@@ -89,4 +91,4 @@ def work_growth(evidence: Evidence, cell: Cell) -> Growth:
         min(each.net(power) for each in own.values()) / max(each.gross(power) for each in usual)
         for power in sensitivities
     )
-    return Growth(likely, min(max(least / expected, 1.0), likely))
+    return Growth(likely, min(max(least / expected / most_slowdown, 1.0), likely))
