@@ -10,7 +10,7 @@ from pytest_pascal.checks import needs, self_check
 from pytest_pascal.checks.blame import blame
 from pytest_pascal.checks.decision import Decision, Reason
 from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.checks.evidence import CEILING
+from pytest_pascal.checks.evidence import BOUND, CEILING
 from pytest_pascal.checks.growth import work_growth
 from pytest_pascal.checks.systematic import distrust
 from pytest_pascal.model import Cell, Need, RunKind
@@ -104,8 +104,8 @@ class ScalingCheck:
         if shares and median(shares) >= self.lowest:
             return ()
         bound = structure.figures.get("bound")
-        return (
-            structure.needs
-            if bound and bound < self.lowest
-            else needs.replays(evidence, self.cell, stats.FEWEST)
-        )
+        if bound and bound < self.lowest:
+            return structure.needs
+        if bound and bound > self.lowest * (1 + BOUND.assumed_spread):
+            return ()
+        return needs.replays(evidence, self.cell, stats.FEWEST)
