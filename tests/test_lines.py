@@ -154,6 +154,8 @@ def test_a_wait_in_mpi4py_has_its_python_line(measure, tmp_path):
         ("_Z3maxIiET_S0_S0_", "max"),
         ("_ZNSolsEi", "std::ostream::operator<<"),
         ("__libc_malloc", "malloc"),
+        ("_RINvNtCs1234_5shape4sort5mergedEB4_", "shape::sort::merge"),
+        ("_ZN5shape4sort5merge17h0123456789abcdefE", "shape::sort::merge"),
     ],
 )
 def test_functions_have_plain_names(symbol, name):

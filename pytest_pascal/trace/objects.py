@@ -7,6 +7,7 @@ import ctypes
 import functools
 import os
 import re
+import subprocess
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -31,18 +32,28 @@ class Segment(NamedTuple):
     size: int
 
 
+def _demangled(symbol: str) -> str:
+    if symbol.startswith("_Z"):
+        demangle = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]  # NumPy has loaded it already
+        demangle.restype = ctypes.c_char_p
+        return os.fsdecode(demangle(os.fsencode(symbol), None, None, None) or b"") or symbol
+    with contextlib.suppress(OSError):  # binutils knows Rust's names
+        return (
+            subprocess.run(["c++filt", "-i", symbol], capture_output=True, text=True).stdout.strip() or symbol
+        )
+    return symbol
+
+
 @functools.cache
 def plain_name(symbol: str) -> str:
     """A function's name as its author wrote it, without template arguments and parameters."""
-    if not symbol.startswith("_Z"):
+    if not symbol.startswith(("_Z", "_R")):
         return re.sub(r"^(__(?=[a-z]+$)|_IO_|__libc_)", "", symbol)  # glibc's aliases for its public names
-    demangle = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]  # NumPy has loaded it already
-    demangle.restype = ctypes.c_char_p
-    name = os.fsdecode(demangle(os.fsencode(symbol), None, None, None) or b"") or symbol
-    name = name.replace("operator<<", "operator\0\0").replace("operator()", "operator\1")
+    name = _demangled(symbol).replace("operator<<", "operator\0\0").replace("operator()", "operator\1")
     while (shorter := INNERMOST_BRACKETS.sub("", name)) != name:
         name = shorter
     name = re.sub(r" const\b|^.* (?<!operator )(?=\S)(?!const\b)", "", name).strip()
+    name = re.sub(r"^::|::(?=::|$)|::h[0-9a-f]{16}$", "", name)  # Rust's, round its generics, and its hash
     return name.replace("\0", "<").replace("\1", "()")
 
 
