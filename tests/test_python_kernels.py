@@ -183,6 +183,31 @@ def test_a_python_lock_is_found_with_its_line(passes):
     """)
 
 
+def test_a_pools_short_tasks_are_not_taken_for_sending_their_data(passes):
+    passes("""
+        import multiprocessing
+        from pytest_pascal.model.profile import Sign
+
+        def work(_):
+            total, until = 0, time.thread_time() + 0.004
+            while time.thread_time() < until:
+                for number in range(5000):
+                    total ^= number & 7
+
+        def kernel(threads, _):
+            sum(range(10_000_000))  # serial, so that there is something to profile
+            with multiprocessing.get_context("fork").Pool(threads) as pool:
+                pool.map(work, range(150), chunksize=1)
+
+        def test_it(pascal):
+            result = pascal.run(kernel, repetitions=1)
+            assert result.findings
+            costs = [cost for run in result._sweep.runs if run.profile for cost in run.profile.costs]
+            sending = sum(cost.seconds for cost in costs if cost.sign is Sign.TRANSFER)
+            assert sending < 0.25 * sum(cost.seconds for cost in costs), sending
+    """)
+
+
 def test_a_name_with_lock_in_it_is_no_lock(passes):
     passes("""
         def work(number):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from msgspec.structs import replace
 
-from pytest_pascal.kernels.python_child.watcher import AT_LOCK, IN_POOL, INTERPRETING, TRANSFERRING
+from pytest_pascal.kernels.python_child.watcher import AT_LOCK, IN_POOL, INTERPRETING, PICKLING, TRANSFERRING
 from pytest_pascal.model.profile import MAIN_WAITING, MAIN_WORKING, THREADS, Cost, Profile, Sign
 from pytest_pascal.trace.accounting import WAIT_CAUSES
 from pytest_pascal.trace.arrays import TINY, Bools, Floats
@@ -30,7 +30,7 @@ def _with_nearest_lines(samples: list[StackSample], busy: Bools) -> Iterator[tup
         if sample.stack and sample.thread == 0:
             first = sample.stack
         if sample.sign is Sign.TRANSFER:  # Python's frames are seen later, by when a task may have begun
-            yield sample.stack if sample.stack and sample.python_state == TRANSFERRING else first
+            yield sample.stack if sample.stack and sample.python_state in (PICKLING, TRANSFERRING) else first
             continue
         if sample.stack and sample.callee and works:
             calling = sample

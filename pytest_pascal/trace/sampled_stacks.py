@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from pytest_pascal.kernels.python_child.watcher import TRANSFERRING
+from pytest_pascal.kernels.python_child.watcher import PICKLING, TRANSFERRING
 from pytest_pascal.model.profile import Sign
 from pytest_pascal.trace.instructions import Surroundings, surroundings
 from pytest_pascal.trace.python_samples import PythonStack
@@ -59,10 +59,17 @@ class SampleReader:
             sign = self._sign(sample, shared, sample.faults * each_fault > MOSTLY_FAULTS * sample.cpu)
             if sign is not Sign.MAPPING and self._for_the_interpreter(sample.frames):
                 sign = Sign.NONE  # its one lock is the GIL, which the trace records
-            if pickles or (interpreted.state == TRANSFERRING and not callee):
+            if pickles or (not callee and self._transfers(sample, interpreted)):
                 sign = Sign.TRANSFER
             writer = "".join(self._lines(shared.writer)[-1:]) if shared else ""
             yield Seen(outer + lines, callee if lines else interpreted.callee or callee, sign, writer)
+
+    @staticmethod
+    def _transfers(sample: RawSample, interpreted: PythonStack) -> bool:
+        """Python's frames are seen when the GIL is let go, as it is at a pipe. So the task before a
+        transfer seems to be part of it, unless the native frame is checked too."""
+        outside = not is_interpreter(sample.frames[-1][0])
+        return interpreted.state == PICKLING or (interpreted.state == TRANSFERRING and outside)
 
     @staticmethod
     def _for_the_interpreter(frames: tuple[Frame, ...]) -> bool:

@@ -22,7 +22,7 @@ from types import FrameType
 STARTUP = os.path.join(os.path.dirname(__file__), "startup")
 SUFFIX = ".python"
 # What a thread is doing.
-AT_LOCK, IN_POOL, TRANSFERRING = "at a lock", "in a pool", "transferring"
+AT_LOCK, IN_POOL, PICKLING, TRANSFERRING = "at a lock", "in a pool", "pickling", "transferring"
 INTERPRETING = "interpreting"  # it held the GIL, and had not merely let go of it
 
 FIRST_PERIOD = 0.004  # seconds; the GIL changes hands every 0.005
@@ -34,6 +34,7 @@ NOT_THE_USERS = (os.path.dirname(os.__file__) + "/", os.path.dirname(os.path.dir
 INSTALLED = re.compile("/(site|dist)-packages/")
 POOLS = re.compile(r"/(threading|selectors|queue)\.py$|/concurrent/|/multiprocessing/|/joblib/parallel")
 TRANSFERS = re.compile(r"/(multiprocessing|loky/backend)/(connection|queues|reduction)\.py$")
+PICKLES = re.compile(r"\b(dumps?|loads)\(")
 FORKS = re.compile(r"/multiprocessing/popen_fork\.py$")
 
 
@@ -80,7 +81,8 @@ def _describe(top: FrameType, forked: bool) -> tuple[list[tuple[str, int]], str,
     if own and _is_at_lock(own[0]):
         state = AT_LOCK
     elif any(TRANSFERS.search(frame.f_code.co_filename) for frame in called):
-        state = TRANSFERRING
+        pickles = PICKLES.search(linecache.getline(top.f_code.co_filename, _line(top)))
+        state = PICKLING if pickles else TRANSFERRING
     elif POOLS.search(top.f_code.co_filename):
         state = IN_POOL
     elif not MAY_RELEASE_THE_GIL.search(dis.opname[top.f_code.co_code[top.f_lasti]]):
