@@ -83,7 +83,8 @@ def test_lanes_are_reused_by_thousands_of_short_threads(measure, kernel):
     result = measure(
         kernel(threaded("pascal_start(1); pascal_stop(1);", rounds=1500), openmp=False), repetitions=1
     )
-    assert len(result.sweep.runs[-1].breakdown.threads) <= 4
+    # Where threads start quickly, recording costs too much for the timed runs, and only the survey has it.
+    assert max(len(run.breakdown.threads) for run in result.sweep.runs if run.breakdown) <= 4
 
 
 def test_a_fixed_number_of_threads_is_a_set_up_error(measure, kernel):

@@ -188,14 +188,14 @@ def test_a_pools_short_tasks_are_not_taken_for_sending_their_data(passes):
         import multiprocessing
         from pytest_pascal.model.profile import Sign
 
-        def work(_):
-            total, until = 0, time.thread_time() + 0.004
+        def work(_, seconds=0.004):
+            total, until = 0, time.thread_time() + seconds
             while time.thread_time() < until:
                 for number in range(5000):
                     total ^= number & 7
 
         def kernel(threads, _):
-            sum(range(10_000_000))  # serial, so that there is something to profile
+            work(None, 0.6)  # serial, so that there is something to profile
             with multiprocessing.get_context("fork").Pool(threads) as pool:
                 pool.map(work, range(150), chunksize=1)
 
