@@ -47,6 +47,7 @@ class ScriptedKernel:
     disturbed_in_parallel: int = 0  # as do parallel runs in this many first rounds
     hook_cost: float = 0.0  # the share by which recording slows it
     replay_cost: float = 1.0  # times a run on one thread
+    turns_cost: float = 0.0  # what each thread of a replay adds to that
     seed: int = 0
 
     def prepare(self, cache, mpi):
@@ -77,7 +78,7 @@ class ScriptedExecutor:
         if traits.copies:
             seconds = kernel.crowding * kernel.bandwidth * kernel.alone
         elif traits.one_cpu:
-            seconds = kernel.replay_cost
+            seconds = kernel.replay_cost + kernel.turns_cost * workers
         else:
             seconds = (
                 ideal * kernel.sharing * kernel.crowding * kernel.bandwidth if workers > 1 else kernel.alone

@@ -2,6 +2,7 @@
 
 import pytest
 
+from pytest_pascal.diagnosis.curve import CURVE_SECONDS
 from pytest_pascal.errors import OutOfTime, RunError
 from pytest_pascal.model import RunKind
 from tests.conftest import with_serial
@@ -37,6 +38,16 @@ def test_a_replay_that_takes_far_longer_than_its_like_is_ended_with_the_reason()
     sweep = scripted_sweep(ScriptedKernel(replay_cost=1000), min_structural_efficiency={64: 0.5})
     assert sweep.outcome == "inconclusive"
     assert "over 20 times as long as runs like it" in sweep.verdicts[0].message
+
+
+@pytest.mark.parametrize(
+    ("turns_cost", "counts"), [(0, {4, 8, 16, 64, 128}), (0.25, {4, 8, 16})], ids=["cheap", "dear"]
+)
+def test_the_curve_keeps_to_its_seconds_however_replays_grow_with_the_threads(turns_cost, counts):
+    sweep = scripted_sweep(ScriptedKernel(0.2, turns_cost=turns_cost), min_structural_efficiency={32: 0.5})
+    own = [run for run in sweep.runs if run.kind is RunKind.REPLAY and run.cell.workers not in (2, 32)]
+    assert {run.cell.workers for run in own} == counts
+    assert sum(run.wall for run in own) <= CURVE_SECONDS
 
 
 def test_a_timed_run_that_hangs_is_ended_long_before_the_timeout():

@@ -98,6 +98,12 @@ def test_a_slow_spell_of_the_machine_in_the_window_is_taken_out():
     assert (cut.stationary, cut.level) == (True, pytest.approx(110 / 90, rel=0.02))
 
 
+def test_a_replay_of_a_long_loop_runs_little_further_than_its_first_heavy_step():
+    survey = survey_of([(1 + 99 * (step % 20 == 19), 0) for step in range(10_000)])
+    cut = choose_cut(survey, survey.main_loop(), Demands(None, 128, most_points=20, brief=True))
+    assert 20 <= cut.end <= 50
+
+
 def test_a_trend_is_kept():
     cut = cut_of(survey_of([(2 - step / 50, 0) for step in range(100)]))
     assert (cut.stationary, cut.level) == (False, pytest.approx(0.81 / 1.78, rel=0.02))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from statistics import median
 
 import numpy as np
 
@@ -78,21 +77,13 @@ def _at(sweep: Sweep, cell: Cell, workers: int) -> Cell:
 
 
 def needed(sweep: Sweep) -> list[Need]:
-    """One replay at each count, for as many as are cheap. Under weak scaling a count needs its own input."""
+    """One replay at each count, the most telling first. Under weak scaling a count needs its own input."""
     estimates = Estimates(sweep)
     if not (cell := _asked(estimates)) or sweep.scaling == "weak":
         return []
-    seconds = median(run.wall for run in estimates.runs(cell, RunKind.REPLAY))
-    left, found = CURVE_SECONDS, []
-    for workers in MOST_TELLING_FIRST:
-        other = _at(sweep, cell, workers)
-        made = len(estimates.runs(other, RunKind.REPLAY))
-        unfit = (sweep.mpi and workers > MOST_RANKS) or workers <= estimates.baseline(cell).workers
-        cost = seconds * max(workers / cell.workers, 1) ** (1 if sweep.mpi else 0.5)
-        if made <= 1 and not unfit and cost <= left:
-            left -= cost
-            found += [Need((RunSpec(other, RunKind.REPLAY),), 1)] * needs.can_replay(estimates, other)
-    return found
+    fewest, most = estimates.baseline(cell).workers, MOST_RANKS if sweep.mpi else max(COUNTS)
+    cells = [_at(sweep, cell, workers) for workers in MOST_TELLING_FIRST if fewest < workers <= most]
+    return [Need((RunSpec(each, RunKind.REPLAY),), 1) for each in cells if needs.can_replay(estimates, each)]
 
 
 def interpolated(known: dict[int, float], counts: list[int]) -> list[Point]:

@@ -114,7 +114,7 @@ class LocalExperiment:
             self._gather(needs.for_own_checks, budget)
             if self.job.explain or (self.job.explain is None and extra_runs.is_in_question(self._tested)):
                 self._gather(extra_runs.needed, budget)
-            self._gather(curve.needed, budget)
+            self._gather(curve.needed, budget.at_most(curve.CURVE_SECONDS))
         self._verdicts = list(judge.explained(self._tested, self.job.accepted_by).verdicts)
 
     def extend(self, wanted: Wanted) -> Sweep:

@@ -84,6 +84,20 @@ class Runner:
         """Seconds that it is likely to take, with the reading of its trace. 0 where nothing is known."""
         if (known := self._costs.get((spec.cell, spec.kind))) is not None:
             return known
+        return self._guess(spec) * (self._crowding(spec) if spec.kind.traits.one_cpu else 1)
+
+    def _crowding(self, spec: RunSpec) -> float:
+        """A replay's cost over its guess. Turns, and reading them, cost in proportion to the threads."""
+        workers = spec.cell.workers
+        made = [cell for cell, kind in self._costs if (cell.input, kind) == (spec.cell.input, spec.kind)]
+        nearest = min(made, key=lambda cell: abs(math.log(cell.workers / workers)), default=None)
+        if not nearest or not (guess := self._guess(replace(spec, cell=nearest))):
+            return 1.0
+        excess = self._costs[nearest, spec.kind] / guess - 1
+        return 1 + max(excess, 0) * workers / nearest.workers
+
+    def _guess(self, spec: RunSpec) -> float:
+        """For a kind of run that the cell has not had, from a timed one."""
         traits = spec.kind.traits
         serial = traits.one_cpu or traits.copies or spec.cell not in self.header.cells
         like = self.log.latest(self._firsts.get(spec.cell.input, spec.cell) if serial else spec.cell)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -57,7 +58,7 @@ def choose_cut(survey: Survey, loop: MainLoop, demands: Demands) -> Cut | str:
     least = min(wanted, demands.most_points / survey.passages(start, stop))
     fewest = FEWEST_STEPS if demands.share else FEWEST_AUTOMATIC_STEPS
     why = "too little of the time would be saved"
-    for share in (least, *(share for share in SHARES if share > least)):
+    for share in _shares_from(least):
         steps = max(math.ceil(share * loop.steps), fewest)
         end = loop.first + steps
         left = survey.end - survey.passed(survey.points.index(loop.pace), np.array([end]))[0]
@@ -68,6 +69,14 @@ def choose_cut(survey: Survey, loop: MainLoop, demands: Demands) -> Cut | str:
             return cut
         why = f"its first steps do not stand for {cut.unseen:.0%} of the time"
     return why
+
+
+def _shares_from(least: float) -> Iterator[float]:
+    """A replay of a long loop starts far below the usual shares, and may only lack a periodic step."""
+    while 0 < least < SHARES[0] / 2:
+        yield least
+        least *= 2
+    yield from (least, *(share for share in SHARES if share > least))
 
 
 def _why_chunks_matter(survey: Survey, loop: MainLoop, workers: int) -> str | None:
