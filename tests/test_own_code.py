@@ -183,10 +183,11 @@ def test_a_kernel_that_the_other_commit_lacks_runs_on_that_commits_package(proje
     """)  # fmt: skip
     result = project.run(*QUICK, "-o", "pythonpath=.")
     assert seen() == {"later", "old", "new"}
-    result.stdout.fnmatch_lines(
+    # Their order follows the verdicts, and a pass shows its warnings alone.
+    result.stdout.fnmatch_lines_random(
         [
-            "*the kernel in test_old.py has itself changed*",
-            "*that commit's tests lack this kernel*",
+            " warning: *the kernel in test_old.py has itself changed*",
+            " warning: *that commit's tests lack this kernel*",
             "*package.added did not exist yet*",
             "*3 compared, 1 new, 0 missing",
             "  new: tests/test_new.py::test_new",

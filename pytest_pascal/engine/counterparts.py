@@ -64,4 +64,4 @@ def with_caveats(sweep: Sweep, job: Job) -> Sweep:
         structs.replace(each, message=f"{each.message}; {caveat}") if each.check == REGRESSION else each
         for each in sweep.verdicts
     ]
-    return structs.replace(sweep, verdicts=verdicts).with_notes(f"Against {job.reference.name}: {caveat}.")
+    return structs.replace(sweep, verdicts=verdicts).with_warnings(f"against {job.reference.name}, {caveat}")
