@@ -71,7 +71,7 @@ def test_the_trace_does_not_count(measure):
     for (int id = 1; id <= 24; id++)
         for (int i = 0; i < 16000; i++) {
             pascal_start(id);
-            for (volatile int spin = 0; spin < 1500; spin++) {}
+            for (double end = omp_get_wtime() + 3e-6; omp_get_wtime() < end;) {} /* or it is not logged */
             pascal_stop(id);
         }
     """)

@@ -189,7 +189,7 @@ def test_a_million_region_entries_fit_the_log_and_keep_their_time(measure):
     result = measure(code, threads=[1], repetitions=1)
     assert result.sweep.runs[0].log_full
     assert result.sweep.runs[0].peak_bytes < 400 << 20
-    assert 0.3 < result.time(1, region=1) < result.time(1)
+    assert 0.3 < result.time(1, region=1) < result.sweep.runs[0].wall  # the one run with hooks
 
 
 @pytest.mark.parametrize(
