@@ -183,11 +183,11 @@ def test_a_kernel_that_the_other_commit_lacks_runs_on_that_commits_package(proje
     """)  # fmt: skip
     result = project.run(*QUICK, "-o", "pythonpath=.")
     assert seen() == {"later", "old", "new"}
-    # Their order follows the verdicts, and a pass shows its warnings alone.
-    result.stdout.fnmatch_lines_random(
+    # Tests are listed by their verdicts, so these two come in either order.
+    result.stdout.fnmatch_lines([" warning: *the kernel in test_old.py has itself changed*"])
+    result.stdout.fnmatch_lines([" warning: *that commit's tests lack this kernel*"])
+    result.stdout.fnmatch_lines(
         [
-            " warning: *the kernel in test_old.py has itself changed*",
-            " warning: *that commit's tests lack this kernel*",
             "*package.added did not exist yet*",
             "*3 compared, 1 new, 0 missing",
             "  new: tests/test_new.py::test_new",
