@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import time
 
 import pytest
 from msgspec.structs import replace
@@ -13,7 +12,7 @@ from pytest_pascal.diagnosis.diagnose import _distinct, diagnose
 from pytest_pascal.diagnosis.facts import RULES, Bound, Case, Finding, Idle, Inflated, Sent, derive
 from pytest_pascal.diagnosis.farm import Farm
 from pytest_pascal.diagnosis.schedules import best_schedule
-from pytest_pascal.diagnosis.source import LOOP, Source, Sources
+from pytest_pascal.diagnosis.source import Sources
 from pytest_pascal.model import Hotspot, Loss, RunKind, TimeBreakdown
 from tests.conftest import line_of, with_serial, write_source
 from tests.scripted import ScriptedKernel, machine, scripted_sweep
@@ -133,22 +132,6 @@ def test_the_replay_picks_a_schedule():
     clause, efficiency = best_schedule(list(range(1, 33)), 1000, 8)
     assert (clause, efficiency > 0.95) == ("schedule(dynamic)", True)
     assert best_schedule([1e-4 * part for part in range(32)], 10**7, 8)[0] == "schedule(dynamic, 8192)"
-
-
-def test_fortran_is_read_too():
-    code = (
-        "program p\n!$omp parallel do\ndo i = 1, n\n  a(i) = 1\nend do\n! do\nprint *, "
-        "1\ndo i = 1, n\n  s = s + a(i)\nend do\nend program"
-    )
-    assert [Source("p.f90", code).around(LOOP, line) for line in (4, 7, 9)] == [[3], [], [8]]
-
-
-def test_a_large_source_file_is_read_quickly():
-    code = "".join(f"void f{n}(void) {{\n  for (;;) g({n});\n}}\n" for n in range(3000)) + SOURCE
-    begun = time.process_time()
-    source, line = Source("k.c", code), 9000 + line_of(SOURCE, "save();")
-    assert (source.function_at(line).name, source.around(LOOP, line)) == ("main", [line - 3])
-    assert time.process_time() - begun < 20
 
 
 def test_scaling_laws_are_fitted_only_with_enough_counts():

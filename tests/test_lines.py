@@ -46,7 +46,7 @@ def test_a_directive_that_was_not_compiled_is_not_blamed(measure, kernel, compil
 
 def test_lines_that_were_seen_choose_the_branch_where_there_is_no_line_table():
     source, _ = Sources({"k.c": CHOICE}, seen={"k.c": {6}}).at("k.c:6")
-    assert source.lines("omp parallel", 1, 99) == [6, 10]
+    assert [each.line for each in source.directives({"parallel"}, 1, 99)] == [6, 10]
 
 
 def test_the_line_of_a_call_is_read_rightly_from_dwarf_5(measure):

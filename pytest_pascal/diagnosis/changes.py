@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import difflib
-import re
 from collections import defaultdict
 
 from pytest_pascal.checks.matching import Side
@@ -67,7 +66,7 @@ def _grown_cause(old: Side, new: Side, kind: RunKind) -> tuple[str, str] | None:
 
 def _statements(file: str, text: str) -> dict[int, str]:
     """By line, without comments and blank lines."""
-    lines = ["", *re.sub(r"#.*", "", text).split("\n")] if file.endswith(".py") else Source(file, text).code
+    lines = Source(file, text).uncommented
     return {number: line.strip() for number, line in enumerate(lines) if line.strip()}
 
 

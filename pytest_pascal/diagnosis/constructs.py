@@ -2,31 +2,27 @@
 
 from __future__ import annotations
 
-import re
+from collections.abc import Set
 
+from pytest_pascal.diagnosis.directives import REGION
 from pytest_pascal.diagnosis.facts import Case
-from pytest_pascal.diagnosis.source import LOOP, split
+from pytest_pascal.diagnosis.source import split
 from pytest_pascal.model import Hotspot, Loss
-
-ONE_THREAD = r"omp\s+(single|master|masked)"
-WORK_SHARING = r"omp\s+(parallel\s+)?(for|do|sections|taskloop)\b"
-REGION = r"omp\s+parallel"
-RANK = r"comm_rank\s*\([^,()]*,\s*&?\s*([\w.%>-]+)"
 
 
 def region_around(case: Case, location: str) -> tuple[int, int]:
     """The lines of the parallel construct around a place; (0, 0) if there is none."""
     source, line = case.sources.at(location)
-    starts = [at for at in source.lines(REGION, 1, line) if source.end_of(at) + 1 >= line] if source else []
-    return (starts[-1], source.end_of(starts[-1])) if source and starts else (0, 0)
+    regions = source.constructs_before(REGION, line) if source else []
+    return next((region for region in reversed(regions) if region.last + 1 >= line), (0, 0))
 
 
-def directive_for(case: Case, loss: Loss, pattern: str) -> str | None:
+def directive_for(case: Case, loss: Loss, names: Set[str]) -> str | None:
     """The directive that a stretch of work inside a parallel construct belongs to."""
     source, line = case.sources.at(loss.location)
     first, last = region_around(case, loss.location)
     end = split(loss.other)[1]
-    lines = source.lines(pattern, first, last) if source and first else []
+    lines = [each.line for each in source.directives(names, first, last)] if source and first else []
     if not source or not lines:
         return None
     if first < end <= last:  # it ends at a barrier
@@ -34,19 +30,21 @@ def directive_for(case: Case, loss: Loss, pattern: str) -> str | None:
     return source.place(lines[-1] if line > first else lines[0])
 
 
-def directive_over(case: Case, hotspot: Hotspot | None, pattern: str) -> str | None:
+def directive_over(case: Case, hotspot: Hotspot | None, names: Set[str]) -> str | None:
     """The innermost directive whose block holds a line of the stack, in whatever function."""
     for place in reversed(hotspot.stack if hotspot else []):
         source, line = case.sources.at(place)
-        if source and (lines := source.around(pattern, line)):
-            return source.place(lines[-1])
+        if source and (
+            around := [each for each in source.constructs_before(names, line) if each.holds(line)]
+        ):
+            return source.place(around[-1].first)
     return None
 
 
 def _in_one_function(case: Case, place: str, other: str) -> bool:
     (source, line), (theirs, at) = case.sources.at(place), case.sources.at(other)
     function = source.function_at(line) if source and source is theirs else None
-    return function is not None and function.first <= at <= function.last
+    return function is not None and function.holds(at)
 
 
 def statement(case: Case, hotspot: Hotspot) -> tuple[str, str]:
@@ -63,10 +61,10 @@ def statement(case: Case, hotspot: Hotspot) -> tuple[str, str]:
     settled = any(near[depth]) and all(close or not end for close, end in zip(near[depth], ends, strict=True))
     others = [split(other) for other in (*ends, *(() if settled else hotspot.beside))]
     source, line = case.sources.at(stack[depth])
-    for loop in source.around(LOOP, line) if source else []:
+    for loop in source.loops_around(line) if source else []:
         assert source
-        if not any(file == source.file and loop <= at <= source.end_of(loop) for file, at in others):
-            return source.place(loop), called
+        if not any(file == source.file and loop.holds(at) for file, at in others):
+            return source.place(loop.first), called
     return stack[depth], called
 
 
@@ -74,11 +72,14 @@ def split_by_rank(case: Case, hotspot: Hotspot) -> list[str]:
     """Lines that compute, from the rank, what the loops or calls on the stack depend on."""
     for place in reversed(hotspot.stack):
         source, line = case.sources.at(place)
-        ranks = set(re.findall(RANK, "\n".join(source.code), re.IGNORECASE)) if source else set()
-        if not source or not ranks:
+        if not source or not (ranks := source.syntax.passed_to("comm_rank", 1)):
             continue
-        used = " ".join(source.code[at] for at in [*source.around(LOOP, line), line])
-        names, rank = "|".join(set(re.findall(r"[A-Za-z_]\w*", used))), "|".join(map(re.escape, ranks))
-        if lines := source.lines(rf"(?<![\w.%])({names})\s*=(?!=)[^;]*\b({rank})\b", 1, line - 1):
-            return [source.place(at) for at in lines[-2:]]
+        used, assignments = source.syntax.variables_for(line), source.syntax.assignments()
+        lines = {
+            each.line
+            for each in assignments
+            if each.line < line and each.target in used and each.reads & ranks
+        }
+        if lines:
+            return [source.place(at) for at in sorted(lines)[-2:]]
     return []

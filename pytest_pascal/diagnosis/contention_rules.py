@@ -7,7 +7,8 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from pytest_pascal.diagnosis.constructs import WORK_SHARING, directive_for
+from pytest_pascal.diagnosis.constructs import directive_for
+from pytest_pascal.diagnosis.directives import EXCLUSIVE, WORK_SHARING
 from pytest_pascal.diagnosis.facts import (
     SMALLEST_FINDING,
     Case,
@@ -72,7 +73,7 @@ def _with_inflation(
 @rule("lock-contention")
 def lock_contention(case: Case) -> Iterator[Fact]:
     for location, share, facts in by_place(
-        case.idle(LOCK), lambda loss: case.sources.nearest(loss.location, r"omp\s+(critical|ordered)", 1)
+        case.idle(LOCK), lambda loss: case.sources.nearest(loss.location, EXCLUSIVE, 1)
     ):
         waits = sum(fact.loss.count for fact in facts)
         total, because = _with_inflation(

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from pytest_pascal.diagnosis.directives import LOOP, TASK
 from pytest_pascal.diagnosis.facts import (
     CLEAR_INFLATION,
     Bound,
@@ -139,7 +140,7 @@ def _with_unfairness(case: Case, grown: Grown) -> Finding:
 def _handing_out(case: Case, grown: Grown) -> Finding:
     """The runtime's own queue is contended, and the threads that it starves wait for it."""
     growth, waits = grown.growth, case.idle(OVERHEAD)
-    location = case.sources.nearest(growth.location, r"omp\s+(task|(parallel\s+)?(for|do))\b")
+    location = case.sources.nearest(growth.location, TASK | LOOP)
     return Finding(
         f"the pieces of work at {location} are too small for what {growth.callee} takes to hand them out",
         "fine-grain",

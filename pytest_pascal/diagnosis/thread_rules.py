@@ -3,19 +3,12 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from pytest_pascal.diagnosis.constructs import (
-    ONE_THREAD,
-    WORK_SHARING,
-    directive_for,
-    directive_over,
-    region_around,
-    statement,
-)
+from pytest_pascal.diagnosis.constructs import directive_for, directive_over, region_around, statement
+from pytest_pascal.diagnosis.directives import LOOP, ONE_THREAD, TASK, WORK_SHARING
 from pytest_pascal.diagnosis.facts import Bound, Case, Fact, Finding, Grown, Idle, by_place, rule
 from pytest_pascal.diagnosis.growth import Cause
 from pytest_pascal.diagnosis.schedules import best_schedule
@@ -35,7 +28,7 @@ def _single(case: Case, loss: Loss) -> str | None:
     """The `single` or `master` block whose own work, outside any task, the others waited for."""
     if hotspot := _hotspot(case, loss):
         return None if hotspot.handed_out else directive_over(case, hotspot, ONE_THREAD)
-    shared_out = directive_for(case, loss, WORK_SHARING) or directive_for(case, loss, r"omp\s+task")
+    shared_out = directive_for(case, loss, WORK_SHARING) or directive_for(case, loss, TASK)
     first, last = region_around(case, loss.location)
     in_region = split(loss.location)[1] > first or first < split(loss.other)[1] <= last
     alone = not shared_out if loss.cause == IMBALANCE else in_region
@@ -117,7 +110,7 @@ def _profile(case: Case, location: str) -> tuple[list[float], int] | None:
             ):
                 return [cost * loop.length / len(loop.cost) for cost in loop.cost], loop.length
     source = case.sources.at(location)[0]
-    if not source or len(source.lines(WORK_SHARING, first, last)) != 1:
+    if not source or len(source.directives(WORK_SHARING, first, last)) != 1:
         return None  # the threads' shares are of the whole region
     splits = [
         shares
@@ -136,17 +129,14 @@ def _profile(case: Case, location: str) -> tuple[list[float], int] | None:
 
 def _balance_advice(case: Case, location: str) -> str:
     source, line = case.sources.at(location)
-    directive = source.directive(line) if source else ""
-    if not re.search(r"omp\s+(parallel\s+)?(for|do)\b", directive, re.IGNORECASE):
+    if not (loops := source.directives(LOOP, line, line) if source else []):
         return "Split the work by its cost, or in smaller pieces that workers take as they come free"
-    clause = re.search(r"schedule\s*\([^)]*\)", directive, re.IGNORECASE)
-    now = clause[0] if clause else "the default schedule(static)"
-    if re.search(r"dynamic\s*(,\s*1\s*)?\)", now, re.IGNORECASE):
+    now = loops[0].schedule or "the default schedule(static)"
+    kind = "".join(now.partition("(")[2].rpartition(":")[2].lower().split()).removesuffix(")")
+    if kind in ("dynamic", "dynamic,1"):
         return f"It uses {now} already, so its iterations are too few or one is too long. Split them"
     marked = any(run.loops for run in case.estimates.runs(case.cell)[:1])
-    profile = (
-        _profile(case, location) if marked or not clause or re.search(r"static\s*\)", clause[0]) else None
-    )
+    profile = _profile(case, location) if marked or kind == "static" else None
     if not profile:
         return f"It uses {now}; smaller chunks, as in schedule(dynamic), would even it out"
     best, efficiency = best_schedule(*profile, case.cell.workers)

@@ -1,0 +1,147 @@
+"""The functions, loops and assignments of C, C++ and Fortran, as tree-sitter parses them.
+
+It needs no headers, and recovers from what it cannot parse, such as a macro that is no expression."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import tree_sitter_c
+import tree_sitter_cpp
+import tree_sitter_fortran
+from tree_sitter import Language, Node, Parser, Query, QueryCursor
+
+_C_PARTS = """
+(function_definition) @function
+[(for_statement) (while_statement) (do_statement)] @loop
+(for_statement [initializer: (_) condition: (_) update: (_)] @head)
+(while_statement condition: (_) @head)
+[(assignment_expression) (init_declarator)] @assignment
+(call_expression) @call
+(comment) @comment
+"""
+_FORTRAN_PARTS = """
+[(program) (subroutine) (function) (module_procedure)] @function
+(do_loop) @loop
+(do_statement) @head
+(assignment_statement) @assignment
+(subroutine_call) @call
+(comment) @comment
+"""
+VARIABLES = ("identifier", "field_identifier", "type_member")
+
+
+@dataclass(frozen=True)
+class Grammar:
+    load: Callable[[], object]
+    parts: str
+
+    @functools.cached_property
+    def language(self) -> Language:
+        return Language(self.load())
+
+    @functools.cached_property
+    def query(self) -> Query:
+        return Query(self.language, self.parts)
+
+
+C = Grammar(tree_sitter_c.language, _C_PARTS)
+CPP = Grammar(tree_sitter_cpp.language, _C_PARTS + "(for_range_loop right: (_) @head) @loop")
+FORTRAN = Grammar(tree_sitter_fortran.language, _FORTRAN_PARTS)
+
+
+class Span(NamedTuple):
+    """Lines count from 1."""
+
+    first: int
+    last: int
+
+    def holds(self, line: int) -> bool:
+        return self.first <= line <= self.last
+
+
+class Assignment(NamedTuple):
+    line: int
+    target: str
+    reads: frozenset[str]
+
+
+def _span(node: Node) -> Span:
+    """A node that ends with its newline has nothing on the next line."""
+    (first, _), (last, column) = node.start_point, node.end_point
+    return Span(first + 1, max(last + bool(column), first + 1))
+
+
+def _text(node: Node) -> str:
+    return (node.text or b"").decode(errors="replace")
+
+
+class Syntax:
+    def __init__(self, grammar: Grammar, lines: Sequence[str]) -> None:
+        self._grammar, self._lines = grammar, [line.encode(errors="replace") for line in lines]
+        self._root = Parser(grammar.language).parse(b"\n".join([*self._lines, b""])).root_node
+        self._parts = QueryCursor(grammar.query).captures(self._root)
+
+    def _found(self, part: str) -> list[Node]:
+        return sorted(self._parts.get(part, ()), key=lambda node: (node.start_byte, -node.end_byte))
+
+    def _variables(self, *nodes: Node) -> Iterator[str]:
+        """In the order of the text."""
+        pending = list(reversed(nodes))
+        while pending:
+            node = pending.pop()
+            if node.type in VARIABLES:
+                yield _text(node).lower() if self._grammar is FORTRAN else _text(node)
+            pending += reversed(node.named_children)
+
+    def without_comments(self) -> list[str]:
+        """Fortran's OpenMP directives stay."""
+        text = bytearray(b"\n".join(self._lines))
+        for node in self._found("comment"):
+            if not _text(node).lower().startswith("!$omp"):
+                span = slice(node.start_byte, node.end_byte)
+                text[span] = b"\n".join(b" " * len(line) for line in text[span].split(b"\n"))
+        return text.decode(errors="replace").split("\n")
+
+    @functools.cached_property
+    def functions(self) -> list[Span]:
+        """Outermost first, as are the loops."""
+        return list(map(_span, self._found("function")))
+
+    @functools.cached_property
+    def loops(self) -> list[Span]:
+        return list(map(_span, self._found("loop")))
+
+    def statement_after(self, line: int) -> Span | None:
+        for row, text in enumerate(self._lines[line:], line):
+            if text.strip():
+                start = row, len(text) - len(text.lstrip())
+                node = self._root.descendant_for_point_range(start, (row, start[1] + 1))
+                while node and node.parent and node.parent.start_point == start and not node.parent.is_error:
+                    node = node.parent
+                return _span(node) if node and node != self._root else None
+        return None
+
+    def variables_for(self, line: int) -> set[str]:
+        """Those in the heads of the loops round a line, and in the calls on it."""
+        heads = [head for head in self._found("head") if head.parent and _span(head.parent).holds(line)]
+        calls = [call for call in self._found("call") if _span(call).holds(line)]
+        return set(self._variables(*heads, *calls))
+
+    def passed_to(self, callee: str, position: int) -> set[str]:
+        """The variables that calls are given at this position. Of `self.rank`, that is `rank`."""
+        found = set()
+        for call in self._found("call"):
+            name, arguments = call.named_children[0], call.named_children[-1]
+            if _text(name).lower().endswith(callee):
+                found.update(list(self._variables(*arguments.named_children[position : position + 1]))[-1:])
+        return found
+
+    def assignments(self) -> Iterator[Assignment]:
+        for node in self._found("assignment"):
+            target, value = node.named_children[0], node.named_children[-1]
+            for name in list(self._variables(target))[-1:]:
+                yield Assignment(_span(node).first, name, frozenset(self._variables(value)))
