@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import platform
 import subprocess
 import sys
 
@@ -160,3 +161,25 @@ def test_a_wait_in_mpi4py_has_its_python_line(measure, tmp_path):
 )
 def test_functions_have_plain_names(symbol, name):
     assert plain_name(symbol) == name
+
+
+WRONG_TABLES = """
+#include <signal.h>
+#include <setjmp.h>
+void count_down(long);
+__asm__(".text; count_down: .cfi_startproc; push $8; 1: dec %rdi; jnz 1b; pop %rax; ret; .cfi_endproc");
+static sigjmp_buf back;
+static void on_fault(int signal) { siglongjmp(back, 1); }
+int main(void) {
+    #pragma omp parallel for
+    for (int i = 0; i < 2; i++) count_down(50000000);
+    signal(SIGSEGV, on_fault);
+    nap(60); // here
+    if (!sigsetjmp(back, 1)) *(volatile int *)8 = 1;
+}"""
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the kernel has assembly for x86-64")
+def test_a_profile_survives_wrong_unwind_tables_and_leaves_faults_to_the_program(measure):
+    result = measure(WRONG_TABLES, repetitions=1)
+    assert serial_line(result) == f"kernel.c:{line_of(WRONG_TABLES, '// here')}"

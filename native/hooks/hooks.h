@@ -78,6 +78,8 @@ void note_loaded_objects(void);
 void stack_samples_attach(void);
 void stack_samples_begin(void);
 void stack_samples_end(void);
+unsigned unwind_stack(void **zeroed_frames, unsigned room);
+void unwinding_reset(void); /* in a forked child, whose other threads are gone */
 
 static inline bool counts_iterations(void) { return pascal_member && UNLIKELY(pascal_member->iterations.counted); }
 

@@ -21,7 +21,7 @@
 
 enum {
     FRAMES = 64,
-    OWN_FRAMES = 2, /* the handler's, and the kernel's way back from it */
+    OWN_FRAMES = 3, /* the unwinder's, the handler's, and the kernel's way back from it */
     REGISTERS = 16,
     FIRST_PERIOD = 250000,     /* nanoseconds, by the wall clock, so that blocking calls are seen too */
     SAMPLES_AT_A_PERIOD = 500, /* then it doubles, which bounds the file */
@@ -141,7 +141,7 @@ static void take_sample(int signal, siginfo_t *details, void *context) {
     memcpy(sample.registers, ((ucontext_t *)context)->uc_mcontext.gregs, sizeof sample.registers);
 #endif
     self->muted++; /* the unwinder may take locks */
-    sample.depth = (uint32_t)backtrace(sample.frames, OWN_FRAMES + FRAMES);
+    sample.depth = unwind_stack(sample.frames, OWN_FRAMES + FRAMES);
     self->muted--;
     for (unsigned depth = OWN_FRAMES; depth < sample.depth; depth++)
         if (!is_listed((uintptr_t)sample.frames[depth])) list_new_mappings();
@@ -187,6 +187,7 @@ static int open_beside_trace(const char *suffix) {
 
 static void start_in_process(void) {
     own.running = false; /* a forked child has no timer */
+    unwinding_reset();
     if (!pascal_trace) return;
     file = open_beside_trace("samples");
     listing = open_beside_trace("mappings");

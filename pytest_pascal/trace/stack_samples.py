@@ -13,7 +13,7 @@ from pytest_pascal.trace.symbols import Frame, Symbols
 from pytest_pascal.trace.tracefile import Header
 
 # As in the runtime.
-OWN_FRAMES, MAX_FRAMES = 2, 64
+OWN_FRAMES, MAX_FRAMES = 3, 64
 REGISTERS = (
     *(f"r{number}" for number in range(8, 16)),
     "rdi",
