@@ -1,5 +1,7 @@
 """Bounds of programs that compute, on waits that the event replay has no model of, and the checks on them."""
 
+from types import SimpleNamespace
+
 import pytest
 from msgspec.structs import replace
 
@@ -8,7 +10,9 @@ from pytest_pascal.checks.growth import work_growth
 from pytest_pascal.checks.self_check import disagreement
 from pytest_pascal.diagnosis import curve
 from pytest_pascal.errors import NotMeasuredError
-from pytest_pascal.model import PROGRAM, Cell, Loss, Replay, Run, RunKind, Sweep, TimeBreakdown
+from pytest_pascal.measure import watching
+from pytest_pascal.measure.machine import detect
+from pytest_pascal.model import PROGRAM, Cell, Loss, Replay, Run, RunKind, RunSpec, Sweep, TimeBreakdown
 from tests.conftest import line_of, need
 
 WORK = """
@@ -187,3 +191,23 @@ def test_timed_runs_can_contradict_the_replay_but_not_by_slow_work(seconds, idle
     runs = timed(ONE, 1.0), timed(TWO, seconds, breakdown=breakdown), replayed(TWO, bound, 1.0, 1.0, 1.0)
     found = disagreement(evidence(*runs), MANY)
     assert words in found if words else found is None
+
+
+@pytest.mark.parametrize(
+    ("spins", "expected"),
+    [([1, 0, 0, 0], "again, closely again, done, done"), ([1, 5, 0], "again, closely done, closely done")],
+    ids=["withdrawn", "confirmed"],
+)
+def test_a_sign_of_spinning_stands_only_if_close_checks_confirm_it(monkeypatch, tmp_path, spins, expected):
+    watcher, spec, seen = watching.Watcher(detect(), mpi=False), RunSpec(Cell(0, 1, 8), RunKind.REPLAY), []
+    for number, count in enumerate(spins):
+        monkeypatch.setattr(watching, "read_roster", lambda _, count=count: SimpleNamespace(spins=count))
+        (folder := tmp_path / str(number)).mkdir()
+        closely = "closely " * ("PASCAL_SPINS" in watcher.environment(spec))
+        try:
+            with watcher.watching(spec, str(folder), detect().cpus, None):
+                pass
+            seen.append(f"{closely}done")
+        except watching.WrongChecks:
+            seen.append(f"{closely}again")
+    assert ", ".join(seen) == expected

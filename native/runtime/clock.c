@@ -15,6 +15,7 @@ static bool records_stalls, counts_queueing;
 enum {
     STALL_CHECK_TICKS = 40000, /* shorter than any time slice that a thread could lose */
     STALL_READ_ATTEMPTS = 3,
+    LEAST_STOLEN_NS = 20000, /* less may be the gap between reading two clocks */
     SHORT_LIFE_NS = 3000000, /* reading a thread's schedstat as it ends takes about 1% of this */
 };
 
@@ -88,29 +89,38 @@ void pascal_queueing_end(void) {
 
 void pascal_stop_recording_stalls(void) { records_stalls = false; }
 
-static unsigned context_switches(void) {
-    struct rusage usage = {0};
-    getrusage(RUSAGE_THREAD, &usage);
-    return (unsigned)(usage.ru_nvcsw + usage.ru_nivcsw);
+static uint64_t off_cpu_nanoseconds(void) {
+    struct timespec cpu;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &cpu);
+    return pascal_nanoseconds() - (uint64_t)cpu.tv_sec * 1000000000u - (uint64_t)cpu.tv_nsec;
 }
 
 /* Logs how long the thread has waited for a CPU since the last check, and returns the time after it.
- * Without those waits, many threads on one CPU show what each would have cost on a CPU of its own. */
+ * Without those waits, many threads on one CPU show what each would have cost on a CPU of its own.
+ * Time that a hypervisor steals is in no queue. It shows as time off the CPU, unless the thread also slept. */
 static uint64_t log_stall(struct thread *self, uint64_t now) {
-    long long stalled = (long long)self->stalled;
-    /* Only a context switch makes a thread wait. One during the reading leaves it out of date. */
+    struct stall_check before = self->checked, *check = &self->checked;
+    /* Only a context switch makes a thread queue. One during the reading leaves it out of date. */
     for (int attempt = 0; attempt < STALL_READ_ATTEMPTS; attempt++) {
-        unsigned switches = context_switches() + 1;
-        if (switches == self->switches) break;
-        self->switches = switches;
-        if ((stalled = pascal_queued()) < 0) pascal_trace->header.flags |= NO_SCHEDSTAT;
+        struct rusage usage = {0};
+        check->off_cpu = off_cpu_nanoseconds();
+        now = pascal_ticks();
+        getrusage(RUSAGE_THREAD, &usage);
+        if (check->switches == usage.ru_nvcsw + usage.ru_nivcsw + 1) break;
+        check->sleeps = usage.ru_nvcsw;
+        check->switches = usage.ru_nvcsw + usage.ru_nivcsw + 1;
+        long long queued = pascal_queued();
+        if (queued < 0) pascal_trace->header.flags |= NO_SCHEDSTAT;
+        else check->queued = queued;
+        check->off_cpu = off_cpu_nanoseconds();
         now = pascal_ticks();
     }
-    if (stalled <= (long long)self->stalled) return now;
+    long long stalled = check->queued - before.queued, absent = (long long)(check->off_cpu - before.off_cpu);
+    if (before.switches && check->sleeps == before.sleeps && absent > stalled + LEAST_STOLEN_NS) stalled = absent;
+    if (stalled <= 0) return now;
     struct span span = pascal_begin_at(self, pascal_site(self, STALL, 0, 0, NULL, 0), now, 0);
-    if (span.event) span.event->stall.nanoseconds = stalled - (long long)self->stalled;
+    if (span.event) span.event->stall.nanoseconds = stalled;
     pascal_end_at(&span, now);
-    self->stalled = (uint64_t)stalled;
     return now;
 }
 

@@ -66,8 +66,11 @@ struct thread {
     bool self_scheduled;
     uint64_t salt;       /* the same on all threads of a team; varies the sample between entries */
     struct cached_site *gated; /* the loop that the gate answers for */
-    unsigned switches;   /* context switches, plus one, when `stalled` was read */
-    uint64_t stalled;
+    struct stall_check {
+        long switches, sleeps; /* context switches, plus one; and those that it asked for */
+        long long queued;      /* nanoseconds, as is the next */
+        uint64_t off_cpu;
+    } checked;
     struct frame frames[MAX_DEPTH];
     struct cached_site *site_index[2 * MAX_SITES];
     struct cached_site site_cache[MAX_SITES];

@@ -78,8 +78,8 @@ struct thread *pascal_enrol(void) {
         record->tid = (int32_t)syscall(SYS_gettid);
         self->sites = pascal_trace->sites[number];
         self->depth = self->muted = self->team = 0;
-        self->switches = 0;
-        self->created = self->stalled = self->salt = self->next_upkeep = 0;
+        self->checked = (struct stall_check){0};
+        self->created = self->salt = self->next_upkeep = 0;
         self->epoch++;
         pascal_raise(&pascal_trace->header.threads, number + 1);
         pthread_setspecific(exit_key, self);

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import os
 import shutil
@@ -23,7 +24,7 @@ from pytest_pascal.measure.output import observed
 from pytest_pascal.measure.placement import Place
 from pytest_pascal.measure.readout import Readout
 from pytest_pascal.measure.scratch import Scratch
-from pytest_pascal.measure.watching import SpinningFound, Watcher
+from pytest_pascal.measure.watching import Watcher, WrongChecks
 from pytest_pascal.model import PROGRAM, Plan, RunKind, RunSpec
 
 
@@ -54,10 +55,9 @@ class LocalExecutor:
             self._scratch = None
 
     def run(self, spec: RunSpec) -> Measurement:
-        try:
-            return self._run(spec)
-        except SpinningFound:
-            return self._run(spec)
+        while True:
+            with contextlib.suppress(WrongChecks):
+                return self._run(spec)
 
     def _run(self, spec: RunSpec) -> Measurement:
         if not self._scratch:

@@ -18,8 +18,8 @@ HOPELESS = 0.4  # the same share, at which the run is not worth finishing
 FEWEST_SPINS = 8  # for each thread, before a run is given up: every one of them may spin at its start
 
 
-class SpinningFound(Exception):
-    """The run must be made again, with close checks from its start."""
+class WrongChecks(Exception):
+    """The run must be made again: with close checks for spinning from its start, or without them."""
 
 
 def spins_too_finely(roster: Roster) -> bool:
@@ -32,6 +32,9 @@ class Watcher:
     def __init__(self, machine: Machine, mpi: bool) -> None:
         self._machine, self._mpi = machine, mpi
         self._spins = False
+        # A thread that its hypervisor holds up has the same registers twice, too. So the first sign of
+        # spinning is withdrawn unless close checks confirm it.
+        self._in_doubt = True
 
     def follows(self, spec: RunSpec) -> bool:
         return spec.kind.traits.one_cpu and not self._mpi
@@ -68,6 +71,11 @@ class Watcher:
                 yield lambda: self._gives_up(folder) or bool(done and done())
         if process.returncode:
             raise RunError(f"its threads could not be followed: pascal-watch cannot write to {folder}")
-        if not self._spins and read_roster(folder).spins:
+        spun = read_roster(folder).spins > 0
+        if spun and not self._spins:
             self._spins = True
-            raise SpinningFound
+            raise WrongChecks
+        if self._spins and self._in_doubt:
+            self._spins, self._in_doubt = spun, False
+            if not spun:
+                raise WrongChecks
