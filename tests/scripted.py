@@ -45,6 +45,7 @@ class ScriptedKernel:
     slow_runs: tuple = ()  # positions of runs that take twice as long
     hanging_runs: tuple = ()
     disturbed_in_parallel: int = 0  # as do parallel runs in this many first rounds
+    queued_alone: int = 0  # and one-thread runs in this many, by waiting behind another process
     hook_cost: float = 0.0  # the share by which recording slows it
     replay_cost: float = 1.0  # times a run on one thread
     turns_cost: float = 0.0  # what each thread of a replay adds to that
@@ -89,6 +90,8 @@ class ScriptedExecutor:
         seconds *= 2 if self.count in kernel.slow_runs else 1
         seconds *= 1e6 if self.count in kernel.hanging_runs else 1
         seconds *= 2 if workers > 1 and spec.round < kernel.disturbed_in_parallel else 1
+        queued = seconds * (workers == 1 and spec.round < kernel.queued_alone)
+        seconds += queued
         self.elapsed, self.count = self.elapsed + min(seconds, spec.timeout), self.count + 1
         if seconds > spec.timeout:
             raise RunTimeout(f"scripted timed out ({spec.timeout_reason})")
@@ -96,7 +99,7 @@ class ScriptedExecutor:
         gauge = (kernel.crowding if workers > 1 else 1) * self._noise() * pace if spec.gauge else None
         run = Run(
             *(spec.cell, spec.kind, spec.round, 1.7e9, seconds, {PROGRAM: seconds}),
-            contention=kernel.contention * seconds * (workers > 1),
+            contention=kernel.contention * seconds * (workers > 1) + queued,
             bounds={PROGRAM: (bound, bound)} if traits.one_cpu else {},
             hooks=spec.hooks,
             hook_cost=kernel.hook_cost * spec.hooks,

@@ -43,7 +43,7 @@ def test_a_thread_held_up_in_some_rounds_is_no_regression():
 
 
 def test_a_thread_held_up_in_some_rounds_is_not_blamed_on_the_program():
-    estimates = Estimates(sweep_of([HELD_UP, EVEN, HELD_UP]), extra_rounds=True)
+    estimates = Estimates(sweep_of([HELD_UP, EVEN, HELD_UP]), deciding=True)
     assert estimates.controlled_efficiency(TWO) == pytest.approx(1)
     assert ScalingCheck(TWO, 0.9, 0.9).decide(estimates, Look.final()).outcome != "fail"
 

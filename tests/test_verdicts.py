@@ -192,6 +192,13 @@ def test_a_miss_beside_a_busy_neighbour_is_not_the_codes():
     assert sweep.outcome == "inconclusive"
 
 
+def test_a_baseline_that_queued_behind_other_processes_brings_no_pass():
+    sweep = scripted_sweep(ScriptedKernel(sharing=1.6, queued_alone=5), min_efficiency=0.75)
+    assert sweep.outcome == "fail"
+    assert "Verdicts leave out 5 runs that other processes held up." in sweep.notes
+    assert sweep.verdicts[0].message.startswith("efficiency 0.62 is below")
+
+
 def test_counts_that_were_left_out_do_not_flood_the_table():
     sweep = scripted_sweep(ScriptedKernel(), threads="1:128", inputs=range(50), repetitions=1)
     assert len(cell_table(Estimates(sweep))[1]) == 100

@@ -74,13 +74,13 @@ class Estimates(Evidence):
 
     def controlled_efficiency(self, cell: Cell) -> Figure | None:
         """Against copies of the baseline that ran side by side, and so met the same machine."""
-        evidence = self.with_extra_rounds
+        evidence = self.for_deciding
         copies = evidence.values(TIME, cell, RunKind.CONTROL)
         return self.efficiency_of(cell, evidence.values(TIME, cell), copies).figure() if copies else None
 
     @functools.cached_property
-    def with_extra_rounds(self) -> Estimates:
-        return Estimates(self.sweep, extra_rounds=True)
+    def for_deciding(self) -> Estimates:
+        return Estimates(self.sweep, deciding=True)
 
     def replays(self, cell: Cell, keys: Keys = (), metric: Metric = BOUND) -> dict[int, float]:
         return self.values(metric, cell, RunKind.REPLAY, keys)

@@ -60,18 +60,24 @@ def _prefix_seen(run: Run) -> float:
     return math.prod(loop.seen for loop in run.loops if method_of(loop).shorter_runs_count)
 
 
+def _undisturbed(runs: Sequence[Run]) -> Sequence[Run]:
+    """Runs are chosen by what else ran, and not by their times. Too few are no better than all."""
+    clean = [run for run in runs if not run.disturbed]
+    return clean if len(clean) >= stats.FEWEST else runs
+
+
 class Evidence:
-    """`keys` name the regions to add up; none means the judged one. `extra_rounds` adds the timed runs
-    that were made for the checks alone, beyond a fixed number of repetitions. Without `level`, a found
-    loop's later steps cost what those of its window did, whatever the survey saw."""
+    """`keys` name the regions to add up; none means the judged one. `deciding` is the checks' view: it has
+    the rounds that were made for them alone, and no values of runs that other processes disturbed. Without
+    `level`, a found loop's later steps cost what those of its window did, whatever the survey saw."""
 
     def __init__(
-        self, sweep: Sweep, region: str | None = None, extra_rounds: bool = False, level: bool = True
+        self, sweep: Sweep, region: str | None = None, deciding: bool = False, level: bool = True
     ) -> None:
-        self.sweep, self._level = sweep, level
+        self.sweep, self._deciding, self._level = sweep, deciding, level
         self._runs: dict[tuple[Cell, RunKind], list[Run]] = defaultdict(list)
         for run in sweep.runs:
-            if extra_rounds or run.kind is not RunKind.TIMED or run.round < FIRST_EXTRA_ROUND:
+            if deciding or run.kind is not RunKind.TIMED or run.round < FIRST_EXTRA_ROUND:
                 self._runs[run.cell, run.kind].append(run)
         for runs in self._runs.values():  # where a loop ran further, the first run stands for the cell
             furthest = max(map(_prefix_seen, runs))
@@ -115,7 +121,9 @@ class Evidence:
 
     def _observations(self) -> list[Observation]:
         """No time that is spent asleep follows the CPUs' speed."""
-        runs = [run for cell in self.cells for run in self.runs(cell) if run.gauge]
+        runs = [
+            run for cell in self.cells for run in self._having(cell, RunKind.TIMED, self.judged) if run.gauge
+        ]
         if not runs or 2 * sum(run.sleeps for run in runs) >= len(runs):
             return []
         return [
@@ -174,7 +182,11 @@ class Evidence:
         """Only runs with hooks know OpenMP's regions."""
         runs = self.runs(cell, kind)
         lacking = kind is RunKind.TIMED and not any(key in run.times for run in runs for key in keys)
-        return self.traced_runs(cell) if lacking else runs
+        return self.traced_runs(cell) if lacking else _undisturbed(runs) if self._deciding else runs
+
+    def left_out(self) -> int:
+        """How many timed runs the checks do not use."""
+        return sum(len(runs) - len(_undisturbed(runs)) for runs in map(self.runs, self.cells))
 
     def seconds(self, cell: Cell, keys: Keys = (), kind: RunKind = RunKind.TIMED) -> ByRound:
         """Each round's time as it is reported. Timed runs are pooled, which is right on average, but spreads

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 
+from pytest_pascal import stats
 from pytest_pascal.checks.evidence import BOUND, Evidence
 from pytest_pascal.checks.growth import work_growth
 from pytest_pascal.checks.whole_runs import unchecked_cells
 from pytest_pascal.model import Cell, Commit, Need, RunKind, RunSpec, Sweep
 
 TESTED = (Commit.TESTED,)
+MOST_FOR_A_QUIET_MOMENT = 12  # rounds; a machine that disturbs nearly all of them is always busy
 
 
 def timed(*cells: Cell, commits: tuple[Commit, ...] = TESTED) -> tuple[Need, ...]:
@@ -33,6 +35,22 @@ def full_run(cell: Cell, commits: tuple[Commit, ...] = TESTED, count: float = 1)
 def for_own_checks(sweep: Sweep) -> list[Need]:
     """A full run for a program that checks its result only in one."""
     return [need for cell in unchecked_cells(sweep) for need in full_run(cell)]
+
+
+def in_place_of_disturbed(sweep: Sweep, paired: bool) -> list[Need]:
+    """More rounds where other processes slowed what a cell is held against, since that could bring a pass."""
+
+    def lacks(side: Sweep, cell: Cell) -> bool:
+        disturbed = [run.disturbed for run in side.timed_runs if run.cell == cell]
+        return any(disturbed) and disturbed.count(False) < stats.FEWEST
+
+    wanted: list[Need] = []
+    for cell in (cell for cell in sweep.cells if cell != sweep.baseline(cell)):
+        if cell.workers in sweep.limits and lacks(sweep, sweep.baseline(cell)):
+            wanted += timed(cell, sweep.baseline(cell))
+        if paired and sweep.reference and lacks(sweep.reference, cell):
+            wanted += timed(cell, commits=tuple(Commit))
+    return [need._replace(most=MOST_FOR_A_QUIET_MOMENT) for need in wanted]
 
 
 def can_replay(evidence: Evidence, cell: Cell) -> bool:

@@ -94,7 +94,7 @@ def _scaling(check: ScalingCheck, decision: Decision, evidence: Estimates) -> Wo
     message += f", but {distrust(evidence, check.cell)}" if decision.reason is Reason.DISTRUSTED else ""
     labels = {"bound": "structural, an upper bound", "copies": "against independent copies on the same CPUs"}
     return message, [
-        f"{evidence.basis(check.cell)}: {measured.shown()}, {_runs(len(evidence.runs(check.cell)))}",
+        f"{evidence.basis(check.cell)}: {measured.shown()}, {_runs(len(evidence.seconds(check.cell)))}",
         *(f"{labels[name]}: {figure.shown()}" for name, figure in figures.items()),
         *([CAUSES[decision.reason]] if decision.reason in CAUSES else []),
     ]

@@ -47,7 +47,7 @@ WORDS = {
 
 def _is_beyond_noise(estimates: Estimates, cell: Cell) -> bool:
     """Whether inflation remains when the runs' spread and the machine get the benefit of the doubt."""
-    efficiency, gauge = estimates.efficiency(cell), gauge_slowdown(estimates.with_extra_rounds, cell)
+    efficiency, gauge = estimates.efficiency(cell), gauge_slowdown(estimates.for_deciding, cell)
     if not gauge or is_contended(estimates, cell):
         return False
     most = (
@@ -126,8 +126,8 @@ def observe(case: Case) -> Iterator[Fact]:
     if controlled is not None:
         alone = estimates.time(estimates.baseline(cell))
         slowdowns = [seconds / alone for seconds in estimates.seconds(cell, kind=RunKind.CONTROL).values()]
-        gauge = gauge_slowdown(estimates.with_extra_rounds, cell)
+        gauge = gauge_slowdown(estimates.for_deciding, cell)
         sharing = busy_share(estimates, cell) - (controlled + controlled.high) / 2
         text = f"independent copies side by side took {median(slowdowns):.2f} times as long as one alone"
         text += f", and a cache-resident loop {gauge.value:.2f} times" if gauge else ""
-        yield Copies(text, _own_slowdown(estimates.with_extra_rounds, cell), sharing)
+        yield Copies(text, _own_slowdown(estimates.for_deciding, cell), sharing)

@@ -110,6 +110,8 @@ class LocalExperiment:
                 self._gather(_stored_replays, budget.share(FOR_RECORDS))
             if budget.left < FIRST_REPLAYS:
                 self._gather(self._first_replays, whole.at_most(FIRST_REPLAYS))
+            undisturbed = functools.partial(needs.in_place_of_disturbed, paired=self._paired)
+            self._gather(undisturbed, budget.share(FOR_RECORDS))
             self._decide(budget.share(FOR_DECISIONS), share < self.settings.budget - calibrating)
             self._gather(needs.for_own_checks, budget)
             if self.job.explain or (self.job.explain is None and extra_runs.is_in_question(self._tested)):
@@ -141,6 +143,10 @@ class LocalExperiment:
         sweep = self.sweep
         assert sweep
         return sweep
+
+    @property
+    def _paired(self) -> bool:
+        return Commit.REFERENCE in self._runners
 
     def _add_runner(self, commit: Commit, job: Job) -> None:
         program = job.kernel.prepare(job.cache, self.settings.ranks is not None)
@@ -184,7 +190,7 @@ class LocalExperiment:
         finally:
             for runner in self._runners.values():
                 runner.close()
-            sweep = with_sources(self._tested, both=Commit.REFERENCE in self._runners)
+            sweep = with_sources(self._tested, both=self._paired)
             for runner, side in zip(self._runners.values(), (sweep, sweep.reference or sweep), strict=False):
                 runner.revise(replace(runner.header, sources=side.sources))
 
@@ -207,9 +213,8 @@ class LocalExperiment:
         """Decides and makes the runs that are needed, in turns. `shortened`: by the total budget."""
 
         def decisions(look: Callable[[int], Look]) -> judge.Decisions:
-            paired = Commit.REFERENCE in self._runners
             return judge.decide(
-                self._tested, self._checks, self.settings, paired, look, bool(self.job.accepted_by)
+                self._tested, self._checks, self.settings, self._paired, look, bool(self.job.accepted_by)
             )
 
         unfinished = ""
@@ -229,8 +234,7 @@ class LocalExperiment:
             runner.revise(replace(runner.header, out_of_time=True))
 
     def _required_runs(self, sweep: Sweep) -> list[Need]:
-        paired = Commit.REFERENCE in self._runners
-        return required_runs(sweep, self._checks, self.settings, paired, self.job.replay)
+        return required_runs(sweep, self._checks, self.settings, self._paired, self.job.replay)
 
     def _first_replays(self, sweep: Sweep) -> list[Need]:
         evidence = Estimates(sweep)

@@ -60,7 +60,7 @@ def decide(
 ) -> Decisions:
     """`look` is given the number of checks that share the chance of a false alarm."""
     compared = comparisons(sweep, Tolerances.of(settings), paired)
-    evidence, every = Estimates(sweep, extra_rounds=True), [*checks, *compared]
+    evidence, every = Estimates(sweep, deciding=True), [*checks, *compared]
     each = look(max(len(every), 1))
     made = [(check, check.decide(evidence, each)) for check in every]
     # A result that was compared says more about the work than any timing does.

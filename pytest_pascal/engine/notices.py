@@ -116,6 +116,8 @@ def _on_runs(estimates: Estimates) -> Iterator[str]:
         )
     if odd := sum(outliers(list(estimates.seconds(cell).values())) for cell in estimates.cells):
         yield f"{odd} run{'s were' if odd > 1 else ' was'} far slower than the others, and kept."
+    if sweep.verdicts and (count := estimates.for_deciding.left_out()):
+        yield f"Verdicts leave out {count} run{'s' * (count > 1)} that other processes held up."
     yield from (f"{each.rule}: {each.text}." for each in memory_findings(estimates))
     for each in sweep.abandoned:
         yield f"A {each.kind} run was given up: {each.why}"

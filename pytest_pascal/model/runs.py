@@ -21,6 +21,7 @@ from pytest_pascal.settings.measuring import MAX_REPETITIONS
 
 # Where a test fixes its repetitions, rounds beyond them are numbered from here and serve its checks alone.
 FIRST_EXTRA_ROUND = MAX_REPETITIONS
+DISTURBED = 0.1  # of a run's time, for which its threads waited behind other processes
 
 
 class Traits(NamedTuple):
@@ -150,6 +151,10 @@ class Run(Struct, frozen=True):
         """For most of its time."""
         asleep = self.wall - self.cpu - self.queued
         return self.cpu > 0 and 2 * asleep > (self.observed or self.times)[PROGRAM]
+
+    @property
+    def disturbed(self) -> bool:
+        return self.contention > DISTURBED * (self.observed or self.times)[PROGRAM]
 
     @property
     def contended_share(self) -> float:

@@ -104,11 +104,13 @@ def compare(
     tested: Mapping[int, float], reference: Mapping[int, float], assumed_spread: float, paired: bool = True
 ) -> Estimate:
     """Tested over reference, each given by round. Runs of one round met the same machine, so they are
-    compared in pairs; runs that share no round are compared as two samples, as Yuen does."""
+    compared in pairs, and so are those that have lost their partners, in order. Runs that share no round are
+    compared as two samples, as Yuen does."""
     below = estimate(reference.values(), assumed_spread)
     rounds = tested.keys() & reference.keys() if paired else ()
     if rounds:
-        ratios = (tested[number] / max(reference[number], SHORTEST) for number in rounds)
+        pairs = zip(*([*rounds, *sorted(side.keys() - rounds)] for side in (tested, reference)), strict=False)
+        ratios = (tested[own] / max(reference[other], SHORTEST) for own, other in pairs)
         ratio = estimate(ratios, assumed_spread * math.sqrt(2))
     else:
         above = estimate(tested.values(), assumed_spread)
