@@ -13,6 +13,7 @@ NAMES = (
     "paper",
     "overhead",
     "alarms",
+    "rules",
     "structure",
     "gate",
     "diagnosis",

@@ -49,7 +49,7 @@ def test_kernel(benchmark, trial):
 
 
 @contextlib.contextmanager
-def _machine(busy: bool) -> Iterator[None]:
+def machine(busy: bool) -> Iterator[None]:
     neighbour = subprocess.Popen([sys.executable, "-c", BURSTS]) if busy else None
     try:
         yield
@@ -126,7 +126,7 @@ def _changes(changes: list[str], trials: int) -> None:
         for busy, change in itertools.product(STATES, changes):
             arguments = f"1 {writes}" if change == "FALSE_SHARING" else "1"
             old, new = sources("gate.c", *flags), sources("gate.c", *flags, f"-D{change}")
-            with _machine(busy):
+            with machine(busy):
                 begun = time.monotonic()
                 sweeps = [measure(new, old, inputs=[arguments], budget=BUDGET) for _ in range(trials)]
                 seconds = (time.monotonic() - begun) / trials
@@ -170,7 +170,7 @@ def _unchanged_programs(trials: int) -> None:
         kernel = Command((shutil.which(command, path=env.get("PATH")) or command,), folder, env=env)
         line = shlex.join([*kernel.argv, *arguments]).replace("__nt__", "2")
         for busy in STATES:
-            with _machine(busy):
+            with machine(busy):
                 sweeps = [measure(kernel, kernel, inputs=[arguments], rate=0.2) for _ in range(trials)]
                 theirs = _their_failures(line, line, trials, folder, env)
             found = Counter(sweep.outcome for sweep in sweeps)

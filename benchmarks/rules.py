@@ -1,0 +1,98 @@
+"""Today's way of deciding beside the first release's, on tests that are drawn from the same pools of real runs.
+
+A pool is recorded once and kept beside the public programs, so that a change to the rules meets the same runs."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from benchmarks import gate
+from benchmarks.field.catalogue import CATALOGUE
+from benchmarks.field.install import default_cache
+from benchmarks.harness import header, row, sources
+from benchmarks.pools import engines
+from benchmarks.pools.recording import record, record_public
+from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.model import Sweep
+from pytest_pascal.store import codec
+
+TRIALS = 50  # from each pool
+PUBLIC_ROUNDS, GATE_ROUNDS = 18, 20
+DISTANCE = 0.1
+BESIDE_BURSTS = ("rebound", "kmeans", "gromacs", "lightgbm", "scipy-fft", "zstd")  # those with short rounds
+CHANGES = [change for change in gate.CHANGES if change != "FALSE_SHARING"]  # that one is sized by timing
+ENGINES = {"now": engines.now, "first release": engines.released}
+OUTCOMES = ("pass", "fail", "inconclusive")
+
+Tallies = dict[tuple[str, str], Counter[str]]
+
+
+def _pool(name: str, busy: bool, make: Callable[[Path], object]) -> Sweep:
+    file = default_cache() / "pools" / f"{name}-{gate.STATES[busy]}"
+    if not file.exists():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with gate.machine(busy):
+            make(file)
+    return codec.decode(file.read_bytes(), Sweep)
+
+
+def public_pool(name: str, busy: bool = False) -> Sweep:
+    return _pool(name, busy, functools.partial(record_public, name, PUBLIC_ROUNDS))
+
+
+def gate_pool(change: str, kind: str, busy: bool) -> Sweep:
+    new, old = (sources("gate.c", *gate.KINDS[kind], *own) for own in ([f"-D{change}"], []))
+    return _pool(
+        f"{change}-{kind}",
+        busy,
+        lambda file: file.write_bytes(codec.encode(record(new, old, GATE_ROUNDS, inputs=[1]))),
+    )
+
+
+def truth(pool: Sweep) -> float:
+    return Estimates(pool, deciding=True).efficiency_estimate(pool.cells[-1]).value
+
+
+def _draw(tallies: Tallies, case: str, pool: Sweep, trials: int, settings: Mapping[str, object]) -> None:
+    for name, engine in ENGINES.items():
+        tallies[case, name].update(engine(pool, trials, settings))
+
+
+def _show(title: str, tallies: Tallies) -> None:
+    header([title, "Rules", "Tests", *map(str.capitalize, OUTCOMES), "Seconds"])
+    for (case, name), tally in tallies.items():
+        shares = (f"{tally[outcome] / tally['tests']:.1%}" for outcome in OUTCOMES)
+        row(case, name, tally["tests"], *shares, f"{tally['seconds'] / tally['tests']:.1f}")
+
+
+def _thresholds(names: Sequence[str], trials: int) -> None:
+    tallies: Tallies = defaultdict(Counter)
+    cases = {f"{DISTANCE} below the truth": -DISTANCE, f"{DISTANCE} above it": DISTANCE, "at it": 0}
+    for name in names:
+        pool = public_pool(name)
+        for case, distance in cases.items():
+            _draw(tallies, case, pool, trials, {"min_efficiency": truth(pool) + distance})
+        if name in BESIDE_BURSTS:
+            limit = {"min_efficiency": truth(pool) - DISTANCE}
+            _draw(tallies, f"{DISTANCE} below it, beside bursts", public_pool(name, True), trials, limit)
+    _show("Threshold", tallies)
+
+
+def _changes(changes: Sequence[str], trials: int) -> None:
+    tallies: Tallies = defaultdict(Counter)
+    for change, busy, kind in itertools.product(changes, gate.STATES, gate.KINDS):
+        case = f"{change}, {gate.STATES[busy]}"
+        _draw(tallies, case, gate_pool(change, kind, busy), trials, {"budget": gate.BUDGET})
+    _show("Change", tallies)
+
+
+def main(effort: float, only: str) -> None:
+    """`only`: parts of the names of programs or changes, with commas between."""
+    trials = max(round(TRIALS * effort), 1)
+    for names, compare in ((CATALOGUE, _thresholds), (CHANGES, _changes)):
+        if chosen := [name for name in names if any(part in name for part in only.split(","))]:
+            compare(chosen, trials)
