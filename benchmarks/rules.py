@@ -1,6 +1,6 @@
-"""Today's way of deciding beside the first release's, on tests that are drawn from the same pools of real runs.
+"""Today's rules beside the first release's, on tests that are drawn from the same pools of real runs.
 
-A pool is recorded once and kept beside the public programs, so that a change to the rules meets the same runs."""
+A pool is recorded once and kept beside the public programs, so that new rules meet the same runs."""
 
 from __future__ import annotations
 
@@ -20,10 +20,10 @@ from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.model import Sweep
 from pytest_pascal.store import codec
 
-TRIALS = 50  # from each pool
+TRIALS = 25  # from each pool
 PUBLIC_ROUNDS, GATE_ROUNDS = 18, 20
-DISTANCE = 0.1
-BESIDE_BURSTS = ("rebound", "kmeans", "gromacs", "lightgbm", "scipy-fft", "zstd")  # those with short rounds
+THRESHOLDS = ((-0.1, 15), (0, 15), (0.1, 15), (0.2, 15), (0.1, 60))  # from the truth, and the budget
+BESIDE_BURSTS = ("fasttree", "rebound", "kmeans", "gromacs")  # those with short rounds
 CHANGES = [change for change in gate.CHANGES if change != "FALSE_SHARING"]  # that one is sized by timing
 ENGINES = {"now": engines.now, "first release": engines.released}
 OUTCOMES = ("pass", "fail", "inconclusive")
@@ -71,14 +71,12 @@ def _show(title: str, tallies: Tallies) -> None:
 
 def _thresholds(names: Sequence[str], trials: int) -> None:
     tallies: Tallies = defaultdict(Counter)
-    cases = {f"{DISTANCE} below the truth": -DISTANCE, f"{DISTANCE} above it": DISTANCE, "at it": 0}
-    for name in names:
-        pool = public_pool(name)
-        for case, distance in cases.items():
-            _draw(tallies, case, pool, trials, {"min_efficiency": truth(pool) + distance})
-        if name in BESIDE_BURSTS:
-            limit = {"min_efficiency": truth(pool) - DISTANCE}
-            _draw(tallies, f"{DISTANCE} below it, beside bursts", public_pool(name, True), trials, limit)
+    for name, (distance, budget) in itertools.product(names, THRESHOLDS):
+        pool, case = public_pool(name), f"{distance:+} from the truth, budget {budget}"
+        settings = {"min_efficiency": truth(pool) + distance, "budget": budget}
+        _draw(tallies, case, pool, trials, settings)
+        if name in BESIDE_BURSTS and distance < 0:
+            _draw(tallies, f"{case}, beside bursts", public_pool(name, busy=True), trials, settings)
     _show("Threshold", tallies)
 
 

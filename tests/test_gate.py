@@ -128,7 +128,7 @@ def test_a_bound_that_was_not_compared_is_named_with_the_reason():
     assert against().warnings == []
 
 
-@pytest.mark.parametrize(("ceiling", "expected"), [(1.0, "pass"), (0.5, "fail")])
+@pytest.mark.parametrize(("ceiling", "expected"), [(1.0, "pass"), (0.85, "pass"), (0.5, "fail")])
 def test_a_bound_by_another_method_counts_only_by_its_ceiling(ceiling, expected):
     old = scripted_sweep(ScriptedKernel(), replay=True)
     slow_motion = {"bounds": {PROGRAM: (0.4, ceiling)}, "replay": Replay(1.0, slow_motion=True)}

@@ -3,10 +3,13 @@
 from collections import Counter
 
 import pytest
+from msgspec.structs import replace
 
 from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.checks.thresholds import ScalingCheck
 from pytest_pascal.errors import SettingError
 from pytest_pascal.report.summary import cell_table, failure_text
+from pytest_pascal.stats import Look
 from tests.scripted import ScriptedKernel, machine, scripted_sweep
 
 
@@ -197,6 +200,20 @@ def test_a_baseline_that_queued_behind_other_processes_brings_no_pass():
     assert sweep.outcome == "fail"
     assert "Verdicts leave out 5 runs that other processes held up." in sweep.notes
     assert sweep.verdicts[0].message.startswith("efficiency 0.62 is below")
+
+
+def test_a_baseline_on_slower_cpus_brings_no_early_pass():
+    steady = scripted_sweep(ScriptedKernel(), min_efficiency=0.8, repetitions=3)
+    slowed = {"gauge": 1.4, "slowest_gauge": 1.4}
+    lucky = replace(
+        steady, runs=[replace(run, **slowed) if run.cell.workers == 1 else run for run in steady.runs]
+    )
+    check = ScalingCheck(steady.cells[1], 0.8, 0.8)
+    decisions = [check.decide(Estimates(sweep), Look.after(0, 1)) for sweep in (steady, lucky)]
+    assert [(each.outcome, bool(each.needs)) for each in decisions] == [
+        ("pass", False),
+        ("inconclusive", True),
+    ]
 
 
 def test_counts_that_were_left_out_do_not_flood_the_table():

@@ -10,10 +10,11 @@ import random
 import sys
 from typing import Any
 
-from benchmarks.pools.drawing import Draw
 from pytest_pascal.engine.study import LocalStudy
 from pytest_pascal.measure.request import Answer, Request
 from pytest_pascal.record import PROGRAM, Account, Run
+
+from benchmarks.pools.drawing import Draw
 from tests.scripted import ScriptedKernel, Silence, machine, scripted_job
 
 Sample = dict[str, Any]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pytest_pascal import stats
 from pytest_pascal.checks.decision import Reason
 from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.checks.evidence import GAUGE, TIME, ByRound, Evidence
+from pytest_pascal.checks.evidence import GAUGE, TIME, ByRound, Evidence, Metric
 from pytest_pascal.model import PROGRAM, Cell, RunKind
 from pytest_pascal.stats import SHORTEST, Estimate
 from pytest_pascal.stats.rule import is_below
@@ -32,10 +32,10 @@ def is_contended(evidence: Evidence, cell: Cell) -> bool:
     return sum(run.contention for run in runs) > CONTENDED * capacity + LEAST_CONTENTION
 
 
-def gauge_slowdown(evidence: Evidence, cell: Cell) -> Estimate | None:
-    """How much slower the cache-resident loop ran on the cell's slowest CPU than on the baseline's."""
-    own, base = evidence.values(GAUGE, cell), evidence.values(GAUGE, evidence.baseline(cell))
-    return stats.compare(own, base, GAUGE.assumed_spread) if own and base else None
+def gauge_slowdown(evidence: Evidence, cell: Cell, gauge: Metric = GAUGE) -> Estimate | None:
+    """How much slower the cache-resident loop ran on the cell's CPUs than on the baseline's."""
+    own, base = evidence.values(gauge, cell), evidence.values(gauge, evidence.baseline(cell))
+    return stats.compare(own, base, gauge.assumed_spread) if own and base else None
 
 
 def blame(evidence: Estimates, cell: Cell, lowest: float) -> Reason:

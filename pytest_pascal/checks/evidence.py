@@ -17,6 +17,8 @@ from pytest_pascal.stats import Estimate
 from pytest_pascal.stats.steadying import Conditions, Observation, Steadying
 
 SLOW_DRIFT = 0.01  # what runs close in time cannot show of the machine
+TIME_SPREAD = 0.08  # between runs on a shared machine
+REPLAY_SPREAD = 0.03  # less, since the machine's speed cancels within a replay
 
 Keys = tuple[str, ...]
 ByRound = dict[int, float]
@@ -24,7 +26,7 @@ ByRound = dict[int, float]
 
 class Metric(NamedTuple):
     of: Callable[[Evidence, Run, Keys], float | None]
-    assumed_spread: float  # of one run, for where there are too few to tell
+    assumed_spread: float = TIME_SPREAD  # of one run, for where there are too few to tell
 
 
 def _bound(evidence: Evidence, run: Run, keys: Keys, which: int) -> float | None:
@@ -38,15 +40,15 @@ def _bound(evidence: Evidence, run: Run, keys: Keys, which: int) -> float | None
     return 1 / ((1 - share) / bound[which] + share * run.cell.workers) if share else bound[which]
 
 
-# Times differ by about 8% between runs on a shared machine. In a replay the machine's speed cancels.
-TIME = Metric(lambda evidence, run, keys: evidence.projected(run, keys), 0.08)
-ENERGY = Metric(lambda _, run, __: run.energy, 0.08)
-GAUGE = Metric(lambda evidence, run, _: evidence.steadied(run, run.slowest_gauge), 0.08)
+TIME = Metric(lambda evidence, run, keys: evidence.projected(run, keys))
+ENERGY = Metric(lambda _, run, __: run.energy)
+GAUGE = Metric(lambda evidence, run, _: evidence.steadied(run, run.slowest_gauge))
+MEAN_GAUGE = Metric(lambda evidence, run, _: evidence.steadied(run, run.gauge))
 REPLAYED_TIME = Metric(
-    lambda evidence, run, _: evidence.steadied(run, run.breakdown.seconds if run.breakdown else None), 0.08
+    lambda evidence, run, _: evidence.steadied(run, run.breakdown.seconds if run.breakdown else None)
 )
-BOUND = Metric(lambda evidence, run, keys: _bound(evidence, run, keys, 0), 0.03)
-CEILING = Metric(lambda evidence, run, keys: _bound(evidence, run, keys, 1), 0.03)
+BOUND = Metric(lambda evidence, run, keys: _bound(evidence, run, keys, 0), REPLAY_SPREAD)
+CEILING = Metric(lambda evidence, run, keys: _bound(evidence, run, keys, 1), REPLAY_SPREAD)
 
 
 def conditions(run: Run) -> Conditions | None:

@@ -21,6 +21,7 @@ from pytest_pascal.stats.rule import is_below
 REGRESSION = "regression"
 TIME_TOLERANCES = 3  # code layout alone moves times by several per cent
 BEYOND_DRIFT = 2.3  # from one day to another, a shared core can fall to half its speed
+METHODS_DIFFER = 1.3  # the event replay and slow motion can be this far apart on one program
 FEWEST_TO_EXCUSE = 6  # one burst of a neighbour can slow all of the reference's first three runs
 # An excuse is looked for in every round, and overrules other evidence. So it clears its limit by this many
 # standard errors more than a pass does.
@@ -114,7 +115,7 @@ class Comparison:
         return [value / max(beside.get(number, typical), stats.SHORTEST) for number, value in new.items()]
 
     def bound_change(self) -> Estimate | None:
-        """Where the methods differ, it takes a ceiling below the old bound to show anything."""
+        """Where the methods differ, it takes a ceiling far below the old bound to show anything."""
         if change := self.change(BOUND, RunKind.REPLAY):
             return change
         old, new = (
@@ -122,7 +123,7 @@ class Comparison:
             self.new.estimates.replays(self.cell, metric=CEILING),
         )
         change = stats.compare(new, old, BOUND.assumed_spread, self.paired) if old and new else None
-        return change if change and change.value < 1 - self.tolerances.efficiency else None
+        return change if change and change.value * METHODS_DIFFER < 1 else None
 
     def bounds(self) -> dict[str, Figure | None]:
         sides = {"bound before": self.old, "bound now": self.new}

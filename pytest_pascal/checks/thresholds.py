@@ -5,20 +5,20 @@ from __future__ import annotations
 from dataclasses import dataclass
 from statistics import median
 
-from pytest_pascal import stats
 from pytest_pascal.checks import needs, self_check
-from pytest_pascal.checks.blame import blame
+from pytest_pascal.checks.blame import blame, gauge_slowdown
 from pytest_pascal.checks.decision import Decision, Reason
 from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.checks.evidence import BOUND, CEILING
+from pytest_pascal.checks.evidence import CEILING, MEAN_GAUGE
 from pytest_pascal.checks.growth import work_growth
 from pytest_pascal.checks.systematic import distrust
-from pytest_pascal.model import Cell, Need, RunKind
+from pytest_pascal.model import Cell, RunKind
 from pytest_pascal.stats import Answer, Look
-from pytest_pascal.stats.rule import is_below
+from pytest_pascal.stats.rule import FALSE_ALARM, is_below
 
 FAR_ABOVE = 1.3  # times its limit, where one replay settles a bound: nine times what replays differ by
 BOUND_LEEWAY = 0.1  # caches can lift efficiency this far above the bound; beyond it, the bound is in doubt
+ASK_COPIES = (Reason.UNBLAMED, Reason.MACHINE, Reason.COPIES_STEADY)
 
 
 @dataclass(frozen=True)
@@ -76,9 +76,10 @@ class ScalingCheck:
         if evidence.is_baseline(cell):
             return Decision(Reason.MET if lowest <= 1 else Reason.MISSED, figures)
         estimate, timed = evidence.efficiency_estimate(cell), needs.timed(cell, evidence.baseline(cell))
-        answer = look.at_least(estimate, lowest)
         if measured >= lowest:
-            if answer is not Answer.MEETS:
+            # A baseline that met slower CPUs flatters the program, until further rounds even that out.
+            luck = None if look.last else gauge_slowdown(evidence, cell, MEAN_GAUGE)
+            if look.at_least(estimate.scaled(min(luck.value, 1) if luck else 1), lowest) is not Answer.MEETS:
                 return Decision(Reason.NOISE, figures, timed)
             # The published estimator is left to speak for itself; the doubt is still among the warnings.
             doubted = evidence.sweep.estimator != "median" and distrust(evidence, cell)
@@ -87,25 +88,17 @@ class ScalingCheck:
         if structure.outcome == "fail" and bound and measured < bound.high + BOUND_LEEWAY:
             return Decision(Reason.STRUCTURE, figures)
         cause = blame(evidence, cell, lowest) if is_below(estimate, lowest) else Reason.NOISE
-        if cause.outcome == "fail" and answer is Answer.MISSES:
+        if cause.outcome == "fail" and look.at_least(estimate, lowest) is Answer.MISSES:
             return Decision(cause, figures)
-        wanted = self._replays(evidence, structure) + timed
-        if cause in (Reason.UNBLAMED, Reason.MACHINE, Reason.COPIES_STEADY):
+        # One replay shows whether more could settle it.
+        replays = structure.needs if bound and bound < lowest else needs.replays(evidence, cell, 1)
+        wanted = replays * self._idles(evidence) + timed
+        if cause in ASK_COPIES and is_below(estimate, lowest, FALSE_ALARM):  # they are of no use before
             wanted += needs.beside_a_timed_run(cell, RunKind.CONTROL)
         return Decision(Reason.NOISE if cause.outcome == "fail" else cause, figures, wanted)
 
-    def _replays(self, evidence: Estimates, structure: Decision) -> tuple[Need, ...]:
-        """A replay sees idle time alone, so it is no help where threads were busy enough."""
-        shares = [
-            sum(breakdown.busy) / breakdown.seconds / self.cell.workers
-            for run in evidence.traced_runs(self.cell)
-            if (breakdown := run.breakdown)
-        ]
-        if shares and median(shares) >= self.lowest:
-            return ()
-        bound = structure.figures.get("bound")
-        if bound and bound < self.lowest:
-            return structure.needs
-        if bound and bound > self.lowest * (1 + BOUND.assumed_spread):
-            return ()
-        return needs.replays(evidence, self.cell, stats.FEWEST)
+    def _idles(self, evidence: Estimates) -> bool:
+        """Whether idle time, which is all that a replay sees, could explain a miss."""
+        breakdowns = filter(None, (run.breakdown for run in evidence.traced_runs(self.cell)))
+        busy = [sum(each.busy) / each.seconds / self.cell.workers for each in breakdowns]
+        return median(busy or [0]) < self.lowest

@@ -13,7 +13,8 @@ from pytest_pascal.stats.estimator import FEWEST, SUPPORT, Estimate
 from pytest_pascal.stats.figure import SHORTEST
 
 # The chance that a test whose program is exactly at its limits fails, over all its checks and looks.
-FALSE_ALARM = 0.004
+FALSE_ALARM = 0.005
+EARLY = 0.25  # of that chance. An early look only saves time, and the last one decides what is close
 # Further rounds before each look after the first. Three planned rounds thus become 6, 12, 24 and 48.
 ROUNDS_BETWEEN_LOOKS = (3, 6, 12, 24)
 PASS_ERRORS = 1.645  # standard errors by which a pass clears its limit: 5% on one side
@@ -35,14 +36,13 @@ class Look:
 
     @classmethod
     def after(cls, extra_rounds: int, checks: int) -> Look:
-        """The early looks share half of the chance."""
         planned = [0, *itertools.accumulate(ROUNDS_BETWEEN_LOOKS[:-1])]
-        return cls(FALSE_ALARM / 2 / len(planned) / checks * (extra_rounds in planned))
+        return cls(FALSE_ALARM * EARLY / len(planned) / checks * (extra_rounds in planned))
 
     @classmethod
     def final(cls, checks: int = 1) -> Look:
         """When no more runs can be made."""
-        return cls(FALSE_ALARM / 2 / checks, last=True)
+        return cls(FALSE_ALARM * (1 - EARLY) / checks, last=True)
 
     def at_least(self, estimate: Estimate, limit: float) -> Answer:
         if estimate.count < FEWEST and not self.last:
