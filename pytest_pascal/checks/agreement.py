@@ -17,7 +17,7 @@ import numpy as np
 NUMBER = re.compile(r"((?<![\w.])[-+]?(?:(?:\d+\.\d*|\.\d+)(?:[eEdD][-+]?\d+)?|\d+(?:[eE][-+]\d+)?(?!\w)))")
 # An element that should be zero holds the rounding errors of the largest, up to about this many.
 ROUNDINGS = 1000
-LONGEST_LINE = 200
+LONGEST_LINE = 200  # characters that a message shows
 
 
 class Difference(NamedTuple):

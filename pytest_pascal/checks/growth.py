@@ -16,7 +16,7 @@ from pytest_pascal.stats import SHORTEST
 
 SMALLEST_GROWTH = 1.1  # less cannot be told from the drift of a shared machine
 REFILL_SECONDS = 80e-6  # that a switch of threads adds to the work at most: it must fill the caches again
-FEWEST_PAIRS = 2
+FEWEST_PAIRS = 2  # one could be a change of the machine's speed
 # Ranks keep all CPUs busy. Two on one core take this much longer for their work: usually, and at most.
 BESIDE_POLLING = (1.4, 2.0)
 

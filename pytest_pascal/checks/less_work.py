@@ -32,7 +32,7 @@ def _cpu_of_all(run: Run) -> float | None:
     return run.cpu if run.cpu and not (run.truncated or run.ended_early) else None
 
 
-CPU = Metric(lambda _, run, __: _cpu_of_all(run), 0.08)
+CPU = Metric(lambda _, run, __: _cpu_of_all(run))
 
 
 def _baseline_cpu(estimates: Estimates, cell: Cell) -> dict[int, float]:

@@ -5,14 +5,15 @@ from __future__ import annotations
 import difflib
 from collections import defaultdict
 
+from pytest_pascal.checks.agreement import LONGEST_LINE
 from pytest_pascal.checks.matching import Side
 from pytest_pascal.diagnosis.diagnose import every_finding
 from pytest_pascal.diagnosis.ledger import inflation
 from pytest_pascal.diagnosis.source import Source, Sources, split
 from pytest_pascal.model import RunKind, Sweep
 
-SMALLEST_CHANGE = 0.015
-SHOWN_EDITS = 5
+SMALLEST_CHANGE = 0.015  # half of the default tolerance
+SHOWN_EDITS = 5  # more point nowhere
 
 
 def _region_times(side: Side) -> dict[str, float]:
@@ -83,7 +84,7 @@ def _edits(old: Sweep, new: Sweep, near: str) -> list[str]:
                 span = f"{line}-{numbers[last - 1]}" if last > first + 1 else str(line)
                 text = sources.text(f"{file}:{line}") if last > first else f"(removed) {gone[removed]}"
                 distance = file != split(near)[0], abs(line - split(near)[1]), file
-                edits.append((distance, f"edited: {file}:{span}: {text}"[:200]))
+                edits.append((distance, f"edited: {file}:{span}: {text}"[:LONGEST_LINE]))
     more = [f"and {len(edits) - SHOWN_EDITS} more edits"] * (len(edits) > SHOWN_EDITS)
     return [text for _, text in sorted(edits)[:SHOWN_EDITS]] + more
 

@@ -26,7 +26,8 @@ from pytest_pascal.model import Loss
 from pytest_pascal.model.profile import MAIN_WAITING, MAIN_WORKING, THREADS
 from pytest_pascal.trace.accounting import FINE_GRAIN, GIL, IMBALANCE, LOCK, OVERHEAD, SERIAL
 
-OFTEN = 100
+OFTEN = 100  # times in a run; fewer are a program's phases, and not its grain
+LONG_AT_THE_GIL = 0.1  # of all time; threads that release it still wait for it a little
 SYNCHRONISES = re.compile(
     "GOMP_|omp_|__kmp|lib[gi]?omp|pthread_(mutex|spin|cond|barrier|create|join|rwlock_wr)|sem_|mtx_"
 )
@@ -137,7 +138,7 @@ def starting_threads(case: Case) -> Iterator[Fact]:
 def gil(case: Case) -> Iterator[Fact]:
     facts = case.idle(GIL)
     share = sum(fact.loss.share for fact in facts)
-    if share > 0.1:
+    if share > LONG_AT_THE_GIL:
         inflated = [fact for fact in case.known(Inflated) if fact.share > 0]
         line = case.python_line(INTERPRETING, THREADS, MAIN_WORKING)
         share += sum(fact.share for fact in inflated)

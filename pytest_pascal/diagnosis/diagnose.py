@@ -21,6 +21,7 @@ from pytest_pascal.model import Cell, RunKind, TimeBreakdown, largest
 from pytest_pascal.trace.accounting import IMBALANCE, LOCK, OVERHEAD, SERIAL
 
 REPLAYED = (SERIAL, IMBALANCE, OVERHEAD, LOCK)
+CROWDING = 1.2  # copies that slow down by this much show that the CPUs are shared, beyond any noise
 RULE_MODULES = (thread_rules, contention_rules, inflation_rules, message_rules)  # importing registers them
 
 
@@ -96,7 +97,9 @@ def diagnose(estimates: Estimates, cell: Cell | None = None) -> Diagnosis:
     breakdown = measured or replayed
     # Where threads had to share CPUs, their waits are the machine's, and only the replay shows the code's.
     crowded = (
-        cell.workers in sweep.crowded and copies is not None and copies > 1.2 * estimates.efficiency(cell)
+        cell.workers in sweep.crowded
+        and copies is not None
+        and copies > CROWDING * estimates.efficiency(cell)
     )
     if measured and replayed and (crowded or is_contended(estimates, cell)):
         own = [loss for loss in replayed.losses if loss.cause in REPLAYED]

@@ -13,7 +13,7 @@ from pytest_pascal.diagnosis.growth import Growth
 from pytest_pascal.diagnosis.source import Sources
 from pytest_pascal.model import Cell, Hotspot, Loss, Run, TimeBreakdown
 
-SMALLEST_FINDING = 0.04
+SMALLEST_FINDING = 0.04  # starting threads and an uneven machine cost a healthy program this much
 CLEAR_INFLATION = 0.08  # it compares two counts' times, and so has twice the noise of a wait
 
 

@@ -9,9 +9,10 @@ import numpy as np
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.diagnosis.ledger import pooled_breakdown
 from pytest_pascal.model import Cell, TimeBreakdown
+from pytest_pascal.stats import SHORTEST
 
-MOST_WORKERS = 4096
-NEAR_BEST = 1.05
+MOST_WORKERS = 4096  # that are predicted; a fit to a few counts says nothing beyond
+NEAR_BEST = 1.05  # times the best time: a smaller gain is not worth more workers
 
 
 @dataclass(frozen=True)
@@ -74,5 +75,5 @@ def fit_farm(estimates: Estimates, cell: Cell, master: int) -> Farm | None:
     fixed, each = max(own[workers] - growth * workers, 0.0), growth + messages
     # The share that does not overlap is the one that explains the measured time.
     whole = fixed + each * workers
-    alone = (breakdown.seconds - (work + whole) / workers) / max(whole * (1 - 1 / workers), 1e-12)
+    alone = (breakdown.seconds - (work + whole) / workers) / max(whole * (1 - 1 / workers), SHORTEST)
     return Farm(work, fixed, each, float(np.clip(alone, 0, 1)))

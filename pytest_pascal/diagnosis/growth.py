@@ -44,7 +44,7 @@ BETWEEN_THREADS = (Cause.SHARED_WRITE, Cause.LIBRARY_LOCK, Cause.SPINNING)  # on
 TELLING = 0.3  # of a line's growth: a sign is seen at the slow instruction, and those near it slow down too
 MOST_OF_IT = 0.5
 LIKE_THE_WORKERS = 1.25  # work that each repeats grows with their number, within this factor of noise
-NEARLY_AS_STEEP = 0.9
+NEARLY_AS_STEEP = 0.9  # a caller also holds a little that is not repeated
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from pytest_pascal.diagnosis.source import FORTRAN, Sources, split
 from pytest_pascal.model import Sweep
 
-LARGEST_SOURCE = 400_000
+LARGEST_SOURCE = 400_000  # bytes; a larger file is generated, and would swell the record
 MOST_EDITED = 30  # more than that point nowhere
 SUFFIXES = (*FORTRAN, ".c", ".h", ".cc", ".cpp", ".cxx", ".hh", ".hpp", ".cu", ".py", ".pyx")
 

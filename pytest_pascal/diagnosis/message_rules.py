@@ -22,7 +22,7 @@ from pytest_pascal.diagnosis.farm import Farm, fit_farm
 from pytest_pascal.trace.accounting import COLLECTIVE, LATE_RECEIVER, LATE_SENDER, SERIAL, TRANSFER
 
 WAITS = (LATE_SENDER, LATE_RECEIVER, COLLECTIVE)
-PEER_LIKE = 1.25
+PEER_LIKE = 1.25  # ranks whose work is within this factor may differ by their CPUs' speed alone
 
 
 @dataclass(frozen=True)

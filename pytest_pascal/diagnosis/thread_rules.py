@@ -18,6 +18,8 @@ from pytest_pascal.model import Hotspot, Loss
 from pytest_pascal.model.profile import MAIN_WAITING, MAIN_WORKING, THREADS
 from pytest_pascal.trace.accounting import IMBALANCE, LOCK, SERIAL
 
+NO_SHARE = 0.01  # of the largest: what a thread without iterations spends on entering the loop
+
 
 def _hotspot(case: Case, loss: Loss) -> Hotspot | None:
     inside = loss.cause != SERIAL
@@ -122,7 +124,7 @@ def _profile(case: Case, location: str) -> tuple[list[float], int] | None:
         and split(place)[0] == file
     ]
     finest = max(splits, key=len, default=[])
-    while finest and finest[-1] < 0.01 * max(finest) and len(finest) > case.cell.workers:
+    while finest and finest[-1] < NO_SHARE * max(finest) and len(finest) > case.cell.workers:
         finest = finest[:-1]  # the loop has fewer iterations than that run had threads
     return (list(finest), len(finest)) if len(finest) > case.cell.workers else None
 

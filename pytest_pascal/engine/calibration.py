@@ -15,12 +15,13 @@ from pytest_pascal.settings.measuring import Settings
 from pytest_pascal.stats import SHORTEST
 
 DEFAULT_ERROR = 0.03  # that rate="auto" aims for: what a quiet machine's runs differ by
-RATES = (0.02, 0.03, 0.05, 0.07, 0.1, 0.15, 0.2, 0.3, 0.5, 1.0)
+RATES = (0.02, 0.03, 0.05, 0.07, 0.1, 0.15, 0.2, 0.3, 0.5, 1.0)  # round, so that they recur between tests
 NEAR_ENOUGH = 0.1  # a rate this close to the one needed is not worth another calibration run
 SHORTEST_SAMPLE = 0.01  # seconds a thread; below this, starting threads drowns the loop
 STEP_ERROR = 0.025  # of a projection, beyond which a loop runs further
 LONGER_ROUNDS = 2  # that show the rest of a loop, once it has to run further
 BLOCKS_FOR_A_THREAD, FEWEST_BLOCKS = 4, 8  # so that every thread gets work, in a sample that is not tiny
+# So that one block is 3% of a share at most, in a trace that is still quick to read.
 BLOCKS_FOR_A_REPLAYED_THREAD, MOST_REPLAYED_BLOCKS = 32, 100_000
 SHARE_ERROR = 0.012  # of a replayed thread's share; the largest of 64 is then about 3% too large
 MOST_HOOK_COST = 0.02  # of a run's time: less than two runs differ by

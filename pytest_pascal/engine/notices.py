@@ -17,7 +17,7 @@ from pytest_pascal.stats.estimator import outliers
 
 SLIGHT = 0.05  # of the time: a set-up this short needs no figures of its own
 MUCH_OUTSIDE, LEAST_OUTSIDE = 0.3, 0.05  # of the time, and seconds: less is the start of any process
-NOTABLE_SPREAD = 0.02
+NOTABLE_SPREAD = 0.02  # less does not show in a reported efficiency's interval
 NO_SPEEDUP = 0.8  # of the baseline's time
 
 

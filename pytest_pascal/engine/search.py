@@ -11,8 +11,9 @@ from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.engine.job import Backend, Job, Progress
 from pytest_pascal.errors import PascalError, SettingError, import_extra
 from pytest_pascal.settings.measuring import THRESHOLDS
+from pytest_pascal.stats import FEWEST
 
-MOST_INPUTS = 200
+MOST_INPUTS = 200  # where runs are so short that the budget would allow more
 TRIAL_SHARE = 0.1  # of the budget, for the further runs of one input
 
 
@@ -53,7 +54,10 @@ class _Trials:
 
     def _measure(self, value: object) -> Trial:
         settings = replace(
-            self._job.settings, inputs=(value,), repetitions=3, budget=self._job.settings.budget * TRIAL_SHARE
+            self._job.settings,
+            inputs=(value,),
+            repetitions=FEWEST,
+            budget=self._job.settings.budget * TRIAL_SHARE,
         )
         experiment = self._runner(
             replace(self._job, settings=settings, reference=None, replay=False, explain=False), self._progress

@@ -18,7 +18,7 @@ SHARES = (0.025, 0.035, 0.05, 0.07, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6)  # beyon
 SHORTEST_WINDOW = (
     0.15  # seconds, for rate="auto": many time slices, so that one lost to a neighbour is slight
 )
-FEWEST_STEPS, FEWEST_AUTOMATIC_STEPS = 2, 4
+FEWEST_STEPS, FEWEST_AUTOMATIC_STEPS = 2, 4  # one warms up; three more have a median
 WARM_UP = 0.15  # of the steps that run; the first touch their memory and start their threads
 DEAREST = 2.3  # times the window's cost that noise can make a later step: a shared core falls to half speed
 MOST_UNSEEN = 0.05  # of the whole may scale in a way that the window does not show
@@ -26,7 +26,7 @@ LEAST_SAVED = 0.2  # of the whole
 COARSE = 0.1  # of a thread's share of a loop: a chunk this long decides when the loop ends
 SAME_PACE = 0.03  # relative; stretches of one run agree no better
 FINE_STRETCHES = 5  # in each stretch as long as the window, whose median then passes over heavy steps
-MOST_STRETCHES = 40
+MOST_STRETCHES = 40  # more would show no other phase
 LEAST_LEVEL_ERROR, MOST_LEVEL_ERROR = 0.04, 0.2  # one run differs from the next by the first
 TELLING = 0.01  # of the time; a point with less says nothing of the path that a run takes
 

@@ -12,20 +12,26 @@ from pytest_pascal.trace.events import Bools, Floats
 
 HEAVY = 0.3  # above its neighbours
 WIGGLE = 0.007  # differences between steps below this mean nothing
-FEWEST_CYCLES = 5
-LONGEST_CYCLE = 100
+HEAVY_DEVIATIONS = 6  # median ones, or four standard ones: noise alone makes no step heavy
+NEIGHBOURS, PLAIN_RANK = 3, 2  # on each side; the third cheapest of seven is plain even if every other is not
+TRIED_STEPS, TRIED_PHASES = 6, 4  # the first heavy steps suggest a period, though some of them may be strays
+ASSUMED_NOISE = 0.04  # of a heavy step's cost, where two are all that there is
+TREND_ERRORS = 4  # many periods are tried, so a trend among one's steps has to be very clear
+FEWEST_CYCLES = 5  # fewer leave too few sums to fit a trend to
+LONGEST_CYCLE = 100  # every length up to it is tried
+ALIKE = 0.25  # steps a cycle apart differ by less than this share of what neighbours do
 
 
 def _baseline(profile: Floats) -> Floats:
-    padded = np.pad(profile, 3, mode="reflect" if len(profile) > 3 else "edge")
-    return np.sort(sliding_window_view(padded, 7), axis=1)[:, 2]
+    padded = np.pad(profile, NEIGHBOURS, mode="reflect" if len(profile) > NEIGHBOURS else "edge")
+    return np.sort(sliding_window_view(padded, 2 * NEIGHBOURS + 1), axis=1)[:, PLAIN_RANK]
 
 
 def _period(heavy: Bools, lead: int) -> tuple[int, int]:
     """Period and phase, if the heavy steps after the first `lead` are evenly spaced throughout."""
     at = np.flatnonzero(heavy[lead:]) + lead
-    for period in sorted({int(gap) for gap in np.diff(at[:6]) if gap > 1}):
-        for phase in dict.fromkeys((at[:4] % period).tolist()):
+    for period in sorted({int(gap) for gap in np.diff(at[:TRIED_STEPS]) if gap > 1}):
+        for phase in dict.fromkeys((at[:TRIED_PHASES] % period).tolist()):
             expected = np.arange(lead + (phase - lead) % period, len(heavy), period)
             if len(expected) >= 2 and heavy[expected].all() and (len(expected) > 2 or len(at) == 2):
                 return period, phase
@@ -47,8 +53,8 @@ def _unsteadiness(excess: Floats, on_beat: Bools, length: float) -> float:
     x = at - at.mean()
     slope = float(x @ costs / (x @ x))
     misfit = costs - costs.mean() - slope * x
-    noise = math.sqrt(misfit @ misfit / (len(at) - 2)) if len(at) > 2 else 0.04 * float(costs.mean())
-    clear = abs(slope) * math.sqrt(x @ x) > 4 * max(noise, WIGGLE * float(costs.mean()))
+    noise = math.sqrt(misfit @ misfit / (len(at) - 2)) if len(at) > 2 else ASSUMED_NOISE * float(costs.mean())
+    clear = abs(slope) * math.sqrt(x @ x) > TREND_ERRORS * max(noise, WIGGLE * float(costs.mean()))
     return abs(slope) * length / 4 if clear else 0.0
 
 
@@ -56,7 +62,7 @@ def heavy_steps(profile: Floats, length: float) -> Heavy:
     seen = len(profile)
     baseline = _baseline(profile)
     excess = profile - baseline
-    heavy = excess > np.maximum(HEAVY * baseline, 6 * np.median(np.abs(excess)))
+    heavy = excess > np.maximum(HEAVY * baseline, HEAVY_DEVIATIONS * np.median(np.abs(excess)))
     lead = int(np.argmin(heavy))  # a heavy start is warm-up
     before_a_drop = heavy & (profile < (1 + HEAVY / 2) * np.minimum.accumulate(profile))  # and so are these
     lead = max([lead, *(np.flatnonzero(before_a_drop[: seen // 2]) + 1).tolist()])
@@ -89,4 +95,4 @@ def cycle_of(profile: Floats) -> int:
     lags = range(1, min(len(profile) // FEWEST_CYCLES, LONGEST_CYCLE) + 1)
     changes = [logs[lag:] - logs[:-lag] for lag in lags]
     unlike = [float(np.abs(change - np.median(change)).mean()) for change in changes]
-    return next((lag for lag, own in zip(lags, unlike, strict=True) if own < unlike[0] / 4), 0)
+    return next((lag for lag, own in zip(lags, unlike, strict=True) if own < ALIKE * unlike[0]), 0)

@@ -11,16 +11,29 @@ import numpy as np
 
 from pytest_pascal.extrapolation.periods import WIGGLE, cycle_of, heavy_steps
 from pytest_pascal.model import Loop
-from pytest_pascal.stats import deviation
-from pytest_pascal.trace.events import Floats
+from pytest_pascal.stats import FEWEST, deviation
+from pytest_pascal.trace.arrays import TINY, Floats
 
 FLAT = "flat"
 FEWEST_STEPS = 12  # shows a step that comes every tenth time
-TREND_POINTS = 40
-SURE = 0.01
+TREND_POINTS = 40  # more would slow the fit, and show no other shape
+AHEAD_POINTS = 64  # at which a shape is averaged over the unseen steps; enough for a cubic
+SURE = 0.01  # a projection's error that is below any machine's noise, so no other model is tried
 STRAY = 2.0  # times its usual cost
-SLOPE_POINTS = 10
-CLEAR_WARM_UP = 0.1
+LOWER = 0.25  # the quantile that stands for a cost, since noise mostly adds
+SLOPE_POINTS, FEWEST_SLOPE_POINTS = 10, 4  # with fewer, a line's misfit says nothing of its error
+SETTLING = 6  # one part in so many of a prefix may be warm-up, and is left out of its slope
+LEAST_PLAIN = 0.1  # of a step's cost that is left without its heavy part, so that it has a logarithm
+CLEAR_WARM_UP = 0.1  # above the later steps; less is within one step's noise
+MOST_STARTS = 4  # ends of a warm-up that are tried, since each is fitted with every shape
+# In parameters. A fading is dearer beside a trend, which it could pass for.
+ABRUPT_PRICE, FADING_PRICE, TRENDED_FADING_PRICE = 1.5, 2, 4
+FADED, SEEN_FADED = 3, 4  # times a fading: where 5% of it is left, and what a prefix needs to show that
+BELOW_ZERO = 0.02  # of the mean step: a shape that ends at no cost may overshoot by this much
+MOST_CORRELATION = 0.9  # between neighbouring misfits; at 1, no point would count
+OVERWHELMING = 50  # a logarithm of odds, beyond which the exponential could overflow
+SLIGHT_LEAD = 20  # one part in so many of a prefix is taken for its warm-up
+DRIFT_ERRORS, LEAST_DRIFT = 3, 0.03  # within a prefix: beyond its scatter, and beyond a quiet machine's drift
 FADINGS = (0.7, 1.0, 1.5, 2.2, 3.3, 5.0, 7.5)  # points in which a warm-up falls to a third
 TRENDING = 0.25  # the share of loops assumed to have a trend
 USUAL_TREND = 0.8  # and its size, relative, over the whole loop
@@ -74,11 +87,14 @@ def _fits(x: Floats, y: Floats, future: Floats) -> Iterator[_Fit]:
     abrupt = [
         (count, 0.0) for count in range(1, size // 2 + 1) if y[count - 1] > (1 + CLEAR_WARM_UP) * y[count]
     ]
-    starts = [(0, 0.0), *(start for start in abrupt if clearly_dear[: start[0]].all())][:4]
-    starts += [(dropped, fading) for dropped, _ in starts[:2] for fading in FADINGS if 4 * fading < size]
+    starts = [(0, 0.0), *(start for start in abrupt if clearly_dear[: start[0]].all())][:MOST_STARTS]
+    starts += [
+        (dropped, fading) for dropped, _ in starts[:2] for fading in FADINGS if SEEN_FADED * fading < size
+    ]
     for (dropped, fading), (name, (shape, price)) in itertools.product(starts, SHAPES.items()):
         kept = size - dropped
-        price += 1.5 * bool(dropped) + (0 if not fading else 2 if name == FLAT else 4)
+        price += ABRUPT_PRICE * bool(dropped)
+        price += (FADING_PRICE if name == FLAT else TRENDED_FADING_PRICE) * bool(fading)
         if price > 1 and kept < price + 2:
             continue
         columns = [*shape(x[dropped:]), *([np.exp(-np.arange(kept) / fading)] if fading else [])]
@@ -86,11 +102,13 @@ def _fits(x: Floats, y: Floats, future: Floats) -> Iterator[_Fit]:
         inverse = np.linalg.pinv(design.T @ design)
         weights = inverse @ design.sum(axis=0)
         ahead = np.column_stack([*shape(future), *([np.zeros_like(future)] if fading else [])])
-        if (fading and weights[-1] < CLEAR_WARM_UP * y[-1]) or (ahead @ weights).min() < -0.02 * y.mean():
+        if (fading and weights[-1] < CLEAR_WARM_UP * y[-1]) or (
+            ahead @ weights
+        ).min() < -BELOW_ZERO * y.mean():
             continue
         misfit, mean = design @ weights - 1, ahead.mean(axis=0)
         noise = max(float(misfit @ misfit) / max(kept - len(weights), 1), WIGGLE**2)
-        warm_up = min(dropped + math.ceil(3 * fading), size // 2)
+        warm_up = min(dropped + math.ceil(FADED * fading), size // 2)
         yield _Fit(
             name, warm_up, price, misfit, noise, float(mean @ weights), noise * float(mean @ inverse @ mean)
         )
@@ -101,7 +119,7 @@ def _average(fits: list[_Fit], size: int) -> tuple[_Fit, float, float]:
     best = min(fits, key=lambda fit: size * math.log(fit.noise) + fit.price * math.log(size))
     # A misfit that lasts from point to point means fewer independent points, or a shape that none has.
     lasting = float(best.misfit[1:] @ best.misfit[:-1]) / (best.noise * len(best.misfit))
-    dependence = (1 + max(lasting, 0)) / (1 - min(max(lasting, 0), 0.9))
+    dependence = (1 + max(lasting, 0)) / (1 - min(max(lasting, 0), MOST_CORRELATION))
     scores = np.array([size / dependence * math.log(fit.noise) + fit.price * math.log(size) for fit in fits])
     belief, unseen = np.exp((scores.min() - scores) / 2), np.array([fit.unseen for fit in fits])
     mean = float(np.average(unseen, weights=belief))
@@ -113,12 +131,12 @@ def _slope(runs: Floats) -> tuple[float, float]:
     """The relative change across the prefix and its standard error, from after any warm-up. A machine
     that changes speed makes a slope in one run; the program makes it in all."""
     size = runs.shape[1]
-    parts = np.array_split(np.arange(size // 6, size), min(size - size // 6, SLOPE_POINTS))
-    if len(parts) < 4:
+    parts = np.array_split(np.arange(size // SETTLING, size), min(size - size // SETTLING, SLOPE_POINTS))
+    if len(parts) < FEWEST_SLOPE_POINTS:
         return 0.0, math.inf
     x = np.array([part.mean() for part in parts]) / size
     x -= x.mean()
-    levels = np.log([np.quantile(runs[:, part], 0.25, axis=1) for part in parts]).T
+    levels = np.log([np.quantile(runs[:, part], LOWER, axis=1) for part in parts]).T
     slopes = levels @ x / (x @ x)
     misfit = levels - levels.mean(axis=1, keepdims=True) - np.outer(slopes, x)
     within = np.maximum((misfit**2).sum(axis=1) / (len(x) - 2), WIGGLE**2 / 12) / (x @ x)
@@ -134,24 +152,28 @@ def _chance_of_trend(runs: Floats, length: float) -> float:
     if math.isinf(error):
         return 0.0
     if_trend = error**2 + (USUAL_TREND * runs.shape[1] / length) ** 2
-    evidence = error / math.sqrt(if_trend) * math.exp(min(slope**2 / 2 * (1 / error**2 - 1 / if_trend), 50))
+    evidence = (
+        error
+        / math.sqrt(if_trend)
+        * math.exp(min(slope**2 / 2 * (1 / error**2 - 1 / if_trend), OVERWHELMING))
+    )
     return TRENDING * evidence / (TRENDING * evidence + 1 - TRENDING)
 
 
-def recurring(runs: Floats, rank: float = 0.25) -> Floats:
+def recurring(runs: Floats, rank: float = LOWER) -> Floats:
     """What recurs from run to run is the program's cost. Noise mostly adds, so the lower values tell it."""
-    level = runs / np.quantile(runs / runs.min(axis=0), 0.25, axis=1, keepdims=True)
+    level = runs / np.quantile(runs / runs.min(axis=0), LOWER, axis=1, keepdims=True)
     return np.asarray(np.sort(level, axis=0)[int((len(runs) - 1) * rank)])
 
 
 def fit_steps(runs: Floats, length: float) -> StepModel:
     """`runs`: a row of step costs for each run. `length`: the whole loop, in the same steps."""
-    runs = np.maximum(runs, 1e-12)
+    runs = np.maximum(runs, TINY)
     if length <= runs.shape[1]:
         return StepModel(0, 0.0, 0.0)
     profile = recurring(runs)
     models = [_fit_profile(runs, profile, length)]
-    if models[0].error >= SURE and len(runs) >= 3:
+    if models[0].error >= SURE and len(runs) >= FEWEST:
         # A machine can also speed up for a while, which the lower values would take for the program.
         models.append(_fit_profile(runs, recurring(runs, 0.5), length))
     if models[0].error >= SURE and (cycle := cycle_of(profile)):
@@ -175,14 +197,14 @@ def _fit_profile(runs: Floats, profile: Floats, length: float) -> StepModel:
     heavy = heavy_steps(profile, length)
     starts = np.unique(np.linspace(0, seen, min(seen, TREND_POINTS), endpoint=False).astype(int))
     widths = np.diff(starts, append=seen)
-    plain = np.maximum(profile - heavy.seen, 1e-12)
+    plain = np.maximum(profile - heavy.seen, TINY)
     smooth = np.array([np.median(part) for part in np.split(plain, starts[1:])])
-    future = (seen + (np.arange(64) + 0.5) / 64 * (length - seen)) / length
+    future = (seen + (np.arange(AHEAD_POINTS) + 0.5) / AHEAD_POINTS * (length - seen)) / length
     fits = list(_fits((starts + widths / 2) / length, smooth, future))
     flat, flat_mean, flat_variance = _average([fit for fit in fits if fit.trend == FLAT], len(smooth))
     shaped, mean, variance = _average(fits, len(smooth))
     settled = starts[flat.warm_up] if shaped.trend == FLAT else 0
-    steady = np.maximum(runs - heavy.seen, runs / 10)[:, settled:]
+    steady = np.maximum(runs - heavy.seen, LEAST_PLAIN * runs)[:, settled:]
     chance = _chance_of_trend(steady, length)
     if chance > 0.5:  # a simple shape may fit a noisy slope by luck, so it is no surer than that slope
         variance = max(variance, (_slope(steady)[1] * length / steady.shape[1] * mean / 3) ** 2)
@@ -214,13 +236,13 @@ def cost_rows(loops: Sequence[Loop]) -> Floats:
 
 def steady_mean(costs: Floats, threads: int = 1) -> float:
     """Without the first iterations, where these are dearer than the rest."""
-    lead = min(max(threads, len(costs) // 20), len(costs) // 3)
+    lead = min(max(threads, len(costs) // SLIGHT_LEAD), len(costs) // 3)
     return float(min(costs.mean(), costs[lead:].mean()))
 
 
 def drift(loops: Sequence[Loop]) -> float:
     """How much dearer the last of a prefix's iterations are than the first, if that recurs and matters."""
-    runs = np.maximum(cost_rows(loops), 1e-12)
+    runs = np.maximum(cost_rows(loops), TINY)
     if _chance_of_trend(runs, len(runs[0]) * loops[0].length / loops[0].ran) < 0.5:
         return 0.0
     profile, third = recurring(runs), runs.shape[1] // 3
@@ -232,4 +254,4 @@ def drift(loops: Sequence[Loop]) -> float:
         / float(np.median(early))
     )
     whole = change * 2 * loops[0].length / loops[0].ran
-    return change if abs(whole) > DRIFT and abs(change) > max(3 * scatter, 0.03) else 0.0
+    return change if abs(whole) > DRIFT and abs(change) > max(DRIFT_ERRORS * scatter, LEAST_DRIFT) else 0.0

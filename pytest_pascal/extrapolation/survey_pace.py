@@ -11,8 +11,8 @@ from pytest_pascal.extrapolation.survey import Survey
 from pytest_pascal.stats.steadying import Conditions, Observation, Sensitivity, fit
 from pytest_pascal.trace.arrays import TINY, Floats
 
-SAMPLES_IN_A_STRETCH = 4
-MOST_STRETCHES = 240
+SAMPLES_IN_A_STRETCH = 4  # of the gauge, so that one stray sample does not set its speed
+MOST_STRETCHES = 240  # more would not make the fit surer
 NEIGHBOURS = 12  # stretches that are taken to do the same work, so that a trend explains nothing
 
 

@@ -19,10 +19,10 @@ from pytest_pascal.stats.estimator import Floats, deviation
 from pytest_pascal.stats.figure import SHORTEST
 
 MOST_SENSITIVITY = 1.25  # a core's other thread also takes half of its caches, which the gauge does not use
-LOCKSTEPS = (0.0, 0.5, 1.0)
+LOCKSTEPS = (0.0, 0.5, 1.0)  # a few runs cannot tell finer steps apart
 CLEAR = 2  # standard errors. A power that is nearer to 0 is not used
-FEWEST_FREEDOM = 2
-FOLDS = 8
+FEWEST_FREEDOM = 2  # with one, a standard error is little more than a guess
+FOLDS = 8  # rounds are left out in so many groups, which bounds the number of fits
 SURVEY_ERROR = 0.1  # of a power that was fitted to the steps of one run, when it is used for whole runs
 OWN_DOING = 4  # standard errors between two groups' gauges: the runs themselves slow the CPUs
 
