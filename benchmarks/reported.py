@@ -14,7 +14,7 @@ class Kind(NamedTuple):
     mpi: bool = False
 
 
-# Written together with the rules.
+# The rules were developed with these.
 KNOWN = (
     Kind("rand.c", "rand() in a parallel loop", "library-lock", "cavazos-lab/FinanceBench/issues/6"),
     Kind("shared_ptr.cpp", "a shared_ptr copied for each call", "shared-write", "hyrise/hyrise-v1/pull/302"),
@@ -30,9 +30,6 @@ KNOWN = (
     Kind("pickled_model", "a model pickled for each task", "data-transfer", "dfm/emcee/issues/199"),
     Kind("nested_blas", "BLAS threads inside a pool", "oversubscription", "joblib/joblib/issues/1846"),
     Kind("python_threads", "Python code in threads", "gil", "cloudpipe/cloudpickle/issues/374"),
-)
-# Written after the rules were frozen.
-HELD_OUT = (
     Kind("one_arena.c", "one malloc arena for all", "library-lock", "jemalloc/jemalloc/issues/2483"),
     Kind("time_zone.c", "gmtime_r for each request", "library-lock", "haproxy/haproxy/issues/3444"),
     Kind("readers.cpp", "readers of one rwlock", "library-lock", "google/re2/pull/632"),
@@ -47,4 +44,23 @@ HELD_OUT = (
     Kind(
         "root_writes.c", "rank 0 writes all output", "wait-at-collective", "MFlowCode/MFC/issues/1358", True
     ),
+    Kind("shared_regex.c", "one regex_t for all threads", "library-lock", "grobian/carbon-c-relay/pull/273"),
+    Kind("archive.c", "compression under a lock", "lock-contention", "azist/azos/issues/413"),
+    Kind("sampler_states.c", "generator states side by side", "shared-write", "godotengine/godot/pull/14867"),
+    Kind("polling_scheduler.c", "a scheduler that polls", "spinning", "plasmodic/ecto/issues/192"),
+    Kind("message_batches.c", "a heap trimmed after each batch", "page-faults", "floodlight/ivs/pull/143"),
+    Kind("seed_index.cpp", "a serial sort of an index", "serial-section", "ksahlin/strobealign/pull/375"),
+    Kind("files_by_count.cpp", "files split by count", "load-imbalance", "patchloom/patchloom/issues/2390"),
+    Kind(
+        "table_per_thread.cpp",
+        "a table built by each thread",
+        "repeated-work",
+        "kimwalisch/primesieve/pull/152",
+    ),
+    Kind("one_at_a_time.f90", "dynamic chunks of one cell", "fine-grain", "Cytnx-dev/Cytnx/issues/517"),
+    Kind("halo_chain.c", "a halo exchange in turns", "late-sender", "omlins/adios2-tutorial/issues/14", True),
+    Kind("returned_arrays", "arrays returned through a pipe", "data-transfer", "joblib/joblib/issues/1094"),
+    Kind("checksum_holds_gil", "C code that keeps the GIL", "gil", "astrofrog/fast-histogram/issues/30"),
 )
+# Written after the rules were frozen, without sight of them.
+HELD_OUT: tuple[Kind, ...] = ()

@@ -1,7 +1,9 @@
 """As the programs beside this file, for Python. The input is 1, or 0 for the fixed form."""
 
+import binascii
 import hashlib
-import multiprocessing
+import multiprocessing.pool
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,6 +11,7 @@ from threadpoolctl import threadpool_limits
 
 BLOCK = bytes(1 << 20)
 SQUARE = np.random.default_rng(0).random((120, 120))
+TIMES = np.linspace(0, 50, 8_000)
 
 
 class Model:
@@ -51,3 +54,38 @@ def _checksum(_):
 def python_threads(threads, faulty):
     with ThreadPoolExecutor(threads) as pool:
         list(pool.map(_checksum if faulty else lambda _: hashlib.blake2b(BLOCK), range(160)))
+
+
+def _record(shot):
+    return np.sin(TIMES * (1 + shot / 1000)) * np.exp(-TIMES / 40)
+
+
+def _peak(shot):
+    return _record(shot).max()
+
+
+def returned_arrays(threads, faulty):
+    shots = range(2400)
+    if threads == 1:
+        return max(map(_peak, shots))
+    with multiprocessing.get_context("fork").Pool(threads) as pool:
+        if faulty:
+            return max(record.max() for record in pool.imap(_record, shots, 10))  # blame returned_arrays
+        # Reduced in the worker, so one number crosses the pipe.
+        return max(pool.imap(_peak, shots, 60))
+
+
+def _short_checksum(seed):
+    return binascii.crc_hqx(BLOCK, seed)  # blame checksum_holds_gil
+
+
+def _long_checksum(seed):
+    # Unlike crc_hqx, this releases the GIL. Repeated so that both forms take about as long.
+    for _ in range(8):
+        seed = zlib.crc32(BLOCK, seed)
+    return seed
+
+
+def checksum_holds_gil(threads, faulty):
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(_short_checksum if faulty else _long_checksum, range(80)))
