@@ -16,6 +16,7 @@ from pytest_pascal.kernels.function import Function
 
 UNTOLD = "work-inflation"  # as a cause, it claims nothing
 GAIN_TOLERANCE = 0.1
+ROUNDS = 7  # with fewer, what a fix gains is itself not known to that tolerance
 SCORES = {
     "right": "right cause and line",
     "wrong": "confident wrong cause",
@@ -26,7 +27,7 @@ SCORES = {
 
 
 def run(kind: Kind, faulty: int) -> Estimates:
-    settings: dict[str, object] = {"inputs": [faulty], "repetitions": 3}
+    settings: dict[str, object] = {"inputs": [faulty], "repetitions": ROUNDS}
     settings |= {"threads": [1], "ranks": [1, 2]} if kind.mpi else {}
     if "." in kind.program:
         return Estimates(measure(sources(f"reported/{kind.program}", mpi=kind.mpi), explain=True, **settings))

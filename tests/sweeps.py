@@ -19,6 +19,7 @@ def stated(
     gauge=1.0,
     copies_gauge=None,
     runnable=None,
+    callers=(),
     **fields,
 ):
     """One second at one thread. `profiles`: the costs at one thread, or None, and at `threads`.
@@ -45,6 +46,6 @@ def stated(
             else []
         )
     for cell, costs in zip(sweep.cells, profiles, strict=False):
-        profile = Profile(costs, runnable if runnable and cell == many else cell.workers)
+        profile = Profile(costs, runnable if runnable and cell == many else cell.workers, dict(callers))
         runs += [run(cell, RunKind.PROFILE, 0, 1.0, profile=profile)] if costs else []
     return Estimates(replace(sweep, runs=runs))

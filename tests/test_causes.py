@@ -153,6 +153,31 @@ def test_a_small_wait_takes_the_blame_only_for_inflation_that_is_its_own(callee,
     assert [each[0] for each in found(stated(0.6, wait, profiles=grown(Sign.LOCK, callee=callee)))] == [cause]
 
 
+def test_a_small_wait_is_not_swelled_by_inflation_that_may_be_noise():
+    assert found(stated(0.9, Loss("lock", 0.03, "k.c:30", count=10_000))) == []
+
+
+def test_the_time_to_wake_a_locks_next_holder_is_the_locks():
+    estimates = stated(
+        0.5, Loss("lock", 0.3, "k.c:30", count=20, grain=1.0), profiles=grown(Sign.LOCK, callee="libc.so.6")
+    )
+    assert found(estimates) == [("lock-contention", "k.c:30", 0.5)]
+
+
+@pytest.mark.parametrize(
+    ("library", "cause", "words"),
+    [("libstdc++.so.6", "library-lock", "to_chars"), ("libgomp.so.1", "lock-contention", "while holding it")],
+)
+def test_a_lock_that_a_library_takes_for_itself_is_named_with_its_function(library, cause, words):
+    place = f"{library}+0xbbc3b"
+    callers = {place: f"std::locale::locale in {library}", f"lock {place}": "k.c:7"}
+    (finding,) = diagnose(
+        stated(0.7, Loss("lock", 0.3, place), profiles=(None, [HEAVY]), callers=callers)
+    ).findings
+    assert (finding.rule, finding.cause, finding.location) == ("lock-contention", cause, "k.c:7")
+    assert words in finding.advice
+
+
 def test_a_short_serial_section_cannot_have_grown_by_more_than_it_lasts():
     profiles = [[Cost(("k.c:7",), seconds, idleness=seconds)] for seconds in (1.0, 1.5)]
     assert found(stated(0.6, Loss("serial", 0.005, "k.c:7"), profiles=profiles)) == []
@@ -253,6 +278,15 @@ def test_addresses_are_taken_only_from_registers_that_still_hold_them(assembled)
     registers = [{"rdi": 1000, "rcx": 3, "rsi": 64}.get(name, 0) for name in REGISTERS]
     assert [(own.address(registers, 0), own.writes) for own in around.accesses] == [(1020, True), (64, False)]
     assert around.after_atomic
+
+
+@only_x86
+@pytest.mark.parametrize("padding", range(8))
+def test_the_tail_of_an_instruction_is_not_read_as_a_write(assembled, padding):
+    """Without its first two bytes, this load is `adc [rip + x], dl`."""
+    around = assembled("vmovsd xmm2, [rip + here];" * 12 + "cld;" * padding + "here: nop")
+    assert around.accesses
+    assert not any(own.writes for own in around.accesses)
 
 
 def signs(result):

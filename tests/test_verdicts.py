@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.thresholds import ScalingCheck
+from pytest_pascal.engine.notices import with_notices
 from pytest_pascal.errors import SettingError
 from pytest_pascal.report.summary import cell_table, failure_text
 from pytest_pascal.stats import Look
@@ -214,6 +215,13 @@ def test_a_baseline_on_slower_cpus_brings_no_early_pass():
         ("pass", False),
         ("inconclusive", True),
     ]
+
+
+@pytest.mark.parametrize(("queued", "noted"), [(0.0, False), (1.5, True)])
+def test_a_baseline_that_waits_behind_its_own_threads_is_noted(queued, noted):
+    sweep = scripted_sweep(ScriptedKernel(alone=1.5))
+    runs = [replace(run, queued=queued, threads_seen=2) for run in sweep.runs]
+    assert ("flatters the efficiency" in str(with_notices(replace(sweep, runs=runs)).notes)) == noted
 
 
 def test_counts_that_were_left_out_do_not_flood_the_table():

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from pytest_pascal.diagnosis.constructs import directive_for
 from pytest_pascal.diagnosis.directives import EXCLUSIVE, WORK_SHARING
 from pytest_pascal.diagnosis.facts import (
+    CLEAR_INFLATION,
     SMALLEST_FINDING,
     Case,
     Fact,
@@ -20,7 +21,9 @@ from pytest_pascal.diagnosis.facts import (
     by_place,
     rule,
 )
-from pytest_pascal.diagnosis.growth import MOST_OF_IT, Cause, idleness_by
+from pytest_pascal.diagnosis.growth import MOST_OF_IT, Cause, Growth, idleness_by
+from pytest_pascal.diagnosis.inflation_rules import remedy_for_a_lock_in
+from pytest_pascal.diagnosis.source import split
 from pytest_pascal.kernels.python_child.watcher import AT_LOCK, INTERPRETING
 from pytest_pascal.model import Loss
 from pytest_pascal.model.profile import MAIN_WAITING, MAIN_WORKING, THREADS
@@ -30,6 +33,10 @@ OFTEN = 100  # times in a run; fewer are a program's phases, and not its grain
 LONG_AT_THE_GIL = 0.1  # of all time; threads that release it still wait for it a little
 SYNCHRONISES = re.compile(
     "GOMP_|omp_|__kmp|lib[gi]?omp|pthread_(mutex|spin|cond|barrier|create|join|rwlock_wr)|sem_|mtx_"
+)
+IN_A_LIBRARY = re.compile(r"lib(?![gi]?omp|tbb|python).*\+0x")  # those three lock on the program's behalf
+HOLD_IT_LESS = (
+    "Do less while holding it, or give each thread its own result and merge once, as in a reduction"
 )
 STARTS_THREADS = re.compile(r"(pthread|thrd)_(create|join)|std::thread::")
 KNOCK_ON = 4  # times its own cost: what a lock or a fork may add to the work round it, by moving its data
@@ -50,25 +57,33 @@ def python_lock(case: Case) -> Iterator[Fact]:
         yield from [Idle(f"threads were seen waiting at {line}", loss, because=tuple(facts))] if facts else []
 
 
+def _synchronises(growth: Growth) -> bool:
+    """The C library's function that wakes a lock's next holder has no name."""
+    waking = growth.cause is Cause.LIBRARY_LOCK and growth.callee.startswith("libc.so")
+    return waking or bool(SYNCHRONISES.match(growth.callee))
+
+
 def _with_inflation(
     case: Case, share: float, facts: tuple[Idle, ...], frequent: bool
 ) -> tuple[float, tuple[Fact, ...]]:
     """Very frequent locking or forking also slows the work around it, through shared cache lines."""
-    inflated = [fact for fact in case.known(Inflated) if fact.share > 0]
+    inflated = [fact for fact in case.known(Inflated) if fact.share > CLEAR_INFLATION]
     largest = max(case.idle(LOCK, OVERHEAD), key=lambda fact: fact.loss.share)
     growths = [fact.growth for fact in case.known(Grown)]
-    own = sum(growth.share for growth in growths if SYNCHRONISES.match(growth.callee))
+    own = sum(growth.share for growth in growths if _synchronises(growth))
     others = [growth for growth in growths if growth.cause is not Cause.UNTOLD or growth.factor]
     unrelated = sum(growth.share for growth in others) - own > KNOCK_ON * (share + own)
-    if (
-        not frequent
-        or not inflated
-        or largest not in facts
-        or unrelated
-        or share + own < SMALLEST_FINDING / 2
-    ):
-        return share, facts
-    return share + inflated[0].share, (*facts, inflated[0])
+    related = (frequent or own > SMALLEST_FINDING) and not unrelated and share + own >= SMALLEST_FINDING / 2
+    if inflated and largest in facts and related:
+        return share + inflated[0].share, (*facts, inflated[0])
+    return share, facts
+
+
+def _library_function(case: Case, waits: Idle) -> str:
+    """The one that took the lock, where the user's line only calls a library."""
+    places = (loss.location for loss in case.breakdown.losses if loss.cause == LOCK)
+    own = (at for at in places if IN_A_LIBRARY.match(at) and case.callers.of(at, LOCK) == waits.loss.location)
+    return case.callers.of(next(own, "")) if split(waits.loss.location)[1] else ""
 
 
 @rule("lock-contention")
@@ -76,17 +91,19 @@ def lock_contention(case: Case) -> Iterator[Fact]:
     for location, share, facts in by_place(
         case.idle(LOCK), lambda loss: case.sources.nearest(loss.location, EXCLUSIVE, 1)
     ):
-        waits = sum(fact.loss.count for fact in facts)
+        waits, function = sum(fact.loss.count for fact in facts), _library_function(case, facts[0])
         total, because = _with_inflation(
             case, share, facts, waits > OFTEN or facts[0].loss.grain < FINE_GRAIN
         )
+        lock = f"a lock of {function}, called" if function else "the lock"
         yield Finding(
-            f"threads queue for the lock at {location}, about {waits} times",
+            f"threads queue for {lock} at {location}, about {waits} times",
             "lock-contention",
             total,
             location,
-            "Do less while holding it, or give each thread its own result and merge once, as in a reduction",
+            remedy_for_a_lock_in(function) if function else HOLD_IT_LESS,
             absorbs=True,
+            finer_cause=Cause.LIBRARY_LOCK.value if function else "",
             because=because,
         )
 

@@ -88,10 +88,15 @@ BY_FUNCTION = {  # for a lock inside one
 }
 
 
+def remedy_for_a_lock_in(function: str) -> str:
+    known = (text for name, text in BY_FUNCTION.items() if re.search(name, function))
+    return next(known, WORDS[Cause.LIBRARY_LOCK][1])
+
+
 def _finding(growth: Growth, because: tuple[Fact, ...], absorbs: bool = False) -> Finding:
     what, remedy = WORDS[growth.sign if growth.cause is Cause.SHARED_WRITE else growth.cause]
     if growth.cause is Cause.LIBRARY_LOCK:
-        remedy = next((text for name, text in BY_FUNCTION.items() if re.search(name, growth.callee)), remedy)
+        remedy = remedy_for_a_lock_in(growth.callee)
     where = f", at {growth.location}" * bool(growth.location) + f", in {growth.callee}" * bool(growth.callee)
     return Finding(
         what + where,

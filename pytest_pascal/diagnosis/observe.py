@@ -73,7 +73,7 @@ def _inflation(case: Case) -> Iterator[Fact]:
         yield Grown("no stack samples show where", growth, because=(inflated,))
 
 
-def _own_queue(estimates: Estimates, cell: Cell) -> float:
+def own_queue(estimates: Estimates, cell: Cell) -> float:
     """The mean number of threads that wait behind the program's own, for each CPU."""
     runs = [run for run in estimates.runs(cell) if run.queued and run.threads_seen > cell.workers]
     timed = [max(run.queued - run.contention, 0) / (run.observed or run.times)[PROGRAM] for run in runs]
@@ -83,8 +83,8 @@ def _own_queue(estimates: Estimates, cell: Cell) -> float:
 
 
 def _crowding(estimates: Estimates, cell: Cell) -> Iterator[Fact]:
-    queue = _own_queue(estimates, cell)
-    if queue - _own_queue(estimates, estimates.baseline(cell)) > LONG_QUEUE:
+    queue = own_queue(estimates, cell)
+    if queue - own_queue(estimates, estimates.baseline(cell)) > LONG_QUEUE:
         busy = (1 + queue) * cell.workers
         yield Crowded(f"about {busy:.1f} threads at a time wanted one of {cell.workers} CPUs")
 

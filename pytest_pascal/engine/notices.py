@@ -11,6 +11,7 @@ from pytest_pascal.checks.memory import rise_warnings
 from pytest_pascal.checks.systematic import distrust
 from pytest_pascal.checks.thresholds import BOUND_LEEWAY
 from pytest_pascal.diagnosis.memory_growth import memory_findings
+from pytest_pascal.diagnosis.observe import own_queue
 from pytest_pascal.extrapolation.extrapolators import method_of
 from pytest_pascal.model import LOOP, MARKED, PROGRAM, SETUP, Cell, RunKind, Sweep, largest
 from pytest_pascal.stats.estimator import outliers
@@ -18,6 +19,7 @@ from pytest_pascal.stats.estimator import outliers
 SLIGHT = 0.05  # of the time: a set-up this short needs no figures of its own
 MUCH_OUTSIDE, LEAST_OUTSIDE = 0.3, 0.05  # of the time, and seconds: less is the start of any process
 NOTABLE_SPREAD = 0.02  # less does not show in a reported efficiency's interval
+CROWDED = 0.5  # threads that wait for each CPU: one more is busy for most of the run
 NO_SPEEDUP = 0.8  # of the baseline's time
 
 
@@ -132,6 +134,17 @@ def _on_runs(estimates: Estimates) -> Iterator[str]:
             )
 
 
+def _on_the_baseline(estimates: Estimates) -> Iterator[str]:
+    for cell in filter(estimates.has_ratio, estimates.cells):
+        queue = own_queue(estimates, base := estimates.baseline(cell))
+        if queue > CROWDED and estimates.efficiency(cell).low > 1:
+            yield (
+                f"At {estimates.sweep.describe(base)}, {1 + queue:.1f} of the program's threads at a time "
+                "wanted each CPU. One that only polls slows the baseline most, and flatters the efficiency."
+            )
+            return
+
+
 def _warnings(estimates: Estimates) -> Iterator[str]:
     """Of each sort, the first cell's stands for all."""
     yield from [text for cell in estimates.cells if (text := distrust(estimates, cell))][:1]
@@ -148,6 +161,8 @@ def _warnings(estimates: Estimates) -> Iterator[str]:
 def with_notices(sweep: Sweep) -> Sweep:
     estimates = Estimates(sweep)
     notes = (
-        text for on in (_on_the_main_loop, _on_loops, _on_time_outside, _on_runs) for text in on(estimates)
+        text
+        for on in (_on_the_main_loop, _on_loops, _on_time_outside, _on_runs, _on_the_baseline)
+        for text in on(estimates)
     )
     return sweep.with_notes(*notes).with_warnings(*_warnings(estimates))

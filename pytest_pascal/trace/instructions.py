@@ -132,14 +132,19 @@ def _polls(code: list[Any], sampled: int) -> bool:
 
 
 def _decoded(file: ObjectFile, sampled: int) -> tuple[list[Any], list[Any]]:
-    """The instructions before the sampled one, and those from it on. Where they begin is found by trial."""
+    """The instructions before the sampled one, and those from it on.
+
+    The tail of an instruction often reads as another one. So every start is tried, and only those
+    instructions count on which all the starts that lead to the sampled one agree."""
     start, code = file.code(sampled - REACH, sampled + REACH)
-    following = list(_decoder().disasm(code[sampled - start :], sampled))
-    for skipped in range(min(LONGEST_INSTRUCTION, sampled - start)):
-        before = list(_decoder().disasm(code[skipped : sampled - start], start + skipped))
-        if before and before[-1].address + before[-1].size == sampled:
-            return before, following
-    return [], following
+    earlier, following = code[: sampled - start], list(_decoder().disasm(code[sampled - start :], sampled))
+    trials = (
+        list(_decoder().disasm_lite(earlier[skipped:], start + skipped))
+        for skipped in range(min(LONGEST_INSTRUCTION, len(earlier)))
+    )
+    in_step = [{at for at, *_ in own} for own in trials if own and sum(own[-1][:2]) == sampled]
+    first = min(set.intersection(*in_step or [set()]), default=sampled)
+    return list(_decoder().disasm(earlier[first - start :], first)), following
 
 
 def _system_call_number(before: list[Any]) -> int | None:
