@@ -11,7 +11,7 @@ from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.diagnosis import extra_runs
 from pytest_pascal.diagnosis.diagnose import diagnose
 from pytest_pascal.kernels.compiled import Sources
-from pytest_pascal.model import Loss, Need, RunKind, RunSpec
+from pytest_pascal.model import Hotspot, Loss, Need, RunKind, RunSpec
 from pytest_pascal.model.profile import Cost, Sign
 from pytest_pascal.report.summary import finding_lines
 from pytest_pascal.trace.instructions import surroundings
@@ -176,6 +176,27 @@ def test_a_lock_that_a_library_takes_for_itself_is_named_with_its_function(libra
     ).findings
     assert (finding.rule, finding.cause, finding.location) == ("lock-contention", cause, "k.c:7")
     assert words in finding.advice
+
+
+def beside_other_processes(measured, replayed, **profiled):
+    sweep = stated(0.5, measured, contention=0.25).sweep
+    last = sweep.runs[-1]
+    replay = replace(last, kind=RunKind.REPLAY, breakdown=replace(last.breakdown, losses=replayed))
+    profile = replace(last, kind=RunKind.PROFILE, **profiled)
+    return Estimates(replace(sweep, runs=[*sweep.runs, replay, profile]))
+
+
+def test_other_processes_excuse_only_as_much_of_a_wait_for_a_lock_as_they_took():
+    estimates = beside_other_processes(Loss("lock", 0.495, "k.c:30", count=10_000), [])
+    assert found(estimates) == [("lock-contention", "k.c:30", 0.37)]
+
+
+def test_a_serial_section_that_only_the_replay_confirms_gets_its_line_from_the_samples():
+    hotspot = Hotspot("libtbb.so+0x1", "", 0.5, ["k.c:17"], 0, [], alone=True)
+    measured, replayed = Loss("imbalance", 0.5, "libtbb.so+0x1"), Loss("serial", 0.4)
+    assert found(beside_other_processes(measured, [replayed], hotspots=[hotspot])) == [
+        ("serial-section", "k.c:17", 0.4)
+    ]
 
 
 def test_a_short_serial_section_cannot_have_grown_by_more_than_it_lasts():

@@ -5,8 +5,6 @@ from __future__ import annotations
 import dataclasses
 from dataclasses import dataclass, field
 
-from msgspec.structs import replace
-
 from pytest_pascal.checks.blame import is_contended
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.diagnosis import contention_rules, inflation_rules, ledger, message_rules, thread_rules
@@ -18,9 +16,7 @@ from pytest_pascal.diagnosis.memory_growth import memory_findings
 from pytest_pascal.diagnosis.observe import observe
 from pytest_pascal.diagnosis.source import Sources, split
 from pytest_pascal.model import Cell, RunKind, TimeBreakdown, largest
-from pytest_pascal.trace.accounting import IMBALANCE, LOCK, OVERHEAD, SERIAL
 
-REPLAYED = (SERIAL, IMBALANCE, OVERHEAD, LOCK)
 CROWDING = 1.2  # copies that slow down by this much show that the CPUs are shared, beyond any noise
 RULE_MODULES = (thread_rules, contention_rules, inflation_rules, message_rules)  # importing registers them
 
@@ -102,10 +98,8 @@ def diagnose(estimates: Estimates, cell: Cell | None = None) -> Diagnosis:
         and copies > CROWDING * estimates.efficiency(cell)
     )
     if measured and replayed and (crowded or is_contended(estimates, cell)):
-        own = [loss for loss in replayed.losses if loss.cause in REPLAYED]
-        breakdown = replace(
-            measured, losses=[*own, *(loss for loss in measured.losses if loss.cause not in REPLAYED)]
-        )
+        excused = 1.0 if crowded else ledger.waits_for_others(estimates, cell)
+        breakdown = ledger.with_replayed_waits(measured, replayed, excused)
         who = "Its own threads" if crowded else "Other processes"
         diagnosis.remarks.append(
             f"{who} competed for the CPUs, so waits between threads are taken from the replay."

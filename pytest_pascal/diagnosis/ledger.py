@@ -11,9 +11,11 @@ from msgspec.structs import replace
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.model import Cell, Loss, RunKind, TimeBreakdown
 from pytest_pascal.stats import SHORTEST
-from pytest_pascal.trace.accounting import IMBALANCE, OVERHEAD, SERIAL
+from pytest_pascal.trace.accounting import IMBALANCE, LATE_RECEIVER, LOCK, OVERHEAD, SERIAL
 
 SYNCHRONISATION, INFLATION = "synchronisation", "inflation"
+HANDING_OVER = (OVERHEAD, LOCK, LATE_RECEIVER)
+REPLAYED = (SERIAL, IMBALANCE, *HANDING_OVER)
 BASELINE_WAITS = "the baseline's own waits"
 
 
@@ -43,6 +45,24 @@ def pooled_breakdown(estimates: Estimates, cell: Cell, kind: RunKind = RunKind.T
     shown = next((breakdown for breakdown in breakdowns if breakdown.timeline), typical)
     losses.sort(key=lambda loss: -loss.share)
     return replace(typical, losses=losses, timeline=shown.timeline, worst=shown.worst)
+
+
+def waits_for_others(estimates: Estimates, cell: Cell) -> float:
+    """The most of all workers' time that they can have waited for threads which other processes held up."""
+    return median(run.contended_share for run in estimates.runs(cell)) * (cell.workers - 1) / cell.workers
+
+
+def with_replayed_waits(measured: TimeBreakdown, replayed: TimeBreakdown, excused: float) -> TimeBreakdown:
+    """For CPUs that were shared. A replay does not see what it costs to hand over a lock, work or a message.
+    So those waits stay as measured, as far as they exceed the share that is `excused`."""
+    losses = [loss for loss in measured.losses if loss.cause not in REPLAYED]
+    for cause in REPLAYED:
+        seen, found = ([loss for loss in each.losses if loss.cause == cause] for each in (measured, replayed))
+        total = sum(loss.share for loss in seen)
+        if cause in HANDING_OVER and total - excused > sum(loss.share for loss in found):
+            found = [replace(loss, share=loss.share * (1 - excused / total)) for loss in seen]
+        losses += found
+    return replace(measured, losses=sorted(losses, key=lambda loss: -loss.share))
 
 
 def busy_share(estimates: Estimates, cell: Cell) -> float:

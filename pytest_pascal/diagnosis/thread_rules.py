@@ -43,6 +43,9 @@ def _serial_lines(case: Case, loss: Loss) -> tuple[str, str]:
         return single, ""
     if hotspot := case.hotspot(loss.location, loss.other, inside=False):
         return statement(case, hotspot)
+    # A replay in slow motion knows no calls.
+    if not (loss.location or loss.other) and (hotspot := case.hotspot(None, None, False)) and hotspot.alone:
+        return statement(case, hotspot)
     return case.python_line(THREADS if loss.worker else MAIN_WORKING, THREADS, MAIN_WAITING), ""
 
 
