@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.engine import judge
-from pytest_pascal.model import PROGRAM, Cell, Record, Replay, Run, RunKind, Sweep
+from pytest_pascal.model import PROGRAM, Cell, Record, Replay, Run, RunKind, Sweep, TimeBreakdown
 from pytest_pascal.report.summary import failure_text
 from pytest_pascal.settings.measuring import Settings, resolve
 from pytest_pascal.stats import Look
@@ -59,6 +59,28 @@ def test_slowing_a_run_of_the_new_commit_never_makes_a_pass(pairs, data):
 @pytest.mark.parametrize("odd", [0.5, 1.0])
 def test_39_of_40_runs_half_as_slow_again_fail(odd):
     assert outcome([1.0] * 40, [1.5] * 39 + [odd]) == "fail"
+
+
+def with_replays(sweep, seconds):
+    breakdown = TimeBreakdown(seconds, ["thread 0", "thread 1"], [seconds] * 2, [])
+    fields = {"breakdown": breakdown, "bounds": {PROGRAM: (1.0, 1.0)}}
+    replays = [Run(TWO, RunKind.REPLAY, number, 0.0, 2.0, {PROGRAM: 2.0}, **fields) for number in range(6)]
+    return replace(sweep, instrument="auto", runs=[*sweep.runs, *replays])
+
+
+@pytest.mark.parametrize(
+    ("times", "replayed", "early", "last"),
+    [
+        ([1.0] * 6, 1.0, "pass", "pass"),
+        ([1.0] * 6, 1.2, "inconclusive", "pass"),
+        ([1.0, 1.05, 1.1, 1.2, 1.3, 1.4], 1.0, "inconclusive", "inconclusive"),
+        ([1.0, 1.05, 1.1, 1.2, 1.3, 1.4], 1.2, "fail", "fail"),
+    ],
+)
+def test_slower_replays_hold_a_pass_back_and_confirm_a_blurred_rise(times, replayed, early, last):
+    sweep = with_replays(timed(times, reference=with_replays(timed([1.0] * 6), 1.0)), replayed)
+    decided = (judge.decide(sweep, [], Settings(), True, lambda _, look=look: look) for look in LOOKS[::2])
+    assert [each.made[0][1].outcome for each in decided] == [early, last]
 
 
 def test_a_quarter_slower_than_a_record_fails_or_says_that_time_could_not_be_judged():

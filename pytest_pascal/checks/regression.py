@@ -143,11 +143,12 @@ class Comparison:
     def holds(self, rise: Estimate, limit: float, look: Look) -> Answer:
         """Whether a cost rose by no more than `limit`. A false alarm is the failure of a commit that changed
         little or nothing. So a miss lies beyond half the limit with all of the look's confidence, and
-        beyond the limit itself with the confidence that backs up a miss."""
+        beyond the limit itself with the confidence that backs up a miss, or most likely at the last look."""
         if look.at_most(rise, limit) is Answer.MEETS:
             return Answer.MEETS
         clear = look.at_most(rise, math.sqrt(limit)) is Answer.MISSES
-        return Answer.MISSES if clear and is_below(rise.inverse(), 1 / limit) else Answer.UNKNOWN
+        beyond = rise.value > limit if look.last else is_below(rise.inverse(), 1 / limit)
+        return Answer.MISSES if clear and beyond else Answer.UNKNOWN
 
     def excuses(self, time: Estimate, limit: float, look: Look) -> bool:
         """Whether the time is so surely within `limit` that a lower bound does not matter."""
@@ -175,6 +176,10 @@ class RegressionCheck(Comparison):
             reasons = {Answer.MEETS: Reason.MET, Answer.MISSES: Reason.STRUCTURE, None: Reason.NOT_COMPARABLE}
             return Decision(reasons.get(structure, Reason.NOISY_STRUCTURE), figures, replays)
         holds = self.holds(time, self.margin, look)
+        # A busy neighbour blurs the measured time, but not the replayed one.
+        replayed = self.change(REPLAYED_TIME, RunKind.REPLAY) if self.paired else None
+        if replayed and replayed.value > self.margin and holds is not Answer.MISSES:
+            holds, replays = self._with_replayed(time, replayed, look), self.replays()
         # Efficiency also falls when the parallel part gets faster, which is no regression.
         faster = self.excuses(time, self._gain, look)
         if (holds is Answer.MEETS and structure in (Answer.MEETS, None)) or faster:
@@ -201,9 +206,16 @@ class RegressionCheck(Comparison):
         return Answer.UNKNOWN if self.replays() and not look.last else None
 
     def _no_faster(self, time: Estimate) -> bool:
-        """A busy neighbour blurs the measured time, but not the replayed one."""
         signs = filter(None, (time, self.change(REPLAYED_TIME, RunKind.REPLAY)))
-        return time.value > self._gain and any(is_below(sign.inverse(), 1 / self._gain) for sign in signs)
+        slower = any(is_below(sign.inverse(), 1 / self._gain) for sign in signs)
+        return slower and not is_below(time, self._gain)
+
+    def _with_replayed(self, time: Estimate, replayed: Estimate, look: Look) -> Answer:
+        """Where replays seem slower, they can confirm a measured rise, and they hold back an early pass."""
+        risen = time.value > self.margin and is_below(time.inverse(), 1)
+        if risen and self.holds(replayed, self.margin, look) is Answer.MISSES:
+            return Answer.MISSES
+        return self.holds(time, self.margin, look) if look.last else Answer.UNKNOWN
 
     def _needs_times(self, time: Estimate) -> bool:
         """A bound that seems to have fallen fails the commit only if it is known to be no faster."""
