@@ -61,6 +61,26 @@ KNOWN = (
     Kind("halo_chain.c", "a halo exchange in turns", "late-sender", "omlins/adios2-tutorial/issues/14", True),
     Kind("returned_arrays", "arrays returned through a pipe", "data-transfer", "joblib/joblib/issues/1094"),
     Kind("checksum_holds_gil", "C code that keeps the GIL", "gil", "astrofrog/fast-histogram/issues/30"),
+    Kind("key_search.c", "a progress count for each key", "shared-write", "aczid/crypto1_bs/pull/55"),
+    Kind("one_parser.c", "one thread parses for all", "serial-section", "jermp/fulgor/issues/63"),
+    Kind("image_bands.c", "an image split into bands", "load-imbalance", "stanford-cs149/asst1/pull/24"),
+    Kind("lru_cache.cpp", "one mutex for an LRU cache", "lock-contention", "salsa-rs/salsa/pull/1133"),
+    Kind("named_locale.cpp", "a locale made for each name", "library-lock", "ifcquery/ifcplusplus/pull/287"),
+    Kind(
+        "dropped_future.cpp",
+        "a future that waits as it is dropped",
+        "serial-section",
+        "measurement-kit/measurement-kit/issues/1233",
+    ),
+    Kind("missing_do.f90", "parallel without do", "repeated-work", "RawTherapee/RawTherapee/issues/1655"),
+    Kind("delayed_send.c", "a ready edge sent late", "late-sender", "cwpearson/stencil/issues/27", True),
+    Kind(
+        "pool_per_generation",
+        "a new pool for each generation",
+        "fine-grain",
+        "Happy-Algorithms-League/hal-cgp/pull/260",
+    ),
+    Kind("short_arrays", "arrays too short to release the GIL", "gil", "numpy/numpy/issues/5897"),
 )
 # Written after the rules were frozen, without sight of them.
 HELD_OUT: tuple[Kind, ...] = ()

@@ -214,6 +214,14 @@ def test_the_time_to_start_threads_is_no_serial_section():
     assert found(stated(0.5, *waits, profiles=(None, costs))) == [("fine-grain", "k.c:7", 0.5)]
 
 
+def test_time_that_no_sample_sees_goes_to_the_line_that_starts_workers():
+    start = Cost(("k.py:9",), 0.1, callee="multiprocessing.context.Pool")
+    sweep = stated(0.5, profiles=([HEAVY], [HEAVY, start]), copies=1.0).sweep
+    breakdown = sweep.timed_runs[-1].breakdown
+    runs = [*sweep.runs[:-1], replace(sweep.runs[-1], breakdown=breakdown)]
+    assert found(Estimates(replace(sweep, runs=runs))) == [("fine-grain", "k.py:9", 0.5)]
+
+
 def test_a_program_that_is_timed_without_hooks_is_diagnosed_from_its_profile():
     sweep = stated(0.5, Loss("overhead", 0.5, "k.c:7")).sweep
     bare = replace(sweep, runs=[replace(run, breakdown=None) for run in sweep.runs], timed_without_hooks=True)
@@ -374,6 +382,39 @@ def test_a_profile_survives_a_program_that_is_ended_on_the_spot(measure, tmp_pat
         ((void (*)(void))dlsym(dlopen("./late.so", RTLD_NOW), "late"))();
     }"""
     assert signs(measure(code, repetitions=1)).most_common(1)[0][0][1:] == ("late.c:3", "usleep")
+
+
+IN_TURNS = """
+#include <pthread.h>
+static void *work(void *share) { nap((long)share); return 0; }
+int main(void) {
+    for (long id = 0, threads = atoi(getenv("OMP_NUM_THREADS")); id < threads; id++) {
+        pthread_t thread;
+        pthread_create(&thread, 0, work, (void *)(200 / threads)); pthread_join(thread, 0); // here
+    }
+}
+"""
+ONE_PRODUCER = """
+int main(void) {
+    #pragma omp parallel
+    #pragma omp single
+    for (int piece = 0; piece < 20; piece++) {
+        for (volatile int i = 0; i < 4000000; i++) {} // here
+        #pragma omp task
+        nap(0.1);
+    }
+}
+"""
+
+
+def test_threads_that_are_joined_one_by_one_are_a_serial_section_and_no_set_up_error(measure):
+    top = measure(IN_TURNS, repetitions=1).findings[0]
+    assert (top.cause, top.location) == ("serial-section", f"kernel.c:{line_of(IN_TURNS, '// here')}")
+
+
+def test_a_single_block_is_named_with_the_line_that_takes_its_time(measure):
+    top = measure(ONE_PRODUCER, repetitions=1).findings[0]
+    assert f"mostly in kernel.c:{line_of(ONE_PRODUCER, '// here')}," in top.text
 
 
 def test_serial_code_after_a_pools_work_is_a_serial_section(measure):

@@ -21,8 +21,8 @@ from pytest_pascal.diagnosis.facts import (
     by_place,
     rule,
 )
-from pytest_pascal.diagnosis.growth import MOST_OF_IT, Cause, Growth, idleness_by
-from pytest_pascal.diagnosis.inflation_rules import remedy_for_a_lock_in
+from pytest_pascal.diagnosis.growth import MOST_OF_IT, STARTS_WORKERS, Cause, Growth, idleness_by
+from pytest_pascal.diagnosis.inflation_rules import remedy_for_a_lock_in, short_lived
 from pytest_pascal.diagnosis.source import split
 from pytest_pascal.kernels.python_child.watcher import AT_LOCK, INTERPRETING
 from pytest_pascal.model import Loss
@@ -38,7 +38,6 @@ IN_A_LIBRARY = re.compile(r"lib(?![gi]?omp|tbb|python).*\+0x")  # those three lo
 HOLD_IT_LESS = (
     "Do less while holding it, or give each thread its own result and merge once, as in a reduction"
 )
-STARTS_THREADS = re.compile(r"(pthread|thrd)_(create|join)|std::thread::")
 KNOCK_ON = 4  # times its own cost: what a lock or a fork may add to the work round it, by moving its data
 
 
@@ -135,20 +134,13 @@ def fine_grain(case: Case) -> Iterator[Fact]:
 @rule("starting-threads")
 def starting_threads(case: Case) -> Iterator[Fact]:
     """In the trace, the time that it takes to start one thread after another looks like serial work."""
-    part, line = idleness_by(case.estimates, case.cell, lambda cost: STARTS_THREADS.match(cost.callee))
+    part, line = idleness_by(case.estimates, case.cell, lambda cost: STARTS_WORKERS.match(cost.callee))
     waits = case.idle(OVERHEAD, SERIAL)
     facts = [fact for fact in waits if fact.loss.count > OFTEN or fact.loss.share < SMALLEST_FINDING]
     if any(fact.loss.count > OFTEN for fact in facts) and part > MOST_OF_IT:
         inflated = [fact for fact in case.known(Inflated) if fact.share > 0]
-        yield Finding(
-            f"the threads that are started at {line} live too briefly for what it costs to start them",
-            "fine-grain",
-            sum(fact.loss.share for fact in facts) + sum(fact.share for fact in inflated),
-            line,
-            "Start the threads once and keep them in a pool, or give each more work",
-            absorbs=True,
-            because=(*facts, *inflated),
-        )
+        share = sum(fact.loss.share for fact in facts) + sum(fact.share for fact in inflated)
+        yield short_lived(line, share, (*facts, *inflated))
 
 
 @rule("gil")

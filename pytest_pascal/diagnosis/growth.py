@@ -6,6 +6,7 @@ work that the timed runs showed, and the lines' growth then adds up to the ledge
 from __future__ import annotations
 
 import enum
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -44,6 +45,12 @@ BETWEEN_THREADS = (Cause.SHARED_WRITE, Cause.LIBRARY_LOCK, Cause.SPINNING)  # on
 TELLING = 0.3  # of a line's growth: a sign is seen at the slow instruction, and those near it slow down too
 MOST_OF_IT = 0.5
 LIKE_THE_WORKERS = 1.25  # work that each repeats grows with their number, within this factor of noise
+STARTS_WORKERS = re.compile(
+    r"(pthread|thrd)_(create|join)|std::thread::|(__libc_)?fork$|multiprocessing\.\w+\.(Pool|start)$"
+    r"|concurrent\.futures\.process\."
+)
+USUALLY_SAMPLED = 0.9  # of the working time; the rest goes on taking the samples
+MUCH_STARTING = 0.03  # of the samples; starting each worker once takes less
 NEARLY_AS_STEEP = 0.9  # a caller also holds a little that is not repeated
 
 
@@ -61,6 +68,21 @@ class Growth:
 
 def profiles(estimates: Estimates, cell: Cell) -> list[Profile]:
     return [run.profile for run in estimates.runs(cell, RunKind.PROFILE) if run.profile]
+
+
+def _with_unsampled(estimates: Estimates, cell: Cell) -> list[Profile]:
+    """No sample sees a worker being made or torn down. Where many are, that time goes to the line that starts
+    them, or else it would pass for growth of every line."""
+    found = []
+    for run in estimates.runs(cell, RunKind.PROFILE):
+        if profile := run.profile:
+            starts = [cost for cost in profile.costs if STARTS_WORKERS.match(cost.callee)]
+            sampled, starting = (sum(cost.seconds for cost in costs) for costs in (profile.costs, starts))
+            unsampled = USUALLY_SAMPLED * sum(run.breakdown.busy) - sampled if run.breakdown else 0
+            if unsampled > 0 and starting > MUCH_STARTING * sampled:
+                profile = replace(profile, costs=[*profile.costs, replace(starts[0], seconds=unsampled)])
+            found.append(profile)
+    return found
 
 
 def _scaled(found: Sequence[Profile], total: float) -> list[Cost]:
@@ -182,7 +204,7 @@ def _uncontended(own: list[Cost], total: float) -> list[Cost]:
 def find_growth(estimates: Estimates, cell: Cell) -> tuple[list[Growth], Growth | None]:
     """The inflation by cause, largest first; and its untold part as repeated work, if it has that shape."""
     busy, useful, workers = busy_share(estimates, cell), useful_share(estimates, cell), estimates.growth(cell)
-    own = _scaled(profiles(estimates, cell), busy)
+    own = _scaled(_with_unsampled(estimates, cell), busy)
     base = compared = _scaled(profiles(estimates, estimates.baseline(cell)), useful)
     if busy <= useful or not own:
         return [], None

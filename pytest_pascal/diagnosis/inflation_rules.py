@@ -20,7 +20,14 @@ from pytest_pascal.diagnosis.facts import (
     by_place,
     rule,
 )
-from pytest_pascal.diagnosis.growth import BETWEEN_THREADS, MOST_OF_IT, Cause, Growth, idleness_by
+from pytest_pascal.diagnosis.growth import (
+    BETWEEN_THREADS,
+    MOST_OF_IT,
+    STARTS_WORKERS,
+    Cause,
+    Growth,
+    idleness_by,
+)
 from pytest_pascal.model.profile import Sign
 from pytest_pascal.trace.accounting import GIL, IMBALANCE, OVERHEAD, SERIAL, TRANSFER
 
@@ -157,6 +164,18 @@ def _handing_out(case: Case, grown: Grown) -> Finding:
     )
 
 
+def short_lived(line: str, share: float, because: tuple[Fact, ...]) -> Finding:
+    return Finding(
+        f"the workers that are started at {line} live too briefly for what it costs to start them",
+        "fine-grain",
+        share,
+        line,
+        "Start them once and keep them in a pool, or give each more work",
+        absorbs=True,
+        because=because,
+    )
+
+
 @rule(RULE)
 def work_inflation(case: Case) -> Iterator[Fact]:
     if case.cell.workers in case.estimates.sweep.unjudged:
@@ -171,6 +190,8 @@ def work_inflation(case: Case) -> Iterator[Fact]:
                 continue  # other rules report these
             if HANDS_OUT.match(grown.growth.callee) and (confirmed or cause is not Cause.UNTOLD):
                 yield _handing_out(case, grown)
+            elif STARTS_WORKERS.match(grown.growth.callee) and confirmed:
+                yield short_lived(grown.growth.location, grown.growth.share, (grown,))
             elif cause is Cause.UNTOLD:
                 yield from filter(None, [_untold(case, inflated, grown)])
             elif confirmed or (cause in BETWEEN_THREADS and grown.growth.seen > CLEAR_INFLATION):

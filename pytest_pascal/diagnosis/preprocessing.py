@@ -10,7 +10,8 @@ CONTINUATION_COLUMN = 5
 
 def in_free_form(lines: Sequence[str]) -> list[str]:
     """Of fixed-form Fortran, whose columns mark comments and continuations."""
-    free, previous = [], 0
+    free: list[str] = []
+    previous = 0
     for number, line in enumerate(lines):
         line = "!" + line[1:] if line.startswith(("c", "C", "*")) else line
         margin, mark = line[:CONTINUATION_COLUMN], line[CONTINUATION_COLUMN : CONTINUATION_COLUMN + 1]

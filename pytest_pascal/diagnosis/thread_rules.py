@@ -7,7 +7,12 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from pytest_pascal.diagnosis.constructs import directive_for, directive_over, region_around, statement
+from pytest_pascal.diagnosis.constructs import (
+    directive_for,
+    directive_over,
+    region_around,
+    statement,
+)
 from pytest_pascal.diagnosis.directives import LOOP, ONE_THREAD, TASK, WORK_SHARING
 from pytest_pascal.diagnosis.facts import Bound, Case, Fact, Finding, Grown, Idle, by_place, rule
 from pytest_pascal.diagnosis.growth import Cause
@@ -49,6 +54,12 @@ def _serial_lines(case: Case, loss: Loss) -> tuple[str, str]:
     return case.python_line(THREADS if loss.worker else MAIN_WORKING, THREADS, MAIN_WAITING), ""
 
 
+def _innermost(case: Case, fact: Idle) -> str:
+    """The line that a block's time was seen in."""
+    hotspot = _hotspot(case, fact.because[0].loss) if isinstance(fact.because[0], Idle) else None
+    return hotspot.stack[-1] if hotspot and hotspot.stack[-1] != fact.loss.location else ""
+
+
 @rule("one-thread-in-a-region")
 def one_thread_in_a_region(case: Case) -> Iterator[Fact]:
     """In the trace, a region whose work is all under `single` or `master` looks merely uneven."""
@@ -69,6 +80,27 @@ def serial_after_own_share(case: Case) -> Iterator[Fact]:
             yield Idle(f"no other thread works while one runs {line}", loss, because=(fact,))
 
 
+def _in_turns(case: Case) -> bool:
+    own, base = (case.estimates.traced_runs(cell) for cell in (case.cell, case.estimates.baseline(case.cell)))
+    return bool(own and base) and all(run.starts_threads_in_turns(base[0]) for run in own)
+
+
+@rule("threads-in-turns")
+def threads_in_turns(case: Case) -> Iterator[Fact]:
+    """In the trace, a thread that is joined before the next is started looks like one with all the work."""
+    if _in_turns(case) and (facts := case.idle(IMBALANCE)):
+        hotspot = _hotspot(case, facts[0].loss)
+        line = next(iter(hotspot.beside if hotspot else ()), facts[0].loss.location)
+        yield Finding(
+            f"each thread is waited for at {line} before the next one is started",
+            "serial-section",
+            sum(fact.loss.share for fact in facts),
+            line,
+            "Start all threads before joining any, and keep every future until all have been made",
+            because=tuple(facts),
+        )
+
+
 @rule("serial-section")
 def serial_section(case: Case) -> Iterator[Fact]:
     if case.estimates.sweep.mpi and case.cell.threads == 1:
@@ -85,7 +117,7 @@ def serial_section(case: Case) -> Iterator[Fact]:
         more, grown = grown, []
         workers, top = case.cell.workers, facts[0].loss
         part = share * workers / max(workers - 1, 1)
-        seen, inner = (location, "") if facts[0].because else _serial_lines(case, top)
+        seen, inner = (location, _innermost(case, facts[0])) if facts[0].because else _serial_lines(case, top)
         between = f"somewhere between {top.location or 'the start'} and {top.other or 'the end'}"
         if top.location and top.location == top.other:
             between = f"somewhere between two calls {'at' if split(top.location)[1] else 'in'} {top.location}"
@@ -160,9 +192,19 @@ def _uneven_line(case: Case, loss: Loss) -> str:
     )
 
 
+def _working_line(case: Case, loss: Loss, named: str) -> str:
+    """Where threads are started says little of what they were given, unlike a loop's directive."""
+    hotspot = _hotspot(case, loss)
+    if not hotspot or directive_over(case, hotspot, WORK_SHARING):
+        return ""
+    return "" if (line := statement(case, hotspot)[0]) == named else line
+
+
 @rule("load-imbalance")
 def load_imbalance(case: Case) -> Iterator[Fact]:
     """One slow CPU also makes threads finish apart, so only what the replay confirms is the code's."""
+    if _in_turns(case):
+        return
     reread = {older for fact in case.idle(SERIAL, LOCK) for older in fact.because}
     facts = [fact for fact in case.idle(IMBALANCE) if fact not in reread]
     measured = sum(fact.loss.share for fact in facts)
@@ -175,11 +217,16 @@ def load_imbalance(case: Case) -> Iterator[Fact]:
         for location, share, own in by_place(facts, functools.partial(_uneven_line, case)):
             # A Python pool's threads are numbered among the interpreter's own, which would mislead.
             last = f", and {case.name(own[0].loss.worker)} finishes last" * (not case.estimates.sweep.python)
+            working = _working_line(case, own[0].loss, location)
             yield Finding(
-                "threads get unequal work" + f" at {location}" * bool(location) + last,
+                "threads get unequal work"
+                + f" at {location}" * bool(location)
+                + last
+                + f", still working at {working}" * bool(working),
                 "load-imbalance",
                 share * scale,
                 location,
                 _balance_advice(case, location),
+                related=(working,) * bool(working),
                 because=(*own, *([bound] if bound else [])),
             )

@@ -204,6 +204,7 @@ class Runner:
         most = self._lasts[cell.input]
         runs = self.log.latest(header.baseline(most)), self.log.latest(most)
         seen = {each.cell.threads: each.threads_seen for each in runs if each}
-        checked = self.settings.thread_check and most.workers == self._widest
+        in_turns = runs[0] and runs[1] and runs[1].starts_threads_in_turns(runs[0])  # the program's own fault
+        checked = self.settings.thread_check and most.workers == self._widest and not in_turns
         if checked and (error := fixed_threads(seen, header.python)):
             raise RunError(f"{header.program} has a set-up error at {header.describe(most)}: {error}")

@@ -75,6 +75,7 @@ class Readout:
             wall,
             {PROGRAM: wall},
             threads_seen=thread_check.threads_seen(headers),
+            threads_started=sum(header.started_threads for header in headers),
             peak_bytes=result.peak_bytes,
             memory=result.memory,
             cpu=result.tree_cpu,

@@ -141,6 +141,7 @@ class Run(Struct, frozen=True):
     cpu: float = 0.0  # seconds, of all its processes
     told_truncated: bool = False  # it called truncated(), and so may have skipped its own checks
     output: Output | None = None
+    threads_started: int = 0  # in all; `threads_seen` counts those at one time
 
     @property
     def truncated(self) -> bool:
@@ -159,6 +160,10 @@ class Run(Struct, frozen=True):
     @property
     def contended_share(self) -> float:
         return self.contention / self.wall if self.wall else 0.0
+
+    def starts_threads_in_turns(self, baseline: Run) -> bool:
+        """It starts more threads than the baseline, but has no more at one time."""
+        return self.threads_started > baseline.threads_started and self.threads_seen == baseline.threads_seen
 
 
 class Abandoned(Struct, frozen=True):

@@ -18,6 +18,7 @@ from pytest_pascal.trace.hotspots import Placed
 MOST_STACKS = 200  # recursion makes countless others, which count under their innermost line
 MOST_COSTS = 600  # the rest are too small to matter, and would swell the record
 OFTEN_AT_A_LOCK = 1 / 40  # of the threads' samples; taking a free lock is far quicker than that
+OFTEN_INTERPRETING = 0.1  # of the same; with less, threads are in calls that keep the GIL
 AT_THE_SAME_TIME = 0.02  # seconds: a few time slices
 CAUSES = {kind: cause for kinds, cause in WAIT_CAUSES.items() for kind in kinds}
 
@@ -102,4 +103,6 @@ def python_lines(trace: Trace) -> dict[str, str]:
                 counts[who][line] += weight
     if counts[AT_LOCK].total() < max(counts[THREADS].total() * OFTEN_AT_A_LOCK, idle / 2):
         del counts[AT_LOCK]
+    if counts[INTERPRETING].total() < counts[THREADS].total() * OFTEN_INTERPRETING:
+        del counts[INTERPRETING]
     return {who: seen.most_common(1)[0][0] for who, seen in counts.items() if seen}

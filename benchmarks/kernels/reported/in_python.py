@@ -12,6 +12,9 @@ from threadpoolctl import threadpool_limits
 BLOCK = bytes(1 << 20)
 SQUARE = np.random.default_rng(0).random((120, 120))
 TIMES = np.linspace(0, 50, 8_000)
+FORK = multiprocessing.get_context("fork")
+SCENARIO = bytes(2_500_000)
+TRACKS = np.random.default_rng(0).random((400, 100)) * 20
 
 
 class Model:
@@ -89,3 +92,46 @@ def _long_checksum(seed):
 def checksum_holds_gil(threads, faulty):
     with ThreadPoolExecutor(threads) as pool:
         return list(pool.map(_short_checksum if faulty else _long_checksum, range(80)))
+
+
+def _fitness(gene):
+    # Stands in for a simulation of a few milliseconds.
+    return hashlib.blake2b(SCENARIO, key=repr(gene).encode()).digest()[0]
+
+
+def _breed(genes, errors):
+    best = genes[errors.index(min(errors))]
+    return [best + (child - 4) / 100 for child in range(8)]
+
+
+def pool_per_generation(threads, faulty):
+    genes = [child / 4 for child in range(8)]
+    if threads == 1:
+        for _ in range(10):
+            genes = _breed(genes, list(map(_fitness, genes)))
+    elif faulty:
+        for _ in range(10):
+            with FORK.Pool(threads) as pool:  # blame pool_per_generation
+                genes = _breed(genes, pool.map(_fitness, genes, 4))  # blame pool_per_generation
+    else:
+        with FORK.Pool(threads) as pool:
+            for _ in range(10):
+                genes = _breed(genes, pool.map(_fitness, genes, 4))
+    return genes
+
+
+def _track_by_track(phase):
+    return [np.sin(track + phase).sum() for track in TRACKS]  # blame short_arrays
+
+
+def _all_tracks(phase):
+    # NumPy releases the GIL only for arrays of some hundreds of elements or more.
+    angles = TRACKS + phase
+    return np.sin(angles, out=angles).sum(axis=1)
+
+
+def short_arrays(threads, faulty):
+    function, phases = (_track_by_track, 120) if faulty else (_all_tracks, 300)
+    with ThreadPoolExecutor(threads) as pool:
+        parts = pool.map(lambda first: [function(p) for p in range(first, phases, threads)], range(threads))
+        return sum(map(len, parts))
