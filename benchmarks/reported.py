@@ -83,4 +83,21 @@ KNOWN = (
     Kind("short_arrays", "arrays too short to release the GIL", "gil", "numpy/numpy/issues/5897"),
 )
 # Written after the rules were frozen, without sight of them.
-HELD_OUT: tuple[Kind, ...] = ()
+HELD_OUT = (
+    Kind("sandbox_slots.c", "slots wiped by madvise", "page-faults", "bytecodealliance/wasmtime/issues/4637"),
+    Kind("chromosomes.c", "one task for each chromosome", "load-imbalance", "grunwaldlab/krisp/issues/9"),
+    Kind("median_filter.c", "a parallel sort of short windows", "fine-grain", "casacore/casacore/pull/95"),
+    Kind("idle_pool.cpp", "an idle pool that polls", "spinning", "tracel-ai/cubecl/pull/1545"),
+    Kind("cluster_cache.cpp", "a cache filled under a lock", "lock-contention", "openzim/libzim/issues/379"),
+    Kind("nested_ensemble.f90", "nested OpenMP teams", "oversubscription", "llvm/llvm-project/issues/64991"),
+    Kind(
+        "blocking_handover.c",
+        "a blocking send to a busy rank",
+        "late-receiver",
+        "modin-project/unidist/issues/243",
+        True,
+    ),
+    Kind("scattering_table.c", "a table on each rank", "repeated-work", "mccode-dev/McCode/issues/150", True),
+    Kind("pickled_layers", "many small objects pickled", "data-transfer", "refnx/refnx/pull/425"),
+    Kind("csv_export", "CSV formatted in threads", "gil", "crusaderky/xarray_extras/pull/3"),
+)

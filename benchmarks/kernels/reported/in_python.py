@@ -2,9 +2,11 @@
 
 import binascii
 import hashlib
+import io
 import multiprocessing.pool
 import zlib
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import dataclass
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -135,3 +137,67 @@ def short_arrays(threads, faulty):
     with ThreadPoolExecutor(threads) as pool:
         parts = pool.map(lambda first: [function(p) for p in range(first, phases, threads)], range(threads))
         return sum(map(len, parts))
+
+
+MOMENTA = np.linspace(0.01, 0.5, 340)
+READINGS = np.random.default_rng(1).integers(0, 10**6, (10_000, 8), dtype=np.uint32)
+
+
+@dataclass
+class Layer:
+    name: str
+    thickness: float
+    bounds: np.ndarray
+
+
+def _stack(walker):
+    return [Layer(f"layer {i}", 10 + i + walker / 100, np.array([0.0, 500.0])) for i in range(100)]
+
+
+STACKS = [_stack(walker) for walker in range(20)] * 22
+
+
+def _reflectivity(thicknesses):
+    return float(np.cos(np.outer(thicknesses, MOMENTA)).sum())
+
+
+def _score_stack(stack):
+    return _reflectivity([layer.thickness for layer in stack])
+
+
+def _score_walker(walker):
+    return _score_stack(STACKS[walker])
+
+
+def pickled_layers(threads, faulty):
+    if threads == 1:
+        return max(map(_score_stack, STACKS))
+    with ProcessPoolExecutor(threads, multiprocessing.get_context("fork")) as pool:
+        if faulty:
+            return max(pool.map(_score_stack, STACKS, chunksize=20))  # blame pickled_layers
+        # The workers inherit the stacks, so an index is enough.
+        return max(pool.map(_score_walker, range(len(STACKS)), chunksize=20))
+
+
+def _csv_by_rows(part):
+    text = io.BytesIO()
+    np.savetxt(text, READINGS + part, fmt="%07d", delimiter=",")  # blame csv_export
+    return text.tell()
+
+
+def _csv_by_digits(part):
+    # Whole-array arithmetic runs without the GIL.
+    values = READINGS + part
+    text = np.full((*values.shape, 8), ord(","), np.uint8)
+    for place in range(6, -1, -1):
+        np.divmod(values, 10, out=(values, text[..., place]), casting="unsafe")
+        text[..., place] += ord("0")
+    text[:, -1, -1] = ord("\n")
+    return text.size
+
+
+def csv_export(threads, faulty):
+    # More parts when fixed, so that both forms take about as long.
+    function, parts = (_csv_by_rows, 6) if faulty else (_csv_by_digits, 130)
+    with ThreadPoolExecutor(threads) as pool:
+        return sum(pool.map(function, range(parts)))
