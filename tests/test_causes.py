@@ -188,7 +188,8 @@ def beside_other_processes(measured, replayed, **profiled):
 
 def test_other_processes_excuse_only_as_much_of_a_wait_for_a_lock_as_they_took():
     estimates = beside_other_processes(Loss("lock", 0.495, "k.c:30", count=10_000), [])
-    assert found(estimates) == [("lock-contention", "k.c:30", 0.37)]
+    assert not found(beside_other_processes(Loss("lock", 0.1, "k.c:30"), []))
+    assert found(estimates) == [("lock-contention", "k.c:30", 0.43)]
 
 
 def test_a_serial_section_that_only_the_replay_confirms_gets_its_line_from_the_samples():

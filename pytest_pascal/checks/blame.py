@@ -7,7 +7,7 @@ from pytest_pascal.checks.decision import Reason
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.evidence import GAUGE, TIME, ByRound, Evidence, Metric
 from pytest_pascal.model import PROGRAM, Cell, RunKind
-from pytest_pascal.stats import SHORTEST, Estimate
+from pytest_pascal.stats import Estimate
 from pytest_pascal.stats.rule import is_below
 from pytest_pascal.stats.steadying import MOST_SENSITIVITY
 
@@ -17,10 +17,7 @@ LEAST_OWN_SHARE = 0.1  # of a run's time, however long its threads queued
 
 def _uncontended(evidence: Evidence, cell: Cell) -> ByRound:
     """Each run's time, had every wait for a CPU that another process held stopped all its threads."""
-    waited = {
-        run.round: run.contention / max((run.observed or run.times)[PROGRAM], SHORTEST)
-        for run in evidence.runs(cell)
-    }
+    waited = {run.round: run.contended_share for run in evidence.runs(cell)}
     times = evidence.values(TIME, cell)
     return {number: time * max(1 - waited.get(number, 0), LEAST_OWN_SHARE) for number, time in times.items()}
 

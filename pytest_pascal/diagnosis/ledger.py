@@ -54,13 +54,13 @@ def waits_for_others(estimates: Estimates, cell: Cell) -> float:
 
 def with_replayed_waits(measured: TimeBreakdown, replayed: TimeBreakdown, excused: float) -> TimeBreakdown:
     """For CPUs that were shared. A replay does not see what it costs to hand over a lock, work or a message.
-    So those waits stay as measured, as far as they exceed the share that is `excused`."""
+    So those waits count if they exceed the share that is `excused`, less the same share of them."""
     losses = [loss for loss in measured.losses if loss.cause not in REPLAYED]
     for cause in REPLAYED:
         seen, found = ([loss for loss in each.losses if loss.cause == cause] for each in (measured, replayed))
         total = sum(loss.share for loss in seen)
         if cause in HANDING_OVER and total - excused > sum(loss.share for loss in found):
-            found = [replace(loss, share=loss.share * (1 - excused / total)) for loss in seen]
+            found = [replace(loss, share=loss.share * (1 - excused)) for loss in seen]
         losses += found
     return replace(measured, losses=sorted(losses, key=lambda loss: -loss.share))
 

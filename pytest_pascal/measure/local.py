@@ -104,7 +104,7 @@ class LocalExecutor:
         contention = slowest.run.contention
         if before and after:  # its threads may also have queued behind each other
             others = max(after[0] - before[0] - exits[0].cpu, 0.0)
-            contention = min(contention, others) + after[1] - before[1]
+            contention = min(contention, others) + slowest.run.timed_share * (after[1] - before[1])
         run = replace(slowest.run, started=started, energy=energy, contention=contention)
         notes = [*slowest.notes, *(self.program.servers.notes if self.program.servers else ())]
         return dataclasses.replace(slowest, run=run, notes=notes)

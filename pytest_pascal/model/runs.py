@@ -155,11 +155,17 @@ class Run(Struct, frozen=True):
 
     @property
     def disturbed(self) -> bool:
-        return self.contention > DISTURBED * (self.observed or self.times)[PROGRAM]
+        return self.contended_share > DISTURBED
+
+    @property
+    def timed_share(self) -> float:
+        """Of its whole length. A launcher's start and Python's imports are not timed."""
+        return min((self.observed or self.times)[PROGRAM] / self.wall, 1.0) if self.wall else 1.0
 
     @property
     def contended_share(self) -> float:
-        return self.contention / self.wall if self.wall else 0.0
+        timed = (self.observed or self.times)[PROGRAM]
+        return self.contention / timed if timed else 0.0
 
     def starts_threads_in_turns(self, baseline: Run) -> bool:
         """It starts more threads than the baseline, but has no more at one time."""
