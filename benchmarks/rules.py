@@ -9,6 +9,7 @@ import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from statistics import median
 
 from benchmarks import gate
 from benchmarks.field.catalogue import CATALOGUE
@@ -17,7 +18,7 @@ from benchmarks.harness import header, row, sources
 from benchmarks.pools import engines
 from benchmarks.pools.recording import record, record_public
 from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.model import Sweep
+from pytest_pascal.model import RunKind, Sweep
 from pytest_pascal.store import codec
 
 TRIALS = 25  # from each pool
@@ -69,6 +70,21 @@ def _show(title: str, tallies: Tallies) -> None:
         row(case, name, tally["tests"], *shares, f"{tally['seconds'] / tally['tests']:.1f}")
 
 
+def _reading(names: Sequence[str]) -> None:
+    """The time from the end of a run to the start of the next holds all of its analysis."""
+    ratios: dict[RunKind, dict[str, float]] = defaultdict(dict)
+    for name in names:
+        runs, own = sorted(public_pool(name).runs, key=lambda run: run.started), defaultdict(list)
+        for run, following in itertools.pairwise(runs):
+            own[run.kind].append((following.started - run.started) / run.wall - 1)
+        for kind, values in own.items():
+            ratios[kind][name] = median(values)
+    header(["Kind of run", "Analysis over the run: median", "Most"])
+    for kind, found in ratios.items():
+        worst = max(found, key=found.__getitem__)
+        row(kind.name.lower(), f"{median(found.values()):.2f}", f"{found[worst]:.2f} ({worst})")
+
+
 def _thresholds(names: Sequence[str], trials: int) -> None:
     tallies: Tallies = defaultdict(Counter)
     for name, (distance, budget) in itertools.product(names, THRESHOLDS):
@@ -78,6 +94,7 @@ def _thresholds(names: Sequence[str], trials: int) -> None:
         if name in BESIDE_BURSTS and distance < 0:
             _draw(tallies, f"{case}, beside bursts", public_pool(name, busy=True), trials, settings)
     _show("Threshold", tallies)
+    _reading(names)
 
 
 def _changes(changes: Sequence[str], trials: int) -> None:
