@@ -44,7 +44,7 @@ void unwinding_reset(void) {
     atomic_flag_clear(&is_changing);
 }
 
-__attribute__((noinline)) unsigned unwind_stack(void **frames, unsigned room) {
+__attribute__((noinline)) unsigned unwind_stack(void **frames, volatile unsigned room) {
     sigjmp_buf here;
     sigset_t faults;
     sigemptyset(&faults);
