@@ -79,7 +79,12 @@ def test_every_setting_and_finding_is_described():
     assert missing((f"`{name}`" for name in SPECS), "reference.md") == []
     assert missing((name.replace("_", "-") for name in CLUSTER_SPECS), "clusters.md") == []
     steps_toward_findings = {"depends-on", "star", "one-thread-in-a-region", "python-lock"}
-    steps_toward_findings |= {"serial-after-own-share", "starting-threads", "message-transfer"}
+    steps_toward_findings |= {
+        "serial-after-own-share",
+        "starting-threads",
+        "message-transfer",
+        "threads-in-turns",
+    }
     assert missing(RULES.keys() - steps_toward_findings, "diagnosis.md") == []
 
 

@@ -16,6 +16,7 @@ from pytest_pascal.errors import PascalError
 from pytest_pascal.measure.summary import RunSummary
 from pytest_pascal.store.pascal_reader import ordered_arguments
 from pytest_pascal.store.pascal_writer import COLUMNS
+from pytest_pascal.store.reading import read_any
 from pytest_pascal.trace import assembly, tracefile
 from pytest_pascal.trace.symbols import Symbols
 from tests.conftest import EVEN, ROOT
@@ -115,6 +116,8 @@ def test_shuffled_arguments_are_put_back(arguments, random):
         (json.dumps(analyzer_file())[:-9], "cut off"),
         ("", "empty"),
         ("cores,time\n1,2", "not valid JSON"),
+        ('{"data": nul}', "not valid JSON"),
+        ('{"data": {}} and more', "not valid JSON"),
         ('{"data": {}}', '"config" is missing'),
         ('[{"region": "0, 0", "executions": []}]', "list format of 2019"),
         ("[" * 100_000, "nests"),
@@ -129,6 +132,14 @@ def test_anything_else_gets_its_name_and_the_cause(cli, tmp_path, content, cause
     (tmp_path / "bad.json").write_text(content)
     status, text = cli("show", tmp_path / "bad.json")
     assert (status, "bad.json" in text, cause in text) == (2, True, True)
+
+
+def test_a_file_is_known_to_be_cut_off_wherever_the_cut_falls(tmp_path):
+    text = json.dumps({"a}": [None, True, False, -1.5e-07, 'é"]'], "b": {}})
+    for length in range(1, len(text)):
+        (tmp_path / "cut.json").write_text(text[:length])
+        with pytest.raises(PascalError, match="it is cut off"):
+            read_any(tmp_path / "cut.json")
 
 
 def test_a_file_past_the_size_limit_is_not_read(cli, tmp_path):

@@ -129,7 +129,7 @@ def test_each_side_gets_its_own_build_of_an_extension(project, python, seen, bac
         edit(project, "src/solver/core.c") if step == "edit" else python(*install)
     watched = ("src", "*.egg-info", ":!*__pycache__*")
     before = project.git("status", "--porcelain", "--ignored", "--", *watched)
-    output = python("pytest", "-p", "pascal", *QUICK).stdout.str()
+    output = python("pytest", "-v", "-p", "pascal", *QUICK).stdout.str()  # or a pass would hide its notes
     assert seen() == {"function old", "function new", "script old", "script new"}, output
     assert "2 compared, 0 new, 0 missing" in output
     assert ("core.c has changed since it was built" in output) == outdated

@@ -47,7 +47,9 @@ def _parse(data: bytes) -> Any:
     try:
         return json.loads(text, object_pairs_hook=_unique)
     except json.JSONDecodeError as error:
-        cut = error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated")
+        # A cut inside a word, such as null, is reported where the word begins.
+        unclosed = not any(bracket in text[error.pos :] for bracket in "]}") and error.msg != "Extra data"
+        cut = unclosed or error.msg.startswith("Unterminated")
         what = "it is cut off" if cut and text.lstrip()[0] in "{[" else "it is not valid JSON"
         raise ValueError(f"{what} ({error.msg}: line {error.lineno}, column {error.colno})") from None
     except RecursionError:
