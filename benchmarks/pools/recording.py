@@ -58,7 +58,7 @@ def record(
 def record_public(name: str, rounds: int, file: Path) -> None:
     """In a process of its own, which can import the program."""
     program = CATALOGUE[name]
-    (folder := WORK / name).mkdir()
+    (folder := WORK / file.name).mkdir()
     env = field.prepare(program, program.short, default_cache(), folder).installed.env
     command = [sys.executable, "-m", __name__, name, str(rounds), str(folder), str(file)]
     subprocess.run(command, env={**os.environ, **env}, check=True)
