@@ -5,10 +5,12 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
+from pytest_pascal.checks.blame import blame
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.thresholds import ScalingCheck
 from pytest_pascal.engine.notices import with_notices
 from pytest_pascal.errors import SettingError
+from pytest_pascal.model import PROGRAM
 from pytest_pascal.report.summary import cell_table, failure_text
 from pytest_pascal.stats import Look
 from tests.scripted import ScriptedKernel, machine, scripted_sweep
@@ -194,6 +196,34 @@ def test_marks_round_almost_nothing_do_not_pass():
 def test_a_miss_beside_a_busy_neighbour_is_not_the_codes():
     sweep = scripted_sweep(ScriptedKernel(sharing=1.6, contention=1), min_efficiency=0.75, budget=20)
     assert sweep.outcome == "inconclusive"
+    assert "other processes held its CPUs" in sweep.verdicts[0].message
+
+
+def test_contention_that_is_too_small_to_explain_a_miss_is_not_given_as_its_reason():
+    for seed in range(40):
+        kernel = ScriptedKernel(sharing=1.5, noise=0.15, contention=0.03, seed=seed)
+        sweep = scripted_sweep(kernel, min_efficiency=0.78, budget=0, repetitions=3)
+        if Estimates(sweep).efficiency_estimate(sweep.cells[1]).value < 0.75:
+            assert "other processes" not in sweep.verdicts[0].message
+
+
+def test_contention_that_the_baseline_met_as_well_excuses_nothing():
+    sweep = scripted_sweep(ScriptedKernel(sharing=1 / 0.7), min_efficiency=0.75)
+    sweep = replace(sweep, runs=[replace(run, contention=0.08 * run.wall) for run in sweep.runs])
+    assert blame(Estimates(sweep), sweep.cells[1], 0.75).outcome == "fail"
+
+
+def test_a_bound_alone_does_not_fail_a_test_that_counts_on_the_caches():
+    sweep = scripted_sweep(ScriptedKernel(), replay=True, repetitions=3, min_efficiency=1.3)
+    assert sweep.outcome == "fail"
+    swings = {0: 0.5, 1: 1.0, 2: 2.0}  # of the baseline, so that a gain of 1.3 is still open
+    runs = [
+        replace(run, times={PROGRAM: swings[run.round]}) if run.cell.workers == 1 else run
+        for run in sweep.runs
+        if run.round in swings or run.bounds
+    ]
+    evidence = Estimates(replace(sweep, runs=runs))
+    assert ScalingCheck(sweep.cells[1], 1.3, 1.3).decide(evidence, Look.final()).outcome == "inconclusive"
 
 
 def test_a_baseline_that_queued_behind_other_processes_brings_no_pass():

@@ -15,9 +15,9 @@ CONTENDED, LEAST_CONTENTION = 0.1, 0.02  # of its workers' time, and seconds: tw
 LEAST_OWN_SHARE = 0.1  # of a run's time, however long its threads queued
 
 
-def _uncontended(evidence: Evidence, cell: Cell) -> ByRound:
-    """Each run's time, had every wait for a CPU that another process held stopped all its threads."""
-    waited = {run.round: run.contended_share for run in evidence.runs(cell)}
+def _uncontended(evidence: Evidence, cell: Cell, stopped: float = 1) -> ByRound:
+    """Each run's time, had every wait behind another process `stopped` that share of its threads."""
+    waited = {run.round: stopped * run.contended_share for run in evidence.runs(cell)}
     times = evidence.values(TIME, cell)
     return {number: time * max(1 - waited.get(number, 0), LEAST_OWN_SHARE) for number, time in times.items()}
 
@@ -37,10 +37,11 @@ def gauge_slowdown(evidence: Evidence, cell: Cell, gauge: Metric = GAUGE) -> Est
 
 def blame(evidence: Estimates, cell: Cell, lowest: float) -> Reason:
     """The miss is the code's if it remains when the machine gets the benefit of every doubt."""
-    times, base = _uncontended(evidence, cell), evidence.values(TIME, evidence.baseline(cell))
+    baseline = evidence.baseline(cell)
+    times, base = _uncontended(evidence, cell), _uncontended(evidence, baseline, 1 / baseline.workers)
     uncontended = evidence.efficiency_of(cell, times, base)
     if not is_below(uncontended, lowest):
-        return Reason.CONTENTION
+        return Reason.CONTENTION if uncontended.value >= lowest else Reason.NOISE
     gauge = gauge_slowdown(evidence, cell)
     if gauge and is_below(uncontended.scaled(max(gauge.most(), 1) ** MOST_SENSITIVITY), lowest):
         return Reason.GAUGE_STEADY

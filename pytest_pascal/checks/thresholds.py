@@ -85,7 +85,9 @@ class ScalingCheck:
             doubted = evidence.sweep.estimator != "median" and distrust(evidence, cell)
             return Decision(Reason.DISTRUSTED if doubted else Reason.MET, figures)
         structure = StructureCheck(cell, lowest).as_replayed(evidence, look)
-        if structure.outcome == "fail" and bound and measured < bound.high + BOUND_LEEWAY:
+        # A limit above 1 counts on a gain from the caches, which only timed runs can refute.
+        refuted = lowest <= 1 or is_below(estimate, lowest)
+        if structure.outcome == "fail" and refuted and bound and measured < bound.high + BOUND_LEEWAY:
             return Decision(Reason.STRUCTURE, figures)
         cause = blame(evidence, cell, lowest) if is_below(estimate, lowest) else Reason.NOISE
         if cause.outcome == "fail" and look.at_least(estimate, lowest) is Answer.MISSES:
