@@ -12,6 +12,7 @@ NAMES = (
     "estimates",
     "paper",
     "overhead",
+    "budget",
     "alarms",
     "rules",
     "structure",

@@ -71,7 +71,8 @@ def _show(title: str, tallies: Tallies) -> None:
 
 
 def _reading(names: Sequence[str]) -> None:
-    """The time from the end of a run to the start of the next holds all of its analysis."""
+    """The time from the end of a run to the start of the next holds all of its analysis, and the next
+    one's imports if it is in Python."""
     ratios: dict[RunKind, dict[str, float]] = defaultdict(dict)
     for name in names:
         runs, own = sorted(public_pool(name).runs, key=lambda run: run.started), defaultdict(list)
@@ -79,7 +80,7 @@ def _reading(names: Sequence[str]) -> None:
             own[run.kind].append((following.started - run.started) / run.wall - 1)
         for kind, values in own.items():
             ratios[kind][name] = median(values)
-    header(["Kind of run", "Analysis over the run: median", "Most"])
+    header(["Kind of run", "Time until the next, over its own: median", "Most"])
     for kind, found in ratios.items():
         worst = max(found, key=found.__getitem__)
         row(kind.name.lower(), f"{median(found.values()):.2f}", f"{found[worst]:.2f} ({worst})")

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -30,6 +32,9 @@ PICKLER = "/_pickle."
 # Nanoseconds: the trap and the clearing of a page on bare hardware, and the same under a hypervisor.
 QUICKEST_FAULT, SLOWEST_FAULT = 500, 10_000
 MOSTLY_FAULTS = 0.25  # of the time since the sample before
+# Instructions of a process. Each takes a millisecond to read, and any other has under 0.7% of the samples.
+MOST_DECODED = 150
+UNREAD = Surroundings()
 
 
 class Seen(NamedTuple):
@@ -46,9 +51,10 @@ class SampleReader:
         self._lines = functools.cache(self._lines_of)
         self._native = functools.cache(self._stack)
         self._name = functools.cache(self._name_of)
-        self._around = functools.cache(self._code)
+        self._decoded: dict[Frame, Surroundings] = {}
 
     def read(self, samples: list[RawSample], python: list[PythonStack]) -> Iterator[Seen]:
+        self._decode(samples)
         sharing = find_sharing(list(self._touches(samples)))
         faults, in_kernel = sum(sample.faults for sample in samples), sum(sample.kernel for sample in samples)
         each_fault = min(max(in_kernel / max(faults, 1), QUICKEST_FAULT), SLOWEST_FAULT)
@@ -102,11 +108,17 @@ class SampleReader:
             return Sign.ATOMIC if around.after_atomic else Sign.SHARED_WRITE
         return Sign.NONE
 
-    def _code(self, frame: Frame) -> Surroundings:
+    def _decode(self, samples: list[RawSample]) -> None:
         """The interpreter's own is left unread: there is much of it, and one thread runs it at a time."""
-        path, address = frame
-        unread = frame == NO_FRAME or is_interpreter(path)
-        return Surroundings() if unread else surroundings(self._symbols.object(path), address)
+        counts = Counter(sample.frames[-1] for sample in samples)
+        hottest = (
+            frame for frame, _ in counts.most_common() if frame != NO_FRAME and not is_interpreter(frame[0])
+        )
+        for path, address in set(itertools.islice(hottest, MOST_DECODED)) - self._decoded.keys():
+            self._decoded[path, address] = surroundings(self._symbols.object(path), address)
+
+    def _around(self, frame: Frame) -> Surroundings:
+        return self._decoded.get(frame, UNREAD)
 
     def _lines_of(self, frame: Frame) -> tuple[str, ...]:
         places = [] if frame == NO_FRAME else reversed(self._symbols.resolve({frame})[frame])
