@@ -133,9 +133,20 @@ def test_a_slow_machine_is_not_taken_for_page_faults():
     assert found(stated(0.7, profiles=(faults, faults), gauge=1.4, copies=1.4)) == []
 
 
-def test_more_busy_threads_than_cpus_explain_their_spinning():
-    estimates = stated(1 / 1.6, profiles=grown(Sign.SPINNING), runnable=3.0)
-    assert found(estimates) == [("oversubscription", "k.c:7", 0.38)]
+def test_a_release_that_slows_as_the_workers_grow_is_not_repeated_work():
+    profiles = [
+        [HEAVY, Cost(("k.c:7",), 0.5 * times, "free", Sign.MAPPING, faults=1000 * times)] for times in (1, 2)
+    ]
+    assert found(stated(1.4 / 1.9, profiles=profiles, copies=1.0)) == [("page-faults", "k.c:7", 0.26)]
+
+
+@pytest.mark.parametrize(
+    ("callee", "runnable", "cause"),
+    [("GOMP_barrier", 3.0, "oversubscription"), ("", 3.0, "spinning"), ("", 6.0, "oversubscription")],
+)
+def test_a_queue_for_the_cpus_explains_spinning_unless_the_programs_own_makes_it(callee, runnable, cause):
+    estimates = stated(1 / 1.6, profiles=grown(Sign.SPINNING, callee=callee), runnable=runnable)
+    assert found(estimates) == [(cause, "k.c:7", 0.38)]
 
 
 @pytest.mark.parametrize(("contention", "cause"), [(0.0, ["oversubscription"]), (2.0, [])])

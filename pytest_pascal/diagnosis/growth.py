@@ -136,7 +136,9 @@ class _Line:
         """`workers`: as a multiple of the baseline's. `idle`: how many are, while one works alone."""
         told = max((cause for cause in CAUSE_OF.values() if cause is not Cause.UNTOLD), key=self.grown)
         own, base = (sum(cost.faults for cost in costs) for costs in (self.own, self.base))
-        own_copies = told is Cause.PAGE_FAULTS and base > 0 and _is_like(own / base, workers)
+        # A sample bears all faults since the one before, so a slow munmap only seems to take more of them.
+        faulting = _heaviest(self.own, lambda cost: cost.sign.value) != Sign.MAPPING.value
+        own_copies = told is Cause.PAGE_FAULTS and faulting and base > 0 and _is_like(own / base, workers)
         if self.grown(told) >= TELLING * self.grown() and not own_copies:
             return told
         alone = sum(cost.idleness for cost in self.own) >= ALONE * idle * sum(

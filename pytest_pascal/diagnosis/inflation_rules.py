@@ -75,7 +75,8 @@ WORDS: dict[Cause | Sign, tuple[str, str]] = {
     ),
     Cause.SPINNING: (
         "threads spin while they wait for another",
-        "Shorten what they wait for: do less under the lock, or share out the work before the flag is set",
+        "Shorten what they wait for: do less under the lock, or share out the work before the flag is set. "
+        "Let a thread that has no work sleep",
     ),
     Cause.UNTOLD: (
         "the same work costs more in parallel, and the samples do not tell why",

@@ -82,11 +82,23 @@ def own_queue(estimates: Estimates, cell: Cell) -> float:
     return max(0.0, *(median(queues or [0.0]) for queues in (timed, sampled))) / cell.workers
 
 
+def _own_spinning(estimates: Estimates, cell: Cell) -> float:
+    """The share of the samples that spun in the user's own code, and not in a runtime's."""
+    costs = [cost for profile in profiles(estimates, cell) for cost in profile.costs]
+    spun = sum(
+        cost.seconds for cost in costs if cost.sign is Sign.SPINNING and cost.stack and not cost.callee
+    )
+    return spun and spun / sum(cost.seconds for cost in costs)
+
+
 def _crowding(estimates: Estimates, cell: Cell) -> Iterator[Fact]:
-    queue = own_queue(estimates, cell)
-    if queue - own_queue(estimates, estimates.baseline(cell)) > LONG_QUEUE:
-        busy = (1 + queue) * cell.workers
-        yield Crowded(f"about {busy:.1f} threads at a time wanted one of {cell.workers} CPUs")
+    """Threads that the program keeps spinning make a queue too, but fewer workers are not the remedy."""
+    wanting = 1 + own_queue(estimates, cell)
+    working = wanting * (1 - _own_spinning(estimates, cell))
+    if working - 1 - own_queue(estimates, estimates.baseline(cell)) > LONG_QUEUE:
+        yield Crowded(
+            f"about {wanting * cell.workers:.1f} threads at a time wanted one of {cell.workers} CPUs"
+        )
 
 
 def _own_slowdown(estimates: Estimates, cell: Cell) -> float:
