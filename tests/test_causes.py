@@ -149,6 +149,15 @@ def test_a_queue_for_the_cpus_explains_spinning_unless_the_programs_own_makes_it
     assert found(estimates) == [(cause, "k.c:7", 0.38)]
 
 
+@pytest.mark.parametrize(
+    "parent", [{"sign": Sign.TRANSFER}, {"callee": "multiprocessing.context.Pool"}], ids=["feeds", "starts"]
+)
+def test_a_pools_parent_beside_its_workers_is_no_oversubscription(parent):
+    alone, together = grown(seconds=0.5)
+    estimates = stated(1 / 1.6, profiles=(alone, [*together, Cost(("k.c:9",), 0.2, **parent)]), runnable=2.45)
+    assert "oversubscription" not in [cause for cause, *_ in found(estimates)]
+
+
 @pytest.mark.parametrize(("contention", "cause"), [(0.0, ["oversubscription"]), (2.0, [])])
 def test_timed_runs_alone_show_threads_that_queue_behind_their_own(contention, cause):
     assert [

@@ -22,10 +22,10 @@ from pytest_pascal.diagnosis.facts import (
     Inflated,
     Sent,
 )
-from pytest_pascal.diagnosis.growth import Cause, Growth, find_growth, profiles
+from pytest_pascal.diagnosis.growth import STARTS_WORKERS, Cause, Growth, find_growth, profiles
 from pytest_pascal.diagnosis.ledger import busy_share, inflation, pooled_breakdown, useful_share
 from pytest_pascal.model import PROGRAM, Cell, RunKind
-from pytest_pascal.model.profile import Sign
+from pytest_pascal.model.profile import Cost, Sign
 from pytest_pascal.stats.estimator import TAIL
 from pytest_pascal.stats.steadying import MOST_SENSITIVITY
 from pytest_pascal.trace import accounting
@@ -82,19 +82,18 @@ def own_queue(estimates: Estimates, cell: Cell) -> float:
     return max(0.0, *(median(queues or [0.0]) for queues in (timed, sampled))) / cell.workers
 
 
-def _own_spinning(estimates: Estimates, cell: Cell) -> float:
-    """The share of the samples that spun in the user's own code, and not in a runtime's."""
-    costs = [cost for profile in profiles(estimates, cell) for cost in profile.costs]
-    spun = sum(
-        cost.seconds for cost in costs if cost.sign is Sign.SPINNING and cost.stack and not cost.callee
-    )
-    return spun and spun / sum(cost.seconds for cost in costs)
+def _is_no_work(cost: Cost) -> bool:
+    """A pool's parent starts and feeds its workers, and a program's own loop may keep a thread spinning.
+    Those threads queue for the CPUs too, but fewer workers are not the remedy."""
+    spins = cost.sign is Sign.SPINNING and cost.stack and not cost.callee
+    return bool(spins or cost.sign is Sign.TRANSFER or STARTS_WORKERS.match(cost.callee))
 
 
 def _crowding(estimates: Estimates, cell: Cell) -> Iterator[Fact]:
-    """Threads that the program keeps spinning make a queue too, but fewer workers are not the remedy."""
+    costs = [cost for profile in profiles(estimates, cell) for cost in profile.costs]
+    other, sampled = (sum(cost.seconds for cost in each) for each in (filter(_is_no_work, costs), costs))
     wanting = 1 + own_queue(estimates, cell)
-    working = wanting * (1 - _own_spinning(estimates, cell))
+    working = wanting * (1 - other / (sampled or 1))
     if working - 1 - own_queue(estimates, estimates.baseline(cell)) > LONG_QUEUE:
         yield Crowded(
             f"about {wanting * cell.workers:.1f} threads at a time wanted one of {cell.workers} CPUs"
