@@ -82,7 +82,7 @@ KNOWN = (
     ),
     Kind("short_arrays", "arrays too short to release the GIL", "gil", "numpy/numpy/issues/5897"),
 )
-# Written after the rules were frozen, without sight of them.
+# Written after the rules were frozen, without sight of them. The idle pool has since informed one rule.
 HELD_OUT = (
     Kind("sandbox_slots.c", "slots wiped by madvise", "page-faults", "bytecodealliance/wasmtime/issues/4637"),
     Kind("chromosomes.c", "one task for each chromosome", "load-imbalance", "grunwaldlab/krisp/issues/9"),
