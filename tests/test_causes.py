@@ -440,5 +440,5 @@ def test_a_single_block_is_named_with_the_line_that_takes_its_time(measure):
 
 def test_serial_code_after_a_pools_work_is_a_serial_section(measure):
     tbb = Sources((ROOT / "tests/cases/tbb.cpp",), ROOT / "tests/cases", libs=("tbb",))
-    findings = measure(tbb, inputs=["__nt__ 3000 10000000"], repetitions=1).findings
+    findings = measure(tbb, inputs=["__nt__ 3000 10000000"], repetitions=3).findings
     assert any(each.rule == "serial-section" and each.location.endswith("tbb.cpp:17") for each in findings)

@@ -130,7 +130,7 @@ def test_the_gil_is_found_with_its_line(passes):
                 list(pool.map(count, range(12)))
 
         def test_it(pascal):
-            top = pascal.run(kernel, repetitions=1).findings[0]
+            top = pascal.run(kernel, repetitions=3).findings[0]
             assert (top.rule, top.location) == ("gil", f"test_it.py:{count.__code__.co_firstlineno + 1}")
     """)
 
@@ -177,7 +177,7 @@ def test_a_python_lock_is_found_with_its_line(passes):
                 list(pool.map(work, range(20)))
 
         def test_it(pascal):
-            top = pascal.run(kernel, repetitions=1).findings[0]
+            top = pascal.run(kernel, repetitions=3).findings[0]
             assert top.rule == "lock-contention"
             assert top.location == f"test_it.py:{work.__code__.co_firstlineno + 1}"
     """)
