@@ -3,19 +3,14 @@
 from __future__ import annotations
 
 import math
-import shutil
 import time
 from collections.abc import Iterator, Sequence
 
-from benchmarks.field import program as field
-from benchmarks.field.catalogue import CATALOGUE
-from benchmarks.field.install import default_cache
-from benchmarks.harness import WORK, header, job, measure, row, sources
+from benchmarks.harness import header, job, measure, public_commands, row, sources
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.engine.budget import Budget
 from pytest_pascal.engine.conduct import conduct
 from pytest_pascal.engine.experiment import LocalExperiment
-from pytest_pascal.kernels.command import Command
 from pytest_pascal.kernels.program import Kernel
 from pytest_pascal.model import Commit, RunSpec
 from tests.scripted import Silence
@@ -45,13 +40,7 @@ class _Timed(LocalExperiment):
 def _kernels(only: str) -> Iterator[tuple[str, Kernel, Sequence[str]]]:
     if only in (name := f"{REGIONS:,} regions"):
         yield name, sources("gate.c", "-DPASCAL_DISABLE", f"-DSTEPS={REGIONS}"), ["1"]
-    for program in (each for each in CATALOGUE.values() if type(each.run) is field.Command):
-        if only in program.name:
-            (folder := WORK / f"budget-{program.name}").mkdir()
-            env = field.prepare(program, program.short, default_cache(), folder).installed.env
-            command, *arguments = program.run.words
-            path = shutil.which(command, path=env.get("PATH")) or command
-            yield program.name, Command((path,), folder, env=env), arguments
+    yield from public_commands(only)
 
 
 def main(effort: float, only: str) -> None:

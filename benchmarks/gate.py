@@ -8,7 +8,6 @@ import math
 import os
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 import time
@@ -17,12 +16,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from statistics import median
 
-from benchmarks.field import program as field
-from benchmarks.field.catalogue import CATALOGUE
-from benchmarks.field.install import default_cache
-from benchmarks.harness import WORK, built, header, measure, row, sources
+from benchmarks.harness import WORK, built, header, measure, public_commands, row, sources
 from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.kernels.command import Command
 from pytest_pascal.model import Sweep
 
 TRIALS = 25  # of each change, on each kind of kernel and each state of the machine
@@ -163,20 +158,16 @@ def _unchanged_programs(trials: int) -> None:
             "pytest-benchmark failed",
         ]
     )
-    for program in (each for each in CATALOGUE.values() if type(each.run) is field.Command):
-        (folder := WORK / program.name).mkdir()
-        env = field.prepare(program, program.short, default_cache(), folder).installed.env
-        command, *arguments = program.run.words
-        kernel = Command((shutil.which(command, path=env.get("PATH")) or command,), folder, env=env)
+    for name, kernel, arguments in public_commands():
         line = shlex.join([*kernel.argv, *arguments]).replace("__nt__", "2")
         for busy in STATES:
             with machine(busy):
                 sweeps = [measure(kernel, kernel, inputs=[arguments], rate=0.2) for _ in range(trials)]
-                theirs = _their_failures(line, line, trials, folder, env)
+                theirs = _their_failures(line, line, trials, kernel.cwd, kernel.env)
             found = Counter(sweep.outcome for sweep in sweeps)
             totals["NONE", busy].update(found, trials=trials, theirs=theirs)
             predicted = sum(map(_has_compared_32, sweeps))
-            row(program.name, STATES[busy], found["fail"], found["inconclusive"], trials, predicted, theirs)
+            row(name, STATES[busy], found["fail"], found["inconclusive"], trials, predicted, theirs)
     _totals(totals)
 
 

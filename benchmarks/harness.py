@@ -5,12 +5,16 @@ from __future__ import annotations
 import atexit
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from benchmarks.field import program as field
+from benchmarks.field.catalogue import CATALOGUE
+from benchmarks.field.install import default_cache
 from pytest_pascal.engine.conduct import conduct
 from pytest_pascal.engine.experiment import LocalExperiment
 from pytest_pascal.engine.job import Job, Reference
+from pytest_pascal.kernels.command import Command
 from pytest_pascal.kernels.compiled import Sources
 from pytest_pascal.kernels.program import Kernel
 from pytest_pascal.model import Sweep
@@ -29,6 +33,17 @@ def sources(name: str | Path, *flags: str, mpi: bool = False, compiler: str | No
 
 def built(kernel: Sources) -> str:
     return kernel.prepare(WORK, mpi=False).argv[0]
+
+
+def public_commands(only: str = "") -> Iterator[tuple[str, Command, list[str]]]:
+    """The yardstick's plain commands with `only` in their names, each installed, with its arguments."""
+    for program in CATALOGUE.values():
+        if type(program.run) is field.Command and only in program.name:
+            folder = Path(tempfile.mkdtemp(prefix=program.name, dir=WORK))
+            env = field.prepare(program, program.short, default_cache(), folder).installed.env
+            command, *arguments = program.run.words
+            path = shutil.which(command, path=env.get("PATH")) or command
+            yield program.name, Command((path,), folder, env=env), arguments
 
 
 def job(kernel: Kernel, against: Kernel | None = None, explain: bool = False, **settings: object) -> Job:
