@@ -111,8 +111,8 @@ class ObjectFile:
         return [Line(each.symbol, each.full_path or "", each.line) for each in found]
 
     def compiled_lines(self, file_name: str) -> set[int]:
-        """The lines of a source file that the compiler made code for. None without binutils, whose reader
-        of line tables is forty times as fast as pyelftools'."""
+        """The lines of a source file that the compiler made code for. Empty without binutils, whose reader
+        of line tables is much faster than pyelftools'."""
         row = re.compile(rb"(?:.*/)?%s +(\d+) +0" % re.escape(name := os.fsencode(file_name)))
         command = ["readelf", "--wide", "--debug-dump=decodedline", str(self._debug_file.absolute())]
         env = {**os.environ, "DEBUGINFOD_URLS": ""}  # or it might download what is missing
