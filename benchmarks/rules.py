@@ -6,6 +6,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -17,7 +18,9 @@ from benchmarks.field.install import default_cache
 from benchmarks.harness import header, row, sources
 from benchmarks.pools import engines
 from benchmarks.pools.recording import record, record_public
+from pytest_pascal import stats
 from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.checks.evidence import TIME, conditions
 from pytest_pascal.model import RunKind, Sweep
 from pytest_pascal.store import codec
 
@@ -86,6 +89,19 @@ def _reading(names: Sequence[str]) -> None:
         row(kind.name.lower(), f"{median(found.values()):.2f}", f"{found[worst]:.2f} ({worst})")
 
 
+def _steadying(names: Sequence[str]) -> None:
+    """A gauge that this processor's noise does not slow leaves the spread as it was."""
+    header(["Program", "Follows the gauge to the power", "Spread of its times as taken", "Steadied"])
+    for name in names:
+        evidence = Estimates(pool := public_pool(name), deciding=True)
+        runs = evidence.runs(pool.cells[0])
+        steadied = [math.log(evidence.values(TIME, run.cell)[run.round]) for run in runs]
+        factors = [math.log(evidence.steadying.factor(conditions(run))) for run in runs]
+        taken = [time - factor for time, factor in zip(steadied, factors, strict=True)]
+        spreads = (f"{stats.deviation(each):.1%}" for each in (taken, steadied))
+        row(name, f"{evidence.steadying.sensitivity.value:.2f}", *spreads)
+
+
 def _thresholds(names: Sequence[str], trials: int) -> None:
     tallies: Tallies = defaultdict(Counter)
     for name, (distance, budget) in itertools.product(names, THRESHOLDS):
@@ -95,6 +111,7 @@ def _thresholds(names: Sequence[str], trials: int) -> None:
         if name in BESIDE_BURSTS and distance < 0:
             _draw(tallies, f"{case}, beside bursts", public_pool(name, busy=True), trials, settings)
     _show("Threshold", tallies)
+    _steadying(names)
     _reading(names)
 
 

@@ -7,8 +7,10 @@ import time
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.checks.matching import comparable_views
 from pytest_pascal.extrapolation.survey import Survey
 from pytest_pascal.extrapolation.survey_pace import Speeds, at_even_speed
 from pytest_pascal.measure.gauge import Gauge
@@ -56,6 +58,18 @@ def test_a_changing_machine_gets_a_narrow_interval_and_a_note():
 def test_two_commits_are_brought_to_the_same_speed(seed, seconds, outcome):
     old, new = ScriptedKernel(drift=1.0, seed=seed), ScriptedKernel(seconds, drift=1.0, seed=seed + 10)
     assert scripted_sweep(new, against=old, budget=30).outcome == outcome
+
+
+def test_a_record_with_another_gauge_is_not_brought_to_this_ones_speed():
+    now = scripted_sweep(ScriptedKernel(drift=1.0), repetitions=8, min_efficiency=0.5)
+    runs = [replace(run, gauge=run.gauge * 1.2, slowest_gauge=run.gauge * 1.2) for run in now.runs]
+
+    def change(old):
+        before, after = comparable_views(old, now)
+        return after.time(now.cells[1]) / before.time(now.cells[1])
+
+    assert change(replace(now, runs=runs)) == pytest.approx(1.2, rel=0.02)
+    assert change(replace(now, runs=runs, gauge_version=1)) == pytest.approx(1)
 
 
 def test_the_gauge_is_read_only_where_the_run_counts():

@@ -1,4 +1,4 @@
-/* Times a few microseconds of arithmetic on each of some CPUs, again and again, while a program runs there.
+/* Times a few microseconds of loads and arithmetic on each of some CPUs, again and again, while a program runs there.
  * A core that is shared with another machine's thread, or throttled, shows in that time. Memory traffic does not.
  *
  *   pascal-gauge NANOSECONDS CPU...
@@ -18,7 +18,8 @@
 
 enum {
     MAX_CPUS = 4,
-    ROUNDS = 2000,             /* of the loop: about 2 microseconds */
+    ROUNDS = 400,              /* of the loop: 1 to 3 microseconds */
+    WORDS = 32,                /* that each round loads: four cache lines */
     EARLY_SAMPLES = 100,       /* the period doubles after these, and again after as many */
     LATE_SAMPLES = 8192,       /* and after each of these, so that the table holds a run of any length */
     MAX_SAMPLES = 16 * LATE_SAMPLES,
@@ -29,12 +30,21 @@ static atomic_int rows;
 static uint64_t begun, first_period;
 static char **cpus;
 
-/* Six independent chains fill the core's ports, as a numeric kernel does. */
-static __attribute__((noinline)) uint64_t time_the_loop(void) {
-    uint64_t a = 1, b = 2, c = 3, d = 4, e = 5, f = 6, start = read_nanoseconds(CLOCK_MONOTONIC);
+/* Only a loop that fills the core slows down when the core is shared. Arithmetic alone does not fill a wide one,
+ * and a short loop waits for its own branch. Two loads to each operation follow real programs best.
+ * GAUGE_VERSION in measure/gauge.py changes with this loop. */
+static __attribute__((noinline, aligned(64))) uint64_t time_the_loop(void) {
+    static _Alignas(64) volatile uint64_t table[WORDS];
+    const volatile uint64_t *words = table;
+    __asm__("" : "+r"(words)); /* short instructions, by a register */
+    uint64_t a = 1, b = 2, start = read_nanoseconds(CLOCK_MONOTONIC);
     for (uint64_t i = 0; i < ROUNDS; i++) {
-        a += i, b ^= i, c -= i, d += i, e ^= i, f -= i;
-        __asm__ volatile("" : "+r"(a), "+r"(b), "+r"(c), "+r"(d), "+r"(e), "+r"(f));
+#pragma GCC unroll 8
+        for (int at = 0; at < WORDS; at += 4) {
+            (void)words[at], (void)words[at + 1], (void)words[at + 2], (void)words[at + 3];
+            a += i, b ^= i;
+            __asm__ volatile("" : "+r"(a), "+r"(b));
+        }
     }
     return read_nanoseconds(CLOCK_MONOTONIC) - start;
 }

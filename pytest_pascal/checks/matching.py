@@ -29,7 +29,8 @@ def comparable_views(old: Sweep, new: Sweep) -> tuple[Estimates, Estimates]:
     region = PROGRAM if old.judged_region != new.judged_region else None  # marks were added or removed
     level = not _same_level(old, new)
     before, after = Estimates(old, region, True, level), Estimates(new, region, True, level)
-    after.share_steadying(before)
+    if same_hardware(old, new) and old.gauge_version == new.gauge_version:
+        after.share_steadying(before)
     return before, after
 
 

@@ -19,7 +19,7 @@ from pytest_pascal.kernels import spool
 from pytest_pascal.kernels.program import Program
 from pytest_pascal.model import Cell, Loop, Plan, Point
 
-FORMAT = 1
+FORMAT = 2
 LARGEST_DIGESTED = 32 << 20  # bytes; a checkout renews time stamps, but reading more would take too long
 MOST_KEPT = 200  # the least recently used go first
 # They differ from one shell or CI job to the next, and are no program's input.

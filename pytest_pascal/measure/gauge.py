@@ -17,6 +17,7 @@ from pytest_pascal.trace.arrays import Floats
 from pytest_pascal.trace.events import NANOSECOND
 
 GAUGE = native.ROOT / "pascal-gauge"
+GAUGE_VERSION = 2  # of time_the_loop in gauge.c
 MOST_CPUS = 4  # MAX_CPUS in gauge.c. Each could hold a whole team up once more
 FEWEST_SAMPLES = 2  # a CPU keeps its speed for some milliseconds
 # Nanoseconds between the first samples. One takes under 1% of the first period; a replay takes that out.

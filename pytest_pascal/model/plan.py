@@ -39,6 +39,7 @@ class Plan(Struct, frozen=True):
     origin: str = ""  # its path
     toolchain: str = ""
     hardware: Hardware = Hardware()
+    gauge_version: int = 1  # of the gauge's loop: the times of two loops say nothing of each other
     left_out: Sequence[Cell] = ()
     why_left_out: str = ""
     crowded: Sequence[int] = ()  # counts measured beyond the usable cores

@@ -18,7 +18,7 @@ import numpy as np
 from pytest_pascal.stats.estimator import Floats, deviation
 from pytest_pascal.stats.figure import SHORTEST
 
-MOST_SENSITIVITY = 1.25  # a core's other thread also takes half of its caches, which the gauge does not use
+MOST_SENSITIVITY = 1.5  # a core's other thread also takes half of its caches, which the gauge does not use
 LOCKSTEPS = (0.0, 0.5, 1.0)  # a few runs cannot tell finer steps apart
 CLEAR = 2  # standard errors. A power that is nearer to 0 is not used
 FEWEST_FREEDOM = 2  # with one, a standard error is little more than a guess
