@@ -195,8 +195,14 @@ def test_timed_runs_can_contradict_the_replay_but_not_by_slow_work(seconds, idle
 
 @pytest.mark.parametrize(
     ("spins", "expected"),
-    [([1, 0, 0, 0], "again, closely again, done, done"), ([1, 5, 0], "again, closely done, closely done")],
-    ids=["withdrawn", "confirmed"],
+    [
+        ([1, 0, 0, 0], "again, closely again, done, done"),
+        ([1, 5, 5], "again, closely done, closely done"),
+        ([1, 1, 0, 0], "again, closely done, closely again, done"),
+        ([1, 0, 0, 1, 0, 0], "again, closely again, done, again, closely again, done"),
+        ([1, 0, 1, 0, 0], "again, closely again, again, closely done, done"),
+    ],
+    ids=["withdrawn", "confirmed", "confirmed by chance", "a second false sign", "no endless repeats"],
 )
 def test_a_sign_of_spinning_stands_only_if_close_checks_confirm_it(monkeypatch, tmp_path, spins, expected):
     watcher, spec, seen = watching.Watcher(detect(), mpi=False), RunSpec(Cell(0, 1, 8), RunKind.REPLAY), []

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pytest_pascal.errors import PascalError, RunError
 from pytest_pascal.kernels import native
 from pytest_pascal.measure.machine import Machine
-from pytest_pascal.model import RunSpec
+from pytest_pascal.model import Cell, RunSpec
 from pytest_pascal.trace.turns import Roster, read_roster
 
 WATCH = native.ROOT / "pascal-watch"
@@ -31,10 +31,11 @@ class Watcher:
 
     def __init__(self, machine: Machine, mpi: bool) -> None:
         self._machine, self._mpi = machine, mpi
-        self._spins = False
-        # A thread that its hypervisor holds up has the same registers twice, too. So the first sign of
-        # spinning is withdrawn unless close checks confirm it.
-        self._in_doubt = True
+        self._spinning: dict[Cell, bool] = {}  # as its latest run showed
+        self._withdrawn = False  # a sign of spinning, for the run in hand
+
+    def _checks_closely(self, cell: Cell) -> bool:
+        return self._spinning.get(cell, cell.workers > 1 and any(self._spinning.values()))
 
     def follows(self, spec: RunSpec) -> bool:
         return spec.kind.traits.one_cpu and not self._mpi
@@ -42,11 +43,12 @@ class Watcher:
     def environment(self, spec: RunSpec) -> dict[str, str]:
         if not self.follows(spec):
             return {}
-        return {"PASCAL_CPUS": str(spec.cell.threads), **({"PASCAL_SPINS": "1"} if self._spins else {})}
+        closely = {"PASCAL_SPINS": "1"} if self._checks_closely(spec.cell) else {}
+        return {"PASCAL_CPUS": str(spec.cell.threads), **closely}
 
-    def _gives_up(self, folder: str) -> bool:
+    def _gives_up(self, cell: Cell, folder: str) -> bool:
         roster = read_roster(folder)
-        if not self._spins:
+        if not self._checks_closely(cell):
             return roster.spins > 0
         return roster.spins > FEWEST_SPINS * roster.threads and roster.unsure > HOPELESS * roster.worked
 
@@ -68,14 +70,17 @@ class Watcher:
             raise PascalError(native.STALE) from None
         with process:  # closes its input, which ends it
             if process.stdout and process.stdout.read(1):
-                yield lambda: self._gives_up(folder) or bool(done and done())
+                yield lambda: self._gives_up(spec.cell, folder) or bool(done and done())
         if process.returncode:
             raise RunError(f"its threads could not be followed: pascal-watch cannot write to {folder}")
-        spun = read_roster(folder).spins > 0
-        if spun and not self._spins:
-            self._spins = True
+        self._settle(spec.cell, spun=read_roster(folder).spins > 0)
+
+    def _settle(self, cell: Cell, spun: bool) -> None:
+        """A thread that its hypervisor holds up has the same registers twice, too. So close checks last
+        only while they find spinning. A run is withdrawn from them once at most."""
+        closely = self._checks_closely(cell)
+        self._spinning[cell] = spun
+        if spun != closely and not (closely and self._withdrawn):
+            self._withdrawn |= closely
             raise WrongChecks
-        if self._spins and self._in_doubt:
-            self._spins, self._in_doubt = spun, False
-            if not spun:
-                raise WrongChecks
+        self._withdrawn = False
