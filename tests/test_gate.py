@@ -61,26 +61,28 @@ def test_39_of_40_runs_half_as_slow_again_fail(odd):
     assert outcome([1.0] * 40, [1.5] * 39 + [odd]) == "fail"
 
 
-def with_replays(sweep, seconds):
+def with_replays(sweep, seconds, bound):
     breakdown = TimeBreakdown(seconds, ["thread 0", "thread 1"], [seconds] * 2, [])
-    fields = {"breakdown": breakdown, "bounds": {PROGRAM: (1.0, 1.0)}}
+    fields = {"breakdown": breakdown, "bounds": {PROGRAM: (bound, bound)}}
     replays = [Run(TWO, RunKind.REPLAY, number, 0.0, 2.0, {PROGRAM: 2.0}, **fields) for number in range(6)]
     return replace(sweep, instrument="auto", runs=[*sweep.runs, *replays])
 
 
 @pytest.mark.parametrize(
-    ("times", "replayed", "early", "last"),
+    ("times", "replayed", "expected"),
     [
-        ([1.0] * 6, 1.0, "pass", "pass"),
-        ([1.0] * 6, 1.2, "inconclusive", "pass"),
-        ([1.0, 1.05, 1.1, 1.2, 1.3, 1.4], 1.0, "inconclusive", "inconclusive"),
-        ([1.0, 1.05, 1.1, 1.2, 1.3, 1.4], 1.2, "fail", "fail"),
+        ([1.0] * 6, 1.0, "fail"),
+        ([0.8] * 6, 0.8, "pass"),
+        ([0.7, 1.3, 0.8, 1.2], 0.97, "inconclusive"),
+        ([0.9, 1.3, 0.9, 1.2], 1.05, "fail"),
+        ([1.3] * 6, 0.5, "fail"),
     ],
+    ids=["no faster", "faster", "blurred", "replays tip the balance", "replays excuse no longer time"],
 )
-def test_slower_replays_hold_a_pass_back_and_confirm_a_blurred_rise(times, replayed, early, last):
-    sweep = with_replays(timed(times, reference=with_replays(timed([1.0] * 6), 1.0)), replayed)
-    decided = (judge.decide(sweep, [], Settings(), True, lambda _, look=look: look) for look in LOOKS[::2])
-    assert [each.made[0][1].outcome for each in decided] == [early, last]
+def test_a_lower_bound_counts_unless_the_commit_is_faster(times, replayed, expected):
+    old = with_replays(timed([1.0] * len(times)), 1.0, bound=1.0)
+    sweep = with_replays(timed(times, reference=old), replayed, bound=0.9)
+    assert judge.decide(sweep, [], Settings(), True, Look.final).made[0][1].outcome == expected
 
 
 def test_a_quarter_slower_than_a_record_fails_or_says_that_time_could_not_be_judged():

@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 from msgspec.structs import astuple
 
 from pytest_pascal import stats
+from pytest_pascal.checks import needs
+from pytest_pascal.checks.decision import Decision, Reason, decided
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.estimation_error import errors_inside
 from pytest_pascal.checks.thresholds import StructureCheck
@@ -23,6 +25,26 @@ def test_a_worse_run_never_brings_a_pass(values, position, factor):
     worse[position % len(values)] *= factor
     before, after = (Look.final().at_least(stats.estimate(each, 0.08), 1) for each in (values, worse))
     assert before is Answer.MEETS or after is not Answer.MEETS
+
+
+RANK = {"fail": 0, "inconclusive": 1, "pass": 2}
+
+
+@pytest.mark.parametrize("one", Reason)
+def test_and_gives_the_worse_decision_and_or_the_better_in_any_order(one):
+    for other in Reason:
+        first, second = Decision(one), Decision(other)
+        assert RANK[(first & second).outcome] == min(RANK[one.outcome], RANK[other.outcome])
+        assert RANK[(first | second).outcome] == max(RANK[one.outcome], RANK[other.outcome])
+        assert (first & second, first | second) == (second & first, second | first)
+
+
+def test_only_a_question_that_can_still_change_the_outcome_gets_runs():
+    timed, full = needs.timed(ONE), needs.full_run(ONE)
+    time, result = decided(Answer.UNKNOWN, timed), decided(Answer.UNKNOWN, full)
+    met, missed = decided(Answer.MEETS, full), decided(Answer.MISSES, full)
+    assert [(time & other).needs for other in (result, met, missed)] == [timed + full, timed, ()]
+    assert [(time | other).needs for other in (result, met, missed)] == [timed + full, (), timed]
 
 
 def test_a_program_exactly_at_its_limit_seldom_fails_over_all_looks():

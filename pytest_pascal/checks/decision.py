@@ -1,49 +1,52 @@
-"""A check takes evidence and gives a decision. wording.py turns that into a verdict."""
+"""A check takes evidence and gives a decision. wording.py turns that into a verdict.
+
+A check asks the rule a few questions, and joins the answers with `&` and `|`, in three-valued logic."""
 
 from __future__ import annotations
 
 import enum
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.model import Cell, Need, Outcome
-from pytest_pascal.stats import Figure, Look
+from pytest_pascal.stats import Answer, Figure, Look
+
+WORST_FIRST = ("fail", "inconclusive", "pass")
 
 
 class Reason(enum.Enum):
+    """Of two with the same outcome, the earlier one is given."""
+
     MET = enum.auto()
     NOTHING_ESTIMATED = enum.auto()
-    FASTER = enum.auto()
     NOT_COMPARED = enum.auto()  # no verdict: gaps.py says what was left out
     NO_SIGN = enum.auto()  # no verdict: nobody asked, and nothing is amiss
 
-    MISSED = enum.auto()
     STRUCTURE = enum.auto()  # the replay allows no more
     GAUGE_STEADY = enum.auto()  # and so the machine is not the cause
     COPIES_STEADY = enum.auto()  # the same
+    MISSED = enum.auto()
     WRONG_TOTAL = enum.auto()
-    SLOWER = enum.auto()
     CRASHED = enum.auto()  # in a replay run
-    PREDICTED_SLOWER = enum.auto()
     UNREPEATABLE = enum.auto()  # the baseline's result differs from run to run
     NO_MATCH = enum.auto()
     OTHER_OUTPUT = enum.auto()  # with less work
     LESS_THAN_BEFORE = enum.auto()  # less work, which the other commit did
 
-    NOISE = enum.auto()
-    NOISY_STRUCTURE = enum.auto()
+    OTHER_DAY = enum.auto()
     MACHINE = enum.auto()
     CONTENTION = enum.auto()
     UNBLAMED = enum.auto()
+    NOISY_STRUCTURE = enum.auto()
+    NOISE = enum.auto()
     DISTRUSTED = enum.auto()
     NO_REPLAY = enum.auto()
     UNSEEN_SHARING = enum.auto()
     GROWING_WORK = enum.auto()
     CONTRADICTED = enum.auto()  # timed runs disagree with the replay
     NO_FULL_RUN = enum.auto()
-    OTHER_DAY = enum.auto()
     NOT_COMPARABLE = enum.auto()
     NO_OUTPUT = enum.auto()
     EMPTY_OUTPUT = enum.auto()
@@ -52,9 +55,9 @@ class Reason(enum.Enum):
     @property
     def outcome(self) -> Outcome:
         """By the three groups above."""
-        if self.value < Reason.MISSED.value:
+        if self.value < Reason.STRUCTURE.value:
             return "pass"
-        return "fail" if self.value < Reason.NOISE.value else "inconclusive"
+        return "fail" if self.value < Reason.OTHER_DAY.value else "inconclusive"
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,28 @@ class Decision:
     @property
     def outcome(self) -> Outcome:
         return self.reason.outcome
+
+    def __and__(self, other: Decision) -> Decision:
+        """The worse of the two. A failure settles it."""
+        worse = min(self, other, key=lambda each: (WORST_FIRST.index(each.outcome), each.reason.value))
+        return worse if worse.outcome == "fail" else replace(worse, needs=self.needs + other.needs)
+
+    def __or__(self, other: Decision) -> Decision:
+        """The better of the two. A pass settles it."""
+        better = min(self, other, key=lambda each: (-WORST_FIRST.index(each.outcome), each.reason.value))
+        return better if better.outcome == "pass" else replace(better, needs=self.needs + other.needs)
+
+    def showing(self, figures: Mapping[str, Figure | None]) -> Decision:
+        return replace(self, figures=figures)
+
+
+def decided(
+    answer: Answer, needs: tuple[Need, ...], miss: Reason = Reason.MISSED, doubt: Reason = Reason.NOISE
+) -> Decision:
+    """One answer of the rule, with the runs that it needs if it is unknown."""
+    if answer is Answer.UNKNOWN:
+        return Decision(doubt, needs=needs)
+    return Decision(Reason.MET if answer is Answer.MEETS else miss)
 
 
 class Check(Protocol):

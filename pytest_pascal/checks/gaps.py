@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from pytest_pascal.checks.comparison import REGRESSION
 from pytest_pascal.checks.matching import Side, predicted_pairs
 from pytest_pascal.checks.needs import can_replay
-from pytest_pascal.checks.regression import REGRESSION
 from pytest_pascal.checks.self_check import disagreement
 from pytest_pascal.checks.whole_runs import unchecked_cells
 from pytest_pascal.checks.wording import why_no_replay

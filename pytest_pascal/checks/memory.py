@@ -8,11 +8,11 @@ from statistics import median
 
 from pytest_pascal import stats
 from pytest_pascal.checks import needs
+from pytest_pascal.checks.comparison import Comparison
 from pytest_pascal.checks.decision import Decision, Reason
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.evidence import Evidence, Metric
 from pytest_pascal.checks.matching import comparable_views, matching_cells
-from pytest_pascal.checks.regression import Comparison
 from pytest_pascal.checks.whole_runs import whole_runs
 from pytest_pascal.model import Cell, Run, Sweep
 from pytest_pascal.stats import Answer, Estimate, Figure, Look

@@ -10,9 +10,8 @@ from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.estimation_error import ErrorCheck, wrong_total
 from pytest_pascal.checks.growth import work_growth
 from pytest_pascal.checks.less_work import WorkCheck, timed_outputs
-from pytest_pascal.checks.many_cores import ManyCoresCheck, crash
 from pytest_pascal.checks.memory import MemoryCheck, MemoryRegressionCheck, like_for_like, shown_size
-from pytest_pascal.checks.regression import RegressionCheck
+from pytest_pascal.checks.regression import ManyCoresCheck, RegressionCheck
 from pytest_pascal.checks.same_output import OutputCheck
 from pytest_pascal.checks.self_check import disagreement
 from pytest_pascal.checks.systematic import distrust
@@ -104,9 +103,7 @@ def _scaling(check: ScalingCheck, decision: Decision, evidence: Estimates) -> Wo
 def _structure(check: StructureCheck, decision: Decision, evidence: Estimates) -> Words:
     where = evidence.sweep.describe(check.cell)
     if decision.reason is Reason.CRASHED:
-        return next(
-            each.why for each in evidence.sweep.abandoned if each.crashed and each.cell == check.cell
-        ), []
+        return evidence.sweep.crash(check.cell), []
     if decision.reason in (Reason.NO_REPLAY, Reason.CONTRADICTED):
         return f"no structural efficiency at {where}: {why_no_replay(evidence, check.cell)}", []
     bound = _known(decision)["bound"]
@@ -150,20 +147,22 @@ def _error(check: ErrorCheck, decision: Decision, evidence: Estimates) -> Words:
 def _regression(check: RegressionCheck, decision: Decision, evidence: Estimates) -> Words:
     figures, sweep = _known(decision), evidence.sweep
     time, before, now = (figures.get(name, Figure(1.0)) for name in ("time", "bound before", "bound now"))
+    faster = time.high * check.margin < 1
     headlines = {
-        Reason.MET: "no regression",
-        Reason.FASTER: f"parallel time fell by {1 - time:.0%}",
+        Reason.MET: f"parallel time fell by {1 - time:.0%}" if faster else "no regression",
         Reason.STRUCTURE: f"structural efficiency fell from {before:.2f} to {now:.2f}, "
         f"more than tolerance {check.tolerances.efficiency:g},",
-        Reason.SLOWER: f"parallel time rose by {time - 1:.0%}, more than the {check.margin - 1:.0%} allowed,",
+        Reason.MISSED: f"parallel time rose by {time - 1:.0%}, more than the {check.margin - 1:.0%} allowed,",
         Reason.NOISE: f"the change in parallel time ({time - 1:+.0%}) cannot be told from noise",
         Reason.NOISY_STRUCTURE: "the change in structural efficiency cannot be told from noise",
         Reason.OTHER_DAY: f"the change in parallel time ({time - 1:+.0%}) could not be judged, "
         "since the machine may have changed its speed (--pascal-against measures both commits now),",
         Reason.NOT_COMPARABLE: "nothing is comparable, since the CPU model differs and there is no replay,",
     }
+    headlines |= dict.fromkeys((Reason.GAUGE_STEADY, Reason.COPIES_STEADY), headlines[Reason.MISSED])
     basis = evidence.basis(check.cell)
-    details = [f"{basis} efficiency: {figures['before'].shown()} before, {figures['now'].shown()} now"]
+    was, efficiency = (estimates.efficiency(cell).shown() for estimates, cell in (check.old, check.new))
+    details = [f"{basis} efficiency: {was} before, {efficiency} now"]
     if peaks := like_for_like(check.old, check.new):
         details.append(f"peak memory: {shown_size(peaks[0])} before, {shown_size(peaks[1])} now")
     if {"bound before", "bound now"} <= figures.keys():
@@ -183,16 +182,15 @@ def _regression(check: RegressionCheck, decision: Decision, evidence: Estimates)
 def _many_cores(check: ManyCoresCheck, decision: Decision, evidence: Estimates) -> Words:
     figures, sweep = _known(decision), evidence.sweep
     if decision.reason is Reason.CRASHED:
-        return f"{crash(*check.new)}; {sweep.reference_name} does not", []
+        return f"{sweep.crash(check.cell)}; {sweep.reference_name} does not", []
     before, now, time = figures["bound before"], figures["bound now"], figures.get("time", Figure(1.0))
     where, fell = sweep.describe(check.cell), f"structural efficiency fell from {before:.2f} to {now:.2f}"
     count, _, given = where.partition(", ")
+    slower = f"at {count} this commit would be {time:.{1 + (time < 1.5)}f} times slower"
+    slower += f" ({given})" * (len(sweep.inputs) > 1)
     headlines = {
         Reason.MET: f"no regression predicted at {where},",
-        Reason.PREDICTED_SLOWER: f"at {count} this commit would be {time:.{1 + (time < 1.5)}f} times slower"
-        + f" ({given})" * (len(sweep.inputs) > 1)
-        + f": {fell},",
-        Reason.STRUCTURE: f"{fell} at {where},",
+        Reason.STRUCTURE: f"{slower}: {fell}," if "time" in figures else f"{fell} at {where},",
         Reason.NOISE: f"{fell} at {where}, but whether less work makes up for that "
         "cannot be told from noise,",
         Reason.NOISY_STRUCTURE: f"the change in structural efficiency at {where} cannot be told from noise,",

@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from pytest_pascal.checks.regression import REGRESSION
+from pytest_pascal.checks.comparison import REGRESSION
 from pytest_pascal.cli.shared import AddParser
 from pytest_pascal.engine.commits import BISECTING
 from pytest_pascal.engine.conduct import ABSENT

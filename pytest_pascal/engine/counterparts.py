@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from pytest_pascal.checks.regression import REGRESSION
+from pytest_pascal.checks.comparison import REGRESSION
 from pytest_pascal.engine.commits import Announce, Export
 from pytest_pascal.engine.job import Job, Reference
 from pytest_pascal.errors import BuildError

@@ -13,10 +13,10 @@ from msgspec.structs import replace
 
 from pytest_pascal import stats
 from pytest_pascal.checks import needs
+from pytest_pascal.checks.comparison import REGRESSION
 from pytest_pascal.checks.decision import Check
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.matching import predicted_cells
-from pytest_pascal.checks.regression import REGRESSION
 from pytest_pascal.checks.thresholds import StructureCheck
 from pytest_pascal.diagnosis import curve, extra_runs
 from pytest_pascal.diagnosis.keeping import with_sources

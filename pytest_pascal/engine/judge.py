@@ -7,12 +7,13 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from pytest_pascal.checks.comparisons import comparisons, work_checks
+from pytest_pascal.checks.comparison import REGRESSION, Tolerances
 from pytest_pascal.checks.decision import Check, Decision, Reason
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.gaps import gaps
+from pytest_pascal.checks.implied import comparisons, work_checks
 from pytest_pascal.checks.memory import rise_warnings
-from pytest_pascal.checks.regression import REGRESSION, RegressionCheck, Tolerances
+from pytest_pascal.checks.regression import RegressionCheck
 from pytest_pascal.checks.wording import verdict_of
 from pytest_pascal.diagnosis.changes import what_changed
 from pytest_pascal.model import Need, Sweep, Verdict

@@ -53,6 +53,10 @@ class Sweep(Plan, frozen=True):
             return self.region
         return MARKED if any(MARKED in run.times for run in self.runs) else PROGRAM
 
+    def crash(self, cell: Cell) -> str:
+        """How the cell's replay run crashed, if it did."""
+        return next((each.why for each in self.abandoned if each.crashed and each.cell == cell), "")
+
     def keys(self, region: str) -> tuple[str, ...]:
         return tuple(keys_for(region, [*BUILT_IN, *self.regions]))
 

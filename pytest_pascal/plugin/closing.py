@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from pytest_pascal.checks.regression import REGRESSION
+from pytest_pascal.checks.comparison import REGRESSION
 from pytest_pascal.engine.commits import BISECTING, Export
 from pytest_pascal.engine.folders import user_cache
 from pytest_pascal.errors import FileError, PascalError

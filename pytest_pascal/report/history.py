@@ -12,8 +12,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from pytest_pascal.checks.comparison import Tolerances
 from pytest_pascal.checks.memory import NOTABLE_RISE, shown_size
-from pytest_pascal.checks.regression import Tolerances
 from pytest_pascal.model import Record
 from pytest_pascal.report.summary import duration
 from pytest_pascal.settings.measuring import Settings

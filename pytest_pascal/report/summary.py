@@ -7,10 +7,10 @@ from collections import Counter
 from dataclasses import dataclass, field
 from statistics import median
 
+from pytest_pascal.checks.comparison import REGRESSION
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.matching import differences, matching_cells
 from pytest_pascal.checks.memory import shown_memory
-from pytest_pascal.checks.regression import REGRESSION
 from pytest_pascal.diagnosis.curve import curve
 from pytest_pascal.diagnosis.diagnose import Diagnosis, diagnose
 from pytest_pascal.model import SEVERITY, Cell, Sweep, Verdict, largest, worst

@@ -9,9 +9,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from pytest_pascal.checks.comparison import REGRESSION
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.matching import differences
-from pytest_pascal.checks.regression import REGRESSION
 from pytest_pascal.diagnosis.diagnose import diagnose
 from pytest_pascal.diagnosis.extra_runs import is_in_question
 from pytest_pascal.model import PROGRAM, Sweep, Verdict, largest

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from pytest_pascal.checks.regression import REGRESSION
+from pytest_pascal.checks.comparison import REGRESSION
 from pytest_pascal.errors import FileError
 from pytest_pascal.files import bounded_name, write_atomically
 from pytest_pascal.model import Record, Sweep

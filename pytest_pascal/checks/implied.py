@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from pytest_pascal.checks.comparison import REGRESSION, Tolerances
 from pytest_pascal.checks.less_work import LEAST_WORK, WORK, WorkCheck, work_ratio
-from pytest_pascal.checks.many_cores import ManyCoresCheck
 from pytest_pascal.checks.matching import Side, comparable_views, matching_cells, predicted_pairs
 from pytest_pascal.checks.memory import MemoryRegressionCheck
-from pytest_pascal.checks.regression import REGRESSION, RegressionCheck, Tolerances
+from pytest_pascal.checks.regression import ManyCoresCheck, RegressionCheck
 from pytest_pascal.checks.whole_runs import widest_cells
 from pytest_pascal.model import Sweep
 

@@ -1,0 +1,142 @@
+"""One cell at two commits: how its time and its bound have changed, and how far they may."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from statistics import median
+
+from pytest_pascal import stats
+from pytest_pascal.checks import needs
+from pytest_pascal.checks.evidence import BOUND, CEILING, REPLAYED_TIME, TIME, ByRound, Metric
+from pytest_pascal.checks.matching import Side, same_hardware
+from pytest_pascal.model import Cell, Commit, Need, RunKind
+from pytest_pascal.settings.measuring import Settings
+from pytest_pascal.stats import Estimate, Figure
+
+REGRESSION = "regression"
+TIME_TOLERANCES = 3  # code layout alone moves times by several per cent
+METHODS_DIFFER = 1.3  # the event replay and slow motion can be this far apart on one program
+
+
+@dataclass(frozen=True)
+class Tolerances:
+    """What a commit may cost."""
+
+    efficiency: float
+    time: float
+    memory: float | None = None
+
+    @classmethod
+    def of(cls, settings: Settings) -> Tolerances:
+        usual = TIME_TOLERANCES * settings.tolerance
+        time = usual if settings.time_tolerance is None else settings.time_tolerance
+        return cls(settings.tolerance, time, settings.memory_tolerance)
+
+    @property
+    def predicted_bound(self) -> float:
+        """The share by which a lower bound may raise the time at a count that is not measured."""
+        return min(self.time, TIME_TOLERANCES * self.efficiency)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One cell at two commits. `paired`: they are measured in turns, and so meet the same machine."""
+
+    old: Side
+    new: Side
+    tolerances: Tolerances
+    paired: bool
+    name: str = REGRESSION
+
+    @property
+    def cell(self) -> Cell:
+        return self.new.cell
+
+    @property
+    def margin(self) -> float:
+        return 1 + self.tolerances.time
+
+    @property
+    def timeable(self) -> bool:
+        return same_hardware(self.old.estimates.sweep, self.new.estimates.sweep)
+
+    @property
+    def commits(self) -> tuple[Commit, ...]:
+        """Those that can still be run."""
+        return tuple(Commit) if self.paired else (Commit.TESTED,)
+
+    def at_fewest_workers(self) -> Comparison:
+        return replace(self, old=self.old.at_fewest_workers(), new=self.new.at_fewest_workers())
+
+    def _values(self, metric: Metric, kind: RunKind) -> list[ByRound]:
+        """Old and new. The event replay and slow motion err differently, so only like is set against like."""
+        sides = self.old, self.new
+        values = [estimates.values(metric, cell, kind) for estimates, cell in sides]
+        if kind is not RunKind.REPLAY:
+            return values
+        slow = [
+            {run.round for run in estimates.runs(cell, kind) if run.replay and run.replay.slow_motion}
+            for estimates, cell in sides
+        ]
+        by_method = (
+            [
+                {number: value for number, value in own.items() if (number in rounds) == slow_motion}
+                for own, rounds in zip(values, slow, strict=True)
+            ]
+            for slow_motion in (False, True)
+        )
+        return max(by_method, key=lambda pair: min(map(len, pair)))
+
+    def change(self, metric: Metric, kind: RunKind) -> Estimate | None:
+        """New over old."""
+        old, new = self._values(metric, kind)
+        if not (old and new):
+            return None
+        surveys = (side.estimates.common_error(side.cell) for side in (self.old, self.new) if metric is TIME)
+        paired = self.paired and metric is not BOUND  # the machine's speed cancels within each replay
+        return stats.compare(new, old, metric.assumed_spread, paired).with_systematic(math.hypot(*surveys))
+
+    def ratios(self, metric: Metric, kind: RunKind) -> list[float]:
+        """The same, for each new run."""
+        old, new = self._values(metric, kind)
+        if not old:
+            return []
+        typical, beside = median(old.values()), old if self.paired else {}
+        return [value / max(beside.get(number, typical), stats.SHORTEST) for number, value in new.items()]
+
+    def with_replays(self, ratios: list[float]) -> Estimate | None:
+        """The change in time. Every replay is a sample of it too, and no busy neighbour blurs that."""
+        samples = ratios + self.ratios(REPLAYED_TIME, RunKind.REPLAY)
+        return stats.estimate(samples, TIME.assumed_spread) if samples and self.timeable else None
+
+    def allowed_fall(self) -> float:
+        """The old bound over the lowest that the tolerance allows."""
+        before = median(self.old.estimates.replays(self.old.cell).values() or [1])
+        return 1 / max(1 - self.tolerances.efficiency / before, stats.SHORTEST)
+
+    def bound_change(self) -> Estimate | None:
+        """Where the methods differ, it takes a ceiling far below the old bound to show anything."""
+        if change := self.change(BOUND, RunKind.REPLAY):
+            return change
+        old, new = (
+            self.old.estimates.replays(self.old.cell),
+            self.new.estimates.replays(self.cell, metric=CEILING),
+        )
+        change = stats.compare(new, old, BOUND.assumed_spread, self.paired) if old and new else None
+        return change if change and change.value * METHODS_DIFFER < 1 else None
+
+    def bounds(self) -> dict[str, Figure | None]:
+        sides = {"bound before": self.old, "bound now": self.new}
+        return {name: estimates.structural_efficiency(cell) for name, (estimates, cell) in sides.items()}
+
+    def replays(self) -> tuple[Need, ...]:
+        """None where a side has no bound to give."""
+        had = needs.can_replay(*self.old) if self.paired else self.old.estimates.replays(self.old.cell)
+        made = min(len(estimates.replays(cell)) for estimates, cell in (self.old, self.new))
+        in_vain = made >= stats.FEWEST and not self.bound_change()
+        return needs.replays(*self.new, commits=self.commits) if had and not in_vain else ()
+
+    def gave_up(self) -> bool:
+        """Whether a side's bound was withheld after some of its replay runs."""
+        return not all(needs.can_replay(*side) for side in (self.old, self.new))
