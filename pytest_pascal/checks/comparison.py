@@ -71,31 +71,19 @@ class Comparison:
 
     def _values(self, metric: Metric, kind: RunKind) -> list[ByRound]:
         """Old and new. The event replay and slow motion err differently, so only like is set against like."""
-        sides = self.old, self.new
-        values = [estimates.values(metric, cell, kind) for estimates, cell in sides]
-        if kind is not RunKind.REPLAY:
-            return values
-        slow = [
-            {run.round for run in estimates.runs(cell, kind) if run.replay and run.replay.slow_motion}
-            for estimates, cell in sides
-        ]
         by_method = (
-            [
-                {number: value for number, value in own.items() if (number in rounds) == slow_motion}
-                for own, rounds in zip(values, slow, strict=True)
-            ]
+            [side.values(metric, kind, slow_motion) for side in (self.old, self.new)]
             for slow_motion in (False, True)
         )
         return max(by_method, key=lambda pair: min(map(len, pair)))
 
-    def change(self, metric: Metric, kind: RunKind) -> Estimate | None:
+    def time_change(self) -> Estimate | None:
         """New over old."""
-        old, new = self._values(metric, kind)
-        if not (old and new):
+        old, new = self._values(TIME, RunKind.TIMED)
+        if not (old and new and self.timeable):
             return None
-        surveys = (side.estimates.common_error(side.cell) for side in (self.old, self.new) if metric is TIME)
-        paired = self.paired and metric is not BOUND  # the machine's speed cancels within each replay
-        return stats.compare(new, old, metric.assumed_spread, paired).with_systematic(math.hypot(*surveys))
+        surveys = math.hypot(*(estimates.common_error(cell) for estimates, cell in (self.old, self.new)))
+        return stats.compare(new, old, TIME.assumed_spread, self.paired).with_systematic(surveys)
 
     def ratios(self, metric: Metric, kind: RunKind) -> list[float]:
         """The same, for each new run."""
@@ -117,11 +105,12 @@ class Comparison:
 
     def bound_change(self) -> Estimate | None:
         """Where the methods differ, it takes a ceiling far below the old bound to show anything."""
-        if change := self.change(BOUND, RunKind.REPLAY):
-            return change
+        old, new = self._values(BOUND, RunKind.REPLAY)
+        if old and new:  # the machine's speed cancels within each replay, so pairs would gain nothing
+            return stats.compare(new, old, BOUND.assumed_spread, paired=False)
         old, new = (
             self.old.estimates.replays(self.old.cell),
-            self.new.estimates.replays(self.cell, metric=CEILING),
+            self.new.estimates.replays(self.cell, (), CEILING),
         )
         change = stats.compare(new, old, BOUND.assumed_spread, self.paired) if old and new else None
         return change if change and change.value * METHODS_DIFFER < 1 else None

@@ -86,7 +86,7 @@ class Decision:
 
 
 def decided(
-    answer: Answer, needs: tuple[Need, ...], miss: Reason = Reason.MISSED, doubt: Reason = Reason.NOISE
+    answer: Answer, needs: tuple[Need, ...] = (), miss: Reason = Reason.MISSED, doubt: Reason = Reason.NOISE
 ) -> Decision:
     """One answer of the rule, with the runs that it needs if it is unknown."""
     if answer is Answer.UNKNOWN:

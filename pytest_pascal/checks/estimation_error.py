@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from dataclasses import dataclass
 from statistics import median
 
@@ -9,11 +11,11 @@ import numpy as np
 
 from pytest_pascal import stats
 from pytest_pascal.checks import needs
-from pytest_pascal.checks.decision import Decision, Reason
+from pytest_pascal.checks.decision import Decision, Reason, decided
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.extrapolation.extrapolators import method_of
 from pytest_pascal.model import Cell, RunKind
-from pytest_pascal.stats import Answer, Estimate, Figure, Look
+from pytest_pascal.stats import Estimate, Figure, Look
 
 INSIDE_SPREAD = 0.02  # of the method's error inside one full run, where the machine's speed cancels
 
@@ -40,9 +42,9 @@ class ErrorCheck:
     limit: float
     name: str = "max_error"
 
-    def _within(self, ratio: Estimate, look: Look) -> Answer:
-        answers = {look.at_most(ratio, 1 + self.limit), look.at_least(ratio, 1 - self.limit)}
-        return next(answer for answer in (Answer.MISSES, Answer.UNKNOWN, Answer.MEETS) if answer in answers)
+    def _within(self, ratio: Estimate, look: Look) -> Decision:
+        ends = look.at_most(ratio, 1 + self.limit), look.at_least(ratio, 1 - self.limit)
+        return decided(ends[0]) & decided(ends[1])
 
     def decide(self, evidence: Estimates, look: Look) -> Decision:
         """Compares cut runs with full ones, and also each full run with the method's estimate of it."""
@@ -56,14 +58,11 @@ class ErrorCheck:
         figures = {"error": error, "inside": Figure(median(map(abs, inside)))}
         if wrong_total(evidence, cell):
             return Decision(Reason.WRONG_TOTAL, figures)
-        method = stats.estimate([1 + each for each in inside], INSIDE_SPREAD)
-        found = any(
-            method_of(loop).by_survey for loop in evidence.runs(cell)[0].loops
-        )  # nothing is inside those
-        answers = self._within(ratio, look), Answer.UNKNOWN if found else self._within(method, look)
-        figures = {"error": error} if found else figures
-        if error <= self.limit and Answer.MEETS in answers:
-            return Decision(Reason.MET, figures)
-        if error > self.limit and Answer.MISSES in answers:
-            return Decision(Reason.MISSED, figures)
-        return Decision(Reason.NOISE, figures, more)
+        signs = [self._within(ratio, look)]
+        if any(method_of(loop).by_survey for loop in evidence.runs(cell)[0].loops):
+            del figures["inside"]  # a survey's estimate cannot be made inside another run
+        else:
+            signs.append(self._within(stats.estimate([1 + each for each in inside], INSIDE_SPREAD), look))
+        # Either sign can confirm what the reported error says, and neither can overrule it.
+        join = operator.or_ if error <= self.limit else operator.and_
+        return functools.reduce(join, signs, Decision(Reason.NOISE, needs=more)).showing(figures)

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.checks.evidence import ByRound, Metric
 from pytest_pascal.extrapolation.extrapolators import method_of
-from pytest_pascal.model import PROGRAM, Cell, Plan, Sweep
+from pytest_pascal.model import PROGRAM, Cell, Plan, RunKind, Sweep
 
 SAME_LEVEL = 3  # standard errors
 
@@ -19,6 +20,12 @@ class Side(NamedTuple):
 
     estimates: Estimates
     cell: Cell
+
+    def values(self, metric: Metric, kind: RunKind, slow_motion: bool) -> ByRound:
+        """Of its runs that were, or were not, followed in slow motion."""
+        runs, values = self.estimates.runs(self.cell, kind), self.estimates.values(metric, self.cell, kind)
+        slow = {run.round for run in runs if run.replay and run.replay.slow_motion}
+        return {number: value for number, value in values.items() if (number in slow) == slow_motion}
 
     def at_fewest_workers(self) -> Side:
         cells = [cell for cell in self.estimates.sweep.cells if cell.input == self.cell.input]

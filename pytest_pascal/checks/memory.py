@@ -9,13 +9,13 @@ from statistics import median
 from pytest_pascal import stats
 from pytest_pascal.checks import needs
 from pytest_pascal.checks.comparison import Comparison
-from pytest_pascal.checks.decision import Decision, Reason
+from pytest_pascal.checks.decision import Decision, Reason, decided
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.evidence import Evidence, Metric
 from pytest_pascal.checks.matching import comparable_views, matching_cells
 from pytest_pascal.checks.whole_runs import whole_runs
-from pytest_pascal.model import Cell, Run, Sweep
-from pytest_pascal.stats import Answer, Estimate, Figure, Look
+from pytest_pascal.model import Cell, Need, Run, Sweep
+from pytest_pascal.stats import Estimate, Figure, Look
 
 # Runs differ only by how their threads' allocations overlap, and by which pages of libraries are read.
 MEMORY = Metric(lambda _, run, __: run.memory or None, 0.02)
@@ -81,10 +81,9 @@ def rise_warnings(old: Sweep, new: Sweep) -> list[str]:
     ]
 
 
-def _reason(estimate: Estimate, limit: float) -> Reason:
+def _within(estimate: Estimate, limit: float, more: tuple[Need, ...]) -> Decision:
     """Memory repeats well enough for one run to decide, so every look is taken as the last."""
-    answer = Look.final(MOST_RUNS).at_most(estimate, limit)
-    return {Answer.MEETS: Reason.MET, Answer.MISSES: Reason.MISSED}.get(answer, Reason.NOISE)
+    return decided(Look.final(MOST_RUNS).at_most(estimate, limit), more)
 
 
 @dataclass(frozen=True)
@@ -99,9 +98,8 @@ class MemoryCheck:
     def decide(self, evidence: Estimates, look: Look) -> Decision:
         if not (values := _whole_values(evidence, self.cell)):
             return Decision(Reason.NO_FULL_RUN if self.required else Reason.NOT_COMPARED)
-        reason = _reason(stats.estimate(values, MEMORY.assumed_spread), self.limit)
-        more = needs.full_run(self.cell, count=MOST_RUNS) if reason is Reason.NOISE else ()
-        return Decision(reason, {"memory": _figure(values)}, more)
+        peak, more = stats.estimate(values, MEMORY.assumed_spread), needs.full_run(self.cell, count=MOST_RUNS)
+        return _within(peak, self.limit, more).showing({"memory": _figure(values)})
 
 
 @dataclass(frozen=True)
@@ -113,6 +111,6 @@ class MemoryRegressionCheck(Comparison):
         if not old or not new:
             return Decision(Reason.NO_FULL_RUN if self.required else Reason.NOT_COMPARED)
         rise = stats.compare(dict(enumerate(new)), dict(enumerate(old)), MEMORY.assumed_spread, paired=False)
-        reason = _reason(rise, 1 + max(self.tolerances.memory or 0, LEAST_RISE / median(old)))
-        more = needs.full_run(self.cell, self.commits, MOST_RUNS) if reason is Reason.NOISE else ()
-        return Decision(reason, {"before": _figure(old), "now": _figure(new)}, more)
+        limit = 1 + max(self.tolerances.memory or 0, LEAST_RISE / median(old))
+        decision = _within(rise, limit, needs.full_run(self.cell, self.commits, MOST_RUNS))
+        return decision.showing({"before": _figure(old), "now": _figure(new)})

@@ -58,7 +58,7 @@ class RegressionCheck(Comparison):
     """The time must hold, and so must the bound unless the time fell."""
 
     def decide(self, evidence: Estimates, look: Look) -> Decision:
-        time = self.change(TIME, RunKind.TIMED) if self.timeable else None
+        time = self.time_change()
         figures = {"time": time.figure() if time else None, **self.bounds()}
         bound = _bound_holds(self, self.bound_change(), self.allowed_fall(), look)
         if not time:
@@ -84,7 +84,7 @@ class RegressionCheck(Comparison):
         cause = blame(now, cell, lowest)
         # A file with nothing to say of its machine is taken as it is.
         silent = cause.reason is Reason.UNBLAMED and look.last and not gauge_slowdown(now, cell)
-        drift = decided(look.at_most(time, BEYOND_DRIFT), ())
+        drift = decided(look.at_most(time, BEYOND_DRIFT))
         return Decision(Reason.OTHER_DAY) & drift & (kept if silent else kept | cause)
 
 
