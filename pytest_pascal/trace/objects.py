@@ -14,6 +14,7 @@ from subprocess import DEVNULL, PIPE
 from typing import Any, NamedTuple
 
 from elftools.common.exceptions import ELFError
+from elftools.common.utils import struct_parse
 from elftools.elf.elffile import ELFFile
 from symbolic import SymbolicError
 from symbolic.debuginfo import Archive
@@ -67,9 +68,13 @@ class ObjectFile:
         with contextlib.suppress(*UNREADABLE), path.open("rb") as stream:
             elf = ELFFile(stream)
             self.machine = elf["e_machine"]
+            # Only the headers: iter_segments would parse every section to build the dynamic segment.
+            places = (elf["e_phoff"] + number * elf["e_phentsize"] for number in range(elf.num_segments()))
+            headers = (struct_parse(elf.structs.Elf_Phdr, stream, place) for place in places)
             self._segments = [
                 Segment(part["p_offset"], part["p_vaddr"], part["p_filesz"])
-                for part in elf.iter_segments("PT_LOAD")
+                for part in headers
+                if part["p_type"] == "PT_LOAD"
             ]
             # It follows the sections that are loaded, whose tables are slow to parse.
             sections = map(elf.get_section, reversed(range(elf.num_sections())))
