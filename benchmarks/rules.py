@@ -12,6 +12,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from statistics import median
 
+from msgspec.structs import replace
+
 from benchmarks import gate
 from benchmarks.field.catalogue import CATALOGUE
 from benchmarks.field.install import default_cache
@@ -26,6 +28,7 @@ from pytest_pascal.store import codec
 
 TRIALS = 25  # from each pool
 PUBLIC_ROUNDS, GATE_ROUNDS = 18, 20
+MIRRORED_ROUNDS = 1_000_000  # beyond the number of any round that was recorded
 THRESHOLDS = ((-0.1, 15), (0, 15), (0.1, 15), (0.2, 15), (0.1, 60))  # from the truth, and the budget
 BESIDE_BURSTS = ("fasttree", "rebound", "kmeans", "gromacs")  # those with short rounds
 CHANGES = [change for change in gate.CHANGES if change != "FALSE_SHARING"]  # that one is sized by timing
@@ -55,6 +58,18 @@ def gate_pool(change: str, kind: str, busy: bool) -> Sweep:
         busy,
         lambda file: file.write_bytes(codec.encode(record(new, old, GATE_ROUNDS, inputs=[1]))),
     )
+
+
+def mirrored(pool: Sweep) -> Sweep:
+    """Each round also with the commits exchanged. Two samples of one program differ by chance, and a test
+    that draws more rounds than the pool has would rightly find that difference."""
+    assert pool.reference
+
+    def both(own: Sweep, other: Sweep) -> Sweep:
+        copies = (replace(run, round=run.round + MIRRORED_ROUNDS) for run in other.runs)
+        return replace(own, runs=[*own.runs, *copies])
+
+    return replace(both(pool, pool.reference), reference=both(pool.reference, pool))
 
 
 def truth(pool: Sweep) -> float:
@@ -118,8 +133,10 @@ def _thresholds(names: Sequence[str], trials: int) -> None:
 def _changes(changes: Sequence[str], trials: int) -> None:
     tallies: Tallies = defaultdict(Counter)
     for change, busy, kind in itertools.product(changes, gate.STATES, gate.KINDS):
-        case = f"{change}, {gate.STATES[busy]}"
-        _draw(tallies, case, gate_pool(change, kind, busy), trials, {"budget": gate.BUDGET})
+        case, pool = f"{change}, {gate.STATES[busy]}", gate_pool(change, kind, busy)
+        _draw(tallies, case, pool, trials, {"budget": gate.BUDGET})
+        if change == "NONE":
+            _draw(tallies, f"{case}, mirrored", mirrored(pool), trials, {"budget": gate.BUDGET})
     _show("Change", tallies)
 
 

@@ -205,8 +205,9 @@ def test_timed_runs_can_contradict_the_replay_but_not_by_slow_work(seconds, idle
     ids=["withdrawn", "confirmed", "confirmed by chance", "a second false sign", "no endless repeats"],
 )
 def test_a_sign_of_spinning_stands_only_if_close_checks_confirm_it(monkeypatch, tmp_path, spins, expected):
-    watcher, spec, seen = watching.Watcher(detect(), mpi=False), RunSpec(Cell(0, 1, 8), RunKind.REPLAY), []
+    watcher, seen = watching.Watcher(detect(), mpi=False), []
     for number, count in enumerate(spins):
+        spec = RunSpec(Cell(0, 1, 8), RunKind.REPLAY, round=str(seen).count("done"))
         monkeypatch.setattr(watching, "read_roster", lambda _, count=count: SimpleNamespace(spins=count))
         (folder := tmp_path / str(number)).mkdir()
         closely = "closely " * ("PASCAL_SPINS" in watcher.environment(spec))

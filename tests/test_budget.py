@@ -4,9 +4,10 @@ import pytest
 
 from pytest_pascal.diagnosis.curve import CURVE_SECONDS
 from pytest_pascal.errors import OutOfTime, RunError
+from pytest_pascal.measure.watching import WrongChecks
 from pytest_pascal.model import RunKind
 from tests.conftest import with_serial
-from tests.scripted import ScriptedKernel, scripted_sweep
+from tests.scripted import ScriptedExecutor, ScriptedKernel, scripted_sweep
 
 
 def beyond_the_plan(sweep, rounds):
@@ -85,3 +86,19 @@ def test_a_dry_run_shows_the_plan_and_what_it_cost_last_time(project):
     assert not project.documents()
     project.run()
     project.run("--pascal-dry-run").stdout.fnmatch_lines([*plan, "*likely cost: * s as it last ran here*"])
+
+
+def test_a_run_that_must_be_made_again_is_not_started_beyond_the_budget(monkeypatch):
+    plain, attempts = ScriptedExecutor.run, []
+
+    def in_vain(self, spec):
+        measurement = plain(self, spec)
+        if spec.kind is RunKind.REPLAY:
+            attempts.append(measurement.run.wall)
+            raise WrongChecks
+        return measurement
+
+    monkeypatch.setattr(ScriptedExecutor, "run", in_vain)
+    sweep = scripted_sweep(ScriptedKernel(), min_structural_efficiency={32: 0.5}, budget=5)
+    assert sweep.outcome == "inconclusive"
+    assert 2 <= sum(attempts) <= 5.5

@@ -76,8 +76,18 @@ def with_replays(sweep, seconds, bound):
         ([0.7, 1.3, 0.8, 1.2], 0.97, "inconclusive"),
         ([0.9, 1.3, 0.9, 1.2], 1.05, "fail"),
         ([1.3] * 6, 0.5, "fail"),
+        ([0.9] * 6, 1.2, "pass"),
+        ([1.0] * 6, 0.5, "fail"),
     ],
-    ids=["no faster", "faster", "blurred", "replays tip the balance", "replays excuse no longer time"],
+    ids=[
+        "no faster",
+        "faster",
+        "blurred",
+        "replays refute",
+        "slower",
+        "only replays slower",
+        "only those faster",
+    ],
 )
 def test_a_lower_bound_counts_unless_the_commit_is_faster(times, replayed, expected):
     old = with_replays(timed([1.0] * len(times)), 1.0, bound=1.0)
@@ -147,6 +157,7 @@ def test_a_bound_that_was_not_compared_is_named_with_the_reason():
         (scripted_sweep(ScriptedKernel(), stored=older), "before holds no bound at that count"),
     ):
         (warning,) = sweep.warnings
+        assert "leaves no time" not in sweep.verdicts[0].message
         assert (sweep.outcome, "at 32 threads" in warning, "not compared" in warning) == ("pass", True, True)
         assert why in warning
     assert against().warnings == []

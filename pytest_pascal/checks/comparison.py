@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import median
 
@@ -66,7 +67,7 @@ class Comparison:
         """Those that can still be run."""
         return tuple(Commit) if self.paired else (Commit.TESTED,)
 
-    def at_fewest_workers(self) -> Comparison:
+    def _at_fewest_workers(self) -> Comparison:
         return replace(self, old=self.old.at_fewest_workers(), new=self.new.at_fewest_workers())
 
     def _values(self, metric: Metric, kind: RunKind) -> list[ByRound]:
@@ -85,7 +86,7 @@ class Comparison:
         surveys = math.hypot(*(estimates.common_error(cell) for estimates, cell in (self.old, self.new)))
         return stats.compare(new, old, TIME.assumed_spread, self.paired).with_systematic(surveys)
 
-    def ratios(self, metric: Metric, kind: RunKind) -> list[float]:
+    def _ratios(self, metric: Metric, kind: RunKind) -> list[float]:
         """The same, for each new run."""
         old, new = self._values(metric, kind)
         if not old:
@@ -93,10 +94,15 @@ class Comparison:
         typical, beside = median(old.values()), old if self.paired else {}
         return [value / max(beside.get(number, typical), stats.SHORTEST) for number, value in new.items()]
 
-    def with_replays(self, ratios: list[float]) -> Estimate | None:
-        """The change in time. Every replay is a sample of it too, and no busy neighbour blurs that."""
-        samples = ratios + self.ratios(REPLAYED_TIME, RunKind.REPLAY)
+    def replayed_change(self, others: Sequence[float] = ()) -> Estimate | None:
+        """In the time that the replays give, with any `others` as further samples of it."""
+        samples = [*self._ratios(REPLAYED_TIME, RunKind.REPLAY), *others]
         return stats.estimate(samples, TIME.assumed_spread) if samples and self.timeable else None
+
+    def predicted_time(self, bound_change: Estimate) -> Estimate | None:
+        """New over old. Every measured time of the fewest workers is a sample, over the bound's change."""
+        work = self._at_fewest_workers()._ratios(TIME, RunKind.TIMED)
+        return self.replayed_change([ratio / bound_change.value for ratio in work])
 
     def allowed_fall(self) -> float:
         """The old bound over the lowest that the tolerance allows."""
@@ -118,6 +124,14 @@ class Comparison:
     def bounds(self) -> dict[str, Figure | None]:
         sides = {"bound before": self.old, "bound now": self.new}
         return {name: estimates.structural_efficiency(cell) for name, (estimates, cell) in sides.items()}
+
+    def timed(self) -> tuple[Need, ...]:
+        """The runs that would tell more of the time. A record can only be set against an efficiency."""
+        (now, cell), measured = self.new, self.cell in self.new.estimates.cells
+        cells = [cell] if self.paired else [cell, now.baseline(cell)]
+        return needs.timed(
+            *(cells if measured else [self.new.at_fewest_workers().cell]), commits=self.commits
+        )
 
     def replays(self) -> tuple[Need, ...]:
         """None where a side has no bound to give."""

@@ -71,8 +71,12 @@ class Decision:
     def outcome(self) -> Outcome:
         return self.reason.outcome
 
+    @property
+    def is_cut_short(self) -> bool:
+        return bool(self.needs) and self.outcome == "inconclusive"
+
     def __and__(self, other: Decision) -> Decision:
-        """The worse of the two. A failure settles it."""
+        """The worse of the two. A failure settles it. A pass may still need runs that could undo it."""
         worse = min(self, other, key=lambda each: (WORST_FIRST.index(each.outcome), each.reason.value))
         return worse if worse.outcome == "fail" else replace(worse, needs=self.needs + other.needs)
 

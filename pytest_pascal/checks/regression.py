@@ -5,15 +5,12 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from pytest_pascal.checks import needs
 from pytest_pascal.checks.blame import blame, gauge_slowdown
 from pytest_pascal.checks.comparison import Comparison
 from pytest_pascal.checks.decision import Decision, Reason, decided
 from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.checks.evidence import TIME
 from pytest_pascal.checks.growth import work_growth
 from pytest_pascal.checks.self_check import disagreement
-from pytest_pascal.model import Need, RunKind
 from pytest_pascal.stats import SHORTEST, Answer, Estimate, Look
 from pytest_pascal.stats.rule import is_below
 
@@ -42,15 +39,18 @@ def _bound_holds(check: Comparison, change: Estimate | None, limit: float, look:
     return decided(answer, check.replays(), Reason.STRUCTURE, Reason.NOISY_STRUCTURE)
 
 
-def _excuse(time: Estimate | None, limit: float, look: Look, more: tuple[Need, ...]) -> Decision:
-    """A bound also falls when the parallel part gets faster. So it does not count if the time is within
-    `limit`."""
-    if not time or is_below(time.inverse(), 1 / limit):
+def _excuse(check: Comparison, time: Estimate | None, limit: float, look: Look) -> Decision:
+    """A bound also falls when the parallel part gets faster, so it does not count if the time is within
+    `limit`. Replayed times, which no busy neighbour blurs, can show that it is not."""
+    if not time:
         return Decision(Reason.MISSED)
     surely = limit if look.last else limit / math.exp(EXCUSE_ERRORS * time.least_error)
     if (look.last or time.count >= FEWEST_TO_EXCUSE) and look.at_most(time, surely) is Answer.MEETS:
         return Decision(Reason.MET)
-    return Decision(Reason.NOISE, needs=more)
+    beyond = any(is_below(sign.inverse(), 1 / limit) for sign in (time, check.replayed_change() or time))
+    if beyond and not is_below(time, limit):
+        return Decision(Reason.MISSED)
+    return Decision(Reason.NOISE, needs=check.timed())
 
 
 @dataclass(frozen=True)
@@ -64,14 +64,11 @@ class RegressionCheck(Comparison):
         if not time:
             nothing = bound.reason is Reason.NOT_COMPARED
             return (bound & Decision(Reason.NOT_COMPARABLE if nothing else Reason.MET)).showing(figures)
-        cells = [self.cell] if self.paired else [self.cell, evidence.baseline(self.cell)]
-        timed = needs.timed(*cells, commits=self.commits)
         doubt = Reason.NOISE if self.paired else Reason.OTHER_DAY
-        holds = decided(_within(time, self.margin, look), timed, doubt=doubt)
+        holds = decided(_within(time, self.margin, look), self.timed(), doubt=doubt)
         if not self.paired:
             holds |= self._another_day(time, look)
-        either = self.with_replays(self.ratios(TIME, RunKind.TIMED))
-        gain = _excuse(either, max(1 - self.tolerances.efficiency, SHORTEST), look, timed)
+        gain = _excuse(self, time, max(1 - self.tolerances.efficiency, SHORTEST), look)
         return (holds & (bound | gain)).showing(figures)
 
     def _another_day(self, time: Estimate, look: Look) -> Decision:
@@ -79,8 +76,7 @@ class RegressionCheck(Comparison):
         or lost efficiency that is the code's."""
         lowest = min(self.old.estimates.efficiency(self.old.cell).low, 1) - self.tolerances.efficiency
         now, cell = self.new
-        timed = needs.timed(cell, now.baseline(cell))
-        kept = decided(look.at_least(now.efficiency_estimate(cell), lowest), timed)
+        kept = decided(look.at_least(now.efficiency_estimate(cell), lowest), self.timed())
         cause = blame(now, cell, lowest)
         # A file with nothing to say of its machine is taken as it is.
         silent = cause.reason is Reason.UNBLAMED and look.last and not gauge_slowdown(now, cell)
@@ -100,8 +96,7 @@ class ManyCoresCheck(Comparison):
             return Decision(Reason.NOT_COMPARED, needs=() if change else self.replays())
         # Work that grows with the threads lowers the bound too. The new commit gets the benefit of the doubt.
         change = change.scaled(work_growth(*self.old).likely / work_growth(*self.new).least)
-        fewest = self.at_fewest_workers()
-        time = self.with_replays([work / change.value for work in fewest.ratios(TIME, RunKind.TIMED)])
+        time = self.predicted_time(change)
         bound = _bound_holds(self, change, 1 + self.tolerances.predicted_bound, look)
-        less_work = _excuse(time, self.margin, look, needs.timed(fewest.cell, commits=self.commits))
+        less_work = _excuse(self, time, self.margin, look)
         return (bound | less_work).showing({"time": time.figure() if time else None, **self.bounds()})

@@ -28,11 +28,13 @@ def _replay_allows(evidence: Estimates, cell: Cell, limit: float, look: Look) ->
         return Decision(Reason.NO_REPLAY, needs=more)
     if bound.value > FAR_ABOVE * limit:
         return Decision(Reason.MET)
+    if look.at_least(ceiling, limit) is Answer.MISSES:
+        return Decision(Reason.MISSED)
     growth = work_growth(evidence, cell)
     shared = ceiling.value * growth.least / growth.likely >= limit
     gap = Decision(Reason.UNSEEN_SHARING if shared else Reason.GROWING_WORK, needs=more * growth.needs_pairs)
-    highest = decided(look.at_least(ceiling, limit), more)
-    return decided(look.at_least(bound, limit), more) | (highest & gap)
+    doubt = gap if ceiling.value >= limit else Decision(Reason.NOISE, needs=more)
+    return decided(look.at_least(bound, limit), more) | doubt
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ class ScalingCheck:
         estimate, timed = evidence.efficiency_estimate(cell), needs.timed(cell, evidence.baseline(cell))
         unsettled = Decision(Reason.NOISE, needs=timed)
         if measured < lowest:
-            miss = decided(look.at_least(estimate, lowest), timed) & unsettled
+            miss = decided(look.at_least(estimate, lowest)) & unsettled
             return (self._by_replay(evidence, look) & (miss | blame(evidence, cell, lowest))).showing(figures)
         if look.at_least(estimate if look.last else without_luck(evidence, cell), lowest) is not Answer.MEETS:
             return unsettled.showing(figures)

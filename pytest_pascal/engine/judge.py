@@ -44,7 +44,7 @@ class Decisions:
     def verdicts(self, unfinished: str = "") -> list[Verdict]:
         """`unfinished`: why the runs that are still needed were not made."""
         worded = [
-            verdict_of(check, decision, self.evidence, unfinished if decision.needs else "")
+            verdict_of(check, decision, self.evidence, unfinished if decision.is_cut_short else "")
             for check, decision in self.made
             if decision.reason not in (Reason.NOT_COMPARED, Reason.NO_SIGN)
         ]

@@ -156,7 +156,7 @@ class Rounds:
                 while (runner := self._runners.get(spec.commit)) and runner.can_make(spec):
                     if runner.cost(spec) >= budget.timeout or not runner.make(spec, budget):
                         return False
-                    if runner.log.at(spec.cell, spec.kind, spec.round):  # else it was a calibration run
+                    if runner.log.at(spec.cell, spec.kind, spec.round):  # else it must be made again
                         break
             except PascalError as error:
                 if spec.commit is Commit.TESTED:

@@ -14,6 +14,7 @@ from pytest_pascal.engine.surveyor import Surveyor
 from pytest_pascal.errors import NotMeasuredError, RunCrash, RunError, RunTimeout
 from pytest_pascal.measure.executor import Executor, Measurement
 from pytest_pascal.measure.thread_check import fixed_threads
+from pytest_pascal.measure.watching import WrongChecks
 from pytest_pascal.model import (
     FIRST_EXTRA_ROUND,
     LOOP,
@@ -129,6 +130,8 @@ class Runner:
         why = min(limits, key=limits.__getitem__)
         try:
             measurement = self.executor.run(replace(spec, timeout=limits[why], timeout_reason=why))
+        except WrongChecks:  # it is still missing, and is made again if the budget allows
+            return True
         except RunError as error:
             out_of_time = isinstance(error, RunTimeout) and limits[why] == limits["the end of the budget"]
             if out_of_time:

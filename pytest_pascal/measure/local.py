@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import os
 import shutil
@@ -24,7 +23,7 @@ from pytest_pascal.measure.output import observed
 from pytest_pascal.measure.placement import Place
 from pytest_pascal.measure.readout import Readout
 from pytest_pascal.measure.scratch import Scratch
-from pytest_pascal.measure.watching import Watcher, WrongChecks
+from pytest_pascal.measure.watching import Watcher
 from pytest_pascal.model import PROGRAM, Plan, RunKind, RunSpec
 
 
@@ -55,11 +54,6 @@ class LocalExecutor:
             self._scratch = None
 
     def run(self, spec: RunSpec) -> Measurement:
-        while True:
-            with contextlib.suppress(WrongChecks):
-                return self._run(spec)
-
-    def _run(self, spec: RunSpec) -> Measurement:
         if not self._scratch:
             ranks = max(other.ranks for other in self.plan.cells)
             self._scratch = Scratch.for_traces(ranks, self._cache if self._through_srun else None)

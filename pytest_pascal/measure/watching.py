@@ -32,7 +32,7 @@ class Watcher:
     def __init__(self, machine: Machine, mpi: bool) -> None:
         self._machine, self._mpi = machine, mpi
         self._spinning: dict[Cell, bool] = {}  # as its latest run showed
-        self._withdrawn = False  # a sign of spinning, for the run in hand
+        self._withdrawn: set[tuple[Cell, int]] = set()  # runs that were repeated without close checks
 
     def _checks_closely(self, cell: Cell) -> bool:
         return self._spinning.get(cell, cell.workers > 1 and any(self._spinning.values()))
@@ -73,14 +73,15 @@ class Watcher:
                 yield lambda: self._gives_up(spec.cell, folder) or bool(done and done())
         if process.returncode:
             raise RunError(f"its threads could not be followed: pascal-watch cannot write to {folder}")
-        self._settle(spec.cell, spun=read_roster(folder).spins > 0)
+        self._settle(spec.cell, spec.round, spun=read_roster(folder).spins > 0)
 
-    def _settle(self, cell: Cell, spun: bool) -> None:
+    def _settle(self, cell: Cell, number: int, spun: bool) -> None:
         """A thread that its hypervisor holds up has the same registers twice, too. So close checks last
         only while they find spinning. A run is withdrawn from them once at most."""
         closely = self._checks_closely(cell)
         self._spinning[cell] = spun
-        if spun != closely and not (closely and self._withdrawn):
-            self._withdrawn |= closely
+        if spun and not closely:
             raise WrongChecks
-        self._withdrawn = False
+        if closely and not spun and (cell, number) not in self._withdrawn:
+            self._withdrawn.add((cell, number))
+            raise WrongChecks
