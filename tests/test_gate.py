@@ -95,6 +95,14 @@ def test_a_lower_bound_counts_unless_the_commit_is_faster(times, replayed, expec
     assert judge.decide(sweep, [], Settings(), True, Look.final).made[0][1].outcome == expected
 
 
+@pytest.mark.parametrize(("replayed", "early"), [(1.0, "pass"), (1.2, "inconclusive")])
+def test_slower_replays_hold_a_pass_back_until_the_last_look(replayed, early):
+    old = with_replays(timed([1.0] * 6), 1.0, bound=1.0)
+    sweep = with_replays(timed([1.0] * 6, reference=old), replayed, bound=1.0)
+    decided = (judge.decide(sweep, [], Settings(), True, lambda _, look=look: look) for look in LOOKS[::2])
+    assert [each.made[0][1].outcome for each in decided] == [early, "pass"]
+
+
 def test_a_quarter_slower_than_a_record_fails_or_says_that_time_could_not_be_judged():
     stored = scripted_sweep(ScriptedKernel(noise=0.02), replay=True)
     now = scripted_sweep(ScriptedKernel(seconds=1.25, noise=0.02, seed=1), stored=stored, replay=True)

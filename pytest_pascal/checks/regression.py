@@ -68,6 +68,8 @@ class RegressionCheck(Comparison):
         holds = decided(_within(time, self.margin, look), self.timed(), doubt=doubt)
         if not self.paired:
             holds |= self._another_day(time, look)
+        elif not look.last and (replayed := self.replayed_change()) and replayed.value > self.margin:
+            holds &= Decision(Reason.NOISE, needs=self.timed())  # a pass now could be luck
         gain = _excuse(self, time, max(1 - self.tolerances.efficiency, SHORTEST), look)
         return (holds & (bound | gain)).showing(figures)
 
