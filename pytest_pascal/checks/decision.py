@@ -10,10 +10,8 @@ from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.model import Cell, Need, Outcome
+from pytest_pascal.model import SEVERITY, Cell, Need, Outcome
 from pytest_pascal.stats import Answer, Figure, Look
-
-WORST_FIRST = ("fail", "inconclusive", "pass")
 
 
 class Reason(enum.Enum):
@@ -77,12 +75,12 @@ class Decision:
 
     def __and__(self, other: Decision) -> Decision:
         """The worse of the two. A failure settles it. A pass may still need runs that could undo it."""
-        worse = min(self, other, key=lambda each: (WORST_FIRST.index(each.outcome), each.reason.value))
+        worse = min(self, other, key=lambda each: (SEVERITY.index(each.outcome), each.reason.value))
         return worse if worse.outcome == "fail" else replace(worse, needs=self.needs + other.needs)
 
     def __or__(self, other: Decision) -> Decision:
         """The better of the two. A pass settles it."""
-        better = min(self, other, key=lambda each: (-WORST_FIRST.index(each.outcome), each.reason.value))
+        better = min(self, other, key=lambda each: (-SEVERITY.index(each.outcome), each.reason.value))
         return better if better.outcome == "pass" else replace(better, needs=self.needs + other.needs)
 
     def showing(self, figures: Mapping[str, Figure | None]) -> Decision:
