@@ -13,7 +13,7 @@ from pytest_pascal.stats.estimator import FEWEST, SUPPORT, Estimate
 from pytest_pascal.stats.figure import SHORTEST
 
 # The chance that a test whose program is exactly at its limits fails, over all its checks and looks.
-# The promise is 0.5%. Real noise is skewed, and brings up to a fifth more false alarms than the rule reckons.
+# The aim is 0.5%, and real noise brings more false alarms than the rule reckons: see docs/figures.md.
 FALSE_ALARM = 0.004
 EARLY = 0.25  # of that chance. An early look only saves time, and the last one decides what is close
 # Further rounds before each look after the first. Three planned rounds thus become 6, 12, 24 and 48.
