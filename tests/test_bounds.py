@@ -48,6 +48,23 @@ int main(int argc, char **argv) {{
     }}
 }}
 """
+# As on a busy hypervisor, setting a timer takes longer than the timer's shortest interval.
+SLOW_TIMERS = f"""{WORK}
+#include <dlfcn.h>
+#include <sys/syscall.h>
+static long (*real)(long, ...);
+long slowly(long number, long a, long b, long c, long d, long e, long f) __asm__("syscall");
+long slowly(long number, long a, long b, long c, long d, long e, long f) {{
+    if (!real) real = dlsym((void *)-1, "syscall");
+    long result = real(number, a, b, c, d, e, f);
+    for (double begun = omp_get_wtime(); number == SYS_timer_settime && omp_get_wtime() < begun + 40e-6;) {{}}
+    return result;
+}}
+int main(void) {{
+    #pragma omp parallel
+    work(100.0 / omp_get_num_threads());
+}}
+"""
 ONE, TWO, MANY = Cell(0, 1, 1), Cell(0, 1, 2), Cell(0, 1, 64)
 
 
@@ -107,6 +124,12 @@ def test_spinning_is_named_and_is_no_work(measure):
     assert result.structural_efficiency(4) < 0.5
     replay = result.estimates.runs(Cell(0, 1, 4), RunKind.REPLAY)[0].replay
     assert replay.spins_at == f"kernel.c:{line_of(SPINS, 'while (turn')}"
+
+
+def test_a_thread_that_slow_timers_hold_still_does_not_spin(measure):
+    result = measure(SLOW_TIMERS, threads=[1], repetitions=1, timeout=20)
+    assert result.structural_efficiency(2) > 0.5
+    assert not result.estimates.runs(TWO, RunKind.REPLAY)[0].replay.spins_at
 
 
 def test_spinning_between_tiny_pieces_withholds_the_bound_and_names_the_line(measure):

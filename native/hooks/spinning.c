@@ -19,9 +19,10 @@
 
 enum {
     TICK_NS = 1000000,
-    RECHECK_NS = 25000,   /* long enough to get back from the handler into the loop */
+    RECHECK_NS = 25000,   /* usually enough to get back from the handler into the loop */
     REST_NS = 80000,      /* for each spinning thread: twice what a check takes */
     TIGHT_LOOP = 128,     /* bytes of code */
+    SPIN_LOOP = 16,       /* the same: a load, a comparison and a jump */
     REMEMBERED = 4,       /* states: within a loop, a register may hold an address and then its value */
     REPEATS = 4,          /* in a row, which no computation shows */
     FRAMES = 12,
@@ -34,7 +35,7 @@ static THREAD_LOCAL struct {
     bool running, armed, spinning;
     unsigned checks, repeats;
     uintptr_t code;
-    uint64_t states[REMEMBERED], cpu, last_step;
+    uint64_t states[REMEMBERED], cpu, unsure;
     long sleeps;
 } own;
 
@@ -133,6 +134,8 @@ static void rest(void) {
     syscall(SYS_nanosleep, &(struct timespec){(time_t)(nanoseconds / 1000000000), nanoseconds % 1000000000}, NULL);
 }
 
+static bool is_within(uintptr_t code, uintptr_t other, uintptr_t bytes) { return code - other + bytes < 2 * bytes; }
+
 static bool repeats_itself(const mcontext_t *state) {
     uint64_t hash = hash_of(state);
     bool seen = at_pause(code_of(state)) && code_of(state) == own.code;
@@ -151,17 +154,19 @@ static void check(int signal, siginfo_t *info, void *context) {
     uintptr_t code = code_of(state);
     uint64_t now = cpu_time(), step = now - own.cpu;
     static _Atomic uintptr_t at_last_tick; /* of any thread: each of many may spin for less than a tick */
-    bool nearby = is_tick && code - atomic_exchange(&at_last_tick, code) + TIGHT_LOOP < 2 * TIGHT_LOOP;
+    bool nearby = is_tick && is_within(code, atomic_exchange(&at_last_tick, code), TIGHT_LOOP);
     /* One repeat proves little: a page fault, or the handler's own return, can use up the whole interval. */
     own.repeats = repeats_itself(state) ? own.repeats + 1 : 0;
     bool spins = own.repeats >= REPEATS;
     own.armed = false;
+    /* A loop that reads a changing value seems to work each time that it changes. */
+    if (!own.repeats) own.unsure = step + (is_within(code, own.code, SPIN_LOOP) ? own.unsure : 0);
     own.code = code;
     if (own.repeats && checks_closely) own_entry->wasted += step;
-    if (!own.repeats) own.last_step = step;
     if (spins && !own.spinning) {
         if (!roster->spins) write_place(code);
-        roster->unsure += own.last_step > TURN_NS ? own.last_step : TURN_NS;
+        roster->unsure += own.unsure > TURN_NS ? own.unsure : TURN_NS;
+        own.unsure = 0;
         roster->spins++;
     }
     if (spins != own.spinning) roster->spinning += spins ? 1 : -1;
@@ -170,7 +175,10 @@ static void check(int signal, siginfo_t *info, void *context) {
     bool blocked = has_slept() && at_system_call(code);
     own.cpu = cpu_time();
     if (checks_closely) own_entry->wasted += own.cpu - now;
-    if (own.repeats || (nearby && !blocked)) check_again(RECHECK_NS);
+    /* Where a check takes longer than its interval, the thread stands still from one to the next. So until
+     * spinning is certain, each repeat doubles the interval. */
+    unsigned doublings = checks_closely || spins ? 0 : own.repeats;
+    if (own.repeats || (nearby && !blocked)) check_again(RECHECK_NS << doublings);
     else if (checks_closely && !blocked) check_again(TURN_NS);
     errno = saved;
 }
