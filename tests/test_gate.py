@@ -7,7 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from pytest_pascal.checks.comparison import Tolerances
 from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.checks.implied import comparisons
+from pytest_pascal.checks.regression import ManyCoresCheck
 from pytest_pascal.engine import judge
 from pytest_pascal.model import PROGRAM, Cell, Record, Replay, Run, RunKind, Sweep, TimeBreakdown
 from pytest_pascal.report.summary import failure_text
@@ -277,3 +280,11 @@ def test_history_shows_a_loss_that_only_many_threads_have(cli, tmp_path):
         Store(tmp_path, tmp_path).save(Record(created=number + 1.0, name=f"build-{number}", sweeps=[sweep]))
     text = cli("history", "--store", tmp_path)[1]
     assert ("32 threads" in text, "went from 1.000 to 0.763" in text) == (True, True), text
+
+
+def test_a_predicted_count_that_is_also_oversubscribed_gets_its_work_from_the_fewest_threads():
+    settings = {"threads": [1, 2, 32], "oversubscribe": True, "budget": 0}
+    sweep = scripted_sweep(ScriptedKernel(), against=ScriptedKernel(seed=1), **settings)
+    (check,) = (each for each in comparisons(sweep, Tolerances(0, 0), True) if type(each) is ManyCoresCheck)
+    assert check.cell in sweep.cells
+    assert {run.cell for need in check.timed() for run in need.runs} == {ONE}

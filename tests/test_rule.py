@@ -47,16 +47,25 @@ def test_only_a_question_that_can_still_change_the_outcome_gets_runs():
     assert [(time | other).needs for other in (result, met, missed)] == [timed + full, (), timed]
 
 
-def test_a_program_exactly_at_its_limit_seldom_fails_over_all_looks():
-    def fails(values):
-        looks = [(Look.after(extra, 1), 3 + extra) for extra in (0, 3, 9, 21)] + [(Look.final(), 48)]
-        return any(
-            look.at_least(stats.estimate(values[:runs], 0.08), 1) is Answer.MISSES for look, runs in looks
-        )
+def fails(values, limit):
+    looks = [(Look.after(extra, 1), 3 + extra) for extra in (0, 3, 9, 21)] + [(Look.final(), 48)]
+    estimates = ((look, stats.estimate(values[:runs], 0.11)) for look, runs in looks)
+    return any(look.at_least(estimate, limit) is Answer.MISSES for look, estimate in estimates)
 
+
+def test_a_program_exactly_at_its_limit_seldom_fails_over_all_looks():
     trials = np.exp(np.random.default_rng(0).normal(0, 0.1, (2000, 48)))
-    assert sum(map(fails, trials)) <= 16
-    assert sum(map(fails, trials[:100] * 0.9)) == 100
+    assert sum(fails(values, 1) for values in trials) <= 10
+    assert all(fails(values, 1.11) for values in trials[:100])
+
+
+def test_rounds_that_agree_while_the_machine_is_slow_seldom_fail_it():
+    """Trimming hides the few good rounds of a short test. The plain interval fails a fifth of these."""
+    random = np.random.default_rng(0)
+    slow, good = random.normal(0, 0.01, (1000, 48)), random.uniform(0.1, 0.7, (1000, 48))
+    trials = np.exp(np.where(random.random((1000, 48)) < 0.65, slow, good))
+    truth = stats.estimate(trials.ravel(), 0).value
+    assert sum(fails(values, truth) for values in trials) <= 20
 
 
 def test_a_clear_miss_on_a_noisy_machine_fails():

@@ -210,7 +210,7 @@ def test_contention_that_is_too_small_to_explain_a_miss_is_not_given_as_its_reas
 def test_contention_that_the_baseline_met_as_well_excuses_nothing():
     sweep = scripted_sweep(ScriptedKernel(sharing=1 / 0.7), min_efficiency=0.75)
     sweep = replace(sweep, runs=[replace(run, contention=0.08 * run.wall) for run in sweep.runs])
-    assert blame(Estimates(sweep), sweep.cells[1], 0.75).outcome == "fail"
+    assert blame(Estimates(sweep), sweep.cells[1], 0.75, Look.final()).outcome == "fail"
 
 
 def test_a_bound_alone_does_not_fail_a_test_that_counts_on_the_caches():
@@ -224,6 +224,35 @@ def test_a_bound_alone_does_not_fail_a_test_that_counts_on_the_caches():
     ]
     evidence = Estimates(replace(sweep, runs=runs))
     assert ScalingCheck(sweep.cells[1], 1.3, 1.3).decide(evidence, Look.final()).outcome == "inconclusive"
+
+
+def with_times(sweep, parallel, replays):
+    """A round for each of these times at two threads, against 1 s at one."""
+    one, two = (next(run for run in sweep.timed_runs if run.cell == cell) for cell in sweep.cells)
+    timed = [
+        replace(run, round=number, times={PROGRAM: seconds}, gauge=None, slowest_gauge=None)
+        for number, own in enumerate(parallel)
+        for run, seconds in ((one, 1.0), (two, own))
+    ]
+    replayed = [run for run in sweep.runs if run.bounds and run.cell == two.cell]
+    return Estimates(replace(sweep, runs=timed + replayed[:replays]))
+
+
+@pytest.mark.parametrize(
+    ("efficiencies", "replays", "outcome"),
+    [
+        ([0.57, 0.61, 0.65], 5, "fail"),
+        ([0.59, 0.61, 0.63] * 3, 1, "fail"),
+        ([0.59, 0.61, 0.63] * 3, 0, "inconclusive"),
+        ([0.55, 0.7, 1.1], 5, "inconclusive"),
+    ],
+    ids=["replays are sure", "timed runs are sure", "no second opinion", "the caches may lift it"],
+)
+def test_a_miss_takes_one_sure_sign_and_another_that_backs_it_up(efficiencies, replays, outcome):
+    sweep = scripted_sweep(ScriptedKernel(serial=0.4), replay=True)
+    evidence = with_times(sweep, [0.5 / each for each in efficiencies], replays)
+    assert list(evidence.replays(sweep.cells[1]).values()) == pytest.approx([1 / 1.4] * replays)
+    assert ScalingCheck(sweep.cells[1], 0.76, 0.76).decide(evidence, Look.final()).outcome == outcome
 
 
 def test_a_baseline_that_queued_behind_other_processes_brings_no_pass():

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from pytest_pascal import stats
 from pytest_pascal.checks import needs
 from pytest_pascal.checks.decision import Decision, Reason
 from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.checks.evidence import GAUGE, MEAN_GAUGE, TIME, ByRound, Evidence, Metric
+from pytest_pascal.checks.evidence import CEILING, GAUGE, MEAN_GAUGE, TIME, ByRound, Evidence, Metric
 from pytest_pascal.model import PROGRAM, Cell, RunKind
-from pytest_pascal.stats import Estimate
-from pytest_pascal.stats.rule import FALSE_ALARM, is_below
+from pytest_pascal.stats import Answer, Estimate, Look
+from pytest_pascal.stats.rule import is_below
 from pytest_pascal.stats.steadying import MOST_SENSITIVITY
 
+BOUND_LEEWAY = 0.1  # caches can lift efficiency this far above the bound; beyond it, the bound is in doubt
 CONTENDED, LEAST_CONTENTION = 0.1, 0.02  # of its workers' time, and seconds: two of the kernel's ticks
 LEAST_OWN_SHARE = 0.1  # of a run's time, however long its threads queued
 
@@ -42,20 +45,33 @@ def without_luck(evidence: Estimates, cell: Cell) -> Estimate:
     return evidence.efficiency_estimate(cell).scaled(min(luck.value, 1) if luck else 1)
 
 
-def blame(evidence: Estimates, cell: Cell, lowest: float) -> Decision:
-    """Fails if a miss remains when the machine gets the benefit of every doubt. It never passes."""
-    baseline, estimate = evidence.baseline(cell), evidence.efficiency_estimate(cell)
+def _without_contention(evidence: Estimates, cell: Cell) -> Estimate:
+    baseline = evidence.baseline(cell)
     times, base = _uncontended(evidence, cell), _uncontended(evidence, baseline, 1 / baseline.workers)
-    uncontended, timed = evidence.efficiency_of(cell, times, base), needs.timed(cell, baseline)
-    if not is_below(uncontended, lowest):
-        explained = is_below(estimate, lowest) and uncontended.value >= lowest
-        return Decision(Reason.CONTENTION if explained else Reason.NOISE, needs=timed)
-    gauge = gauge_slowdown(evidence, cell)
-    if gauge and is_below(uncontended.scaled(max(gauge.most(), 1) ** MOST_SENSITIVITY), lowest):
-        return Decision(Reason.GAUGE_STEADY)
-    copies = evidence.values(TIME, cell, RunKind.CONTROL)
-    if len(copies) >= stats.FEWEST and is_below(evidence.efficiency_of(cell, times, copies), lowest):
-        return Decision(Reason.COPIES_STEADY)
-    sure = is_below(estimate, lowest, FALSE_ALARM)  # copies are of no use before
-    more = timed + needs.beside_a_timed_run(cell, RunKind.CONTROL) * sure
-    return Decision(Reason.MACHINE if len(copies) >= stats.FEWEST else Reason.UNBLAMED, needs=more)
+    return evidence.efficiency_of(cell, times, base)
+
+
+def second_opinions(evidence: Estimates, cell: Cell) -> Iterator[tuple[Reason, Estimate]]:
+    """The most that the efficiency could be on a steady machine, by each way of telling."""
+    ceiling = evidence.bound_estimate(cell, metric=CEILING)
+    if ceiling and is_below(evidence.efficiency_estimate(cell), ceiling.most() + BOUND_LEEWAY):
+        yield Reason.STRUCTURE, ceiling
+    if gauge := gauge_slowdown(evidence, cell):
+        slowdown = max(gauge.most(), 1) ** MOST_SENSITIVITY
+        yield Reason.GAUGE_STEADY, _without_contention(evidence, cell).scaled(slowdown)
+    if len(copies := evidence.values(TIME, cell, RunKind.CONTROL)) >= stats.FEWEST:
+        yield Reason.COPIES_STEADY, evidence.efficiency_of(cell, _uncontended(evidence, cell), copies)
+
+
+def blame(evidence: Estimates, cell: Cell, lowest: float, look: Look) -> Decision:
+    """Fails if a second opinion confirms that the efficiency is too low. It never passes."""
+    measured, opinions = evidence.efficiency_estimate(cell), dict(second_opinions(evidence, cell))
+    more = needs.to_confirm_a_miss(evidence, cell, lowest)
+    for reason, opinion in opinions.items():
+        if look.confirms(measured, opinion, lowest):
+            return Decision(reason)
+    if is_below(measured, lowest) and _without_contention(evidence, cell).value >= lowest:
+        return Decision(Reason.CONTENTION, needs=more)
+    if look.at_least(measured, lowest) is not Answer.MISSES:
+        return Decision(Reason.NOISE, needs=more)
+    return Decision(Reason.MACHINE if Reason.COPIES_STEADY in opinions else Reason.UNBLAMED, needs=more)

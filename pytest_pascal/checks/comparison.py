@@ -127,11 +127,8 @@ class Comparison:
 
     def timed(self) -> tuple[Need, ...]:
         """The runs that would tell more of the time. A record can only be set against an efficiency."""
-        (now, cell), measured = self.new, self.cell in self.new.estimates.cells
-        cells = [cell] if self.paired else [cell, now.baseline(cell)]
-        return needs.timed(
-            *(cells if measured else [self.new.at_fewest_workers().cell]), commits=self.commits
-        )
+        cells = [self.cell] if self.paired else [self.cell, self.new.estimates.baseline(self.cell)]
+        return needs.timed(*cells, commits=self.commits)
 
     def replays(self) -> tuple[Need, ...]:
         """None where a side has no bound to give."""

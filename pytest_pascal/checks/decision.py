@@ -41,8 +41,7 @@ class Reason(enum.Enum):
     NOISE = enum.auto()
     DISTRUSTED = enum.auto()
     NO_REPLAY = enum.auto()
-    UNSEEN_SHARING = enum.auto()
-    GROWING_WORK = enum.auto()
+    CEILING_MAY = enum.auto()  # meet the limit that the bound misses
     CONTRADICTED = enum.auto()  # timed runs disagree with the replay
     NO_FULL_RUN = enum.auto()
     NOT_COMPARABLE = enum.auto()

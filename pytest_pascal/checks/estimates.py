@@ -96,6 +96,11 @@ class Estimates(Evidence):
             estimate = estimate.scaled(1 / (growth.least if metric is CEILING else growth.likely))
         return estimate.scaled(1 / median(own.values())) if own else estimate
 
+    def straddles(self, cell: Cell, limit: float) -> bool:
+        """Whether the limit lies between the bound and its ceiling."""
+        bound, ceiling = (self.bound_estimate(cell, metric=metric) for metric in (BOUND, CEILING))
+        return bool(bound and ceiling and bound.value < limit <= ceiling.value)
+
     def structural_efficiency(self, cell: Cell, keys: Keys = ()) -> Figure | None:
         if self.is_baseline(cell):
             return Figure(1.0)

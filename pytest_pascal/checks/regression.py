@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+from pytest_pascal.checks import needs
 from pytest_pascal.checks.blame import blame, gauge_slowdown
 from pytest_pascal.checks.comparison import Comparison
 from pytest_pascal.checks.decision import Decision, Reason, decided
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.growth import work_growth
 from pytest_pascal.checks.self_check import disagreement
+from pytest_pascal.model import Need
 from pytest_pascal.stats import SHORTEST, Answer, Estimate, Look
 from pytest_pascal.stats.rule import is_below
 
@@ -21,19 +23,8 @@ FEWEST_TO_EXCUSE = 6  # one burst of a neighbour can slow all of the reference's
 EXCUSE_ERRORS = 2
 
 
-def _within(rise: Estimate, limit: float, look: Look) -> Answer:
-    """Whether a cost rose by no more than `limit`. A false alarm is the failure of a commit that changed
-    little or nothing. So a miss lies beyond half the limit with all of the look's confidence, and
-    beyond the limit itself with the confidence that backs up a miss, or most likely at the last look."""
-    if look.at_most(rise, limit) is Answer.MEETS:
-        return Answer.MEETS
-    clear = look.at_most(rise, math.sqrt(limit)) is Answer.MISSES
-    beyond = rise.value > limit if look.last else is_below(rise.inverse(), 1 / limit)
-    return Answer.MISSES if clear and beyond else Answer.UNKNOWN
-
-
 def _bound_holds(check: Comparison, change: Estimate | None, limit: float, look: Look) -> Decision:
-    answer = _within(change.inverse(), limit, look) if change else Answer.UNKNOWN
+    answer = look.within(change.inverse(), limit) if change else Answer.UNKNOWN
     if not change or (answer is Answer.UNKNOWN and check.gave_up()):
         return Decision(Reason.NOT_COMPARED, needs=check.replays())
     return decided(answer, check.replays(), Reason.STRUCTURE, Reason.NOISY_STRUCTURE)
@@ -44,7 +35,7 @@ def _excuse(check: Comparison, time: Estimate | None, limit: float, look: Look) 
     `limit`. Replayed times, which no busy neighbour blurs, can show that it is not."""
     if not time:
         return Decision(Reason.MISSED)
-    surely = limit if look.last else limit / math.exp(EXCUSE_ERRORS * time.least_error)
+    surely = limit / math.exp(EXCUSE_ERRORS * time.least_error)
     if (look.last or time.count >= FEWEST_TO_EXCUSE) and look.at_most(time, surely) is Answer.MEETS:
         return Decision(Reason.MET)
     beyond = any(is_below(sign.inverse(), 1 / limit) for sign in (time, check.replayed_change() or time))
@@ -65,7 +56,7 @@ class RegressionCheck(Comparison):
             nothing = bound.reason is Reason.NOT_COMPARED
             return (bound & Decision(Reason.NOT_COMPARABLE if nothing else Reason.MET)).showing(figures)
         doubt = Reason.NOISE if self.paired else Reason.OTHER_DAY
-        holds = decided(_within(time, self.margin, look), self.timed(), doubt=doubt)
+        holds = decided(look.within(time, self.margin), self.timed(), doubt=doubt)
         if not self.paired:
             holds |= self._another_day(time, look)
         elif not look.last and (replayed := self.replayed_change()) and replayed.value > self.margin:
@@ -78,18 +69,23 @@ class RegressionCheck(Comparison):
         or lost efficiency that is the code's."""
         lowest = min(self.old.estimates.efficiency(self.old.cell).low, 1) - self.tolerances.efficiency
         now, cell = self.new
-        kept = decided(look.at_least(now.efficiency_estimate(cell), lowest), self.timed())
-        cause = blame(now, cell, lowest)
+        cause = blame(now, cell, lowest, look)
         # A file with nothing to say of its machine is taken as it is.
         silent = cause.reason is Reason.UNBLAMED and look.last and not gauge_slowdown(now, cell)
-        drift = decided(look.at_most(time, BEYOND_DRIFT))
-        return Decision(Reason.OTHER_DAY) & drift & (kept if silent else kept | cause)
+        if silent or cause.outcome == "fail" or look.at_most(time, BEYOND_DRIFT) is Answer.MISSES:
+            return Decision(Reason.MISSED)
+        kept = look.at_least(now.efficiency_estimate(cell), lowest) is Answer.MEETS
+        return Decision(Reason.OTHER_DAY, needs=() if kept else cause.needs)
 
 
 @dataclass(frozen=True)
 class ManyCoresCheck(Comparison):
     """The time on p cores is the work over p times the bound. A commit fails if the bound fell, unless the
     work shrank enough to make up for it. The fall is taken as a ratio: from 0.10 to 0.08 costs a quarter."""
+
+    def timed(self) -> tuple[Need, ...]:
+        """They show the work. Runs at this count, if there are any, share too few CPUs to show more."""
+        return needs.timed(self.new.at_fewest_workers().cell, commits=self.commits)
 
     def decide(self, evidence: Estimates, look: Look) -> Decision:
         if evidence.sweep.crash(self.cell) and self.old.estimates.replays(self.old.cell):

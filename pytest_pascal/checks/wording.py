@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pytest_pascal.checks.decision import Check, Decision, Reason
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.estimation_error import ErrorCheck, wrong_total
+from pytest_pascal.checks.evidence import CEILING
 from pytest_pascal.checks.growth import work_growth
 from pytest_pascal.checks.less_work import WorkCheck, timed_outputs
 from pytest_pascal.checks.memory import MemoryCheck, MemoryRegressionCheck, like_for_like, shown_size
@@ -29,8 +30,6 @@ DOUBTS = {
     Reason.MACHINE: "independent copies and a cache-resident loop slow down too, so the machine is the limit",
     Reason.CONTENTION: "other processes held its CPUs for long enough to explain that",
     Reason.UNBLAMED: "that could not be told from the machine's own slowdown",
-    Reason.UNSEEN_SHARING: "its threads may share work out in a way that the replay cannot see",
-    Reason.GROWING_WORK: "that rests on its work having grown, which may be the machine's doing",
 }
 CAUSES = {
     Reason.STRUCTURE: "The way the work is shared out allows no more, on any machine.",
@@ -99,6 +98,13 @@ def _scaling(check: ScalingCheck, decision: Decision, evidence: Estimates) -> Wo
     ]
 
 
+def _why_the_ceiling_may(check: StructureCheck, evidence: Estimates) -> str:
+    growth, ceiling = work_growth(evidence, check.cell), evidence.bound_estimate(check.cell, metric=CEILING)
+    if ceiling and ceiling.value * growth.least / growth.likely < check.limit:
+        return ", but that rests on its work having grown, which may be the machine's doing"
+    return ", but its threads may share work out in a way that the replay cannot see"
+
+
 @_words.register
 def _structure(check: StructureCheck, decision: Decision, evidence: Estimates) -> Words:
     where = evidence.sweep.describe(check.cell)
@@ -110,6 +116,7 @@ def _structure(check: StructureCheck, decision: Decision, evidence: Estimates) -
     relation = "is below" if bound < check.limit else "meets"
     message = f"structural efficiency {bound:.2f} (an upper bound) {relation} {check.name}"
     message += f" {check.limit:g} at {where}"
+    message += _why_the_ceiling_may(check, evidence) if decision.reason is Reason.CEILING_MAY else ""
     growth = work_growth(evidence, check.cell).likely
     return message + _but(decision, bound), [
         f"replayed: {bound.shown()}, {_runs(len(evidence.replays(check.cell)))}",
@@ -159,7 +166,6 @@ def _regression(check: RegressionCheck, decision: Decision, evidence: Estimates)
         "since the machine may have changed its speed (--pascal-against measures both commits now),",
         Reason.NOT_COMPARABLE: "nothing is comparable, since the CPU model differs and there is no replay,",
     }
-    headlines |= dict.fromkeys((Reason.GAUGE_STEADY, Reason.COPIES_STEADY), headlines[Reason.MISSED])
     basis = evidence.basis(check.cell)
     was, efficiency = (estimates.efficiency(cell).shown() for estimates, cell in (check.old, check.new))
     details = [f"{basis} efficiency: {was} before, {efficiency} now"]

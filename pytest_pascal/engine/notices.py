@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from pytest_pascal.checks.blame import BOUND_LEEWAY
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.estimation_error import wrong_total
 from pytest_pascal.checks.gaps import gaps
 from pytest_pascal.checks.memory import rise_warnings
 from pytest_pascal.checks.systematic import distrust
-from pytest_pascal.checks.thresholds import BOUND_LEEWAY
 from pytest_pascal.diagnosis.memory_growth import memory_findings
 from pytest_pascal.diagnosis.observe import own_queue
 from pytest_pascal.extrapolation.extrapolators import method_of

@@ -31,6 +31,7 @@ class Estimate:
     """Of a positive quantity. All but the counts are in natural logarithms."""
 
     logs: Floats  # winsorized: the trimmed ones are moved to the nearest that is kept
+    overhang: Floats  # how far the trimmed ones lay beyond it, with their signs
     kept: int
     centre: float
     error: float  # the standard error
@@ -51,7 +52,7 @@ class Estimate:
         return replace(self, logs=self.logs + shift, centre=self.centre + shift)
 
     def inverse(self) -> Estimate:
-        return replace(self, logs=-self.logs, centre=-self.centre)
+        return replace(self, logs=-self.logs, overhang=-self.overhang, centre=-self.centre)
 
     def with_systematic(self, systematic: float) -> Estimate:
         return replace(self, systematic=systematic)
@@ -87,17 +88,17 @@ def outliers(values: Sequence[float]) -> int:
 
 def estimate(values: Iterable[float], assumed_spread: float) -> Estimate:
     """`assumed_spread`: the relative standard deviation of one value, for where there are too few to tell."""
-    logs = np.sort(np.log(np.maximum(list(values), SHORTEST)))
-    count = len(logs)
+    taken = np.sort(np.log(np.maximum(list(values), SHORTEST)))
+    count = len(taken)
     cut = int(TRIMMED * (count - 1))  # five runs are too few to spare two
-    middle = logs[cut : count - cut]
-    logs, kept = np.clip(logs, middle[0], middle[-1]), len(middle)
+    middle = taken[cut : count - cut]
+    logs, kept = np.clip(taken, middle[0], middle[-1]), len(middle)
     if count < FEWEST:
         error, freedom = max(assumed_spread, deviation(logs)) / math.sqrt(count), math.inf
     else:
         spread = max(deviation(logs), SMALLEST_SPREAD)
         error, freedom = spread * math.sqrt((count - 1) / (kept * (kept - 1))), kept - 1
-    return Estimate(logs, kept, float(middle.mean()), error, freedom, assumed_spread / count)
+    return Estimate(logs, taken - logs, kept, float(middle.mean()), error, freedom, assumed_spread / count)
 
 
 def compare(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,8 +13,7 @@ from pytest_pascal.stats.estimator import FEWEST, SUPPORT, Estimate
 from pytest_pascal.stats.figure import SHORTEST
 
 # The chance that a test whose program is exactly at its limits fails, over all its checks and looks.
-# The aim is 0.5%, and real noise brings more false alarms than the rule reckons: see docs/figures.md.
-FALSE_ALARM = 0.004
+FALSE_ALARM = 0.005
 EARLY = 0.25  # of that chance. An early look only saves time, and the last one decides what is close
 # Further rounds before each look after the first. Three planned rounds thus become 6, 12, 24 and 48.
 ROUNDS_BETWEEN_LOOKS = (3, 6, 12, 24)
@@ -45,19 +44,45 @@ class Look:
         """When no more runs can be made."""
         return cls(FALSE_ALARM * (1 - EARLY) / checks, last=True)
 
-    def at_least(self, estimate: Estimate, limit: float) -> Answer:
+    def at_least(self, estimate: Estimate, limit: float, at_best: Estimate | None = None) -> Answer:
+        """`at_best`: the same with the benefit of some doubt, which is what a miss must then rest on."""
         if estimate.count < FEWEST and not self.last:
             return Answer.UNKNOWN
         if _clears(estimate, limit):
             return Answer.MEETS
-        return Answer.MISSES if self.chance and is_below(estimate, limit, self.chance) else Answer.UNKNOWN
+        missed = self.chance and _misses(at_best or estimate, limit, self.chance)
+        return Answer.MISSES if missed else Answer.UNKNOWN
 
     def at_most(self, estimate: Estimate, limit: float) -> Answer:
         return self.at_least(estimate.inverse(), 1 / max(limit, SHORTEST))
 
+    def within(self, rise: Estimate, tolerance: float) -> Answer:
+        """Whether a cost rose by no more than that factor. Here a false alarm is the failure of a commit that
+        changed little or nothing, whose noise is the same both ways. So a miss lies beyond half the tolerance
+        with all of the look's confidence, and probably beyond all of it."""
+        fall, due = rise.inverse(), self.chance and (self.last or rise.count >= FEWEST)
+        beyond = rise.value > tolerance if self.last else is_below(fall, 1 / tolerance)
+        if due and beyond and is_below(fall, tolerance**-0.5, self.chance):
+            return Answer.MISSES
+        return self.at_most(rise, tolerance)
+
+    def confirms(self, one: Estimate, other: Estimate, limit: float) -> bool:
+        """Whether either misses the limit, and the other backs that up."""
+        answers = [self.at_least(each, limit) for each in (one, other)]
+        return Answer.MISSES in answers and is_below(one, limit) and is_below(other, limit)
+
 
 def is_below(estimate: Estimate, limit: float, chance: float = SUPPORT) -> bool:
     return estimate.most(chance) < limit
+
+
+def _misses(estimate: Estimate, limit: float, chance: float) -> bool:
+    """A machine can stay slow for most runs, which then agree closely. So the good runs that were trimmed
+    count toward the spread, and the first few runs are not trusted to agree as well as they do."""
+    good = float(np.linalg.norm(np.maximum(estimate.overhang, 0))) / estimate.kept
+    seen = replace(estimate, error=math.hypot(estimate.error, good))
+    unseen = replace(estimate, error=estimate.least_error, freedom=math.inf)
+    return is_below(seen, limit, chance) and is_below(unseen, limit, chance)
 
 
 def _clears(estimate: Estimate, limit: float) -> bool:
