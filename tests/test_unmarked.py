@@ -239,7 +239,8 @@ def test_files_are_a_full_runs_afterwards(measure, tmp_path):
     assert not (tmp_path / "scratch").exists()
 
 
-def test_a_script_does_not_go_on_after_its_solver_was_ended(measure, kernel, tmp_path):
+def test_a_script_does_not_go_on_after_its_solver_was_ended(measure, kernel, tmp_path, monkeypatch):
+    monkeypatch.setattr("pytest_pascal.kernels.process.POLL_SECONDS", 1000)  # so only its bell can end it
     solver = kernel(in_main('for (int s = 0; s < 40; s++) step(10);\nputs("converged");')).prepare(
         tmp_path, False
     )

@@ -1,7 +1,6 @@
 /* pascal_paramount: time the first iterations over all threads, then end the program. */
 #include "runtime.h"
 
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -23,13 +22,10 @@ static struct loop {
     atomic_ullong patience;
 } loops[MAX_LOOPS];
 
-/* Ranks may be on other nodes, where a mapped file is not seen to change. */
 static void tell_supervisor(const char *what) {
-    char path[4096];
-    if (pascal_trace->header.rank < 0) return;
-    snprintf(path, sizeof path, "%s/%d.%s", getenv("PASCAL_TRACE"), pascal_trace->header.rank, what);
-    int file = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
-    if (file >= 0) close(file);
+    char name[32];
+    snprintf(name, sizeof name, "%d.%s", pascal_trace->header.rank, what);
+    if (pascal_trace->header.rank >= 0) pascal_announce(name);
 }
 
 static struct loop *find_loop(long id) {

@@ -218,13 +218,11 @@ void pascal_progress_stop(void) {
 
 void pascal_end_at_point(void) {
     static atomic_flag ending = ATOMIC_FLAG_INIT;
-    char path[4000];
     if (!atomic_flag_test_and_set(&ending)) {
         pascal_trace->header.flags |= ENDED_EARLY;
         pascal_record_exit();
         if (!plan.waits) _exit(0);
-        snprintf(path, sizeof path, "%s/progress.done", pascal_folder);
-        close(creat(path, 0600));
+        pascal_announce("progress.done");
     }
     for (;;) pause();
 }

@@ -113,6 +113,7 @@ void pascal_settle(struct thread *self, bool prompt);
 long long pascal_queued(void); /* nanoseconds that this thread has waited for a CPU, or -1 */
 void pascal_stop_recording_stalls(void);
 void pascal_record_exit(void);
+void pascal_announce(const char *name);
 void pascal_program_begin(void);
 void pascal_program_end(void);
 

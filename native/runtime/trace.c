@@ -1,6 +1,7 @@
 /* The trace file, and the threads that write to it. */
 #include "runtime.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -171,4 +172,16 @@ void pascal_end_early(void) {
     if (pascal_trace->header.rank >= 0) return; /* the supervisor ends all ranks together */
     fflush(NULL);
     _exit(0);
+}
+
+/* By a file, since a mapped one is not seen to change from another node. See measure/ending.py. */
+void pascal_announce(const char *name) {
+    char path[4096];
+    snprintf(path, sizeof path, "%s/%s", pascal_folder, name);
+    close(open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+    snprintf(path, sizeof path, "%s/bell", pascal_folder);
+    int bell = open(path, O_RDWR | O_NONBLOCK | O_CLOEXEC);
+    if (bell < 0) return;
+    while (write(bell, "", 1) < 0 && errno == EINTR) {}
+    close(bell);
 }

@@ -19,7 +19,7 @@ from pytest_pascal.errors import BuildError, PascalError, RunError
 from pytest_pascal.kernels import native
 
 KEPT_OUTPUT = 1 << 16
-POLL_SECONDS = 0.005
+POLL_SECONDS = 0.1  # a look takes a CPU from the program for a quarter of a millisecond
 BUILD_TIMEOUT = 3600.0
 
 
@@ -154,14 +154,18 @@ class _Child:
 
 
 def run_together(
-    launches: Sequence[Launch], timeout: float, finished: Callable[[], bool] | None = None
+    launches: Sequence[Launch],
+    timeout: float,
+    finished: Callable[[], bool] | None = None,
+    bells: Sequence[int] = (),
 ) -> list[Exit]:
-    """Runs programs side by side. `finished` is polled, and ends them early when it is true."""
+    """Runs programs side by side. `finished` ends them early when it is true. It is asked now and then,
+    and whenever one of the descriptors in `bells` can be read."""
     children: list[_Child] = []
     try:
         for launch in launches:
             children.append(_Child(launch))
-        _attend(children, timeout, finished)
+        _attend(children, timeout, finished, bells)
     finally:
         for child in children:
             child.end()
@@ -170,12 +174,14 @@ def run_together(
     return [child.exit for child in children]
 
 
-def _attend(children: list[_Child], timeout: float, finished: Callable[[], bool] | None) -> None:
+def _attend(
+    children: list[_Child], timeout: float, finished: Callable[[], bool] | None, bells: Sequence[int]
+) -> None:
     deadline = time.monotonic() + timeout
     running = {child.channel.fileno(): child for child in children}
     readers = {descriptor: child for child in children for descriptor in child.streams}
     poller = select.poll()
-    for descriptor in (*running, *readers):
+    for descriptor in (*running, *readers, *bells):
         poller.register(descriptor, select.POLLIN)
     while running:
         left = deadline - time.monotonic()
@@ -184,7 +190,9 @@ def _attend(children: list[_Child], timeout: float, finished: Callable[[], bool]
                 child.exit.timed_out, child.exit.stopped = left <= 0, left > 0
             return
         for descriptor, _ in poller.poll(1000 * min(left, POLL_SECONDS if finished else 60)):
-            if running.pop(descriptor, None) or not readers[descriptor].read(descriptor):
+            if descriptor in bells:
+                os.read(descriptor, select.PIPE_BUF)
+            elif running.pop(descriptor, None) or not readers[descriptor].read(descriptor):
                 poller.unregister(descriptor)
 
 

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from pytest_pascal.kernels import native
 from pytest_pascal.kernels.process import Launch, run_together
 from pytest_pascal.kernels.program import Program
-from pytest_pascal.measure import environment, placement, status
+from pytest_pascal.measure import ending, environment, placement, status
 from pytest_pascal.measure.energy import Meter
 from pytest_pascal.measure.executor import Measurement
 from pytest_pascal.measure.gauge import PERIOD, REPLAY_PERIOD, Gauge
@@ -68,11 +68,8 @@ class LocalExecutor:
             ]
             if self.program.servers and not spec.kind.traits.stack_samples:  # a sampler does not fork
                 launches = self.program.servers.serving(launches, spec.timeout, lambda: self._alike(spec))
-            done = (
-                (lambda: all(map(_is_done, folders)))
-                if self.program.mpi or environment.waits_to_be_ended(spec)
-                else None
-            )
+            may_wait = self.program.mpi or environment.waits_to_be_ended(spec)
+            done = (lambda: all(map(ending.is_done, folders))) if may_wait else None
             if self.plan.idle:
                 time.sleep(self.plan.idle)
             watched = places[0].cpus if spec.counts_queueing else ()
@@ -80,10 +77,14 @@ class LocalExecutor:
                 self._gauged_cpus(spec, places), REPLAY_PERIOD if spec.kind.traits.one_cpu else PERIOD
             )
             before, started = busy_seconds(watched) if watched else None, time.time()
-            with gauge.running(), self._watcher.watching(spec, folders[0], places[0].cpus, done) as ends:
+            with (
+                ending.bells(folders if may_wait and not self._through_srun else ()) as bells,
+                gauge.running(),
+                self._watcher.watching(spec, folders[0], places[0].cpus, done) as ends,
+            ):
                 self._meter.start()
                 try:
-                    exits = run_together(launches, spec.timeout, ends)
+                    exits = run_together(launches, spec.timeout, ends, bells)
                 finally:
                     energy = self._meter.stop()
             after = busy_seconds(watched) if watched else None
@@ -145,13 +146,6 @@ class LocalExecutor:
         cpus = () if self._through_srun else place.cpus
         launch = Launch(argv, env, program.cwd, cpus, preload, self.echo and spec.kind is RunKind.TIMED)
         return observed(launch, spec, "" if self._through_srun else folder)
-
-
-def _is_done(folder: str) -> bool:
-    """Whether it has reached its cut, or every rank in a pascal_paramount loop has run its count."""
-    names = [Path(name) for name in os.listdir(folder)]
-    began, done = ({name.stem for name in names if name.suffix == suffix} for suffix in (".began", ".done"))
-    return bool(done) and began <= done
 
 
 def _remove(folder: str) -> None:
