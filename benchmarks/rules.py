@@ -38,7 +38,7 @@ OUTCOMES = ("pass", "fail", "inconclusive")
 Tallies = dict[tuple[str, str], Counter[str]]
 
 
-def _pool(name: str, busy: bool, make: Callable[[Path], object]) -> Sweep:
+def kept_pool(name: str, busy: bool, make: Callable[[Path], object]) -> Sweep:
     file = default_cache() / "pools" / f"{name}-{gate.STATES[busy]}"
     if not file.exists():
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -48,12 +48,12 @@ def _pool(name: str, busy: bool, make: Callable[[Path], object]) -> Sweep:
 
 
 def public_pool(name: str, busy: bool = False) -> Sweep:
-    return _pool(name, busy, functools.partial(record_public, name, PUBLIC_ROUNDS))
+    return kept_pool(name, busy, functools.partial(record_public, name, PUBLIC_ROUNDS))
 
 
 def gate_pool(change: str, kind: str, busy: bool) -> Sweep:
     new, old = (sources("gate.c", *gate.KINDS[kind], *own) for own in ([f"-D{change}"], []))
-    return _pool(
+    return kept_pool(
         f"{change}-{kind}",
         busy,
         lambda file: file.write_bytes(codec.encode(record(new, old, GATE_ROUNDS, inputs=[1]))),
