@@ -65,7 +65,7 @@ def test_rounds_that_agree_while_the_machine_is_slow_seldom_fail_it():
     slow, good = random.normal(0, 0.01, (1000, 48)), random.uniform(0.1, 0.7, (1000, 48))
     trials = np.exp(np.where(random.random((1000, 48)) < 0.65, slow, good))
     truth = stats.estimate(trials.ravel(), 0).value
-    assert sum(fails(values, truth) for values in trials) <= 20
+    assert sum(fails(values, truth) for values in trials) <= 10
 
 
 def test_a_clear_miss_on_a_noisy_machine_fails():

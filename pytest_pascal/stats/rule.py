@@ -50,8 +50,17 @@ class Look:
             return Answer.UNKNOWN
         if _clears(estimate, limit):
             return Answer.MEETS
-        missed = self.chance and _misses(at_best or estimate, limit, self.chance)
-        return Answer.MISSES if missed else Answer.UNKNOWN
+        return Answer.MISSES if self.chance and self._misses(at_best or estimate, limit) else Answer.UNKNOWN
+
+    def _misses(self, estimate: Estimate, limit: float) -> bool:
+        """A machine can stay slow for most runs, which then agree closely. So the good runs that were trimmed
+        count toward the spread, and a few runs are not trusted to agree, above all at an early look."""
+        good = float(np.linalg.norm(np.maximum(estimate.overhang, 0))) / estimate.kept
+        seen = replace(estimate, error=math.hypot(estimate.error, good))
+        unseen = replace(
+            estimate, error=estimate.least_error, freedom=math.inf if self.last else estimate.freedom
+        )
+        return is_below(seen, limit, self.chance) and is_below(unseen, limit, self.chance)
 
     def at_most(self, estimate: Estimate, limit: float) -> Answer:
         return self.at_least(estimate.inverse(), 1 / max(limit, SHORTEST))
@@ -74,15 +83,6 @@ class Look:
 
 def is_below(estimate: Estimate, limit: float, chance: float = SUPPORT) -> bool:
     return estimate.most(chance) < limit
-
-
-def _misses(estimate: Estimate, limit: float, chance: float) -> bool:
-    """A machine can stay slow for most runs, which then agree closely. So the good runs that were trimmed
-    count toward the spread, and the first few runs are not trusted to agree as well as they do."""
-    good = float(np.linalg.norm(np.maximum(estimate.overhang, 0))) / estimate.kept
-    seen = replace(estimate, error=math.hypot(estimate.error, good))
-    unseen = replace(estimate, error=estimate.least_error, freedom=math.inf)
-    return is_below(seen, limit, chance) and is_below(unseen, limit, chance)
 
 
 def _clears(estimate: Estimate, limit: float) -> bool:
