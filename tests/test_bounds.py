@@ -49,17 +49,20 @@ int main(int argc, char **argv) {{
 }}
 """
 # As on a busy hypervisor, setting a timer takes longer than the timer's shortest interval.
-SLOW_TIMERS = f"""{WORK}
+SLOW_TIMERS = """
 #include <dlfcn.h>
 #include <sys/syscall.h>
 static long (*real)(long, ...);
 long slowly(long number, long a, long b, long c, long d, long e, long f) __asm__("syscall");
-long slowly(long number, long a, long b, long c, long d, long e, long f) {{
+long slowly(long number, long a, long b, long c, long d, long e, long f) {
     if (!real) real = dlsym((void *)-1, "syscall");
     long result = real(number, a, b, c, d, e, f);
-    for (double begun = omp_get_wtime(); number == SYS_timer_settime && omp_get_wtime() < begun + 40e-6;) {{}}
+    double begun = omp_get_wtime();
+    while (number == SYS_timer_settime && omp_get_wtime() < begun + 40e-6) {}
     return result;
-}}
+}
+"""
+COMPUTES = f"""{WORK}
 int main(void) {{
     #pragma omp parallel
     work(100.0 / omp_get_num_threads());
@@ -127,9 +130,15 @@ def test_spinning_is_named_and_is_no_work(measure):
 
 
 def test_a_thread_that_slow_timers_hold_still_does_not_spin(measure):
-    result = measure(SLOW_TIMERS, threads=[1], repetitions=1, timeout=20)
+    result = measure(COMPUTES + SLOW_TIMERS, threads=[1], repetitions=1, timeout=20)
     assert result.structural_efficiency(2) > 0.5
     assert not result.estimates.runs(TWO, RunKind.REPLAY)[0].replay.spins_at
+
+
+def test_slow_timers_do_not_hold_a_spinning_thread_still_for_good(measure):
+    result = measure(SPINS + SLOW_TIMERS, inputs=[100_000], threads=[1], repetitions=1)
+    with pytest.raises(NotMeasuredError, match="its threads spin at"):
+        result.structural_efficiency(8)
 
 
 def test_spinning_between_tiny_pieces_withholds_the_bound_and_names_the_line(measure):

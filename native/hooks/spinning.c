@@ -25,6 +25,7 @@ enum {
     SPIN_LOOP = 16,       /* the same: a load, a comparison and a jump */
     REMEMBERED = 4,       /* states: within a loop, a register may hold an address and then its value */
     REPEATS = 4,          /* in a row, which no computation shows */
+    SHORT_RECHECKS = 16,  /* for each long one, which thus adds half to the time of spinning */
     FRAMES = 12,
     PAGE = 4096,
 };
@@ -144,6 +145,13 @@ static bool repeats_itself(const mcontext_t *state) {
     return seen && !at_system_call(code_of(state));
 }
 
+/* Where a check takes longer than its interval, the thread stands still from one to the next. So each repeat
+ * doubles the interval until spinning is certain, and from then on a long one comes now and then. */
+static long recheck_interval(void) {
+    if (!checks_closely && own.repeats < REPEATS) return RECHECK_NS << own.repeats;
+    return (own.repeats + 1) % SHORT_RECHECKS ? RECHECK_NS : TURN_NS;
+}
+
 static void check(int signal, siginfo_t *info, void *context) {
     (void)signal;
     if (!own.running || !own_entry) return;
@@ -175,10 +183,7 @@ static void check(int signal, siginfo_t *info, void *context) {
     bool blocked = has_slept() && at_system_call(code);
     own.cpu = cpu_time();
     if (checks_closely) own_entry->wasted += own.cpu - now;
-    /* Where a check takes longer than its interval, the thread stands still from one to the next. So until
-     * spinning is certain, each repeat doubles the interval. */
-    unsigned doublings = checks_closely || spins ? 0 : own.repeats;
-    if (own.repeats || (nearby && !blocked)) check_again(RECHECK_NS << doublings);
+    if (own.repeats || (nearby && !blocked)) check_again(recheck_interval());
     else if (checks_closely && !blocked) check_again(TURN_NS);
     errno = saved;
 }

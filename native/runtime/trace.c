@@ -177,11 +177,14 @@ void pascal_end_early(void) {
 /* By a file, since a mapped one is not seen to change from another node. See measure/ending.py. */
 void pascal_announce(const char *name) {
     char path[4096];
+    int saved = errno;
     snprintf(path, sizeof path, "%s/%s", pascal_folder, name);
     close(open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
     snprintf(path, sizeof path, "%s/bell", pascal_folder);
     int bell = open(path, O_RDWR | O_NONBLOCK | O_CLOEXEC);
-    if (bell < 0) return;
-    while (write(bell, "", 1) < 0 && errno == EINTR) {}
-    close(bell);
+    if (bell >= 0) {
+        while (write(bell, "", 1) < 0 && errno == EINTR) {}
+        close(bell);
+    }
+    errno = saved;
 }

@@ -27,7 +27,8 @@ def bells(folders: Sequence[str]) -> Iterator[list[int]]:
     with contextlib.ExitStack() as stack:
         descriptors = []
         for folder in folders:
-            os.mkfifo(f"{folder}/{BELL}", 0o600)
-            descriptors.append(os.open(f"{folder}/{BELL}", os.O_RDWR))
-            stack.callback(os.close, descriptors[-1])
+            with contextlib.suppress(OSError):  # without a bell, the run only ends a little later
+                os.mkfifo(f"{folder}/{BELL}", 0o600)
+                descriptors.append(os.open(f"{folder}/{BELL}", os.O_RDWR))
+                stack.callback(os.close, descriptors[-1])
         yield descriptors

@@ -14,6 +14,7 @@ from pytest_pascal.trace.turns import Roster, read_roster
 
 WATCH = native.ROOT / "pascal-watch"
 MOST_UNSURE = 0.2  # of the work; most of that is spinning, which counts as work and so raises the bound
+HOPELESS = 0.4  # the same share, at which the run is not worth finishing
 FEWEST_SPINS = 8  # for each thread, before a run is given up: every one of them may spin at its start
 
 
@@ -49,7 +50,7 @@ class Watcher:
         roster = read_roster(folder)
         if not self._checks_closely(cell):
             return roster.spins > 0
-        return roster.spins > FEWEST_SPINS * roster.threads and spins_too_finely(roster)
+        return roster.spins > FEWEST_SPINS * roster.threads and roster.unsure > HOPELESS * roster.worked
 
     @contextlib.contextmanager
     def watching(
