@@ -83,6 +83,18 @@ def test_a_bound_far_below_its_limit_fails(bounds):
     assert StructureCheck(MANY, 0.5).decide(evidence, Look.final()).outcome == "fail"
 
 
+@pytest.mark.parametrize(("bound", "settled"), [(0.79, False), (0.5, True)])
+def test_replays_go_on_until_a_bound_is_surely_below_a_limit_that_its_ceiling_meets(bound, settled):
+    runs = [
+        Run(MANY, RunKind.REPLAY, number, 0, 1, {PROGRAM: 1}, bounds={PROGRAM: (bound + off, 0.85)})
+        for number, off in enumerate((-0.01, 0, 0.01))
+    ]
+    sweep = Sweep("bound", [""], [ONE], runs=runs)
+    decision = StructureCheck(MANY, 0.8).decide(Estimates(sweep), Look.after(3, 1))
+    assert decision.reason is (Reason.CEILING_MAY if settled else Reason.NOISE)
+    assert any(needs.is_unmet(sweep, need) for need in decision.needs) != settled
+
+
 def test_an_interval_that_says_nothing_is_not_printed():
     assert stats.estimate([1, 9], 0.08).figure().shown() == "3.00 (too few runs)"
     assert stats.estimate([1, 1.1, 1.21], 0.08).figure().shown() == "1.10 (0.87 to 1.39)"

@@ -8,10 +8,12 @@ from msgspec.structs import replace
 from pytest_pascal.checks.blame import blame
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.thresholds import ScalingCheck
+from pytest_pascal.engine.judge import compare_stored
 from pytest_pascal.engine.notices import with_notices
 from pytest_pascal.errors import SettingError
 from pytest_pascal.model import PROGRAM
 from pytest_pascal.report.summary import cell_table, failure_text
+from pytest_pascal.settings.measuring import Settings
 from pytest_pascal.stats import Look
 from tests.scripted import ScriptedKernel, machine, scripted_sweep
 
@@ -242,17 +244,28 @@ def with_times(sweep, parallel, replays):
     ("efficiencies", "replays", "outcome"),
     [
         ([0.57, 0.61, 0.65], 5, "fail"),
-        ([0.59, 0.61, 0.63] * 3, 1, "fail"),
+        ([0.59, 0.61, 0.63] * 3, 1, "inconclusive"),
         ([0.59, 0.61, 0.63] * 3, 0, "inconclusive"),
         ([0.55, 0.7, 1.1], 5, "inconclusive"),
     ],
-    ids=["replays are sure", "timed runs are sure", "no second opinion", "the caches may lift it"],
+    ids=["replays are sure", "one replay is not sure", "no second opinion", "the caches may lift it"],
 )
-def test_a_miss_takes_one_sure_sign_and_another_that_backs_it_up(efficiencies, replays, outcome):
+def test_sure_replays_fail_a_test_where_timed_runs_back_them_up(efficiencies, replays, outcome):
     sweep = scripted_sweep(ScriptedKernel(serial=0.4), replay=True)
     evidence = with_times(sweep, [0.5 / each for each in efficiencies], replays)
     assert list(evidence.replays(sweep.cells[1]).values()) == pytest.approx([1 / 1.4] * replays)
     assert ScalingCheck(sweep.cells[1], 0.76, 0.76).decide(evidence, Look.final()).outcome == outcome
+
+
+def test_three_rounds_that_agree_on_a_small_miss_are_too_few():
+    sweep = scripted_sweep(ScriptedKernel(sharing=1 / 0.75), min_efficiency=0.8, repetitions=3, budget=0)
+    assert (sweep.outcome, "too few runs" in sweep.verdicts[0].message) == ("inconclusive", True)
+
+
+def test_a_record_that_beat_its_bound_does_not_fail_the_same_code_on_a_slow_day():
+    stored = scripted_sweep(ScriptedKernel(serial=0.25, alone=1.2), replay=True)
+    now = scripted_sweep(ScriptedKernel(serial=0.25, crowding=1.4), replay=True)
+    assert compare_stored(stored, now, Settings(), "before").outcome == "inconclusive"
 
 
 def test_a_baseline_that_queued_behind_other_processes_brings_no_pass():

@@ -11,7 +11,7 @@ from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.evidence import CEILING, GAUGE, MEAN_GAUGE, TIME, ByRound, Evidence, Metric
 from pytest_pascal.model import PROGRAM, Cell, RunKind
 from pytest_pascal.stats import Answer, Estimate, Look
-from pytest_pascal.stats.rule import is_below
+from pytest_pascal.stats.rule import FALSE_ALARM, is_below
 from pytest_pascal.stats.steadying import MOST_SENSITIVITY
 
 BOUND_LEEWAY = 0.1  # caches can lift efficiency this far above the bound; beyond it, the bound is in doubt
@@ -51,11 +51,14 @@ def _without_contention(evidence: Estimates, cell: Cell) -> Estimate:
     return evidence.efficiency_of(cell, times, base)
 
 
-def second_opinions(evidence: Estimates, cell: Cell) -> Iterator[tuple[Reason, Estimate]]:
-    """The most that the efficiency could be on a steady machine, by each way of telling."""
-    ceiling = evidence.bound_estimate(cell, metric=CEILING)
-    if ceiling and is_below(evidence.efficiency_estimate(cell), ceiling.most() + BOUND_LEEWAY):
-        yield Reason.STRUCTURE, ceiling
+def _trusted_ceiling(evidence: Estimates, cell: Cell) -> Estimate | None:
+    """None unless timed runs show that the caches do not lift the program far above it."""
+    ceiling, measured = evidence.bound_estimate(cell, metric=CEILING), evidence.efficiency_estimate(cell)
+    return ceiling if ceiling and is_below(measured, ceiling.most() + BOUND_LEEWAY) else None
+
+
+def _on_a_steady_machine(evidence: Estimates, cell: Cell) -> Iterator[tuple[Reason, Estimate]]:
+    """The most that the efficiency could be there, by the gauge and by copies."""
     if gauge := gauge_slowdown(evidence, cell):
         slowdown = max(gauge.most(), 1) ** MOST_SENSITIVITY
         yield Reason.GAUGE_STEADY, _without_contention(evidence, cell).scaled(slowdown)
@@ -63,15 +66,21 @@ def second_opinions(evidence: Estimates, cell: Cell) -> Iterator[tuple[Reason, E
         yield Reason.COPIES_STEADY, evidence.efficiency_of(cell, _uncontended(evidence, cell), copies)
 
 
-def blame(evidence: Estimates, cell: Cell, lowest: float, look: Look) -> Decision:
+def blame(evidence: Estimates, cell: Cell, lowest: float, look: Look, by_replay: bool = True) -> Decision:
     """Fails if a second opinion confirms that the efficiency is too low. It never passes."""
-    measured, opinions = evidence.efficiency_estimate(cell), dict(second_opinions(evidence, cell))
-    more = needs.to_confirm_a_miss(evidence, cell, lowest)
-    for reason, opinion in opinions.items():
-        if look.confirms(measured, opinion, lowest):
-            return Decision(reason)
-    if is_below(measured, lowest) and _without_contention(evidence, cell).value >= lowest:
-        return Decision(Reason.CONTENTION, needs=more)
+    measured, opinions = evidence.efficiency_estimate(cell), dict(_on_a_steady_machine(evidence, cell))
+    ceiling = _trusted_ceiling(evidence, cell) if by_replay else None
+    # A busy machine can make timed runs surely miss, so here it is the replay that must be sure.
+    if ceiling and look.at_least(ceiling, lowest) is Answer.MISSES and is_below(measured, lowest):
+        return Decision(Reason.STRUCTURE)
+    more = needs.to_confirm_a_miss(evidence, cell, lowest, bool(ceiling))
+    if not is_below(uncontended := _without_contention(evidence, cell), lowest):
+        explained = is_below(measured, lowest) and uncontended.value >= lowest
+        return Decision(Reason.CONTENTION if explained else Reason.NOISE, needs=more)
+    agreeing = [reason for reason, opinion in opinions.items() if is_below(opinion, lowest)]
+    if not agreeing and is_below(measured, lowest, FALSE_ALARM):  # copies are of no use before
+        more += needs.beside_a_timed_run(cell, RunKind.CONTROL)
     if look.at_least(measured, lowest) is not Answer.MISSES:
         return Decision(Reason.NOISE, needs=more)
-    return Decision(Reason.MACHINE if Reason.COPIES_STEADY in opinions else Reason.UNBLAMED, needs=more)
+    doubt = Reason.MACHINE if Reason.COPIES_STEADY in opinions else Reason.UNBLAMED
+    return Decision(agreeing[0]) if agreeing else Decision(doubt, needs=more)

@@ -12,6 +12,7 @@ from pytest_pascal.checks.evidence import BOUND, CEILING, ENERGY, TIME, Evidence
 from pytest_pascal.checks.growth import work_growth
 from pytest_pascal.model import PROGRAM, Cell, RunKind
 from pytest_pascal.stats import SHORTEST, Estimate, Figure
+from pytest_pascal.stats.rule import FALSE_ALARM
 
 # The errors of two counts' estimates come from the same iterations, and mostly cancel in their ratio.
 UNCANCELLED = 0.7
@@ -97,9 +98,9 @@ class Estimates(Evidence):
         return estimate.scaled(1 / median(own.values())) if own else estimate
 
     def straddles(self, cell: Cell, limit: float) -> bool:
-        """Whether the limit lies between the bound and its ceiling."""
+        """Whether the limit lies surely above the bound, but not above its ceiling."""
         bound, ceiling = (self.bound_estimate(cell, metric=metric) for metric in (BOUND, CEILING))
-        return bool(bound and ceiling and bound.value < limit <= ceiling.value)
+        return bool(bound and ceiling and bound.most(FALSE_ALARM) < limit <= ceiling.value)
 
     def structural_efficiency(self, cell: Cell, keys: Keys = ()) -> Figure | None:
         if self.is_baseline(cell):

@@ -11,7 +11,6 @@ from pytest_pascal.checks.evidence import BOUND, Evidence
 from pytest_pascal.checks.growth import work_growth
 from pytest_pascal.checks.whole_runs import unchecked_cells
 from pytest_pascal.model import Cell, Commit, Need, RunKind, RunSpec, Sweep
-from pytest_pascal.stats.rule import FALSE_ALARM, is_below
 
 TESTED = (Commit.TESTED,)
 MOST_FOR_A_QUIET_MOMENT = 12  # rounds; a machine that disturbs nearly all of them is always busy
@@ -76,22 +75,17 @@ def replays(
 
 def closer_bound(evidence: Estimates, cell: Cell, limit: float) -> tuple[Need, ...]:
     """Replays narrow a bound's noise, but not its distance from its ceiling."""
-    return replays(evidence, cell) * (
-        work_growth(evidence, cell).needs_pairs or not evidence.straddles(cell, limit)
-    )
+    in_vain = evidence.straddles(cell, limit) and not work_growth(evidence, cell).needs_pairs
+    return replays(evidence, cell, stats.FEWEST if in_vain else math.inf)
 
 
-def to_confirm_a_miss(evidence: Estimates, cell: Cell, lowest: float) -> tuple[Need, ...]:
-    """A replay sees only idle time, and one shows whether more could help. Copies help only a sure miss."""
+def to_confirm_a_miss(evidence: Estimates, cell: Cell, lowest: float, by_replay: bool) -> tuple[Need, ...]:
+    """A replay sees only idle time, and one shows whether more could help."""
     breakdowns = filter(None, (run.breakdown for run in evidence.traced_runs(cell)))
     busy = median([sum(each.busy) / each.seconds / cell.workers for each in breakdowns] or [0])
-    bound = evidence.bound_estimate(cell)
-    replayed = (
-        closer_bound(evidence, cell, lowest) if bound and bound.value < lowest else replays(evidence, cell, 1)
-    )
-    sure = is_below(evidence.efficiency_estimate(cell), lowest, FALSE_ALARM)
-    copies = beside_a_timed_run(cell, RunKind.CONTROL)
-    return replayed * (busy < lowest) + timed(cell, evidence.baseline(cell)) + copies * sure
+    low = by_replay and (bound := evidence.bound_estimate(cell)) and bound.value < lowest
+    replayed = closer_bound(evidence, cell, lowest) if low else replays(evidence, cell, 1)
+    return replayed * (busy < lowest) + timed(cell, evidence.baseline(cell))
 
 
 def is_unmet(sweep: Sweep, need: Need) -> bool:

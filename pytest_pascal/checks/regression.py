@@ -35,7 +35,7 @@ def _excuse(check: Comparison, time: Estimate | None, limit: float, look: Look) 
     `limit`. Replayed times, which no busy neighbour blurs, can show that it is not."""
     if not time:
         return Decision(Reason.MISSED)
-    surely = limit / math.exp(EXCUSE_ERRORS * time.least_error)
+    surely = limit if look.last else limit / math.exp(EXCUSE_ERRORS * time.least_error)
     if (look.last or time.count >= FEWEST_TO_EXCUSE) and look.at_most(time, surely) is Answer.MEETS:
         return Decision(Reason.MET)
     beyond = any(is_below(sign.inverse(), 1 / limit) for sign in (time, check.replayed_change() or time))
@@ -69,7 +69,7 @@ class RegressionCheck(Comparison):
         or lost efficiency that is the code's."""
         lowest = min(self.old.estimates.efficiency(self.old.cell).low, 1) - self.tolerances.efficiency
         now, cell = self.new
-        cause = blame(now, cell, lowest, look)
+        cause = blame(now, cell, lowest, look, by_replay=False)  # the bounds have their own comparison
         # A file with nothing to say of its machine is taken as it is.
         silent = cause.reason is Reason.UNBLAMED and look.last and not gauge_slowdown(now, cell)
         if silent or cause.outcome == "fail" or look.at_most(time, BEYOND_DRIFT) is Answer.MISSES:

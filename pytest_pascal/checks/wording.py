@@ -68,8 +68,8 @@ def _known(decision: Decision) -> Mapping[str, Figure]:
     return {name: figure for name, figure in decision.figures.items() if figure is not None}
 
 
-def _but(decision: Decision, figure: Figure) -> str:
-    if decision.reason is Reason.NOISE and figure.rough:
+def _but(decision: Decision, figure: Figure, limit: float) -> str:
+    if decision.reason is Reason.NOISE and (figure.rough or not figure.low <= limit <= figure.high):
         return ", but there are too few runs to be sure"
     return f", but {DOUBTS[decision.reason]}" if decision.reason in DOUBTS else ""
 
@@ -88,7 +88,7 @@ def _scaling(check: ScalingCheck, decision: Decision, evidence: Estimates) -> Wo
     measured = figures.pop("measured")
     relation = "is below" if measured < check.limit else "meets"
     message = f"{what} {measured:.2f} {relation} {check.name} {check.limit:g}"
-    message += f" at {evidence.sweep.describe(check.cell)}{_but(decision, measured)}"
+    message += f" at {evidence.sweep.describe(check.cell)}{_but(decision, measured, check.limit)}"
     message += f", but {distrust(evidence, check.cell)}" if decision.reason is Reason.DISTRUSTED else ""
     labels = {"bound": "structural, an upper bound", "copies": "against independent copies on the same CPUs"}
     return message, [
@@ -118,7 +118,7 @@ def _structure(check: StructureCheck, decision: Decision, evidence: Estimates) -
     message += f" {check.limit:g} at {where}"
     message += _why_the_ceiling_may(check, evidence) if decision.reason is Reason.CEILING_MAY else ""
     growth = work_growth(evidence, check.cell).likely
-    return message + _but(decision, bound), [
+    return message + _but(decision, bound, check.limit), [
         f"replayed: {bound.shown()}, {_runs(len(evidence.replays(check.cell)))}",
         *[f"The threads together do {growth:.1f} times the baseline's work."] * (growth > 1),
     ]
@@ -137,7 +137,7 @@ def _error(check: ErrorCheck, decision: Decision, evidence: Estimates) -> Words:
     if decision.reason is Reason.WRONG_TOTAL:
         message = message if error > check.limit else f"max_error cannot be trusted at {where}"
         message += f": {wrong_total(evidence, cell)}"
-    return message + _but(decision, error), [
+    return message + _but(decision, error, check.limit), [
         f"estimated {evidence.time(cell).shown(4)} s, "
         f"full runs {evidence.time(cell, kind=RunKind.FULL).shown(4)} s",
         *(

@@ -75,11 +75,6 @@ class Look:
             return Answer.MISSES
         return self.at_most(rise, tolerance)
 
-    def confirms(self, one: Estimate, other: Estimate, limit: float) -> bool:
-        """Whether either misses the limit, and the other backs that up."""
-        answers = [self.at_least(each, limit) for each in (one, other)]
-        return Answer.MISSES in answers and is_below(one, limit) and is_below(other, limit)
-
 
 def is_below(estimate: Estimate, limit: float, chance: float = SUPPORT) -> bool:
     return estimate.most(chance) < limit
