@@ -257,6 +257,12 @@ def test_sure_replays_fail_a_test_where_timed_runs_back_them_up(efficiencies, re
     assert ScalingCheck(sweep.cells[1], 0.76, 0.76).decide(evidence, Look.final()).outcome == outcome
 
 
+def test_a_limit_a_hair_above_the_bound_is_not_failed_by_the_replay():
+    sweep = scripted_sweep(ScriptedKernel(serial=0.4), replay=True)
+    evidence = with_times(sweep, [0.5 / each for each in (0.69, 0.7, 0.71)], replays=5)
+    assert ScalingCheck(sweep.cells[1], 0.73, 0.73).decide(evidence, Look.final()).outcome == "inconclusive"
+
+
 def test_three_rounds_that_agree_on_a_small_miss_are_too_few():
     sweep = scripted_sweep(ScriptedKernel(sharing=1 / 0.75), min_efficiency=0.8, repetitions=3, budget=0)
     assert (sweep.outcome, "too few runs" in sweep.verdicts[0].message) == ("inconclusive", True)

@@ -15,6 +15,7 @@ from pytest_pascal.stats.rule import FALSE_ALARM, is_below
 from pytest_pascal.stats.steadying import MOST_SENSITIVITY
 
 BOUND_LEEWAY = 0.1  # caches can lift efficiency this far above the bound; beyond it, the bound is in doubt
+USUAL_CACHE_GAIN = 0.01  # as a standard deviation: real programs often run a per cent or two above the bound
 CONTENDED, LEAST_CONTENTION = 0.1, 0.02  # of its workers' time, and seconds: two of the kernel's ticks
 LEAST_OWN_SHARE = 0.1  # of a run's time, however long its threads queued
 
@@ -54,7 +55,8 @@ def _without_contention(evidence: Estimates, cell: Cell) -> Estimate:
 def _trusted_ceiling(evidence: Estimates, cell: Cell) -> Estimate | None:
     """None unless timed runs show that the caches do not lift the program far above it."""
     ceiling, measured = evidence.bound_estimate(cell, metric=CEILING), evidence.efficiency_estimate(cell)
-    return ceiling if ceiling and is_below(measured, ceiling.most() + BOUND_LEEWAY) else None
+    trusted = ceiling and is_below(measured, ceiling.most() + BOUND_LEEWAY)
+    return ceiling.with_systematic(USUAL_CACHE_GAIN) if ceiling and trusted else None
 
 
 def _on_a_steady_machine(evidence: Estimates, cell: Cell) -> Iterator[tuple[Reason, Estimate]]:
