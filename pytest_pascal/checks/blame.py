@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from pytest_pascal import stats
 from pytest_pascal.checks import needs
 from pytest_pascal.checks.decision import Decision, Reason
@@ -52,26 +50,28 @@ def _without_contention(evidence: Estimates, cell: Cell) -> Estimate:
     return evidence.efficiency_of(cell, times, base)
 
 
-def _trusted_ceiling(evidence: Estimates, cell: Cell) -> Estimate | None:
+def _trusted_ceiling(evidence: Estimates, cell: Cell, measured: Estimate) -> Estimate | None:
     """None unless timed runs show that the caches do not lift the program far above it."""
-    ceiling, measured = evidence.bound_estimate(cell, metric=CEILING), evidence.efficiency_estimate(cell)
-    trusted = ceiling and is_below(measured, ceiling.most() + BOUND_LEEWAY)
-    return ceiling.with_systematic(USUAL_CACHE_GAIN) if ceiling and trusted else None
+    ceiling = evidence.bound_estimate(cell, metric=CEILING)
+    if not ceiling or not is_below(measured, ceiling.most() + BOUND_LEEWAY):
+        return None
+    return ceiling.with_systematic(USUAL_CACHE_GAIN)
 
 
-def _on_a_steady_machine(evidence: Estimates, cell: Cell) -> Iterator[tuple[Reason, Estimate]]:
+def _on_a_steady_machine(evidence: Estimates, cell: Cell, uncontended: Estimate) -> dict[Reason, Estimate]:
     """The most that the efficiency could be there, by the gauge and by copies."""
+    opinions = {}
     if gauge := gauge_slowdown(evidence, cell):
-        slowdown = max(gauge.most(), 1) ** MOST_SENSITIVITY
-        yield Reason.GAUGE_STEADY, _without_contention(evidence, cell).scaled(slowdown)
+        opinions[Reason.GAUGE_STEADY] = uncontended.scaled(max(gauge.most(), 1) ** MOST_SENSITIVITY)
     if len(copies := evidence.values(TIME, cell, RunKind.CONTROL)) >= stats.FEWEST:
-        yield Reason.COPIES_STEADY, evidence.efficiency_of(cell, _uncontended(evidence, cell), copies)
+        opinions[Reason.COPIES_STEADY] = evidence.efficiency_of(cell, _uncontended(evidence, cell), copies)
+    return opinions
 
 
 def blame(evidence: Estimates, cell: Cell, lowest: float, look: Look, by_replay: bool = True) -> Decision:
     """Fails if a second opinion confirms that the efficiency is too low. It never passes."""
-    measured, opinions = evidence.efficiency_estimate(cell), dict(_on_a_steady_machine(evidence, cell))
-    ceiling = _trusted_ceiling(evidence, cell) if by_replay else None
+    measured = evidence.efficiency_estimate(cell)
+    ceiling = _trusted_ceiling(evidence, cell, measured) if by_replay else None
     # A busy machine can make timed runs surely miss, so here it is the replay that must be sure.
     if ceiling and look.at_least(ceiling, lowest) is Answer.MISSES and is_below(measured, lowest):
         return Decision(Reason.STRUCTURE)
@@ -79,6 +79,7 @@ def blame(evidence: Estimates, cell: Cell, lowest: float, look: Look, by_replay:
     if not is_below(uncontended := _without_contention(evidence, cell), lowest):
         explained = is_below(measured, lowest) and uncontended.value >= lowest
         return Decision(Reason.CONTENTION if explained else Reason.NOISE, needs=more)
+    opinions = _on_a_steady_machine(evidence, cell, uncontended)
     agreeing = [reason for reason, opinion in opinions.items() if is_below(opinion, lowest)]
     if not agreeing and is_below(measured, lowest, FALSE_ALARM):  # copies are of no use before
         more += needs.beside_a_timed_run(cell, RunKind.CONTROL)
