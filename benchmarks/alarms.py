@@ -23,11 +23,10 @@ from pytest_pascal.checks.evidence import SLOW_DRIFT, TIME
 from pytest_pascal.model import Sweep
 from pytest_pascal.stats import Answer, Look
 from pytest_pascal.stats.estimator import Floats
-from pytest_pascal.stats.rule import ROUNDS_BETWEEN_LOOKS
+from pytest_pascal.stats.rule import EARLY_LOOKS, MOST_EXTRA_ROUNDS
 from pytest_pascal.store import codec
 
 TRIALS, POOLED_ROUNDS = 10_000, 100
-EXTRA_ROUNDS = [0, *itertools.accumulate(ROUNDS_BETWEEN_LOOKS)]
 
 
 def _efficiencies(sweep: Sweep) -> Floats:
@@ -53,8 +52,8 @@ def _without_the_gauge(sweep: Sweep) -> Sweep:
 
 
 def _misses(values: Floats, limit: float) -> bool:
-    for extra in EXTRA_ROUNDS:
-        look = Look.final() if extra == EXTRA_ROUNDS[-1] else Look.after(extra, 1)
+    for extra in (*EARLY_LOOKS, MOST_EXTRA_ROUNDS):
+        look = Look.final() if extra == MOST_EXTRA_ROUNDS else Look.after(extra, 1)
         estimate = stats.estimate(values[: stats.FEWEST + extra], TIME.assumed_spread * 2**0.5)
         if (
             answer := look.at_least(estimate.with_systematic(UNCANCELLED * SLOW_DRIFT), limit)
@@ -65,7 +64,7 @@ def _misses(values: Floats, limit: float) -> bool:
 
 def _rate(pool: Floats, distance: float, trials: int) -> float:
     limit = stats.estimate(pool, 0).value + distance
-    drawn = np.random.default_rng(0).choice(pool, (trials, stats.FEWEST + EXTRA_ROUNDS[-1]))
+    drawn = np.random.default_rng(0).choice(pool, (trials, stats.FEWEST + MOST_EXTRA_ROUNDS))
     return float(np.mean([_misses(values, limit) for values in drawn]))
 
 

@@ -14,6 +14,7 @@ from pytest_pascal.checks.estimation_error import errors_inside
 from pytest_pascal.checks.thresholds import StructureCheck
 from pytest_pascal.model import PROGRAM, Cell, Loop, LoopKind, Run, RunKind, Sweep
 from pytest_pascal.stats import Answer, Look
+from pytest_pascal.stats.rule import EARLY_LOOKS
 from tests.scripted import ScriptedKernel, scripted_sweep
 
 ONE, MANY = Cell(0, 1, 1), Cell(0, 1, 32)
@@ -48,7 +49,7 @@ def test_only_a_question_that_can_still_change_the_outcome_gets_runs():
 
 
 def fails(values, limit):
-    looks = [(Look.after(extra, 1), 3 + extra) for extra in (0, 3, 9, 21)] + [(Look.final(), 48)]
+    looks = [(Look.after(extra, 1), 3 + extra) for extra in EARLY_LOOKS] + [(Look.final(), len(values))]
     estimates = ((look, stats.estimate(values[:runs], 0.11)) for look, runs in looks)
     return any(look.at_least(estimate, limit) is Answer.MISSES for look, estimate in estimates)
 

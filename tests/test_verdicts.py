@@ -295,6 +295,29 @@ def test_a_baseline_on_slower_cpus_brings_no_early_pass():
     ]
 
 
+@pytest.mark.parametrize(
+    ("slowdowns", "look", "outcome"),
+    [
+        ([1.0, 1.9, 0.7, 1.3, 0.9, 1.4], Look.after(3, 1), "inconclusive"),
+        ([1.0, 1.9, 1.3, 1.9, 1.4, 1.2], Look.final(), "inconclusive"),
+        ([1.0, 1.9, 0.7, 1.3, 0.9, 1.4], Look.final(), "pass"),
+    ],
+    ids=["more rounds will tell", "the CPUs slow each other", "chance"],
+)
+def test_the_adjustment_for_cpus_that_are_slower_together_brings_no_pass(slowdowns, look, outcome):
+    """The code is perfect, and follows the gauge. As they were taken, the times miss the limit."""
+    sweep = scripted_sweep(ScriptedKernel(), min_efficiency=0.95)
+    one, two = (next(run for run in sweep.timed_runs if run.cell == cell) for cell in sweep.cells)
+    runs = [
+        replace(run, round=number, times={PROGRAM: pace / run.cell.workers}, gauge=pace, slowest_gauge=pace)
+        for number, slowdown in enumerate(slowdowns)
+        for run, pace in ((one, 1 + number % 2 / 5), (two, (1 + number % 2 / 5) * slowdown))
+    ]
+    evidence = Estimates(replace(sweep, runs=runs))
+    assert evidence.efficiency(two.cell) == pytest.approx(1)
+    assert ScalingCheck(two.cell, 0.95, 0.95).decide(evidence, look).outcome == outcome
+
+
 @pytest.mark.parametrize(("queued", "noted"), [(0.0, False), (1.5, True)])
 def test_a_baseline_that_waits_behind_its_own_threads_is_noted(queued, noted):
     sweep = scripted_sweep(ScriptedKernel(alone=1.5))

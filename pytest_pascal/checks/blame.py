@@ -6,7 +6,7 @@ from pytest_pascal import stats
 from pytest_pascal.checks import needs
 from pytest_pascal.checks.decision import Decision, Reason
 from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.checks.evidence import CEILING, GAUGE, MEAN_GAUGE, TIME, ByRound, Evidence, Metric
+from pytest_pascal.checks.evidence import CEILING, GAUGE, TIME, ByRound, Evidence
 from pytest_pascal.model import PROGRAM, Cell, RunKind
 from pytest_pascal.stats import Answer, Estimate, Look
 from pytest_pascal.stats.rule import FALSE_ALARM, is_below
@@ -32,18 +32,6 @@ def is_contended(evidence: Evidence, cell: Cell) -> bool:
     return sum(run.contention for run in runs) > CONTENDED * capacity + LEAST_CONTENTION
 
 
-def gauge_slowdown(evidence: Evidence, cell: Cell, gauge: Metric = GAUGE) -> Estimate | None:
-    """How much slower the cache-resident loop ran on the cell's CPUs than on the baseline's."""
-    own, base = evidence.values(gauge, cell), evidence.values(gauge, evidence.baseline(cell))
-    return stats.compare(own, base, gauge.assumed_spread) if own and base else None
-
-
-def without_luck(evidence: Estimates, cell: Cell) -> Estimate:
-    """A baseline that met slower CPUs flatters the efficiency, until further rounds even that out."""
-    luck = gauge_slowdown(evidence, cell, MEAN_GAUGE)
-    return evidence.efficiency_estimate(cell).scaled(min(luck.value, 1) if luck else 1)
-
-
 def _without_contention(evidence: Estimates, cell: Cell) -> Estimate:
     baseline = evidence.baseline(cell)
     times, base = _uncontended(evidence, cell), _uncontended(evidence, baseline, 1 / baseline.workers)
@@ -61,7 +49,7 @@ def _trusted_ceiling(evidence: Estimates, cell: Cell, measured: Estimate) -> Est
 def _on_a_steady_machine(evidence: Estimates, cell: Cell, uncontended: Estimate) -> dict[Reason, Estimate]:
     """The most that the efficiency could be there, by the gauge and by copies."""
     opinions = {}
-    if gauge := gauge_slowdown(evidence, cell):
+    if gauge := evidence.over_baseline(GAUGE, cell):
         opinions[Reason.GAUGE_STEADY] = uncontended.scaled(max(gauge.most(), 1) ** MOST_SENSITIVITY)
     if len(copies := evidence.values(TIME, cell, RunKind.CONTROL)) >= stats.FEWEST:
         opinions[Reason.COPIES_STEADY] = evidence.efficiency_of(cell, _uncontended(evidence, cell), copies)

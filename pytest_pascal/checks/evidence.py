@@ -44,6 +44,7 @@ TIME = Metric(lambda evidence, run, keys: evidence.projected(run, keys))
 ENERGY = Metric(lambda _, run, __: run.energy)
 GAUGE = Metric(lambda evidence, run, _: evidence.steadied(run, run.slowest_gauge))
 MEAN_GAUGE = Metric(lambda evidence, run, _: evidence.steadied(run, run.gauge))
+ADJUSTMENT = Metric(lambda evidence, run, _: evidence.steadied(run, 1.0))
 REPLAYED_TIME = Metric(
     lambda evidence, run, _: evidence.steadied(run, run.breakdown.seconds if run.breakdown else None)
 )
@@ -179,6 +180,10 @@ class Evidence:
         self, metric: Metric, cell: Cell, kind: RunKind = RunKind.TIMED, keys: Keys = ()
     ) -> Estimate:
         return stats.estimate(self.values(metric, cell, kind, keys).values(), metric.assumed_spread)
+
+    def over_baseline(self, metric: Metric, cell: Cell) -> Estimate | None:
+        own, base = self.values(metric, cell), self.values(metric, self.baseline(cell))
+        return stats.compare(own, base, metric.assumed_spread) if own and base else None
 
     def _having(self, cell: Cell, kind: RunKind, keys: Keys) -> Sequence[Run]:
         """Only runs with hooks know OpenMP's regions."""

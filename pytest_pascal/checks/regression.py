@@ -6,10 +6,11 @@ import math
 from dataclasses import dataclass
 
 from pytest_pascal.checks import needs
-from pytest_pascal.checks.blame import blame, gauge_slowdown
+from pytest_pascal.checks.blame import blame
 from pytest_pascal.checks.comparison import Comparison
 from pytest_pascal.checks.decision import Decision, Reason, decided
 from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.checks.evidence import GAUGE
 from pytest_pascal.checks.growth import work_growth
 from pytest_pascal.checks.self_check import disagreement
 from pytest_pascal.model import Need
@@ -71,7 +72,7 @@ class RegressionCheck(Comparison):
         now, cell = self.new
         cause = blame(now, cell, lowest, look, by_replay=False)  # the bounds have their own comparison
         # A file with nothing to say of its machine is taken as it is.
-        silent = cause.reason is Reason.UNBLAMED and look.last and not gauge_slowdown(now, cell)
+        silent = cause.reason is Reason.UNBLAMED and look.last and not now.over_baseline(GAUGE, cell)
         if silent or cause.outcome == "fail" or look.at_most(time, BEYOND_DRIFT) is Answer.MISSES:
             return Decision(Reason.MISSED)
         kept = look.at_least(now.efficiency_estimate(cell), lowest) is Answer.MEETS

@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from pytest_pascal.checks import needs, self_check
-from pytest_pascal.checks.blame import blame, without_luck
+from pytest_pascal.checks.blame import blame
 from pytest_pascal.checks.decision import Decision, Reason, decided
 from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.checks.evidence import CEILING
+from pytest_pascal.checks.evidence import ADJUSTMENT, CEILING, MEAN_GAUGE
 from pytest_pascal.checks.systematic import distrust
 from pytest_pascal.model import Cell
-from pytest_pascal.stats import Answer, Look
+from pytest_pascal.stats import Answer, Estimate, Look
 
 FAR_ABOVE = 1.3  # times its limit, where one replay settles a bound: nine times what replays differ by
 
@@ -41,6 +41,17 @@ class StructureCheck:
         return Decision(Reason.CONTRADICTED) if self_check.disagreement(evidence, cell) else decision
 
 
+def _unflattered(evidence: Estimates, cell: Cell, look: Look) -> Estimate:
+    """The efficiency, without the luck of a baseline on slower CPUs, and without the adjustment for a cell on
+    slower ones, which its own threads may have caused. Further rounds even out what is chance. So the last
+    look takes off only the part of the adjustment that is more than chance."""
+    luck, adjustment = (evidence.over_baseline(metric, cell) for metric in (MEAN_GAUGE, ADJUSTMENT))
+    factors = []
+    if luck and adjustment:
+        factors = [adjustment.most()] if look.last else [luck.value, adjustment.value]
+    return evidence.efficiency_estimate(cell).scaled(min([1, *factors]))
+
+
 @dataclass(frozen=True)
 class ScalingCheck:
     """`limit` is as the user gave it, and `lowest` is the efficiency that it stands for."""
@@ -58,8 +69,7 @@ class ScalingCheck:
             return Decision(Reason.MET if lowest <= 1 else Reason.MISSED, figures)
         if measured < lowest:
             return blame(evidence, cell, lowest, look).showing(figures)
-        estimate = evidence.efficiency_estimate(cell) if look.last else without_luck(evidence, cell)
-        if look.at_least(estimate, lowest) is not Answer.MEETS:
+        if look.at_least(_unflattered(evidence, cell, look), lowest) is not Answer.MEETS:
             return Decision(Reason.NOISE, figures, needs.timed(cell, evidence.baseline(cell)))
         # The published estimator is left to speak for itself; the doubt is still among the warnings.
         doubted = evidence.sweep.estimator != "median" and distrust(evidence, cell)

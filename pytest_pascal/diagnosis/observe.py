@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from statistics import median
 
 from pytest_pascal import stats
-from pytest_pascal.checks.blame import gauge_slowdown, is_contended
+from pytest_pascal.checks.blame import is_contended
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.evidence import GAUGE, TIME
 from pytest_pascal.diagnosis.facts import (
@@ -47,7 +47,7 @@ WORDS = {
 
 def _is_beyond_noise(estimates: Estimates, cell: Cell) -> bool:
     """Whether inflation remains when the runs' spread and the machine get the benefit of the doubt."""
-    efficiency, gauge = estimates.efficiency(cell), gauge_slowdown(estimates.for_deciding, cell)
+    efficiency, gauge = estimates.efficiency(cell), estimates.for_deciding.over_baseline(GAUGE, cell)
     if not gauge or is_contended(estimates, cell):
         return False
     most = (
@@ -137,7 +137,7 @@ def observe(case: Case) -> Iterator[Fact]:
     if controlled is not None:
         alone = estimates.time(estimates.baseline(cell))
         slowdowns = [seconds / alone for seconds in estimates.seconds(cell, kind=RunKind.CONTROL).values()]
-        gauge = gauge_slowdown(estimates.for_deciding, cell)
+        gauge = estimates.for_deciding.over_baseline(GAUGE, cell)
         sharing = busy_share(estimates, cell) - (controlled + controlled.high) / 2
         text = f"independent copies side by side took {median(slowdowns):.2f} times as long as one alone"
         text += f", and a cache-resident loop {gauge.value:.2f} times" if gauge else ""

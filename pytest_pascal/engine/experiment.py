@@ -35,7 +35,7 @@ from pytest_pascal.measure.local import LocalExecutor
 from pytest_pascal.measure.machine import Machine, detect
 from pytest_pascal.model import Commit, Need, Plan, RunKind, Sweep, Verdict
 from pytest_pascal.stats import Look
-from pytest_pascal.stats.rule import ROUNDS_BETWEEN_LOOKS
+from pytest_pascal.stats.rule import MOST_EXTRA_ROUNDS
 
 STORED_REPLAYS = 5  # enough for a later commit to be told from this one
 FOR_RECORDS, FOR_DECISIONS = 0.5, 0.85  # of what is left of the budget; a diagnosis gets the rest
@@ -221,7 +221,7 @@ class LocalExperiment:
         for extra in itertools.count():
             found = decisions(functools.partial(Look.after, extra))
             wanted = list(filter(self._rounds.is_unmet, found.needs))
-            if found.failed or not wanted or extra == sum(ROUNDS_BETWEEN_LOOKS):
+            if found.failed or not wanted or extra == MOST_EXTRA_ROUNDS:
                 break
             if not self._rounds.extra(wanted, budget, reported=self.settings.repetitions == "auto"):
                 spent = f"budget={self.settings.budget:g} leaves no time for more runs"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-import itertools
 import math
 from dataclasses import dataclass, replace
 
@@ -15,8 +14,8 @@ from pytest_pascal.stats.figure import SHORTEST
 # The chance that a test whose program is exactly at its limits fails, over all its checks and looks.
 FALSE_ALARM = 0.005
 EARLY = 0.25  # of that chance. An early look only saves time, and the last one decides what is close
-# Further rounds before each look after the first. Three planned rounds thus become 6, 12, 24 and 48.
-ROUNDS_BETWEEN_LOOKS = (3, 6, 12, 24)
+# Further rounds before the early looks and before the last. Three planned rounds become 6, 12, 24 and 48.
+EARLY_LOOKS, MOST_EXTRA_ROUNDS = (0, 3, 9, 21), 45
 PASS_ERRORS = 1.645  # standard errors by which a pass clears its limit: 5% on one side
 
 
@@ -36,8 +35,7 @@ class Look:
 
     @classmethod
     def after(cls, extra_rounds: int, checks: int) -> Look:
-        planned = [0, *itertools.accumulate(ROUNDS_BETWEEN_LOOKS[:-1])]
-        return cls(FALSE_ALARM * EARLY / len(planned) / checks * (extra_rounds in planned))
+        return cls(FALSE_ALARM * EARLY / len(EARLY_LOOKS) / checks * (extra_rounds in EARLY_LOOKS))
 
     @classmethod
     def final(cls, checks: int = 1) -> Look:
