@@ -318,6 +318,26 @@ def test_the_adjustment_for_cpus_that_are_slower_together_brings_no_pass(slowdow
     assert ScalingCheck(two.cell, 0.95, 0.95).decide(evidence, look).outcome == outcome
 
 
+def test_a_pass_that_rests_on_the_adjustment_says_so():
+    sweep = scripted_sweep(ScriptedKernel(crowding=1.15, drift=0.6, noise=0.01, seed=21), min_efficiency=0.92)
+    assert (sweep.outcome, "at another speed than" in sweep.verdicts[0].message) == (
+        "inconclusive",
+        True,
+    )
+
+
+def test_perfect_code_on_cpus_that_share_a_core_is_not_failed_by_lucky_copies():
+    """Its timed runs surely miss, so the copies alone stand between it and a failure."""
+    kernels = (ScriptedKernel(crowding=1.5, drift=0.6, noise=0.01, seed=seed) for seed in range(30))
+    outcomes = {scripted_sweep(kernel, min_efficiency=0.92, budget=60).outcome for kernel in kernels}
+    assert outcomes == {"inconclusive"}
+
+
+def test_copies_fail_a_loss_beyond_what_a_shared_core_costs():
+    sweep = scripted_sweep(ScriptedKernel(crowding=1.5, sharing=1.3, noise=0.05), min_efficiency=0.9)
+    assert (sweep.outcome, "Independent copies do not" in sweep.verdicts[0].details[-1]) == ("fail", True)
+
+
 @pytest.mark.parametrize(("queued", "noted"), [(0.0, False), (1.5, True)])
 def test_a_baseline_that_waits_behind_its_own_threads_is_noted(queued, noted):
     sweep = scripted_sweep(ScriptedKernel(alone=1.5))

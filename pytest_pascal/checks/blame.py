@@ -46,32 +46,37 @@ def _trusted_ceiling(evidence: Estimates, cell: Cell, measured: Estimate) -> Est
     return ceiling.with_systematic(USUAL_CACHE_GAIN)
 
 
-def _on_a_steady_machine(evidence: Estimates, cell: Cell, uncontended: Estimate) -> dict[Reason, Estimate]:
-    """The most that the efficiency could be there, by the gauge and by copies."""
-    opinions = {}
-    if gauge := evidence.over_baseline(GAUGE, cell):
-        opinions[Reason.GAUGE_STEADY] = uncontended.scaled(max(gauge.most(), 1) ** MOST_SENSITIVITY)
-    if len(copies := evidence.values(TIME, cell, RunKind.CONTROL)) >= stats.FEWEST:
-        opinions[Reason.COPIES_STEADY] = evidence.efficiency_of(cell, _uncontended(evidence, cell), copies)
-    return opinions
+def _gauge_agrees(evidence: Estimates, cell: Cell, uncontended: Estimate, lowest: float) -> bool:
+    """Whether it is too low even if the program followed its slowest CPU as closely as any does."""
+    gauge = evidence.over_baseline(GAUGE, cell)
+    return bool(gauge and is_below(uncontended.scaled(max(gauge.most(), 1) ** MOST_SENSITIVITY), lowest))
+
+
+def _against_copies(evidence: Estimates, cell: Cell) -> Estimate | None:
+    copies = evidence.values(TIME, cell, RunKind.CONTROL)
+    enough = len(copies) >= stats.FEWEST
+    return evidence.efficiency_of(cell, _uncontended(evidence, cell), copies) if enough else None
 
 
 def blame(evidence: Estimates, cell: Cell, lowest: float, look: Look, by_replay: bool = True) -> Decision:
-    """Fails if a second opinion confirms that the efficiency is too low. It never passes."""
+    """Fails if a second opinion confirms that the efficiency is too low. It never passes.
+
+    The machine alone can make timed runs surely miss. So the replay and the copies must miss by the rule
+    themselves. The gauge need not, since it already grants the machine all that it could have cost."""
     measured = evidence.efficiency_estimate(cell)
     ceiling = _trusted_ceiling(evidence, cell, measured) if by_replay else None
-    # A busy machine can make timed runs surely miss, so here it is the replay that must be sure.
     if ceiling and look.at_least(ceiling, lowest) is Answer.MISSES and is_below(measured, lowest):
         return Decision(Reason.STRUCTURE)
     more = needs.to_confirm_a_miss(evidence, cell, lowest, bool(ceiling))
     if not is_below(uncontended := _without_contention(evidence, cell), lowest):
         explained = is_below(measured, lowest) and uncontended.value >= lowest
         return Decision(Reason.CONTENTION if explained else Reason.NOISE, needs=more)
-    opinions = _on_a_steady_machine(evidence, cell, uncontended)
-    agreeing = [reason for reason, opinion in opinions.items() if is_below(opinion, lowest)]
-    if not agreeing and is_below(measured, lowest, FALSE_ALARM):  # copies are of no use before
-        more += needs.beside_a_timed_run(cell, RunKind.CONTROL)
+    by_gauge, copies = _gauge_agrees(evidence, cell, uncontended, lowest), _against_copies(evidence, cell)
+    by_copies = look.at_least(copies, lowest) if copies else Answer.UNKNOWN
+    if not by_gauge and by_copies is Answer.UNKNOWN and is_below(measured, lowest, FALSE_ALARM):
+        more += needs.beside_a_timed_run(cell, RunKind.CONTROL)  # of no use before timed runs miss
     if look.at_least(measured, lowest) is not Answer.MISSES:
         return Decision(Reason.NOISE, needs=more)
-    doubt = Reason.MACHINE if Reason.COPIES_STEADY in opinions else Reason.UNBLAMED
-    return Decision(agreeing[0]) if agreeing else Decision(doubt, needs=more)
+    if by_gauge or by_copies is Answer.MISSES:
+        return Decision(Reason.GAUGE_STEADY if by_gauge else Reason.COPIES_STEADY)
+    return Decision(Reason.MACHINE if copies and copies.value >= lowest else Reason.UNBLAMED, needs=more)

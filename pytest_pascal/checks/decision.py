@@ -37,6 +37,7 @@ class Reason(enum.Enum):
     MACHINE = enum.auto()
     CONTENTION = enum.auto()
     UNBLAMED = enum.auto()
+    FLATTERED = enum.auto()  # by the speeds that the two counts met
     NOISY_STRUCTURE = enum.auto()
     NOISE = enum.auto()
     DISTRUSTED = enum.auto()

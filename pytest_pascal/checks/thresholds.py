@@ -70,7 +70,9 @@ class ScalingCheck:
         if measured < lowest:
             return blame(evidence, cell, lowest, look).showing(figures)
         if look.at_least(_unflattered(evidence, cell, look), lowest) is not Answer.MEETS:
-            return Decision(Reason.NOISE, figures, needs.timed(cell, evidence.baseline(cell)))
+            flattered = look.at_least(evidence.efficiency_estimate(cell), lowest) is Answer.MEETS
+            more = needs.timed(cell, evidence.baseline(cell))
+            return Decision(Reason.FLATTERED if flattered else Reason.NOISE, figures, more)
         # The published estimator is left to speak for itself; the doubt is still among the warnings.
         doubted = evidence.sweep.estimator != "median" and distrust(evidence, cell)
         return Decision(Reason.DISTRUSTED if doubted else Reason.MET, figures)

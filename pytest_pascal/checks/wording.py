@@ -30,6 +30,8 @@ DOUBTS = {
     Reason.MACHINE: "independent copies and a cache-resident loop slow down too, so the machine is the limit",
     Reason.CONTENTION: "other processes held its CPUs for long enough to explain that",
     Reason.UNBLAMED: "that could not be told from the machine's own slowdown",
+    Reason.FLATTERED: "that rests on its CPUs having run at another speed than the baseline's, "
+    "as where they share a core",
 }
 CAUSES = {
     Reason.STRUCTURE: "The way the work is shared out allows no more, on any machine.",
