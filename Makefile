@@ -14,7 +14,7 @@ test: .venv/test
 
 # The logic and the reports, on scripted timings.
 quick: .venv/test
-	$(BIN)/pytest $(patsubst %,tests/test_%.py,rule budget verdicts steps pooling settings reports)
+	$(BIN)/pytest $(patsubst %,tests/test_%.py,rule budget verdicts gate steps pooling settings reports)
 
 lint: .venv/test
 	$(BIN)/pip install --quiet --editable '.[lint]'

@@ -106,6 +106,24 @@ def test_slower_replays_hold_a_pass_back_until_the_last_look(replayed, early):
     assert [each.made[0][1].outcome for each in decided] == [early, "pass"]
 
 
+@pytest.mark.parametrize(("rounds", "early"), [(3, "inconclusive"), (6, "pass")])
+def test_three_faster_rounds_do_not_yet_excuse_a_lower_bound(rounds, early):
+    """One burst of a neighbour may have slowed all of the reference's."""
+    old = with_replays(timed([1.0] * rounds), 1.0, bound=1.0)
+    sweep = with_replays(timed([0.6] * rounds, reference=old), 0.6, bound=0.9)
+    assert judge.decide(sweep, [], Settings(), True, lambda _: LOOKS[0]).made[0][1].outcome == early
+
+
+def test_lost_efficiency_fails_between_files_that_say_nothing_of_their_machine():
+    assert outcome([1.0] * 9, [1.5] * 9, paired=False) == "fail"
+
+
+def test_a_slower_day_at_the_same_efficiency_asks_for_no_more_runs():
+    stored = scripted_sweep(ScriptedKernel(), instrument="none")
+    now = scripted_sweep(ScriptedKernel(seconds=1.3), stored=stored, instrument="none")
+    assert (now.outcome, len(now.runs)) == ("inconclusive", len(stored.runs))
+
+
 def test_a_quarter_slower_than_a_record_fails_or_says_that_time_could_not_be_judged():
     stored = scripted_sweep(ScriptedKernel(noise=0.02), replay=True)
     now = scripted_sweep(ScriptedKernel(seconds=1.25, noise=0.02, seed=1), stored=stored, replay=True)

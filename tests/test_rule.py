@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from pytest_pascal import stats
 from pytest_pascal.checks import needs
@@ -94,6 +94,21 @@ def test_replays_go_on_until_a_bound_is_surely_below_a_limit_that_its_ceiling_me
     decision = StructureCheck(MANY, 0.8).decide(Estimates(sweep), Look.after(3, 1))
     assert decision.reason is (Reason.CEILING_MAY if settled else Reason.NOISE)
     assert any(needs.is_unmet(sweep, need) for need in decision.needs) != settled
+
+
+@pytest.mark.parametrize(("limit", "outcome"), [(0.5, "pass"), (0.7, "inconclusive")])
+def test_one_replay_settles_only_a_bound_far_above_its_limit(limit, outcome):
+    run = Run(MANY, RunKind.REPLAY, 0, 0, 1, {PROGRAM: 1}, bounds={PROGRAM: (0.8, 0.8)})
+    evidence = Estimates(Sweep("bound", [""], [ONE], runs=[run]))
+    assert StructureCheck(MANY, limit).decide(evidence, Look.after(0, 1)).outcome == outcome
+
+
+def test_a_bound_is_held_against_a_timed_count_before_it_passes():
+    sweep = scripted_sweep(ScriptedKernel(), min_structural_efficiency={32: 0.5})
+    unchecked = replace(sweep, runs=[run for run in sweep.runs if not run.bounds or run.cell == MANY])
+    decision = StructureCheck(MANY, 0.5).decide(Estimates(unchecked), Look.after(0, 1))
+    assert (sweep.outcome, decision.outcome) == ("pass", "inconclusive")
+    assert [spec.cell.workers for need in decision.needs for spec in need.runs] == [2]
 
 
 def test_an_interval_that_says_nothing_is_not_printed():
