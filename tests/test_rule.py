@@ -74,23 +74,23 @@ def test_a_clear_miss_on_a_noisy_machine_fails():
     assert sweep.outcome == "fail"
 
 
-@pytest.mark.parametrize("bounds", [[0.17], [0.15, 0.19], [0.15, 0.17, 0.19]])
-def test_a_bound_far_below_its_limit_fails(bounds):
+def replayed(bounds, ceiling=None):
     runs = [
-        Run(MANY, RunKind.REPLAY, number, 0, 1, {PROGRAM: 1}, bounds={PROGRAM: (bound, bound)})
+        Run(MANY, RunKind.REPLAY, number, 0, 1, {PROGRAM: 1}, bounds={PROGRAM: (bound, ceiling or bound)})
         for number, bound in enumerate(bounds)
     ]
-    evidence = Estimates(Sweep("bound", [""], [ONE], runs=runs))
+    return Sweep("bound", [""], [ONE], runs=runs)
+
+
+@pytest.mark.parametrize("bounds", [[0.17], [0.15, 0.19], [0.15, 0.17, 0.19]])
+def test_a_bound_far_below_its_limit_fails(bounds):
+    evidence = Estimates(replayed(bounds))
     assert StructureCheck(MANY, 0.5).decide(evidence, Look.final()).outcome == "fail"
 
 
 @pytest.mark.parametrize(("bound", "settled"), [(0.79, False), (0.5, True)])
 def test_replays_go_on_until_a_bound_is_surely_below_a_limit_that_its_ceiling_meets(bound, settled):
-    runs = [
-        Run(MANY, RunKind.REPLAY, number, 0, 1, {PROGRAM: 1}, bounds={PROGRAM: (bound + off, 0.85)})
-        for number, off in enumerate((-0.01, 0, 0.01))
-    ]
-    sweep = Sweep("bound", [""], [ONE], runs=runs)
+    sweep = replayed([bound - 0.01, bound, bound + 0.01], ceiling=0.85)
     decision = StructureCheck(MANY, 0.8).decide(Estimates(sweep), Look.after(3, 1))
     assert decision.reason is (Reason.CEILING_MAY if settled else Reason.NOISE)
     assert any(needs.is_unmet(sweep, need) for need in decision.needs) != settled
@@ -98,8 +98,7 @@ def test_replays_go_on_until_a_bound_is_surely_below_a_limit_that_its_ceiling_me
 
 @pytest.mark.parametrize(("limit", "outcome"), [(0.5, "pass"), (0.7, "inconclusive")])
 def test_one_replay_settles_only_a_bound_far_above_its_limit(limit, outcome):
-    run = Run(MANY, RunKind.REPLAY, 0, 0, 1, {PROGRAM: 1}, bounds={PROGRAM: (0.8, 0.8)})
-    evidence = Estimates(Sweep("bound", [""], [ONE], runs=[run]))
+    evidence = Estimates(replayed([0.8]))
     assert StructureCheck(MANY, limit).decide(evidence, Look.after(0, 1)).outcome == outcome
 
 

@@ -11,7 +11,7 @@ from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.evidence import ADJUSTMENT, CEILING, MEAN_GAUGE
 from pytest_pascal.checks.systematic import distrust
 from pytest_pascal.model import Cell
-from pytest_pascal.stats import Answer, Estimate, Look
+from pytest_pascal.stats import Answer, Look
 
 FAR_ABOVE = 1.3  # times its limit, where one replay settles a bound: nine times what replays differ by
 
@@ -41,15 +41,14 @@ class StructureCheck:
         return Decision(Reason.CONTRADICTED) if self_check.disagreement(evidence, cell) else decision
 
 
-def _unflattered(evidence: Estimates, cell: Cell, look: Look) -> Estimate:
-    """The efficiency, without the luck of a baseline on slower CPUs, and without the adjustment for a cell on
-    slower ones, which its own threads may have caused. Further rounds even out what is chance. So the last
-    look takes off only the part of the adjustment that is more than chance."""
+def _discount(evidence: Estimates, cell: Cell, look: Look) -> float:
+    """The factor that takes two things out of an efficiency: the luck of a baseline on slower CPUs, and the
+    adjustment for a cell on slower ones, which its own threads may have caused. Further rounds even out what
+    is chance. So the last look takes off only the part of the adjustment that is more than chance."""
     luck, adjustment = (evidence.over_baseline(metric, cell) for metric in (MEAN_GAUGE, ADJUSTMENT))
-    factors = []
-    if luck and adjustment:
-        factors = [adjustment.most()] if look.last else [luck.value, adjustment.value]
-    return evidence.efficiency_estimate(cell).scaled(min([1, *factors]))
+    if not luck or not adjustment:
+        return 1.0
+    return min(adjustment.most(), 1) if look.last else min(luck.value, adjustment.value, 1)
 
 
 @dataclass(frozen=True)
@@ -69,8 +68,9 @@ class ScalingCheck:
             return Decision(Reason.MET if lowest <= 1 else Reason.MISSED, figures)
         if measured < lowest:
             return blame(evidence, cell, lowest, look).showing(figures)
-        if look.at_least(_unflattered(evidence, cell, look), lowest) is not Answer.MEETS:
-            flattered = look.at_least(evidence.efficiency_estimate(cell), lowest) is Answer.MEETS
+        estimate = evidence.efficiency_estimate(cell)
+        if look.at_least(estimate.scaled(_discount(evidence, cell, look)), lowest) is not Answer.MEETS:
+            flattered = look.at_least(estimate, lowest) is Answer.MEETS
             more = needs.timed(cell, evidence.baseline(cell))
             return Decision(Reason.FLATTERED if flattered else Reason.NOISE, figures, more)
         # The published estimator is left to speak for itself; the doubt is still among the warnings.

@@ -22,8 +22,8 @@ class WrongChecks(Exception):
     """The run must be made again: with close checks for spinning from its start, or without them."""
 
 
-def spins_too_finely(roster: Roster) -> bool:
-    return roster.unsure > MOST_UNSURE * roster.worked
+def spins_too_finely(roster: Roster, most: float = MOST_UNSURE) -> bool:
+    return roster.unsure > most * roster.worked
 
 
 class Watcher:
@@ -50,7 +50,7 @@ class Watcher:
         roster = read_roster(folder)
         if not self._checks_closely(cell):
             return roster.spins > 0
-        return roster.spins > FEWEST_SPINS * roster.threads and roster.unsure > HOPELESS * roster.worked
+        return roster.spins > FEWEST_SPINS * roster.threads and spins_too_finely(roster, HOPELESS)
 
     @contextlib.contextmanager
     def watching(
