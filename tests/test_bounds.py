@@ -48,7 +48,7 @@ int main(int argc, char **argv) {{
     }}
 }}
 """
-# As on a busy hypervisor, setting a timer takes longer than the timer's shortest interval.
+# As on a busy machine, setting a timer takes longer than the timer's interval.
 SLOW_TIMERS = """
 #include <dlfcn.h>
 #include <sys/syscall.h>
@@ -58,10 +58,16 @@ long slowly(long number, long a, long b, long c, long d, long e, long f) {
     if (!real) real = dlsym((void *)-1, "syscall");
     long result = real(number, a, b, c, d, e, f);
     double begun = omp_get_wtime();
-    while (number == SYS_timer_settime && omp_get_wtime() < begun + 40e-6) {}
+    if (number == SYS_timer_settime) DELAY;
     return result;
 }
 """
+DELAYS = {
+    "slow": "while (omp_get_wtime() < begun + 40e-6) {}",
+    "slower than a turn": "while (omp_get_wtime() < begun + 250e-6) {}",
+    "another thread takes the CPU": "real(SYS_sched_yield)",
+    "another process takes it": "real(SYS_nanosleep, (long[]){0, 300000}, 0)",
+}
 COMPUTES = f"""{WORK}
 int main(void) {{
     #pragma omp parallel
@@ -129,14 +135,17 @@ def test_spinning_is_named_and_is_no_work(measure):
     assert replay.spins_at == f"kernel.c:{line_of(SPINS, 'while (turn')}"
 
 
-def test_a_thread_that_slow_timers_hold_still_does_not_spin(measure):
-    result = measure(COMPUTES + SLOW_TIMERS, threads=[1], repetitions=1, timeout=20)
+@pytest.mark.parametrize("delay", DELAYS)
+def test_a_thread_that_slow_timers_hold_still_does_not_spin(measure, delay):
+    code = COMPUTES + SLOW_TIMERS.replace("DELAY", DELAYS[delay])
+    result = measure(code, threads=[1], repetitions=1, timeout=20)
     assert result.structural_efficiency(2) > 0.5
     assert not result.estimates.runs(TWO, RunKind.REPLAY)[0].replay.spins_at
 
 
 def test_slow_timers_do_not_hold_a_spinning_thread_still_for_good(measure):
-    result = measure(SPINS + SLOW_TIMERS, inputs=[100_000], threads=[1], repetitions=1)
+    code = SPINS + SLOW_TIMERS.replace("DELAY", DELAYS["slow"])
+    result = measure(code, inputs=[100_000], threads=[1], repetitions=1)
     with pytest.raises(NotMeasuredError, match="its threads spin at"):
         result.structural_efficiency(8)
 

@@ -4,6 +4,7 @@
 
 #include "hooks.h"
 #include "roster.h"
+#include "scheduling.h"
 
 #pragma GCC visibility push(hidden)
 
@@ -32,11 +33,7 @@ void spin_checks_begin(void);
 void spin_checks_end(void);
 void spin_checks_resume(void); /* after a wait, during which they pause */
 
-static inline uint64_t cpu_time(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
-    return (uint64_t)time.tv_sec * 1000000000u + (uint64_t)time.tv_nsec;
-}
+static inline uint64_t cpu_time(void) { return read_nanoseconds(CLOCK_THREAD_CPUTIME_ID); }
 
 static inline uint64_t waste_begin(void) {
     if (!own_entry) return 0;

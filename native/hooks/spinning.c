@@ -20,6 +20,7 @@
 enum {
     TICK_NS = 1000000,
     RECHECK_NS = 25000,   /* usually enough to get back from the handler into the loop */
+    RETURN_NS = 5000,     /* the least that getting back takes */
     REST_NS = 80000,      /* for each spinning thread: twice what a check takes */
     TIGHT_LOOP = 128,     /* bytes of code */
     SPIN_LOOP = 16,       /* the same: a load, a comparison and a jump */
@@ -27,6 +28,7 @@ enum {
     REPEATS = 4,          /* in a row, which no computation shows */
     SHORT_RECHECKS = 16,  /* for each long one, which thus adds half to the time of spinning */
     FRAMES = 12,
+    LONGEST_NS = 500000000, /* of an interval: far beyond any wait for a turn */
     PAGE = 4096,
 };
 
@@ -38,6 +40,7 @@ static THREAD_LOCAL struct {
     uintptr_t code;
     uint64_t states[REMEMBERED], cpu, unsure;
     long sleeps;
+    long too_short; /* the last interval, if it was over before the thread could go on */
 } own;
 
 static uint64_t mix(uint64_t hash, const void *data, size_t size) {
@@ -96,9 +99,14 @@ static void set_timer(int timer, long nanoseconds, bool repeats) {
     syscall(SYS_timer_settime, timer, 0, &times, NULL);
 }
 
+/* Setting a timer can be slow, and the thread can lose its CPU meanwhile. Close rechecks count even so: they
+ * follow a repeat that had time to run, and must all fit into one turn, before the flag changes. */
 static void check_again(long nanoseconds) {
+    uint64_t due = read_nanoseconds(CLOCK_MONOTONIC) + (uint64_t)nanoseconds;
     own.armed = true;
     set_timer(own.wall_timer, nanoseconds, false);
+    bool late = read_nanoseconds(CLOCK_MONOTONIC) + RETURN_NS > due;
+    own.too_short = late && !(checks_closely && nanoseconds == RECHECK_NS) ? nanoseconds : 0;
 }
 
 /* The calls that lead to the loop, innermost first, as return addresses within their object files. */
@@ -145,20 +153,14 @@ static bool repeats_itself(const mcontext_t *state) {
     return seen && !at_system_call(code_of(state));
 }
 
-/* Where a check takes longer than its interval, the thread stands still from one to the next. So each repeat
- * doubles the interval until spinning is certain, and from then on a long one comes now and then. */
+/* The way back from the handler cannot be timed, and may take up the whole interval. So each repeat doubles
+ * the interval until spinning is certain, and from then on a long one comes now and then. */
 static long recheck_interval(void) {
     if (!checks_closely && own.repeats < REPEATS) return RECHECK_NS << own.repeats;
     return (own.repeats + 1) % SHORT_RECHECKS ? RECHECK_NS : TURN_NS;
 }
 
-static void check(int signal, siginfo_t *info, void *context) {
-    (void)signal;
-    if (!own.running || !own_entry) return;
-    bool is_tick = info->si_value.sival_int;
-    if (is_tick && own.armed) return;
-    int saved = errno;
-    const mcontext_t *state = &((const ucontext_t *)context)->uc_mcontext;
+static void check(const mcontext_t *state, bool is_tick) {
     uintptr_t code = code_of(state);
     uint64_t now = cpu_time(), step = now - own.cpu;
     static _Atomic uintptr_t at_last_tick; /* of any thread: each of many may spin for less than a tick */
@@ -185,6 +187,16 @@ static void check(int signal, siginfo_t *info, void *context) {
     if (checks_closely) own_entry->wasted += own.cpu - now;
     if (own.repeats || (nearby && !blocked)) check_again(recheck_interval());
     else if (checks_closely && !blocked) check_again(TURN_NS);
+}
+
+/* A thread that has had no time to run has the same registers, whatever it does. */
+static void on_timer(int signal, siginfo_t *info, void *context) {
+    (void)signal;
+    bool is_tick = info->si_value.sival_int;
+    if (!own.running || !own_entry || (is_tick && own.armed)) return;
+    int saved = errno;
+    if (own.too_short) check_again(own.too_short < LONGEST_NS / 2 ? 2 * own.too_short : LONGEST_NS);
+    else check(&((const ucontext_t *)context)->uc_mcontext, is_tick);
     errno = saved;
 }
 
@@ -197,7 +209,7 @@ static bool make_timer(clockid_t clock, int *timer) {
 
 void spin_checks_begin(void) {
     if (!pascal_checks_spins) {
-        struct sigaction action = {.sa_sigaction = check, .sa_flags = SA_RESTART | SA_SIGINFO};
+        struct sigaction action = {.sa_sigaction = on_timer, .sa_flags = SA_RESTART | SA_SIGINFO};
         sigaction(STACK_SAMPLE_SIGNAL, &action, NULL);
         pascal_checks_spins = true;
         if ((checks_closely = getenv("PASCAL_SPINS") != NULL)) note_unmodelled();

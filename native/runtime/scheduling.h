@@ -1,4 +1,4 @@
-/* For the programs that run beside a measured one, and must get their CPU promptly. Needs _GNU_SOURCE. */
+/* Clocks and scheduling, for the hooks and the programs that run beside a measured one. Needs _GNU_SOURCE. */
 #ifndef PASCAL_SCHEDULING_H
 #define PASCAL_SCHEDULING_H
 
