@@ -21,7 +21,7 @@ from pytest_pascal import stats
 from pytest_pascal.checks.estimates import UNCANCELLED, Estimates
 from pytest_pascal.checks.evidence import SLOW_DRIFT, TIME
 from pytest_pascal.model import Sweep
-from pytest_pascal.stats import Answer, Look
+from pytest_pascal.stats import Look
 from pytest_pascal.stats.estimator import Floats
 from pytest_pascal.stats.rule import EARLY_LOOKS, MOST_EXTRA_ROUNDS
 from pytest_pascal.store import codec
@@ -55,10 +55,9 @@ def _misses(values: Floats, limit: float) -> bool:
     for extra in (*EARLY_LOOKS, MOST_EXTRA_ROUNDS):
         look = Look.final() if extra == MOST_EXTRA_ROUNDS else Look.after(extra, 1)
         estimate = stats.estimate(values[: stats.FEWEST + extra], TIME.assumed_spread * 2**0.5)
-        if (
-            answer := look.at_least(estimate.with_systematic(UNCANCELLED * SLOW_DRIFT), limit)
-        ) is not Answer.UNKNOWN:
-            return answer is Answer.MISSES
+        estimate = estimate.with_systematic(UNCANCELLED * SLOW_DRIFT)
+        if (missed := look.misses(estimate, limit)) or look.meets(estimate, limit):
+            return missed
     return False
 
 

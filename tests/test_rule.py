@@ -13,7 +13,7 @@ from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.estimation_error import errors_inside
 from pytest_pascal.checks.thresholds import StructureCheck
 from pytest_pascal.model import PROGRAM, Cell, Loop, LoopKind, Run, RunKind, Sweep
-from pytest_pascal.stats import Answer, Look
+from pytest_pascal.stats import Look
 from pytest_pascal.stats.rule import EARLY_LOOKS
 from tests.scripted import ScriptedKernel, scripted_sweep
 
@@ -24,8 +24,8 @@ ONE, MANY = Cell(0, 1, 1), Cell(0, 1, 32)
 def test_a_worse_run_never_brings_a_pass(values, position, factor):
     worse = list(values)
     worse[position % len(values)] *= factor
-    before, after = (Look.final().at_least(stats.estimate(each, 0.08), 1) for each in (values, worse))
-    assert before is Answer.MEETS or after is not Answer.MEETS
+    before, after = (Look.final().meets(stats.estimate(each, 0.08), 1) for each in (values, worse))
+    assert before or not after
 
 
 RANK = {"fail": 0, "inconclusive": 1, "pass": 2}
@@ -42,8 +42,8 @@ def test_and_gives_the_worse_decision_and_or_the_better_in_any_order(one):
 
 def test_only_a_question_that_can_still_change_the_outcome_gets_runs():
     timed, full = needs.timed(ONE), needs.full_run(ONE)
-    time, result = decided(Answer.UNKNOWN, timed), decided(Answer.UNKNOWN, full)
-    met, missed = decided(Answer.MEETS, full), decided(Answer.MISSES, full)
+    time, result = decided(False, False, timed), decided(False, False, full)
+    met, missed = decided(True, False, full), decided(False, True, full)
     assert [(time & other).needs for other in (result, met, missed)] == [timed + full, timed, ()]
     assert [(time | other).needs for other in (result, met, missed)] == [timed + full, (), timed]
 
@@ -51,7 +51,7 @@ def test_only_a_question_that_can_still_change_the_outcome_gets_runs():
 def fails(values, limit):
     looks = [(Look.after(extra, 1), 3 + extra) for extra in EARLY_LOOKS] + [(Look.final(), len(values))]
     estimates = ((look, stats.estimate(values[:runs], 0.11)) for look, runs in looks)
-    return any(look.at_least(estimate, limit) is Answer.MISSES for look, estimate in estimates)
+    return any(look.misses(estimate, limit) for look, estimate in estimates)
 
 
 def test_a_program_exactly_at_its_limit_seldom_fails_over_all_looks():

@@ -8,7 +8,7 @@ from pytest_pascal.checks.decision import Decision, Reason
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.evidence import CEILING, GAUGE, TIME, ByRound, Evidence
 from pytest_pascal.model import PROGRAM, Cell, RunKind
-from pytest_pascal.stats import Answer, Estimate, Look
+from pytest_pascal.stats import Estimate, Look
 from pytest_pascal.stats.rule import FALSE_ALARM, is_below
 from pytest_pascal.stats.steadying import MOST_SENSITIVITY
 
@@ -65,18 +65,19 @@ def blame(evidence: Estimates, cell: Cell, lowest: float, look: Look, by_replay:
     themselves. The gauge need not, since it already grants the machine all that it could have cost."""
     measured = evidence.efficiency_estimate(cell)
     ceiling = _trusted_ceiling(evidence, cell, measured) if by_replay else None
-    if ceiling and look.at_least(ceiling, lowest) is Answer.MISSES and is_below(measured, lowest):
+    if ceiling and look.misses(ceiling, lowest) and is_below(measured, lowest):
         return Decision(Reason.STRUCTURE)
     more = needs.to_confirm_a_miss(evidence, cell, lowest, bool(ceiling))
     if not is_below(uncontended := _without_contention(evidence, cell), lowest):
         explained = is_below(measured, lowest) and uncontended.value >= lowest
         return Decision(Reason.CONTENTION if explained else Reason.NOISE, needs=more)
     by_gauge, copies = _gauge_agrees(evidence, cell, uncontended, lowest), _against_copies(evidence, cell)
-    by_copies = look.at_least(copies, lowest) if copies else Answer.UNKNOWN
-    if not by_gauge and by_copies is Answer.UNKNOWN and is_below(measured, lowest, FALSE_ALARM):
+    by_copies = copies and look.misses(copies, lowest)
+    answered = by_gauge or by_copies or (copies and look.meets(copies, lowest))
+    if not answered and is_below(measured, lowest, FALSE_ALARM):
         more += needs.beside_a_timed_run(cell, RunKind.CONTROL)  # of no use before timed runs miss
-    if look.at_least(measured, lowest) is not Answer.MISSES:
+    if not look.misses(measured, lowest):
         return Decision(Reason.NOISE, needs=more)
-    if by_gauge or by_copies is Answer.MISSES:
+    if by_gauge or by_copies:
         return Decision(Reason.GAUGE_STEADY if by_gauge else Reason.COPIES_STEADY)
     return Decision(Reason.MACHINE if copies and copies.value >= lowest else Reason.UNBLAMED, needs=more)

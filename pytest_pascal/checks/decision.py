@@ -1,6 +1,7 @@
 """A check takes evidence and gives a decision. wording.py turns that into a verdict.
 
-A check asks the rule a few questions, and joins the answers with `&` and `|`, in three-valued logic."""
+A check says what would pass it and what would fail it. Its parts are joined with `&` and `|`, in
+three-valued logic."""
 
 from __future__ import annotations
 
@@ -11,7 +12,7 @@ from typing import Protocol
 
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.model import SEVERITY, Cell, Need, Outcome
-from pytest_pascal.stats import Answer, Figure, Look
+from pytest_pascal.stats import Figure, Look
 
 
 class Reason(enum.Enum):
@@ -88,12 +89,16 @@ class Decision:
 
 
 def decided(
-    answer: Answer, needs: tuple[Need, ...] = (), miss: Reason = Reason.MISSED, doubt: Reason = Reason.NOISE
+    passes: bool,
+    fails: bool,
+    needs: tuple[Need, ...] = (),
+    miss: Reason = Reason.MISSED,
+    doubt: Reason = Reason.NOISE,
 ) -> Decision:
-    """One answer of the rule, with the runs that it needs if it is unknown."""
-    if answer is Answer.UNKNOWN:
-        return Decision(doubt, needs=needs)
-    return Decision(Reason.MET if answer is Answer.MEETS else miss)
+    """`needs`: the runs that could settle it, if it does neither."""
+    if passes or fails:
+        return Decision(Reason.MET if passes else miss)
+    return Decision(doubt, needs=needs)
 
 
 class Check(Protocol):

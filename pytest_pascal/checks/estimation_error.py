@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import operator
 from dataclasses import dataclass
 from statistics import median
 
@@ -15,7 +13,7 @@ from pytest_pascal.checks.decision import Decision, Reason, decided
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.extrapolation.extrapolators import method_of
 from pytest_pascal.model import Cell, RunKind
-from pytest_pascal.stats import Estimate, Figure, Look
+from pytest_pascal.stats import Figure, Look
 
 INSIDE_SPREAD = 0.02  # of the method's error inside one full run, where the machine's speed cancels
 
@@ -42,10 +40,6 @@ class ErrorCheck:
     limit: float
     name: str = "max_error"
 
-    def _within(self, ratio: Estimate, look: Look) -> Decision:
-        ends = look.at_most(ratio, 1 + self.limit), look.at_least(ratio, 1 - self.limit)
-        return decided(ends[0]) & decided(ends[1])
-
     def decide(self, evidence: Estimates, look: Look) -> Decision:
         """Compares cut runs with full ones, and also each full run with the method's estimate of it."""
         cell, more = self.cell, needs.beside_a_timed_run(self.cell, RunKind.FULL)
@@ -54,15 +48,15 @@ class ErrorCheck:
         error, ratio = evidence.error(cell), evidence.error_estimate(cell)
         if error is None or ratio is None:
             return Decision(Reason.NO_FULL_RUN, needs=more)
-        inside = errors_inside(evidence, cell)
-        figures = {"error": error, "inside": Figure(median(map(abs, inside)))}
+        # A survey's estimate cannot be made inside another run.
+        by_survey = any(method_of(loop).by_survey for loop in evidence.runs(cell)[0].loops)
+        inside = [] if by_survey else errors_inside(evidence, cell)
+        figures = {"error": error, "inside": Figure(median(map(abs, inside))) if inside else None}
         if wrong_total(evidence, cell):
             return Decision(Reason.WRONG_TOTAL, figures)
-        signs = [self._within(ratio, look)]
-        if any(method_of(loop).by_survey for loop in evidence.runs(cell)[0].loops):
-            del figures["inside"]  # a survey's estimate cannot be made inside another run
-        else:
-            signs.append(self._within(stats.estimate([1 + each for each in inside], INSIDE_SPREAD), look))
+        signs = [ratio, stats.estimate([1 + each for each in inside], INSIDE_SPREAD)] if inside else [ratio]
+        least, most = 1 - self.limit, 1 + self.limit
+        within = any(look.meets(sign, least) and look.stays_under(sign, most) for sign in signs)
+        beyond = any(look.misses(sign, least) or look.exceeds(sign, most) for sign in signs)
         # Either sign can confirm what the reported error says, and neither can overrule it.
-        join = operator.or_ if error <= self.limit else operator.and_
-        return functools.reduce(join, signs, Decision(Reason.NOISE, needs=more)).showing(figures)
+        return decided(within and error <= self.limit, beyond and error > self.limit, more).showing(figures)

@@ -14,7 +14,7 @@ from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.evidence import Metric
 from pytest_pascal.checks.matching import Side
 from pytest_pascal.model import Cell, Need, Output, Run, RunKind, RunSpec
-from pytest_pascal.stats import Answer, Estimate, Look
+from pytest_pascal.stats import Estimate, Look
 from pytest_pascal.stats.rule import is_below
 
 WORK = "work"
@@ -105,7 +105,7 @@ class WorkCheck:
             return Decision(Reason.OTHER_OUTPUT, figures)
         if not self._is_new(evidence, work):
             return Decision(Reason.SUPERLINEAR, figures)
-        sure = look.at_least(work, LEAST_WORK) is Answer.MISSES
+        sure = look.misses(work, LEAST_WORK)
         return (
             Decision(Reason.LESS_THAN_BEFORE, figures)
             if sure

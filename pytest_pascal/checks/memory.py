@@ -83,7 +83,8 @@ def rise_warnings(old: Sweep, new: Sweep) -> list[str]:
 
 def _within(estimate: Estimate, limit: float, more: tuple[Need, ...]) -> Decision:
     """Memory repeats well enough for one run to decide, so every look is taken as the last."""
-    return decided(Look.final(MOST_RUNS).at_most(estimate, limit), more)
+    look = Look.final(MOST_RUNS)
+    return decided(look.stays_under(estimate, limit), look.exceeds(estimate, limit), more)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from pytest_pascal.checks.evidence import GAUGE
 from pytest_pascal.checks.growth import work_growth
 from pytest_pascal.checks.self_check import disagreement
 from pytest_pascal.model import Need
-from pytest_pascal.stats import SHORTEST, Answer, Estimate, Look
+from pytest_pascal.stats import SHORTEST, Estimate, Look
 from pytest_pascal.stats.rule import is_below
 
 BEYOND_DRIFT = 2.3  # from one day to another, a shared core can fall to half its speed
@@ -25,10 +25,11 @@ EXCUSE_ERRORS = 2
 
 
 def _bound_holds(check: Comparison, change: Estimate | None, limit: float, look: Look) -> Decision:
-    answer = look.within(change.inverse(), limit) if change else Answer.UNKNOWN
-    if not change or (answer is Answer.UNKNOWN and check.gave_up()):
-        return Decision(Reason.NOT_COMPARED, needs=check.replays())
-    return decided(answer, check.replays(), Reason.STRUCTURE, Reason.NOISY_STRUCTURE)
+    if change:
+        holds, fell = look.stays_under(change.inverse(), limit), look.regressed(change.inverse(), limit)
+        if holds or fell or not check.gave_up():
+            return decided(holds, fell, check.replays(), Reason.STRUCTURE, Reason.NOISY_STRUCTURE)
+    return Decision(Reason.NOT_COMPARED, needs=check.replays())
 
 
 def _excuse(check: Comparison, time: Estimate | None, limit: float, look: Look) -> Decision:
@@ -37,12 +38,9 @@ def _excuse(check: Comparison, time: Estimate | None, limit: float, look: Look) 
     if not time:
         return Decision(Reason.MISSED)
     surely = limit if look.last else limit / math.exp(EXCUSE_ERRORS * time.least_error)
-    if (look.last or time.count >= FEWEST_TO_EXCUSE) and look.at_most(time, surely) is Answer.MEETS:
-        return Decision(Reason.MET)
+    within = (look.last or time.count >= FEWEST_TO_EXCUSE) and look.stays_under(time, surely)
     beyond = any(is_below(sign.inverse(), 1 / limit) for sign in (time, check.replayed_change() or time))
-    if beyond and not is_below(time, limit):
-        return Decision(Reason.MISSED)
-    return Decision(Reason.NOISE, needs=check.timed())
+    return decided(within, beyond and not is_below(time, limit), check.timed())
 
 
 @dataclass(frozen=True)
@@ -57,7 +55,9 @@ class RegressionCheck(Comparison):
             nothing = bound.reason is Reason.NOT_COMPARED
             return (bound & Decision(Reason.NOT_COMPARABLE if nothing else Reason.MET)).showing(figures)
         doubt = Reason.NOISE if self.paired else Reason.OTHER_DAY
-        holds = decided(look.within(time, self.margin), self.timed(), doubt=doubt)
+        holds = decided(
+            look.stays_under(time, self.margin), look.regressed(time, self.margin), self.timed(), doubt=doubt
+        )
         if not self.paired:
             holds |= self._another_day(time, look)
         elif not look.last and (replayed := self.replayed_change()) and replayed.value > self.margin:
@@ -73,9 +73,9 @@ class RegressionCheck(Comparison):
         cause = blame(now, cell, lowest, look, by_replay=False)  # the bounds have their own comparison
         # A file with nothing to say of its machine is taken as it is.
         silent = cause.reason is Reason.UNBLAMED and look.last and not now.over_baseline(GAUGE, cell)
-        if silent or cause.outcome == "fail" or look.at_most(time, BEYOND_DRIFT) is Answer.MISSES:
+        if silent or cause.outcome == "fail" or look.exceeds(time, BEYOND_DRIFT):
             return Decision(Reason.MISSED)
-        kept = look.at_least(now.efficiency_estimate(cell), lowest) is Answer.MEETS
+        kept = look.meets(now.efficiency_estimate(cell), lowest)
         return Decision(Reason.OTHER_DAY, needs=() if kept else cause.needs)
 
 

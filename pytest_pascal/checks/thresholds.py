@@ -11,7 +11,7 @@ from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.evidence import ADJUSTMENT, CEILING, MEAN_GAUGE
 from pytest_pascal.checks.systematic import distrust
 from pytest_pascal.model import Cell
-from pytest_pascal.stats import Answer, Look
+from pytest_pascal.stats import Look
 
 FAR_ABOVE = 1.3  # times its limit, where one replay settles a bound: nine times what replays differ by
 
@@ -33,9 +33,9 @@ class StructureCheck:
         more, unchecked = needs.closer_bound(evidence, cell, limit), self_check.needed(evidence, cell)
         if not bound or not ceiling:
             return Decision(Reason.NO_REPLAY, needs=more)
-        answer = Answer.MEETS if bound.value > FAR_ABOVE * limit else look.at_least(bound, limit, ceiling)
+        passes = bound.value > FAR_ABOVE * limit or look.meets(bound, limit)
         doubt = Reason.CEILING_MAY if evidence.straddles(cell, limit) else Reason.NOISE
-        decision = decided(answer, more, doubt=doubt).showing(figures)
+        decision = decided(passes, look.misses(ceiling, limit), more, doubt=doubt).showing(figures)
         if unchecked and not look.last:
             return Decision(Reason.NOISE, figures, decision.needs + unchecked)
         return Decision(Reason.CONTRADICTED) if self_check.disagreement(evidence, cell) else decision
@@ -69,10 +69,9 @@ class ScalingCheck:
         if measured < lowest:
             return blame(evidence, cell, lowest, look).showing(figures)
         estimate = evidence.efficiency_estimate(cell)
-        if look.at_least(estimate.scaled(_discount(evidence, cell, look)), lowest) is not Answer.MEETS:
-            flattered = look.at_least(estimate, lowest) is Answer.MEETS
-            more = needs.timed(cell, evidence.baseline(cell))
-            return Decision(Reason.FLATTERED if flattered else Reason.NOISE, figures, more)
+        if not look.meets(estimate.scaled(_discount(evidence, cell, look)), lowest):
+            doubt = Reason.FLATTERED if look.meets(estimate, lowest) else Reason.NOISE
+            return Decision(doubt, figures, needs.timed(cell, evidence.baseline(cell)))
         # The published estimator is left to speak for itself; the doubt is still among the warnings.
         doubted = evidence.sweep.estimator != "median" and distrust(evidence, cell)
         return Decision(Reason.DISTRUSTED if doubted else Reason.MET, figures)

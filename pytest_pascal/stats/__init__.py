@@ -2,13 +2,12 @@
 
 from pytest_pascal.stats.estimator import FEWEST, Estimate, compare, deviation, estimate
 from pytest_pascal.stats.figure import SHORTEST, Figure
-from pytest_pascal.stats.rule import Answer, Look
+from pytest_pascal.stats.rule import Look
 from pytest_pascal.stats.shares import steadied
 
 __all__ = [
     "FEWEST",
     "SHORTEST",
-    "Answer",
     "Estimate",
     "Figure",
     "Look",
