@@ -49,6 +49,7 @@ class ScriptedKernel:
     hook_cost: float = 0.0  # the share by which recording slows it
     replay_cost: float = 1.0  # times a run on one thread
     turns_cost: float = 0.0  # what each thread of a replay adds to that
+    gauged: bool = True  # runs that srun starts are not
     seed: int = 0
 
     def prepare(self, cache, mpi):
@@ -96,7 +97,8 @@ class ScriptedExecutor:
         if seconds > spec.timeout:
             raise RunTimeout(f"scripted timed out ({spec.timeout_reason})")
         bound = min(1 / workers / ideal * math.exp(self.random.gauss(0, kernel.noise / 20)), 1.0)
-        gauge = (kernel.crowding if workers > 1 else 1) * self._noise() * pace if spec.gauge else None
+        gauged = spec.gauge and kernel.gauged
+        gauge = (kernel.crowding if workers > 1 else 1) * self._noise() * pace if gauged else None
         run = Run(
             *(spec.cell, spec.kind, spec.round, 1.7e9, seconds, {PROGRAM: seconds}),
             contention=kernel.contention * seconds * (workers > 1) + queued,

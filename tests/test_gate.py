@@ -124,6 +124,31 @@ def test_a_slower_day_at_the_same_efficiency_asks_for_no_more_runs():
     assert (now.outcome, len(now.runs)) == ("inconclusive", len(stored.runs))
 
 
+@pytest.mark.parametrize("budget", [0, 15])
+def test_a_crowded_machine_without_a_gauge_does_not_fail_against_a_record(budget):
+    stored = scripted_sweep(ScriptedKernel(), replay=True)
+    now = scripted_sweep(ScriptedKernel(crowding=1.5, gauged=False), stored=stored, budget=budget)
+    assert now.outcome == judge.compare_stored(stored, now, Settings(), "before").outcome == "inconclusive"
+
+
+def test_copies_confirm_a_loss_against_a_record_without_a_gauge():
+    stored = scripted_sweep(ScriptedKernel(), replay=True)
+    assert scripted_sweep(ScriptedKernel(sharing=1.5, gauged=False), stored=stored).outcome == "fail"
+
+
+def test_a_file_that_says_nothing_of_its_machine_is_taken_as_it_is():
+    before, after = (replace(timed([seconds] * 6), foreign=True) for seconds in (1.0, 1.5))
+    assert judge.compare_stored(before, after, Settings(), "before").outcome == "fail"
+
+
+def test_a_fallen_bound_is_named_where_only_its_excuse_is_in_doubt():
+    old = with_replays(timed([1.0] * 6), 1.0, bound=1.0)
+    new = with_replays(timed([0.92, 0.98, 0.93, 0.97, 0.94, 0.99], reference=old), 0.95, bound=0.8)
+    (verdict,) = judge.decide(new, [], Settings(), True, Look.final).verdicts()
+    assert verdict.outcome == "inconclusive"
+    assert verdict.message.startswith("structural efficiency fell from 1.00 to 0.80, but whether")
+
+
 def test_a_quarter_slower_than_a_record_fails_or_says_that_time_could_not_be_judged():
     stored = scripted_sweep(ScriptedKernel(noise=0.02), replay=True)
     now = scripted_sweep(ScriptedKernel(seconds=1.25, noise=0.02, seed=1), stored=stored, replay=True)

@@ -102,6 +102,12 @@ def test_one_replay_settles_only_a_bound_far_above_its_limit(limit, outcome):
     assert StructureCheck(MANY, limit).decide(evidence, Look.after(0, 1)).outcome == outcome
 
 
+@pytest.mark.parametrize("bounds", [[0.45, 1.0], [0.3, 1.0, 1.0]])
+def test_replays_on_both_sides_of_a_limit_do_not_pass_by_their_average(bounds):
+    decision = StructureCheck(MANY, 0.5).decide(Estimates(replayed(bounds)), Look.after(1, 1))
+    assert decision.reason is Reason.NOISE
+
+
 def test_a_bound_is_held_against_a_timed_count_before_it_passes():
     sweep = scripted_sweep(ScriptedKernel(), min_structural_efficiency={32: 0.5})
     unchecked = replace(sweep, runs=[run for run in sweep.runs if not run.bounds or run.cell == MANY])

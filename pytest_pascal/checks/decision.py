@@ -40,6 +40,7 @@ class Reason(enum.Enum):
     UNBLAMED = enum.auto()
     FLATTERED = enum.auto()  # by the speeds that the two counts met
     NOISY_STRUCTURE = enum.auto()
+    UNEXCUSED = enum.auto()  # the bound fell, and the time may or may not make up for it
     NOISE = enum.auto()
     DISTRUSTED = enum.auto()
     NO_REPLAY = enum.auto()

@@ -10,7 +10,6 @@ from pytest_pascal.checks.blame import blame
 from pytest_pascal.checks.comparison import Comparison
 from pytest_pascal.checks.decision import Decision, Reason, decided
 from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.checks.evidence import GAUGE
 from pytest_pascal.checks.growth import work_growth
 from pytest_pascal.checks.self_check import disagreement
 from pytest_pascal.model import Need
@@ -40,7 +39,7 @@ def _excuse(check: Comparison, time: Estimate | None, limit: float, look: Look) 
     surely = limit if look.last else limit / math.exp(EXCUSE_ERRORS * time.least_error)
     within = (look.last or time.count >= FEWEST_TO_EXCUSE) and look.stays_under(time, surely)
     beyond = any(is_below(sign.inverse(), 1 / limit) for sign in (time, check.replayed_change() or time))
-    return decided(within, beyond and not is_below(time, limit), check.timed())
+    return decided(within, beyond and not is_below(time, limit), check.timed(), doubt=Reason.UNEXCUSED)
 
 
 @dataclass(frozen=True)
@@ -71,9 +70,8 @@ class RegressionCheck(Comparison):
         lowest = min(self.old.estimates.efficiency(self.old.cell).low, 1) - self.tolerances.efficiency
         now, cell = self.new
         cause = blame(now, cell, lowest, look, by_replay=False)  # the bounds have their own comparison
-        # A file with nothing to say of its machine is taken as it is.
-        silent = cause.reason is Reason.UNBLAMED and look.last and not now.over_baseline(GAUGE, cell)
-        if silent or cause.outcome == "fail" or look.exceeds(time, BEYOND_DRIFT):
+        at_face_value = cause.reason is Reason.UNBLAMED and now.sweep.says_nothing_of_its_machine
+        if at_face_value or cause.outcome == "fail" or look.exceeds(time, BEYOND_DRIFT):
             return Decision(Reason.MISSED)
         kept = look.meets(now.efficiency_estimate(cell), lowest)
         return Decision(Reason.OTHER_DAY, needs=() if kept else cause.needs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from pytest_pascal.checks import needs, self_check
@@ -33,7 +34,7 @@ class StructureCheck:
         more, unchecked = needs.closer_bound(evidence, cell, limit), self_check.needed(evidence, cell)
         if not bound or not ceiling:
             return Decision(Reason.NO_REPLAY, needs=more)
-        passes = bound.value > FAR_ABOVE * limit or look.meets(bound, limit)
+        passes = math.exp(min(bound.logs)) > FAR_ABOVE * limit or look.meets(bound, limit)
         doubt = Reason.CEILING_MAY if evidence.straddles(cell, limit) else Reason.NOISE
         decision = decided(passes, look.misses(ceiling, limit), more, doubt=doubt).showing(figures)
         if unchecked and not look.last:

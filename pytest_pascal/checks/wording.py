@@ -157,10 +157,11 @@ def _regression(check: RegressionCheck, decision: Decision, evidence: Estimates)
     figures, sweep = _known(decision), evidence.sweep
     time, before, now = (figures.get(name, Figure(1.0)) for name in ("time", "bound before", "bound now"))
     faster = time.high * check.margin < 1
+    fell = f"structural efficiency fell from {before:.2f} to {now:.2f}"
     headlines = {
         Reason.MET: f"parallel time fell by {1 - time:.0%}" if faster else "no regression",
-        Reason.STRUCTURE: f"structural efficiency fell from {before:.2f} to {now:.2f}, "
-        f"more than tolerance {check.tolerances.efficiency:g},",
+        Reason.STRUCTURE: f"{fell}, more than tolerance {check.tolerances.efficiency:g},",
+        Reason.UNEXCUSED: f"{fell}, but whether a shorter time makes up for that cannot be told from noise,",
         Reason.MISSED: f"parallel time rose by {time - 1:.0%}, more than the {check.margin - 1:.0%} allowed,",
         Reason.NOISE: f"the change in parallel time ({time - 1:+.0%}) cannot be told from noise",
         Reason.NOISY_STRUCTURE: "the change in structural efficiency cannot be told from noise",
@@ -199,7 +200,7 @@ def _many_cores(check: ManyCoresCheck, decision: Decision, evidence: Estimates) 
     headlines = {
         Reason.MET: f"no regression predicted at {where},",
         Reason.STRUCTURE: f"{slower}: {fell}," if "time" in figures else f"{fell} at {where},",
-        Reason.NOISE: f"{fell} at {where}, but whether less work makes up for that "
+        Reason.UNEXCUSED: f"{fell} at {where}, but whether less work makes up for that "
         "cannot be told from noise,",
         Reason.NOISY_STRUCTURE: f"the change in structural efficiency at {where} cannot be told from noise,",
     }

@@ -53,6 +53,11 @@ class Sweep(Plan, frozen=True):
             return self.region
         return MARKED if any(MARKED in run.times for run in self.runs) else PROGRAM
 
+    @property
+    def says_nothing_of_its_machine(self) -> bool:
+        """It is PaScal JSON, or a record from before the gauge that holds no copies."""
+        return self.gauge_version == 1 and not any(run.gauge or run.kind.traits.copies for run in self.runs)
+
     def crash(self, cell: Cell) -> str:
         """How the cell's replay run crashed, if it did."""
         return next((each.why for each in self.abandoned if each.crashed and each.cell == cell), "")
