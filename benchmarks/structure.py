@@ -20,7 +20,6 @@ from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.wording import why_no_replay
 from pytest_pascal.engine.conduct import conduct
 from pytest_pascal.engine.experiment import LocalExperiment
-from pytest_pascal.engine.plan_checks import cell_for
 from pytest_pascal.kernels.command import Command
 from pytest_pascal.kernels.compiled import Sources
 from pytest_pascal.kernels.function import Function
@@ -130,7 +129,7 @@ def bounds(case: Case, replays: int) -> list[float | str]:
     def wanted(cell: Cell, sweep: Sweep) -> tuple[Need, ...]:
         return needs.replays(Estimates(sweep), cell, replays)
 
-    for cell in (cell_for(sweep, 0, count) for count in COUNTS):
+    for cell in (sweep.cells_at(count)[0] for count in COUNTS):
         estimates = Estimates(experiment.extend(functools.partial(wanted, cell)))
         found.append(estimates.structural_efficiency(cell) or why_no_replay(estimates, cell))
     return found

@@ -183,7 +183,7 @@ class Result:
 
     def _cell(self, threads: int, value: object, ranks: int | None) -> Cell:
         sweep = self._sweep
-        every = [*sweep.cells, *sweep.left_out]
+        every = sweep.asked
         if ranks is None and sweep.mpi:
             only_ranks = all(cell.threads == 1 for cell in every)
             counted = only_ranks and (threads > 1 or any(cell.ranks == 1 for cell in every))

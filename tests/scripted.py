@@ -3,7 +3,7 @@
 import math
 import random
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pytest_pascal.cluster import node
@@ -12,6 +12,7 @@ from pytest_pascal.engine.conduct import conduct
 from pytest_pascal.engine.experiment import LocalExperiment
 from pytest_pascal.engine.job import Job, Reference
 from pytest_pascal.errors import RunTimeout
+from pytest_pascal.kernels.mpi import Mpi
 from pytest_pascal.kernels.program import Program
 from pytest_pascal.measure.executor import Measurement
 from pytest_pascal.measure.machine import Machine
@@ -50,10 +51,12 @@ class ScriptedKernel:
     replay_cost: float = 1.0  # times a run on one thread
     turns_cost: float = 0.0  # what each thread of a replay adds to that
     gauged: bool = True  # runs that srun starts are not
+    mpi: bool = False
     seed: int = 0
 
     def prepare(self, cache, mpi):
-        return Program("scripted", ("scripted",), Path(), repr(self), "scripted")
+        program = Program("scripted", ("scripted",), Path(), repr(self), "scripted")
+        return replace(program, mpi=Mpi("mpich", ("mpiexec",), Path())) if self.mpi else program
 
     def relocated(self, relocation):
         return self

@@ -9,10 +9,24 @@ from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.growth import work_growth
 from pytest_pascal.checks.self_check import disagreement
 from pytest_pascal.diagnosis import curve
+from pytest_pascal.engine.judge import compare_stored
 from pytest_pascal.errors import NotMeasuredError
 from pytest_pascal.measure import watching
 from pytest_pascal.measure.machine import detect
-from pytest_pascal.model import PROGRAM, Cell, Loss, Replay, Run, RunKind, RunSpec, Sweep, TimeBreakdown
+from pytest_pascal.model import (
+    PROGRAM,
+    Cell,
+    Loop,
+    LoopKind,
+    Loss,
+    Replay,
+    Run,
+    RunKind,
+    RunSpec,
+    Sweep,
+    TimeBreakdown,
+)
+from pytest_pascal.settings.measuring import Settings
 from tests.conftest import line_of, need
 
 WORK = """
@@ -199,6 +213,27 @@ def replayed(cell, bound, *works, **more):
 
 def evidence(*runs):
     return Estimates(replace(Sweep("test", [""], [ONE, TWO]), runs=[run for each in runs for run in each]))
+
+
+def cut_before(serial):
+    loop = Loop(-1, LoopKind.FOUND, "", 100, 100, 20, 1, 1, 0.2, [0], [0.01], serial={PROGRAM: serial})
+    return {"loops": [loop]}
+
+
+def test_serial_time_after_the_cut_is_a_share_of_its_own_inputs_work():
+    twice = Cell(1, 1, 2)
+    runs = [*timed(ONE, 1.0), *replayed(twice, 1.0, 2.0, **cut_before(0.2))]
+    weak = Estimates(Sweep("test", ["1", "2"], [ONE, twice], scaling="weak", runs=runs))
+    assert weak.replays(twice) == {0: pytest.approx(1 / 1.1)}
+
+
+@pytest.mark.parametrize(("serial", "expected"), [(0.1, "pass"), (0.118, "inconclusive"), (0.16, "fail")])
+def test_the_noise_of_two_surveys_is_no_fall_of_the_bound(serial, expected):
+    def side(seconds):
+        runs = timed(ONE, 1.0), timed(TWO, 0.55), replayed(MANY, 1.0, *[1.0] * 5, **cut_before(seconds))
+        return replace(evidence(*runs).sweep, predict=[64])
+
+    assert compare_stored(side(0.1), side(serial), Settings(), "before").outcome == expected
 
 
 def test_grown_work_lowers_the_bound_and_its_ceiling_once_pairs_confirm_it():

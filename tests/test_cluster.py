@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+from msgspec import structs
 
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.cluster import parts
@@ -11,9 +12,9 @@ from pytest_pascal.cluster.scheduler import Resources
 from pytest_pascal.cluster.slots import Slots
 from pytest_pascal.kernels.mpi import Mpi
 from pytest_pascal.measure.placement import places
-from pytest_pascal.model import Cell, RunKind, RunSpec
+from pytest_pascal.model import Cell, Loop, LoopKind, RunKind, RunSpec
 from pytest_pascal.settings.cluster import ClusterSettings
-from tests.scripted import InstantCluster, ScriptedKernel, Silence, machine, scripted_job
+from tests.scripted import InstantCluster, ScriptedKernel, Silence, machine, scripted_job, scripted_sweep
 
 
 @pytest.fixture
@@ -38,6 +39,17 @@ def test_counts_are_the_nodes_and_inputs_merge_in_order(run):
     ]
     assert (sweep.outcome, " -i a,b " in sweep.command) == ("fail", True)
     assert Estimates(sweep).efficiency(sweep.cells[-1]) == pytest.approx(1 / 2.27)
+
+
+def test_max_error_does_not_pass_where_only_an_unverified_input_is_cut():
+    job = scripted_job(ScriptedKernel(), inputs=["a", "b"], max_error=0.1)
+    whole = scripted_sweep(ScriptedKernel(), max_error=0.1)
+    loop = Loop(1, LoopKind.STEP, "", 100, 100, 20, 1, 1, 0.2, [0], [0.01], truncated=True)
+    cut = structs.replace(whole, runs=[structs.replace(each, loops=[loop]) for each in whole.runs])
+    assert parts.merge(job, {0: whole, 1: cut}).outcome == "inconclusive"
+    assert (
+        parts.merge(job, {0: cut, 1: cut}).outcome == parts.merge(job, {0: whole, 1: whole}).outcome == "pass"
+    )
 
 
 def test_a_journal_cut_off_mid_line_resumes(run, tmp_path):

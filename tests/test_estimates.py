@@ -113,6 +113,15 @@ def test_max_error_fails_on_a_change_that_no_prefix_can_see(measure):
     assert result.error(1) == pytest.approx(0.5, abs=0.15)
 
 
+def test_a_spot_check_passes_over_an_input_that_is_too_small_to_cut(measure):
+    code = """int main(int argc, char **argv) {
+        for (int i = 0, n = atoi(argv[1]); i < n; i++)
+            if (pascal_step(1, i, n)) nap(i < 50 ? 2 : 6), pascal_stop(1);
+    }"""
+    result = measure(code, threads=[1], inputs=[1, 100], max_error=0.1, survey=False)
+    assert [(each.outcome, each.cell.input) for each in result.sweep.verdicts] == [("fail", 1)]
+
+
 def test_max_error_passes_on_a_sound_estimate(measure):
     result = measure(program(loop("static", "4", 100)), max_error=0.25)
     assert [verdict.outcome for verdict in result.sweep.verdicts] == ["pass", "pass"]

@@ -1,6 +1,7 @@
 """How two commits are compared: the rule, many cores, and intended changes."""
 
 from collections import Counter
+from dataclasses import replace as with_fields
 
 import pytest
 from hypothesis import given, settings
@@ -12,7 +13,7 @@ from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.implied import comparisons
 from pytest_pascal.checks.regression import ManyCoresCheck
 from pytest_pascal.engine import judge
-from pytest_pascal.model import PROGRAM, Cell, Record, Replay, Run, RunKind, Sweep, TimeBreakdown
+from pytest_pascal.model import PROGRAM, Cell, Hardware, Record, Replay, Run, RunKind, Sweep, TimeBreakdown
 from pytest_pascal.report.summary import failure_text
 from pytest_pascal.settings.measuring import Settings, resolve
 from pytest_pascal.stats import Look
@@ -22,6 +23,7 @@ from tests.conftest import with_serial
 from tests.scripted import ScriptedKernel, machine, scripted_sweep
 
 ONE, TWO = Cell(0, 1, 1), Cell(0, 1, 2)
+TOLERANCES = Tolerances.of(Settings())
 LOOKS = [Look.after(0, 1), Look.after(1, 1), Look.final()]
 
 
@@ -193,6 +195,46 @@ def test_the_failure_says_how_much_slower_it_would_be():
         "at 32 threads this commit would be 1.6 times slower: "
         "structural efficiency fell from 1.00 to 0.62, against before"
     )
+
+
+@pytest.mark.parametrize(("before", "now"), [(32, 2), (2, 32)])
+def test_a_count_that_only_one_machine_could_time_is_compared_by_its_bound(before, now):
+    stored = scripted_sweep(ScriptedKernel(), on=machine(before, cpu="Another CPU"), replay=True)
+    sweep = scripted_sweep(ScriptedKernel(serial=0.002), on=machine(now), stored=stored, tolerance=0.015)
+    assert 32 in [each.cell.threads for each in sweep.verdicts if each.outcome == "fail"]
+
+
+def test_weak_scaling_predicts_each_count_with_its_own_input():
+    sweep = against(given={"scaling": "weak", "threads": [1, 2, 4, 8], "inputs": [1, 2, 4, 8]})
+    predicted = [each for each in comparisons(sweep, TOLERANCES, True) if isinstance(each, ManyCoresCheck)]
+    assert [each.cell for each in predicted] == [Cell(2, 1, 4), Cell(3, 1, 8)]
+    assert {run.cell for run in sweep.timed_runs} == {ONE, Cell(1, 1, 2)}
+
+
+def on_ranks(kernel, ranks, **settings):
+    return scripted_sweep(with_fields(kernel, mpi=True), on=machine(16), ranks=ranks, **settings)
+
+
+def test_a_baseline_of_several_ranks_does_not_count_its_loss_twice():
+    """The work shrinks to 0.39 and the bound at 32 ranks to 1 / 2.55, so the time there stays."""
+    sweep = on_ranks(ScriptedKernel(seconds=0.39, serial=0.05), [8, 16], against=ScriptedKernel(mpi=True))
+    (check,) = [each for each in comparisons(sweep, TOLERANCES, True) if isinstance(each, ManyCoresCheck)]
+    assert check.predicted_time(check.bound_change()).value == pytest.approx(0.39 * 2.55, rel=0.01)
+    assert sweep.outcome == "pass"
+
+
+def test_an_efficiency_is_not_held_against_that_of_another_baseline():
+    stored = on_ranks(ScriptedKernel(serial=0.15), [2, 4], replay=True)
+    slower_day = on_ranks(ScriptedKernel(serial=0.15, seconds=1.2), [1, 2, 4], stored=stored)
+    assert slower_day.outcome == "inconclusive"
+
+
+@pytest.mark.parametrize(("crowded_before", "cores", "expected"), [([], 8, "pass"), ([2], 1, "fail")])
+def test_an_oversubscribed_time_is_compared_only_on_as_many_cores(crowded_before, cores, expected):
+    before = timed([1.0] * 6, crowded=crowded_before, hardware=Hardware(cores=cores))
+    after = timed([4.0] * 6, crowded=[2], hardware=Hardware(cores=1))
+    sides = (with_replays(side, 1.0, bound=1.0) for side in (before, after))
+    assert judge.compare_stored(*sides, Settings(), "before").outcome == expected
 
 
 def test_a_record_holds_the_bound_for_later_commits_on_any_cpu():

@@ -100,6 +100,7 @@ def test_default_counts(cores, counts):
         ({"threads": [1, 2, 8], "min_efficiency": {8: 0.7}}, "inconclusive"),
         ({"threads": [1, 2, 8], "min_speedup": 5}, "inconclusive"),
         ({"threads": [1, 2], "min_speedup": 5}, "fail"),
+        ({"threads": [1, 2, 4], "min_speedup": 4}, "inconclusive"),
         ({"threads": [8]}, "inconclusive"),
         ({"min_speedup": 3}, "inconclusive"),
         ({"ranks": [4, 8], "min_structural_efficiency": 0.5}, "inconclusive"),

@@ -63,12 +63,22 @@ class Comparison:
         return same_hardware(self.old.estimates.sweep, self.new.estimates.sweep)
 
     @property
+    def same_cpus(self) -> bool:
+        """An oversubscribed count takes as long as the CPUs allow that it had to share."""
+        old, new = (
+            sweep.hardware.cores if self.cell.workers in sweep.crowded else None
+            for sweep in (self.old.estimates.sweep, self.new.estimates.sweep)
+        )
+        return old == new
+
+    @property
+    def same_baseline(self) -> bool:
+        return self.old.baseline().cell.workers == self.new.baseline().cell.workers
+
+    @property
     def commits(self) -> tuple[Commit, ...]:
         """Those that can still be run."""
         return tuple(Commit) if self.paired else (Commit.TESTED,)
-
-    def _at_fewest_workers(self) -> Comparison:
-        return replace(self, old=self.old.at_fewest_workers(), new=self.new.at_fewest_workers())
 
     def _values(self, metric: Metric, kind: RunKind) -> list[ByRound]:
         """Old and new. The event replay and slow motion err differently, so only like is set against like."""
@@ -81,7 +91,7 @@ class Comparison:
     def time_change(self) -> Estimate | None:
         """New over old."""
         old, new = self._values(TIME, RunKind.TIMED)
-        if not (old and new and self.timeable):
+        if not (old and new and self.timeable and self.same_cpus):
             return None
         surveys = math.hypot(*(estimates.common_error(cell) for estimates, cell in (self.old, self.new)))
         return stats.compare(new, old, TIME.assumed_spread, self.paired).with_systematic(surveys)
@@ -99,10 +109,17 @@ class Comparison:
         samples = [*self._ratios(REPLAYED_TIME, RunKind.REPLAY), *others]
         return stats.estimate(samples, TIME.assumed_spread) if samples and self.timeable else None
 
+    def _work_ratios(self) -> list[float]:
+        """From the baselines' times. That of several ranks also holds what their own bound has lost."""
+        base = replace(self, old=self.old.baseline(), new=self.new.baseline())
+        times = base._ratios(TIME, RunKind.TIMED) if self.same_baseline else []
+        if base.cell.workers == 1:
+            return times
+        return [ratio * kept.value for ratio in times] if (kept := base.bound_change()) else []
+
     def predicted_time(self, bound_change: Estimate) -> Estimate | None:
-        """New over old. Every measured time of the fewest workers is a sample, over the bound's change."""
-        work = self._at_fewest_workers()._ratios(TIME, RunKind.TIMED)
-        return self.replayed_change([ratio / bound_change.value for ratio in work])
+        """New over old. Every change of the work is a sample, over the bound's change."""
+        return self.replayed_change([ratio / bound_change.value for ratio in self._work_ratios()])
 
     def allowed_fall(self) -> float:
         """The old bound over the lowest that the tolerance allows."""
@@ -120,6 +137,10 @@ class Comparison:
         )
         change = stats.compare(new, old, BOUND.assumed_spread, self.paired) if old and new else None
         return change if change and change.value * METHODS_DIFFER < 1 else None
+
+    def surveyed_error(self) -> float:
+        """Each commit has a survey of its own, whose noise would pass for a change of the bound."""
+        return math.hypot(*(estimates.surveyed_error(cell) for estimates, cell in (self.old, self.new)))
 
     def bounds(self) -> dict[str, Figure | None]:
         sides = {"bound before": self.old, "bound now": self.new}

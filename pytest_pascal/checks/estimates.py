@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-from dataclasses import replace
 from statistics import fmean, median
 
 from pytest_pascal import stats
@@ -17,6 +16,7 @@ from pytest_pascal.stats.rule import FALSE_ALARM
 # The errors of two counts' estimates come from the same iterations, and mostly cancel in their ratio.
 UNCANCELLED = 0.7
 REPLAY_ERROR = 0.0025  # what taking turns on one CPU adds to every replay alike
+SURVEYED_SERIAL_ERROR = 0.05  # of serial time that one run saw: most differ by 3%, and a rare one by 20%
 
 
 class Estimates(Evidence):
@@ -86,12 +86,20 @@ class Estimates(Evidence):
     def replays(self, cell: Cell, keys: Keys = (), metric: Metric = BOUND) -> dict[int, float]:
         return self.values(metric, cell, RunKind.REPLAY, keys)
 
+    def surveyed_error(self, cell: Cell, keys: Keys = ()) -> float:
+        """Of a bound, from the serial time that its replays were ended before."""
+        key, bounds = "+".join(keys or self.judged), self.replays(cell, keys)
+        runs = [run for run in self.runs(cell, RunKind.REPLAY) if run.round in bounds]
+        kept = median([bounds[run.round] / max(run.bounds[key][0], SHORTEST) for run in runs] or [1.0])
+        return SURVEYED_SERIAL_ERROR * max(1 - kept, 0.0)
+
     def bound_estimate(self, cell: Cell, keys: Keys = (), metric: Metric = BOUND) -> Estimate | None:
         """Where the baseline is several ranks, it has lost some efficiency of its own, which is taken out."""
         if not self.replays(cell, keys):
             return None
         own = self.replays(self.baseline(cell), keys) if self.baseline(cell).workers > 1 else {}
-        estimate = replace(self.estimate(metric, cell, RunKind.REPLAY, keys), systematic=REPLAY_ERROR)
+        systematic = math.hypot(REPLAY_ERROR, self.surveyed_error(cell, keys))
+        estimate = self.estimate(metric, cell, RunKind.REPLAY, keys).with_systematic(systematic)
         if keys in ((), self.judged):
             growth = work_growth(self, cell)
             estimate = estimate.scaled(1 / (growth.least if metric is CEILING else growth.likely))

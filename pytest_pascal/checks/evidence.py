@@ -36,7 +36,9 @@ def _bound(evidence: Evidence, run: Run, keys: Keys, which: int) -> float | None
     serial = sum(loop.serial.get(key, 0.0) for loop in run.loops for key in keys)
     share = min(serial / max(sum(run.times.get(key, 0.0) for key in keys), stats.SHORTEST), 1.0)
     if serial and (alone := evidence.values(TIME, evidence.baseline(run.cell), keys=keys)):
-        share = min(serial / median(alone.values()) / evidence.baseline(run.cell).workers, 1.0)
+        # Under weak scaling, the input is as much larger than the baseline's as its count is.
+        workers = min(cell.workers for cell in evidence.sweep.asked if cell.input == run.cell.input)
+        share = min(serial / median(alone.values()) / workers, 1.0)
     return 1 / ((1 - share) / bound[which] + share * run.cell.workers) if share else bound[which]
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import NamedTuple
 
 from pytest_pascal.checks.estimates import Estimates
@@ -27,9 +27,8 @@ class Side(NamedTuple):
         slow = {run.round for run in runs if run.replay and run.replay.slow_motion}
         return {number: value for number, value in values.items() if (number in slow) == slow_motion}
 
-    def at_fewest_workers(self) -> Side:
-        cells = [cell for cell in self.estimates.sweep.cells if cell.input == self.cell.input]
-        return Side(self.estimates, min(cells, key=lambda cell: cell.workers, default=self.cell))
+    def baseline(self) -> Side:
+        return Side(self.estimates, self.estimates.baseline(self.cell))
 
 
 def comparable_views(old: Sweep, new: Sweep) -> tuple[Estimates, Estimates]:
@@ -56,35 +55,26 @@ def _same_level(old: Sweep, new: Sweep) -> bool:
     )
 
 
-def cell_for(sweep: Plan, index: int, workers: int) -> Cell:
-    """The cell of a count that need not be in the sweep."""
-    return Cell(index, workers, 1) if sweep.mpi else Cell(index, 1, workers)
-
-
-def predicted_cells(sweep: Plan, counts: Sequence[int] | None = None) -> list[Cell]:
-    """Those with no measured time to speak for them. A sweep of one count alone is not about scaling."""
+def _bounded_cells(sweep: Plan, counts: Sequence[int], timed: Set[int]) -> list[Cell]:
+    """At the counts that are not `timed`. A sweep of one count alone is not about scaling."""
     fewest = min((cell.workers for cell in sweep.cells), default=0)
-    if not fewest or all(cell.workers == fewest for cell in (*sweep.cells, *sweep.left_out)):
+    if not fewest or all(cell.workers == fewest for cell in sweep.asked):
         return []
-    measured = {cell.workers for cell in sweep.cells}.difference(sweep.crowded)
-    inputs = sorted({cell.input for cell in sweep.cells})
-    return [
-        cell_for(sweep, index, workers)
-        for workers in (sweep.predict if counts is None else counts)
-        if workers > fewest and workers not in measured
-        for index in (inputs[-1:] if sweep.scaling == "weak" else inputs)
-    ]
+    counts = [workers for workers in counts if workers > fewest and workers not in timed]
+    return [cell for workers in counts for cell in sweep.cells_at(workers)]
+
+
+def predicted_cells(sweep: Plan) -> list[Cell]:
+    """Those with no measured time to speak for them."""
+    return _bounded_cells(sweep, sweep.predict, sweep.timed_counts)
 
 
 def predicted_pairs(old: Sweep, new: Sweep) -> list[tuple[Side, Side]]:
-    """The new sweep names the counts. The old one need not have a bound at them."""
+    """At the counts that the new sweep names, unless both have timed them. The old one may lack a bound."""
     before, after = comparable_views(old, new)
-    known = _by_label(old, predicted_cells(old, new.predict))
-    return [
-        (Side(before, known[key]), Side(after, cell))
-        for key, cell in _by_label(new, predicted_cells(new)).items()
-        if key in known
-    ]
+    timed = old.timed_counts & new.timed_counts
+    known, own = (_by_label(sweep, _bounded_cells(sweep, new.predict, timed)) for sweep in (old, new))
+    return [(Side(before, known[key]), Side(after, cell)) for key, cell in own.items() if key in known]
 
 
 def _by_label(sweep: Plan, cells: Sequence[Cell]) -> dict[tuple[str, int, int, int], Cell]:

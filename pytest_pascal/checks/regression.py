@@ -25,7 +25,8 @@ EXCUSE_ERRORS = 2
 
 def _bound_holds(check: Comparison, change: Estimate | None, limit: float, look: Look) -> Decision:
     if change:
-        holds, fell = look.stays_under(change.inverse(), limit), look.regressed(change.inverse(), limit)
+        holds = look.stays_under(change.inverse(), limit)
+        fell = look.regressed(change.inverse().with_systematic(check.surveyed_error()), limit)
         if holds or fell or not check.gave_up():
             return decided(holds, fell, check.replays(), Reason.STRUCTURE, Reason.NOISY_STRUCTURE)
     return Decision(Reason.NOT_COMPARED, needs=check.replays())
@@ -67,11 +68,15 @@ class RegressionCheck(Comparison):
     def _another_day(self, time: Estimate, look: Look) -> Decision:
         """A stored time met another day's machine. What that cannot explain is a slowdown beyond any drift,
         or lost efficiency that is the code's."""
+        if look.exceeds(time, BEYOND_DRIFT):
+            return Decision(Reason.MISSED)
+        if not self.same_baseline:
+            return Decision(Reason.OTHER_DAY)
         lowest = min(self.old.estimates.efficiency(self.old.cell).low, 1) - self.tolerances.efficiency
         now, cell = self.new
         cause = blame(now, cell, lowest, look, by_replay=False)  # the bounds have their own comparison
         at_face_value = cause.reason is Reason.UNBLAMED and now.sweep.says_nothing_of_its_machine
-        if at_face_value or cause.outcome == "fail" or look.exceeds(time, BEYOND_DRIFT):
+        if at_face_value or cause.outcome == "fail":
             return Decision(Reason.MISSED)
         kept = look.meets(now.efficiency_estimate(cell), lowest)
         return Decision(Reason.OTHER_DAY, needs=() if kept else cause.needs)
@@ -84,7 +89,7 @@ class ManyCoresCheck(Comparison):
 
     def timed(self) -> tuple[Need, ...]:
         """They show the work. Runs at this count, if there are any, share too few CPUs to show more."""
-        return needs.timed(self.new.at_fewest_workers().cell, commits=self.commits)
+        return needs.timed(self.new.baseline().cell, commits=self.commits)
 
     def decide(self, evidence: Estimates, look: Look) -> Decision:
         if evidence.sweep.crash(self.cell) and self.old.estimates.replays(self.old.cell):

@@ -27,7 +27,7 @@ SHOWN_LINES, LONGEST_LINE = 5, 200  # of a program's output
 
 DOUBTS = {
     Reason.NOISE: "the runs scatter too much to be sure",
-    Reason.MACHINE: "independent copies and a cache-resident loop slow down too, so the machine is the limit",
+    Reason.MACHINE: "independent copies slow down too, so the machine is the limit",
     Reason.CONTENTION: "other processes held its CPUs for long enough to explain that",
     Reason.UNBLAMED: "that could not be told from the machine's own slowdown",
     Reason.FLATTERED: "that rests on its CPUs having run at another speed than the baseline's, "
@@ -158,6 +158,7 @@ def _regression(check: RegressionCheck, decision: Decision, evidence: Estimates)
     time, before, now = (figures.get(name, Figure(1.0)) for name in ("time", "bound before", "bound now"))
     faster = time.high * check.margin < 1
     fell = f"structural efficiency fell from {before:.2f} to {now:.2f}"
+    differs = "the CPU model differs" if not check.timeable else "the count is oversubscribed on other cores"
     headlines = {
         Reason.MET: f"parallel time fell by {1 - time:.0%}" if faster else "no regression",
         Reason.STRUCTURE: f"{fell}, more than tolerance {check.tolerances.efficiency:g},",
@@ -167,7 +168,7 @@ def _regression(check: RegressionCheck, decision: Decision, evidence: Estimates)
         Reason.NOISY_STRUCTURE: "the change in structural efficiency cannot be told from noise",
         Reason.OTHER_DAY: f"the change in parallel time ({time - 1:+.0%}) could not be judged, "
         "since the machine may have changed its speed (--pascal-against measures both commits now),",
-        Reason.NOT_COMPARABLE: "nothing is comparable, since the CPU model differs and there is no replay,",
+        Reason.NOT_COMPARABLE: f"nothing is comparable, since {differs} and there is no replay,",
     }
     basis = evidence.basis(check.cell)
     was, efficiency = (estimates.efficiency(cell).shown() for estimates, cell in (check.old, check.new))
@@ -178,8 +179,8 @@ def _regression(check: RegressionCheck, decision: Decision, evidence: Estimates)
         details.append(f"structural efficiency, an upper bound: {before:.3f} before, {now:.3f} now")
     details.append(
         f"parallel time: {time.shown()} times what it was"
-        if check.timeable
-        else "times are not comparable: the CPU model differs"
+        if "time" in figures
+        else f"times are not comparable: {differs}"
     )
     return (
         f"{headlines[decision.reason]} at {sweep.describe(check.cell)}, against {sweep.reference_name}",

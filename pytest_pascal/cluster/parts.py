@@ -70,6 +70,18 @@ def _at(index: int, cell: Cell) -> Cell:
     return structs.replace(cell, input=index)
 
 
+def _unchecked_error(job: Job, parts: dict[int, Sweep]) -> list[Verdict]:
+    """Only the first input's job makes a spot check, and the others cannot know that it was not cut."""
+    cut = [index for index, part in parts.items() if any(run.truncated for run in part.timed_runs)]
+    if not (job.settings.max_error and job.settings.verification == "spot" and cut) or 0 in cut:
+        return []
+    message = (
+        f"no estimate was checked: input {input_label(job.settings.inputs[cut[0]])} is estimated, but on a "
+        'cluster only the first input gets full runs. Put that one first, or set verify="all"'
+    )
+    return [Verdict("max_error", "inconclusive", message)]
+
+
 def merge(job: Job, parts: dict[int, Sweep]) -> Sweep:
     """`parts`: by the index of their input. Those that are missing leave holes."""
     first, numbered = next(iter(parts.values())), parts.items()
@@ -79,6 +91,7 @@ def merge(job: Job, parts: dict[int, Sweep]) -> Sweep:
     for index, part in numbered:
         own = [structs.replace(each, cell=each.cell and _at(index, each.cell)) for each in part.verdicts]
         verdicts += [verdict for verdict in own if verdict.cell or verdict not in verdicts]
+    verdicts += _unchecked_error(job, parts)
     compared = {index: part.reference for index, part in numbered if part.reference}
     reference = job.reference if compared else None
     merged = structs.replace(

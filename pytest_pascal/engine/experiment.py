@@ -33,7 +33,7 @@ from pytest_pascal.kernels.program import Program
 from pytest_pascal.measure.executor import Executor
 from pytest_pascal.measure.local import LocalExecutor
 from pytest_pascal.measure.machine import Machine, detect
-from pytest_pascal.model import Commit, Need, Plan, RunKind, Sweep, Verdict
+from pytest_pascal.model import Cell, Commit, Need, Plan, RunKind, Sweep, Verdict
 from pytest_pascal.stats import Look
 from pytest_pascal.stats.rule import MOST_EXTRA_ROUNDS
 
@@ -195,7 +195,9 @@ class LocalExperiment:
                 runner.revise(replace(runner.header, sources=side.sources))
 
     def _planned_rounds(self, budget: Budget) -> None:
-        verified = verified_cells(self._tested, self.settings)
+        def verified() -> list[Cell]:
+            return verified_cells(self._tested, self.settings)
+
         if self.settings.repetitions != "auto":
             self._rounds.planned(int(self.settings.repetitions), verified, budget)
         else:
@@ -205,6 +207,7 @@ class LocalExperiment:
             cheap = self._rounds.cost_of_one() * USUAL_ROUNDS < affordable and len(self._runners) == 1
             self._rounds.planned(USUAL_ROUNDS if cheap else stats.FEWEST, verified, budget)
         evidence = Estimates(sweep := self._tested)
+        self._checks, _, _ = plan_checks(sweep, self.settings)  # only now is it known which inputs are cut
         for check in self._checks:
             if check.cell in sweep.cells and not evidence.has_ratio(check.cell):
                 raise RunError(sweep.no_such_region(sweep.judged_region, check.cell))

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from pytest_pascal.checks import needs
 from pytest_pascal.checks.decision import Check
 from pytest_pascal.checks.estimation_error import ErrorCheck
-from pytest_pascal.checks.matching import cell_for
 from pytest_pascal.checks.memory import MemoryCheck
 from pytest_pascal.checks.same_output import OutputCheck, outputs
 from pytest_pascal.checks.thresholds import ScalingCheck, StructureCheck
@@ -18,7 +17,7 @@ from pytest_pascal.settings.measuring import MAX_THREADS, Settings, Threshold
 
 
 def _fewest(sweep: Plan) -> int:
-    return min(cell.workers for cell in [*sweep.cells, *sweep.left_out])
+    return min(cell.workers for cell in sweep.asked)
 
 
 def _too_few_cores(sweep: Plan, name: str, what: str) -> Verdict:
@@ -30,7 +29,7 @@ def _scaling_checks(
     sweep: Plan, name: str, limit: Threshold, by_default: bool
 ) -> tuple[list[ScalingCheck], list[Verdict]]:
     """`by_default`: the machine chose the counts."""
-    fewest, every = _fewest(sweep), [*sweep.cells, *sweep.left_out]
+    fewest, every = _fewest(sweep), sweep.asked
 
     def check(cell: Cell, own: float) -> ScalingCheck:
         return ScalingCheck(cell, own, own * fewest / cell.workers if name == "min_speedup" else own, name)
@@ -49,8 +48,9 @@ def _scaling_checks(
         checks = [check(cell, limit[cell.workers]) for cell in sweep.cells if cell.workers in limit]
         return checks, [_too_few_cores(sweep, name, f"{name} at {count} threads") for count in lacking]
     cells = [cell for cell in sweep.cells if cell.workers > fewest and cell.workers not in sweep.unjudged]
-    if name == "min_speedup" and (by_default or any(cell.workers / fewest > limit for cell in every)):
-        cells = [cell for cell in cells if cell.workers / fewest > limit]  # smaller counts cannot reach it
+    if name == "min_speedup":  # smaller counts cannot reach it, but the largest that is named was meant to
+        named = None if by_default else max(cell.workers for cell in every)
+        cells = [cell for cell in cells if cell.workers / fewest > limit or cell.workers == named]
     if cells:
         return [check(cell, limit) for cell in cells], []
     if sweep.left_out or sweep.unjudged or by_default:
@@ -59,22 +59,16 @@ def _scaling_checks(
 
 
 def _structure_checks(sweep: Plan, limit: Threshold) -> list[StructureCheck]:
-    name, every = "min_structural_efficiency", [*sweep.cells, *sweep.left_out]
+    name, every = "min_structural_efficiency", sweep.asked
     if not isinstance(limit, dict):
         cells = [cell for cell in every if cell.workers > _fewest(sweep)]
-        inputs = sorted({cell.input for cell in every})
-        return [
-            StructureCheck(cell, limit)
-            for cell in cells or [cell_for(sweep, i, 2 * _fewest(sweep)) for i in inputs]
-        ]
+        return [StructureCheck(cell, limit) for cell in cells or sweep.cells_at(2 * _fewest(sweep))]
     if max(limit) > MAX_THREADS:
         raise SettingError(f"{name} names {max(limit)} threads; a replay can have at most {MAX_THREADS}")
-    inputs = [len(sweep.inputs) - 1] if sweep.scaling == "weak" else list(range(len(sweep.inputs)))
     return [
         StructureCheck(cell, lowest)
         for workers, lowest in limit.items()
-        for cell in [cell for cell in every if cell.workers == workers]
-        or [cell_for(sweep, i, workers) for i in inputs]
+        for cell in [cell for cell in every if cell.workers == workers] or sweep.cells_at(workers)
     ]
 
 
@@ -82,7 +76,7 @@ def _memory_checks(sweep: Plan, limit: Threshold) -> tuple[list[MemoryCheck], li
     if not isinstance(limit, dict):
         ends = {end for cell in widest_cells(sweep) for end in (cell, sweep.baseline(cell))}
         return [MemoryCheck(cell, limit, cell in ends) for cell in sweep.cells], []
-    asked = {cell.workers for cell in (*sweep.cells, *sweep.left_out)}
+    asked = {cell.workers for cell in sweep.asked}
     if unknown := sorted(limit.keys() - asked):
         raise SettingError(
             f"max_memory names {unknown[0]} threads, which is not among the counts {sorted(asked)}"
@@ -141,14 +135,16 @@ def required_runs(
     return [need for cell, commit in lacking for need in needs.full_run(cell, (commit,))]
 
 
-def verified_cells(sweep: Plan, settings: Settings) -> list[Cell]:
+def verified_cells(sweep: Sweep, settings: Settings) -> list[Cell]:
+    """A spot check takes the first input that its runs so far have cut short."""
     if settings.verification != "spot" or not sweep.cells:
         return list(sweep.cells) if settings.verification == "all" else []
-    cells = [cell for cell in sweep.cells if sweep.scaling == "weak" or cell.input == sweep.cells[0].input]
+    first = min((run.cell.input for run in sweep.timed_runs if run.truncated), default=sweep.cells[0].input)
+    cells = [cell for cell in sweep.cells if sweep.scaling == "weak" or cell.input == first]
     return list(dict.fromkeys((cells[0], cells[-1])))
 
 
-def plan_checks(sweep: Plan, settings: Settings) -> tuple[list[Check], list[Verdict], dict[int, float]]:
+def plan_checks(sweep: Sweep, settings: Settings) -> tuple[list[Check], list[Verdict], dict[int, float]]:
     """What to judge, the verdicts of what cannot be judged here, and each count's lowest efficiency."""
     checks: list[Check] = []
     verdicts: list[Verdict] = []

@@ -26,7 +26,7 @@ class Rounds:
         self.surveying = 0.0  # seconds of the surveys that count against the budget
 
     def planned(
-        self, count: int, verified: Sequence[Cell], budget: Budget, more_follow: bool = False
+        self, count: int, verified: Callable[[], Sequence[Cell]], budget: Budget, more_follow: bool = False
     ) -> None:
         """Brings every cell to `count` timed runs. Full runs of the `verified` cells go between them."""
         while missing := self._missing(count):
@@ -37,10 +37,10 @@ class Rounds:
                     raise OutOfTime
             if self._calibrate(number, count, more_follow, budget):
                 continue
-            if number < stats.FEWEST and not self._make(self._full_runs(verified, number), budget):
+            if number < stats.FEWEST and not self._make(self._full_runs(verified(), number), budget):
                 raise OutOfTime
         for number in range(min(count, stats.FEWEST)):
-            if not self._make(self._full_runs(verified, number), budget):
+            if not self._make(self._full_runs(verified(), number), budget):
                 raise OutOfTime
 
     def without_hooks(self, budget: Budget) -> None:

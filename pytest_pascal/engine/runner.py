@@ -102,8 +102,11 @@ class Runner:
         traits = spec.kind.traits
         serial = traits.one_cpu or traits.copies or spec.cell not in self.header.cells
         like = self.log.latest(self._firsts.get(spec.cell.input, spec.cell) if serial else spec.cell)
-        if not like:
-            return 0.0
+        if not like:  # under weak scaling, the input of a count that is left out has had no run
+            base = self.log.latest(self.header.baseline(spec.cell))
+            if not base or spec.cell not in self.header.left_out:
+                return 0.0
+            return base.times[PROGRAM] * spec.cell.workers / base.cell.workers
         skipped = like.times[PROGRAM] - (like.observed or like.times)[PROGRAM]
         whole = traits.whole or (traits.one_cpu and bool(calibration.replayed_whole(like.loops)))
         cut = self.surveyor.cut_for(spec)

@@ -54,6 +54,23 @@ class Plan(Struct, frozen=True):
         fewest = self.cells[0] if self.cells else cell
         return fewest if self.scaling == "weak" else Cell(cell.input, fewest.ranks, fewest.threads)
 
+    @property
+    def asked(self) -> list[Cell]:
+        """With those that the machine lacks the cores for."""
+        return [*self.cells, *self.left_out]
+
+    @property
+    def timed_counts(self) -> set[int]:
+        """Those that had a CPU for every worker."""
+        return {cell.workers for cell in self.cells}.difference(self.crowded)
+
+    def cells_at(self, workers: int) -> list[Cell]:
+        """Of any count. Under weak scaling it has its own input, or else the last."""
+        inputs = sorted({cell.input for cell in self.asked})
+        if self.scaling == "weak":
+            inputs = [cell.input for cell in self.asked if cell.workers == workers][:1] or inputs[-1:]
+        return [Cell(index, workers, 1) if self.mpi else Cell(index, 1, workers) for index in inputs]
+
     def describe(self, cell: Cell) -> str:
         threads = f"{cell.threads} thread{'s' * (cell.threads != 1)}"
         ranks = f"{cell.ranks} rank{'s' * (cell.ranks != 1)}"

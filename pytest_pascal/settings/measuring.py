@@ -201,7 +201,8 @@ class Settings:
         limits = (self.min_efficiency, self.min_speedup, self.min_structural_efficiency)
         named = {count for limit in limits if isinstance(limit, dict) for count in limit}
         named |= {*(self.ranks or self.threads or ())}
-        every = named.union(DEFAULT_PREDICT if self.predict is None else self.predict)
+        usual = DEFAULT_PREDICT if self.scaling == "strong" else ()  # no input is sized for them
+        every = named.union(usual if self.predict is None else self.predict)
         return tuple(sorted(count for count in every if 1 < count <= MAX_THREADS))
 
     @property

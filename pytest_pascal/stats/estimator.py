@@ -55,7 +55,8 @@ class Estimate:
         return replace(self, logs=-self.logs, overhang=-self.overhang, centre=-self.centre)
 
     def with_systematic(self, systematic: float) -> Estimate:
-        return replace(self, systematic=systematic)
+        """Added to any that it has."""
+        return replace(self, systematic=math.hypot(self.systematic, systematic))
 
     def margin(self, tail: float) -> float:
         """How far the truth lies on one side of the centre, but for the chance `tail`."""
