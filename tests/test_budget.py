@@ -3,11 +3,12 @@
 import pytest
 
 from pytest_pascal.diagnosis.curve import CURVE_SECONDS
+from pytest_pascal.engine import dry_run
 from pytest_pascal.errors import OutOfTime, RunError
 from pytest_pascal.measure.watching import WrongChecks
 from pytest_pascal.model import RunKind
 from tests.conftest import with_serial
-from tests.scripted import ScriptedExecutor, ScriptedKernel, scripted_sweep
+from tests.scripted import ScriptedExecutor, ScriptedKernel, scripted_job, scripted_sweep
 
 
 def beyond_the_plan(sweep, rounds):
@@ -39,6 +40,14 @@ def test_a_replay_that_takes_far_longer_than_its_like_is_ended_with_the_reason()
     sweep = scripted_sweep(ScriptedKernel(replay_cost=1000), min_structural_efficiency={64: 0.5})
     assert sweep.outcome == "inconclusive"
     assert "over 20 times as long as runs like it" in sweep.verdicts[0].message
+
+
+def test_a_replay_that_hangs_until_the_budget_ends_is_reported():
+    sweep = scripted_sweep(
+        ScriptedKernel(0.2, replay_cost=1e6), budget=5, min_structural_efficiency={64: 0.5}
+    )
+    assert "no replay run was completed" in sweep.verdicts[0].message
+    assert "A replay run at 64 threads was ended with the budget" in sweep.warnings[0]
 
 
 @pytest.mark.parametrize(
@@ -85,7 +94,19 @@ def test_a_dry_run_shows_the_plan_and_what_it_cost_last_time(project):
     project.run("--pascal-dry-run").stdout.fnmatch_lines([*plan, "*likely cost: unknown*"])
     assert not project.documents()
     project.run()
-    project.run("--pascal-dry-run").stdout.fnmatch_lines([*plan, "*likely cost: * s as it last ran here*"])
+    for workers in ("0", "2"):
+        output = project.run("--pascal-dry-run", "-n", workers).stdout
+        output.fnmatch_lines([*plan, "*likely cost: * s as it last ran here*"])
+
+
+def test_the_likely_cost_is_that_of_the_whole_test(tmp_path):
+    kernel = ScriptedKernel(2, serial=0.3)
+    settings = {"cache": tmp_path, "threads": [1, 2], "repetitions": 3, "min_efficiency": 0.9, "budget": 20}
+    spent = sum(run.wall for run in scripted_sweep(kernel, **settings).runs)
+    planned = 3 * (2 + 1.3)
+    assert spent > planned + 1
+    text = dry_run.describe(scripted_job(kernel, oversubscribe=True, **settings))
+    assert f"likely cost: {spent:.3g} s as it last ran here, and about {planned + 20:.3g} s if" in text
 
 
 def test_a_run_that_must_be_made_again_is_not_started_beyond_the_budget(monkeypatch):

@@ -133,6 +133,14 @@ def test_a_crowded_machine_without_a_gauge_does_not_fail_against_a_record(budget
     assert now.outcome == judge.compare_stored(stored, now, Settings(), "before").outcome == "inconclusive"
 
 
+@pytest.mark.parametrize(("now", "expected"), [(0.0, "inconclusive"), (0.5, "pass")])
+def test_a_record_that_other_processes_held_up_passes_no_time_of_a_quieter_day(now, expected):
+    stored = scripted_sweep(ScriptedKernel(sharing=1.5, contention=0.5), replay=True)
+    sweep = scripted_sweep(ScriptedKernel(seconds=1.25, contention=now), stored=stored)
+    assert sweep.outcome == expected
+    assert ("held up the record's runs" in sweep.verdicts[0].message) == (expected != "pass")
+
+
 def test_copies_confirm_a_loss_against_a_record_without_a_gauge():
     stored = scripted_sweep(ScriptedKernel(), replay=True)
     assert scripted_sweep(ScriptedKernel(sharing=1.5, gauged=False), stored=stored).outcome == "fail"

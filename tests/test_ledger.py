@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.diagnosis.diagnose import diagnose
-from pytest_pascal.model import Cell, Loss
+from pytest_pascal.model import PROGRAM, Cell, Loss, RunKind
 from tests.sweeps import stated
 
 CAUSES = ("serial", "imbalance", "lock", "overhead", "gil")
@@ -56,6 +56,21 @@ def test_the_ledger_adds_up(efficiency, waits):
     assert sum(diagnosis.losses.values()) == pytest.approx(1 - efficiency, abs=1e-9)
     assert max(diagnosis.losses.values()) <= lacking
     assert sum(finding.loss for finding in diagnosis.findings) <= lacking
+
+
+@pytest.mark.parametrize(("contention", "found"), [(0.0, True), (0.9, False)])
+def test_a_neighbour_makes_no_imbalance_where_there_is_no_replay(contention, found):
+    sweep = stated(0.5, Loss("serial", 0.2, "k.c:1"), Loss("imbalance", 0.3, "k.c:2")).sweep
+    runs = [replace(run, contention=contention * run.wall * bool(run.breakdown)) for run in sweep.runs]
+    rules = {each.rule for each in diagnose(Estimates(replace(sweep, runs=runs))).findings}
+    assert rules == {"serial-section", *["load-imbalance"] * found}
+
+
+def test_a_count_that_is_only_replayed_loses_no_more_than_its_bound_lacks():
+    sweep, many = stated(0.5, Loss("serial", 0.99, "k.c:1")).sweep, Cell(0, 1, 64)
+    replay = replace(sweep.runs[1], cell=many, kind=RunKind.REPLAY, bounds={PROGRAM: (0.15, 0.15)})
+    findings = diagnose(Estimates(replace(sweep, runs=[*sweep.runs, replay])), many).findings
+    assert [each.loss for each in findings] == pytest.approx([0.85])
 
 
 def test_a_baseline_that_waits_itself():

@@ -49,6 +49,17 @@ def test_ranks_by_threads_without_the_launchers_time(ranks):
     assert result.speedup(2, ranks=2) > 2.5
 
 
+@pytest.mark.parametrize(("second", "part"), [(0, "serial"), (40, "imbalance")])
+def test_waiting_for_a_rank_with_more_work_is_no_communication(ranks, second, part):
+    body = f"""for (int step = 0; step < 3; step++) {{
+        for (int own = rank; own < 2; own += ranks) nap(own ? {second} : 120);
+        MPI_Bcast(data, 1, MPI_DOUBLE, 0, MPI_COMM_WORLD);
+    }}"""
+    losses = ranks(body, repetitions=3).losses
+    assert max(losses, key=losses.get) == part
+    assert losses["synchronisation"] < losses[part] / 2
+
+
 def test_messages_have_peer_size_and_call_site_through_any_communicator(ranks):
     body = """
         MPI_Comm backwards; MPI_Request requests[2];

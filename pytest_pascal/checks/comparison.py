@@ -12,6 +12,7 @@ from pytest_pascal.checks import needs
 from pytest_pascal.checks.evidence import BOUND, CEILING, REPLAYED_TIME, TIME, ByRound, Metric
 from pytest_pascal.checks.matching import Side, same_hardware
 from pytest_pascal.model import Cell, Commit, Need, RunKind
+from pytest_pascal.model.runs import DISTURBED
 from pytest_pascal.settings.measuring import Settings
 from pytest_pascal.stats import Estimate, Figure
 
@@ -74,6 +75,11 @@ class Comparison:
     @property
     def same_baseline(self) -> bool:
         return self.old.baseline().cell.workers == self.new.baseline().cell.workers
+
+    def record_was_held_up(self) -> bool:
+        """Whether other processes took more of its time than of today's, which would hide a rise."""
+        old, new = (estimates.contended_share(cell) for estimates, cell in (self.old, self.new))
+        return old - new > DISTURBED
 
     @property
     def commits(self) -> tuple[Commit, ...]:

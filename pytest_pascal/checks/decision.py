@@ -35,6 +35,7 @@ class Reason(enum.Enum):
     LESS_THAN_BEFORE = enum.auto()  # less work, which the other commit did
 
     OTHER_DAY = enum.auto()
+    BUSY_RECORD = enum.auto()
     MACHINE = enum.auto()
     CONTENTION = enum.auto()
     UNBLAMED = enum.auto()

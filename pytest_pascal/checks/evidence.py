@@ -193,6 +193,10 @@ class Evidence:
         lacking = kind is RunKind.TIMED and not any(key in run.times for run in runs for key in keys)
         return self.traced_runs(cell) if lacking else _undisturbed(runs) if self._deciding else runs
 
+    def contended_share(self, cell: Cell) -> float:
+        """Of the timed runs that its values come from."""
+        return median([run.contended_share for run in self._having(cell, RunKind.TIMED, self.judged)] or [0])
+
     def left_out(self) -> int:
         """How many timed runs the checks do not use."""
         return sum(len(runs) - len(_undisturbed(runs)) for runs in map(self.runs, self.cells))

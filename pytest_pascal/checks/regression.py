@@ -60,6 +60,7 @@ class RegressionCheck(Comparison):
         )
         if not self.paired:
             holds |= self._another_day(time, look)
+            holds &= Decision(Reason.BUSY_RECORD if self.record_was_held_up() else Reason.MET)
         elif not look.last and (replayed := self.replayed_change()) and replayed.value > self.margin:
             holds &= Decision(Reason.NOISE, needs=self.timed())  # a pass now could be luck
         gain = _excuse(self, time, max(1 - self.tolerances.efficiency, SHORTEST), look)

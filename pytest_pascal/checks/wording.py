@@ -59,7 +59,7 @@ def why_no_replay(evidence: Estimates, cell: Cell) -> str:
         return abandoned[0].why
     if any(run.log_full for run in runs):
         return "the run has more events than the log holds; use a smaller input or rate"
-    return "its threads could not be followed on one CPU" if runs else "no replay run was made"
+    return "its threads could not be followed on one CPU" if runs else "no replay run was completed"
 
 
 def _runs(count: int) -> str:
@@ -168,6 +168,8 @@ def _regression(check: RegressionCheck, decision: Decision, evidence: Estimates)
         Reason.NOISY_STRUCTURE: "the change in structural efficiency cannot be told from noise",
         Reason.OTHER_DAY: f"the change in parallel time ({time - 1:+.0%}) could not be judged, "
         "since the machine may have changed its speed (--pascal-against measures both commits now),",
+        Reason.BUSY_RECORD: "the parallel time could not be judged, since other processes held up the "
+        "record's runs (save it again on a quiet machine),",
         Reason.NOT_COMPARABLE: f"nothing is comparable, since {differs} and there is no replay,",
     }
     basis = evidence.basis(check.cell)

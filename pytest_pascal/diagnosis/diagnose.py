@@ -97,13 +97,12 @@ def diagnose(estimates: Estimates, cell: Cell | None = None) -> Diagnosis:
         and copies is not None
         and copies > CROWDING * estimates.efficiency(cell)
     )
-    if measured and replayed and (crowded or is_contended(estimates, cell)):
+    if measured and ((replayed and crowded) or is_contended(estimates, cell)):
         excused = 1.0 if crowded else ledger.waits_for_others(estimates, cell)
         breakdown = ledger.with_replayed_waits(measured, replayed, excused)
         who = "Its own threads" if crowded else "Other processes"
-        diagnosis.remarks.append(
-            f"{who} competed for the CPUs, so waits between threads are taken from the replay."
-        )
+        how = "are taken from the replay" if replayed else "count only where they are too long for that"
+        diagnosis.remarks.append(f"{who} competed for the CPUs, so waits between threads {how}.")
     diagnosis.breakdown, diagnosis.findings = breakdown, memory_findings(estimates)
     if breakdown is None:
         if not sweep.foreign:
@@ -114,7 +113,8 @@ def diagnose(estimates: Estimates, cell: Cell | None = None) -> Diagnosis:
         return diagnosis
     case = _examine(estimates, cell, ledger.within_the_loss(estimates, cell, breakdown), diagnosis.sources)
     relative = measured and estimates.has_ratio(cell) and not estimates.is_baseline(cell)
-    lacking = 1 - estimates.efficiency(cell) if relative else 1.0
+    bound = None if measured else estimates.structural_efficiency(cell)
+    lacking = 1 - (estimates.efficiency(cell) if relative else bound or 0.0)
     diagnosis.findings[:0] = _within(lacking, _distinct(case.known(Finding)))
     diagnosis.recommended_workers = next(
         (roles.farm.recommended for roles in case.known(message_rules.MasterAndWorkers)), None
@@ -123,7 +123,7 @@ def diagnose(estimates: Estimates, cell: Cell | None = None) -> Diagnosis:
         idle = case.known(Idle)
         reread = {older for fact in idle for older in fact.because}  # a rule knew their cause better
         diagnosis.losses = ledger.split_losses(
-            estimates, cell, (fact.loss for fact in idle if fact not in reread)
+            estimates, cell, breakdown, [fact.loss for fact in idle if fact not in reread]
         )
         diagnosis.pop = ledger.pop_factors(diagnosis.losses)
         unexplained = 1 - estimates.efficiency(cell) - sum(finding.loss for finding in diagnosis.findings)

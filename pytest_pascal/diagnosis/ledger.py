@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from statistics import median
 
 from msgspec.structs import replace
@@ -11,10 +11,19 @@ from msgspec.structs import replace
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.model import Cell, Loss, RunKind, TimeBreakdown
 from pytest_pascal.stats import SHORTEST
-from pytest_pascal.trace.accounting import IMBALANCE, LATE_RECEIVER, LOCK, OVERHEAD, SERIAL
+from pytest_pascal.trace.accounting import (
+    COLLECTIVE,
+    IMBALANCE,
+    LATE_RECEIVER,
+    LATE_SENDER,
+    LOCK,
+    OVERHEAD,
+    SERIAL,
+)
 
 SYNCHRONISATION, INFLATION = "synchronisation", "inflation"
 HANDING_OVER = (OVERHEAD, LOCK, LATE_RECEIVER)
+FOR_A_RANK = (LATE_SENDER, LATE_RECEIVER, COLLECTIVE)
 REPLAYED = (SERIAL, IMBALANCE, *HANDING_OVER)
 BASELINE_WAITS = "the baseline's own waits"
 
@@ -52,14 +61,18 @@ def waits_for_others(estimates: Estimates, cell: Cell) -> float:
     return median(run.contended_share for run in estimates.runs(cell)) * (cell.workers - 1) / cell.workers
 
 
-def with_replayed_waits(measured: TimeBreakdown, replayed: TimeBreakdown, excused: float) -> TimeBreakdown:
+def with_replayed_waits(
+    measured: TimeBreakdown, replayed: TimeBreakdown | None, excused: float
+) -> TimeBreakdown:
     """For CPUs that were shared. A replay does not see what it costs to hand over a lock, work or a message.
-    So those waits count if they exceed the share that is `excused`, less the same share of them."""
+    So those waits count if they exceed the share that is `excused`, less the same share of them.
+    Without a replay, so does imbalance. No neighbour makes a stretch serial."""
     losses = [loss for loss in measured.losses if loss.cause not in REPLAYED]
+    known = replayed.losses if replayed else [loss for loss in measured.losses if loss.cause == SERIAL]
     for cause in REPLAYED:
-        seen, found = ([loss for loss in each.losses if loss.cause == cause] for each in (measured, replayed))
+        seen, found = ([loss for loss in each if loss.cause == cause] for each in (measured.losses, known))
         total = sum(loss.share for loss in seen)
-        if cause in HANDING_OVER and total - excused > sum(loss.share for loss in found):
+        if (cause in HANDING_OVER or not replayed) and total - excused > sum(loss.share for loss in found):
             found = [replace(loss, share=loss.share * (1 - excused)) for loss in seen]
         losses += found
     return replace(measured, losses=sorted(losses, key=lambda loss: -loss.share))
@@ -95,12 +108,25 @@ def within_the_loss(estimates: Estimates, cell: Cell, breakdown: TimeBreakdown) 
     )
 
 
-def split_losses(estimates: Estimates, cell: Cell, losses: Iterable[Loss]) -> dict[str, float]:
-    """Adds up to 1 - efficiency. Synchronisation includes communication. Inflation is negative only where
-    the efficiency is above 1."""
+def _uneven_share(breakdown: TimeBreakdown, workers: int) -> float:
+    """What would be lost if the busiest worker never waited, and the others waited only for it."""
+    return (max(breakdown.busy, default=0.0) - sum(breakdown.busy) / workers) / breakdown.seconds
+
+
+def split_losses(
+    estimates: Estimates, cell: Cell, breakdown: TimeBreakdown, losses: Sequence[Loss]
+) -> dict[str, float]:
+    """Adds up to 1 - efficiency. Inflation is negative only where the efficiency is above 1. A rank's wait
+    is no communication where one rank has all the work, or as far as the ranks' work is uneven."""
     parts = dict.fromkeys((SERIAL, IMBALANCE, SYNCHRONISATION, OVERHEAD), 0.0)
     for loss in losses:
         parts[loss.cause if loss.cause in parts else SYNCHRONISATION] += loss.share
+    serial = sum(loss.share * loss.serial for loss in losses)
+    for_ranks = sum(loss.share for loss in losses if loss.cause in FOR_A_RANK) - serial
+    uneven = _uneven_share(breakdown, cell.workers) - serial - parts[SERIAL] - parts[IMBALANCE]
+    for cause, share in ((SERIAL, serial), (IMBALANCE, max(min(uneven, for_ranks), 0.0))):
+        parts[cause] += share
+        parts[SYNCHRONISATION] -= share
     parts[OVERHEAD] += max(_idle_share(estimates, cell) - sum(parts.values()), 0)  # too small to have a line
     parts[INFLATION] = 1 - useful_share(estimates, cell) - sum(parts.values())
     if estimates.baseline(cell).workers > 1:  # efficiency is relative to it, so these count as a gain

@@ -19,9 +19,9 @@ from pytest_pascal.diagnosis.facts import (
     rule,
 )
 from pytest_pascal.diagnosis.farm import Farm, fit_farm
+from pytest_pascal.diagnosis.ledger import FOR_A_RANK
 from pytest_pascal.trace.accounting import COLLECTIVE, LATE_RECEIVER, LATE_SENDER, SERIAL, TRANSFER
 
-WAITS = (LATE_SENDER, LATE_RECEIVER, COLLECTIVE)
 PEER_LIKE = 1.25  # ranks whose work is within this factor may differ by their CPUs' speed alone
 
 
@@ -87,7 +87,7 @@ def star(case: Case) -> Iterator[Fact]:
 @rule("master-worker")
 def master_worker(case: Case) -> Iterator[Fact]:
     for roles in case.known(MasterAndWorkers):
-        breakdown, farm, facts = case.breakdown, roles.farm, case.idle(*WAITS, TRANSFER, SERIAL)
+        breakdown, farm, facts = case.breakdown, roles.farm, case.idle(*FOR_A_RANK, TRANSFER, SERIAL)
         if sum(fact.loss.share for fact in _of_workers(case, facts)) < SMALLEST_FINDING:
             continue
         lane = breakdown.threads.index(f"rank {roles.master}")

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import json
+import time
 from pathlib import Path
-from statistics import median
+from statistics import fmean
+from typing import NamedTuple
 
 from pytest_pascal import stats
 from pytest_pascal.checks.evidence import Evidence
@@ -24,18 +26,42 @@ def _file(job: Job) -> Path:
     return job.cache / "costs" / digest(job.name, job.kernel.identity(), job.settings.rate)[:24]
 
 
-def remember_costs(job: Job, sweep: Sweep) -> None:
-    evidence = Evidence(sweep)
-    costs = {sweep.tag(cell): median(run.wall for run in evidence.runs(cell)) for cell in evidence.cells}
+class _Costs(NamedTuple):
+    """Seconds."""
+
+    round: float  # of one commit, with its share of the surveys and of the reading
+    further: float  # everything after the planned rounds
+
+
+def remember_costs(job: Job, planned: Sweep, seconds: float, further: float) -> None:
+    """`planned`: the sweep after its planned rounds, which took `seconds`."""
+    evidence = Evidence(planned)
+    sides = planned, planned.reference if job.reference and job.reference.kernel else None
+    timed = sum(run.wall for side in sides if side for run in side.timed_runs)
+    overhead = seconds / max(timed, stats.SHORTEST)
+    cells = {
+        planned.tag(cell): fmean(run.wall for run in evidence.runs(cell)) * overhead
+        for cell in evidence.cells
+    }
     with contextlib.suppress(FileError):
-        write_atomically(_file(job), json.dumps(costs))
+        write_atomically(_file(job), json.dumps({"cells": cells, "further": further}))
 
 
-def _round_cost(job: Job, sweep: Sweep) -> float | None:
+def _last_costs(job: Job, sweep: Sweep) -> _Costs | None:
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-        costs = json.loads(_file(job).read_bytes())
-        return sum(float(costs[sweep.tag(cell)]) for cell in sweep.cells)
+        kept = json.loads(_file(job).read_bytes())
+        return _Costs(
+            sum(float(kept["cells"][sweep.tag(cell)]) for cell in sweep.cells), float(kept["further"])
+        )
     return None
+
+
+def _likely_cost(job: Job, costs: _Costs | None, rounds: int) -> str:
+    if not costs:
+        return "unknown until it has run here once at this rate"
+    planned, budget, left = costs.round * rounds, job.settings.budget, max(job.deadline - time.time(), 0)
+    likely, most = (min(planned + further, left) for further in (min(costs.further, budget), budget))
+    return f"{likely:.3g} s as it last ran here, and about {most:.3g} s if it uses all of its budget"
 
 
 def describe(job: Job) -> str:
@@ -45,8 +71,8 @@ def describe(job: Job) -> str:
     cells = [cell for cell in cells if settings.oversubscribe or cell.workers <= machine.usable]
     sweep = Sweep(job.name, [input_label(value) for value in settings.inputs], cells, mpi="mpi" * mpi)
     commits = 2 if job.reference and job.reference.kernel else 1
-    seconds = _round_cost(job, sweep)
-    cheap = commits == 1 and (seconds or 0) * USUAL_ROUNDS < settings.budget / 2
+    costs = _last_costs(job, sweep)
+    cheap = commits == 1 and (costs.round if costs else 0) * USUAL_ROUNDS < settings.budget / 2
     rounds = (
         int(settings.repetitions)
         if settings.repetitions != "auto"
@@ -59,17 +85,14 @@ def describe(job: Job) -> str:
         f"{name}={getattr(settings, name)}" for name in THRESHOLDS if getattr(settings, name) is not None
     ]
     limits += [f"against {job.reference.name}"] if job.reference else []
-    planned = (seconds or 0) * rounds * commits
+    rate = plan.rate_label(settings) + " if it has marks" * (settings.rate is None)
     return "\n".join(
         [
-            f"{job.name}: {job.kernel.identity()}, rate {plan.rate_label(settings)}",
+            f"{job.name}: {job.kernel.identity()}, rate {rate}",
             f"  {rounds} rounds of {len(cells) * commits} runs: {counts} {'ranks' if mpi else 'threads'}, "
             f"{len(sweep.inputs)} input(s), {commits} commit(s)",
             f"  checks: {', '.join(limits) or 'none'}; further runs for up to {settings.budget:g} s",
-            "  likely cost: unknown until it has run here once at this rate"
-            if seconds is None
-            else f"  likely cost: {planned:.3g} s as it last ran here, "
-            f"and at most {planned + settings.budget:.3g} s",
+            f"  likely cost: {_likely_cost(job, costs, rounds * commits)}",
         ]
     )
 

@@ -96,10 +96,11 @@ class LocalExperiment:
         if not self._tested.cells:
             return
         with self._measuring():
+            begun = self._clock()
             self._planned_rounds(whole)
             self._gather(self._required_runs, whole)
             self._rounds.complete_outputs(whole)
-            dry_run.remember_costs(self.job, self._tested)
+            planned, seconds = self._tested, self._clock() - begun - self._rounds.surveying
             calibrating = sum(run.wall for run in self._tested.runs if run.kind is RunKind.CALIBRATION)
             calibrating += self._rounds.surveying
             share = whole.left / self.job.tests_left
@@ -117,6 +118,7 @@ class LocalExperiment:
             if self.job.explain or (self.job.explain is None and extra_runs.is_in_question(self._tested)):
                 self._gather(extra_runs.needed, budget)
             self._gather(curve.needed, budget.at_most(curve.CURVE_SECONDS))
+        dry_run.remember_costs(self.job, planned, seconds, self._clock() - begun - seconds)
         self._verdicts = list(judge.explained(self._tested, self.job.accepted_by).verdicts)
 
     def extend(self, wanted: Wanted) -> Sweep:

@@ -33,6 +33,7 @@ from pytest_pascal.settings.measuring import Settings
 ROUNDS_WITH_BREAKDOWNS = 7  # their medians are steady by then, and each costs time and room
 WORTH_A_GAUGE = 0.01  # seconds of a run; a shorter one gives it too few samples
 FIRST_GUESS = 1.3  # a new kind of run over a timed one: it records more, or shares the machine
+OVERSTAY = 5  # times its likely cost. A run that the budget ends sooner was only started too late
 PATIENCE, LEAST_PATIENCE = 20, 10.0  # times its like, and seconds: no noise slows a run that much
 
 
@@ -138,6 +139,7 @@ class Runner:
         except RunError as error:
             out_of_time = isinstance(error, RunTimeout) and limits[why] == limits["the end of the budget"]
             if out_of_time:
+                self._note_overstay(spec, self._clock() - begun)
                 self._costs[spec.cell, spec.kind] = math.inf
             elif spec.kind.traits.essential:
                 raise
@@ -179,6 +181,14 @@ class Runner:
         like = self.log.latest(self._firsts.get(cell.input, cell))
         spec = self.surveyor.prepare(spec)
         return calibration.for_replay(spec, like) if traits.one_cpu and like else spec
+
+    def _note_overstay(self, spec: RunSpec, seconds: float) -> None:
+        if 0 < (expected := self.cost(spec)) < seconds / OVERSTAY:
+            text = (
+                f"A {spec.kind} run at {self.header.describe(spec.cell)} was ended with the budget after "
+                f"{seconds:.2g} s, though {expected:.2g} s was expected. It may hang, or need more budget."
+            )
+            self.revise(self.header.with_warnings(text))
 
     def _abandon(self, spec: RunSpec, why: str, crashed: bool) -> None:
         abandoned = [*self.header.abandoned, Abandoned(spec.cell, spec.kind, why, crashed)]

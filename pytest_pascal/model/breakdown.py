@@ -19,6 +19,7 @@ class Loss(Struct, frozen=True):
     peer: int = -1
     count: int = 0
     grain: float = 0.0  # seconds that one occurrence lasts
+    serial: float = 0.0  # of a rank's wait: the part in which it had been given no work, and one other had
 
 
 class Messages(Struct, frozen=True):

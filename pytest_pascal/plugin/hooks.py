@@ -54,6 +54,8 @@ def pytest_configure(config: pytest.Config) -> None:
         config.stash[OPTIONS] = options = read_options(config)
     except PascalError as error:
         raise pytest.UsageError(str(error)) from None
+    if options.cluster.dry_run and hasattr(config.option, "dist"):
+        config.option.dist = "no"  # xdist's workers could not print the plans
     config.stash[BEGAN] = getattr(config, "workerinput", {}).get("pascal_began") or time.time()
     config.stash[TERMINATION] = termination = Termination()
     config.pluginmanager.register(termination, "pascal-termination")

@@ -11,6 +11,7 @@ from pytest_pascal.model import Loss, TimeBreakdown, Timeline
 from pytest_pascal.trace.activity import HANDED_OUT, Activity, Pieces
 from pytest_pascal.trace.arrays import (
     TINY,
+    Bools,
     Floats,
     Ints,
     group_argmax,
@@ -91,11 +92,14 @@ class _Accounts:
         stretched = group_sum(occurrence, self.ledger.length[members])
         return np.clip(stretched / np.maximum(seconds, TINY), 1, weight)
 
-    def _by_place(self, cause: str, charge: Floats, call: Ints, with_peer: bool = False) -> Iterator[Loss]:
-        """One loss for each source line. `call`: the event that each piece is put down to."""
+    def _by_place(
+        self, cause: str, charge: Floats, call: Ints, serial: Floats | None = None
+    ) -> Iterator[Loss]:
+        """One loss for each source line. `call`: the event that each piece is put down to. `serial`, for
+        waits that have a partner: the part of each in which that had all the work."""
         trace, chosen = self.trace, np.flatnonzero(charge > 0)
         for share, piece, members in self._grouped(groups(trace.place_of(call[chosen])), charge, chosen):
-            late = int(self.partners.partner[call[piece]]) if with_peer else -1
+            late = int(self.partners.partner[call[piece]]) if serial is not None else -1
             seconds = self.activity.seconds_of(self.pieces.row[members])
             occurrences = self._occurrences(np.arange(len(members)), members, seconds)
             yield Loss(
@@ -107,13 +111,17 @@ class _Accounts:
                 peer=int(self.position[trace.thread[late]]) if late >= 0 else -1,
                 count=round(occurrences.sum()),
                 grain=float(np.average(seconds, weights=occurrences)),
+                serial=0.0 if serial is None else float(np.average(serial[members], weights=charge[members])),
             )
 
     def _waits(self, charge: Floats) -> Iterator[Loss]:
         """An MPI call waits until its partner is ready, and transfers from then on."""
         call, kind, transfer = self.ledger.inner.copy(), self.ledger.kind.copy(), np.zeros(len(charge))
         in_mpi = np.flatnonzero(among(kind, MPI_CALLS) & (charge > 0))
+        serial = np.zeros(len(charge))
         if len(in_mpi):
+            beside = self.ledger.beside_one_worker()[in_mpi] / np.maximum(self.ledger.length[in_mpi], TINY)
+            serial[in_mpi] = np.minimum(beside, 1) * self._had_no_work(call[in_mpi])
             call[in_mpi] = self._awaited(call[in_mpi])
             kind[in_mpi] = self.trace.kind[call[in_mpi]]
             rows = self.pieces.row[in_mpi]
@@ -122,17 +130,29 @@ class _Accounts:
             transfer[in_mpi] = charge[in_mpi] * (1 - late)
         yield from self._by_place(TRANSFER, transfer, call)
         for kinds, cause in WAIT_CAUSES.items():
-            yield from self._by_place(cause, (charge - transfer) * among(kind, kinds), call, with_peer=True)
+            yield from self._by_place(cause, (charge - transfer) * among(kind, kinds), call, serial)
+
+    @cached_property
+    def _mpi_calls(self) -> tuple[Ints, Ints]:
+        """All requests, and the number of the call that completed each."""
+        trace, opened = self.trace, self.activity.event[self.activity.opens]
+        events = np.sort(opened[among(trace.kind_of(opened), MPI_CALLS)])
+        later, elsewhere = (np.diff(each[events], prepend=-1) != 0 for each in (trace.start, trace.thread))
+        return events, np.cumsum(later | elsewhere) - 1
+
+    def _had_no_work(self, requests: Ints) -> Bools:
+        """Whether each one's call began hardly later than its thread's call before had ended."""
+        trace, events, call = self.trace, *self._mpi_calls
+        firsts = events[np.diff(call, prepend=-1) != 0]
+        follows = np.diff(trace.thread[firsts], prepend=-1) == 0
+        worked = trace.start[firsts] - np.where(follows, np.roll(trace.stop[firsts], 1), trace.begin)
+        own = worked[call[np.searchsorted(events, requests)]]
+        return np.asarray(own <= (1 - ALONE) * trace.seconds_of(requests))
 
     def _awaited(self, requests: Ints) -> Ints:
         """For each MPI request, the one whose partner came last of all that completed in the same call."""
-        trace, opened = self.trace, self.activity.event[self.activity.opens]
-        events = np.sort(opened[among(trace.kind_of(opened), MPI_CALLS)])
+        trace, events, call = self.trace, *self._mpi_calls
         start = trace.start[events]
-        call = (
-            np.cumsum((np.diff(start, prepend=-1) != 0) | (np.diff(trace.thread[events], prepend=-1) != 0))
-            - 1
-        )
         discount = np.where(trace.kind[events] == Kind.RECEIVE, 1, SEND_DISCOUNT)
         latest = events[group_argmax(call, (self.partners.ready(events) - start) * discount)]
         return np.asarray(latest[call[np.searchsorted(events, requests)]])

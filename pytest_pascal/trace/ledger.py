@@ -66,6 +66,10 @@ class Ledger:
     def worked_alone(self) -> Floats:
         return self._within(self._working == 1, self.busy)
 
+    def beside_one_worker(self) -> Floats:
+        """Each wait's seconds in which a single thread worked."""
+        return self._within(self._working == 1, ~self.busy)
+
     def idle_between(self, edges: Floats) -> Floats:
         return np.diff(np.interp(edges, self._times, self._gathered(self._idle)))
 
