@@ -69,8 +69,10 @@ def test_a_neighbour_makes_no_imbalance_where_there_is_no_replay(contention, fou
 def test_a_count_that_is_only_replayed_loses_no_more_than_its_bound_lacks():
     sweep, many = stated(0.5, Loss("serial", 0.99, "k.c:1")).sweep, Cell(0, 1, 64)
     replay = replace(sweep.runs[1], cell=many, kind=RunKind.REPLAY, bounds={PROGRAM: (0.15, 0.15)})
-    findings = diagnose(Estimates(replace(sweep, runs=[*sweep.runs, replay])), many).findings
-    assert [each.loss for each in findings] == pytest.approx([0.85])
+    taking_turns = replace(replay.breakdown, losses=[Loss("overhead", 0.99, "k.c:2", count=1000)])
+    profile = replace(replay, kind=RunKind.PROFILE, bounds={}, breakdown=taking_turns)
+    findings = diagnose(Estimates(replace(sweep, runs=[*sweep.runs, replay, profile])), many).findings
+    assert [(each.rule, each.loss) for each in findings] == [("serial-section", pytest.approx(0.85))]
 
 
 def test_a_baseline_that_waits_itself():

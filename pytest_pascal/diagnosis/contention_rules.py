@@ -119,9 +119,10 @@ def fine_grain(case: Case) -> Iterator[Fact]:
     for location, share, facts in by_place(case.idle(OVERHEAD), place):
         top = facts[0].loss
         total, because = _with_inflation(case, share, facts, top.count > OFTEN and top.grain < FINE_GRAIN)
+        # A replay counts only those that it ran.
+        times = f" ({top.count} times)" * bool(case.estimates.runs(case.cell))
         yield Finding(
-            f"the pieces of work at {location} are too small for what it costs to hand them out "
-            f"({top.count} times)",
+            f"the pieces of work at {location} are too small for what it costs to hand them out{times}",
             "fine-grain",
             total,
             location,

@@ -30,7 +30,8 @@ BASELINE_WAITS = "the baseline's own waits"
 
 def _breakdowns(estimates: Estimates, cell: Cell, kind: RunKind = RunKind.TIMED) -> list[TimeBreakdown]:
     runs = estimates.traced_runs(cell) if kind is RunKind.TIMED else estimates.runs(cell, kind)
-    if kind is RunKind.TIMED and not any(run.breakdown for run in runs):  # the hooks cost them too much
+    # Where the hooks cost timed runs too much. A count that had none was profiled on too few CPUs.
+    if kind is RunKind.TIMED and estimates.runs(cell) and not any(run.breakdown for run in runs):
         runs = estimates.runs(cell, RunKind.PROFILE)
     return sorted((run.breakdown for run in runs if run.breakdown), key=lambda each: each.seconds)
 
