@@ -53,7 +53,7 @@ def test_the_example_project_with_ranks_on_two_nodes(project):
         ignore=shutil.ignore_patterns(".pascal", "build"),
     )
     reports = ["--pascal-html=out.html", "--pascal-markdown=out.md"]
-    result = project.run(SLURM, "--pascal-repetitions=1", "--pascal-budget=0", *reports)
+    result = project.run(SLURM, "--ignore=package", "--pascal-repetitions=1", "--pascal-budget=0", *reports)
     assert "error:" not in result.stdout.str()
     result.stdout.fnmatch_lines(["*jobs: 0 queued, 0 running, 1 done*"])
     assert len(project.documents()) == 10
