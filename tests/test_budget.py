@@ -36,6 +36,14 @@ def test_a_run_that_will_not_fit_is_not_started_and_the_verdict_says_so():
     assert "budget=5 leaves no time" in sweep.verdicts[0].message
 
 
+@pytest.mark.parametrize("count", [8, 32])
+@pytest.mark.parametrize(("seconds", "started"), [(0.5, True), (2, False)])
+def test_a_replay_of_an_input_that_had_no_run_is_costed_by_its_count(count, seconds, started):
+    weak = {"scaling": "weak", "threads": [1, 2, 4, 8], "inputs": [1, 2, 4, 8], "budget": 15}
+    sweep = scripted_sweep(ScriptedKernel(seconds), min_structural_efficiency={count: 0.5}, **weak)
+    assert any(run.cell.workers == count for run in sweep.runs) == started
+
+
 def test_a_replay_that_takes_far_longer_than_its_like_is_ended_with_the_reason():
     sweep = scripted_sweep(ScriptedKernel(replay_cost=1000), min_structural_efficiency={64: 0.5})
     assert sweep.outcome == "inconclusive"

@@ -13,7 +13,7 @@ from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.implied import comparisons
 from pytest_pascal.checks.regression import ManyCoresCheck
 from pytest_pascal.engine import judge
-from pytest_pascal.model import PROGRAM, Cell, Hardware, Record, Replay, Run, RunKind, Sweep, TimeBreakdown
+from pytest_pascal.model import PROGRAM, Cell, Record, Replay, Run, RunKind, Sweep, TimeBreakdown
 from pytest_pascal.report.summary import failure_text
 from pytest_pascal.settings.measuring import Settings, resolve
 from pytest_pascal.stats import Look
@@ -237,12 +237,16 @@ def test_an_efficiency_is_not_held_against_that_of_another_baseline():
     assert slower_day.outcome == "inconclusive"
 
 
-@pytest.mark.parametrize(("crowded_before", "cores", "expected"), [([], 8, "pass"), ([2], 1, "fail")])
-def test_an_oversubscribed_time_is_compared_only_on_as_many_cores(crowded_before, cores, expected):
-    before = timed([1.0] * 6, crowded=crowded_before, hardware=Hardware(cores=cores))
-    after = timed([4.0] * 6, crowded=[2], hardware=Hardware(cores=1))
-    sides = (with_replays(side, 1.0, bound=1.0) for side in (before, after))
-    assert judge.compare_stored(*sides, Settings(), "before").outcome == expected
+@pytest.mark.parametrize(
+    ("before", "expected"),
+    [(machine(8), "pass"), (machine(16, quota=3), "pass"), (machine(64, quota=2), "fail")],
+    ids=["it fitted", "a larger quota", "the same quota"],
+)
+def test_an_oversubscribed_time_is_compared_only_on_as_many_cpus(before, expected):
+    settings = {"threads": [1, 4], "oversubscribe": True}
+    stored = scripted_sweep(ScriptedKernel(), on=before, replay=True, **settings)
+    now = scripted_sweep(ScriptedKernel(crowding=3), on=machine(16, quota=2), stored=stored, **settings)
+    assert now.outcome == expected
 
 
 def test_a_record_holds_the_bound_for_later_commits_on_any_cpu():

@@ -66,11 +66,9 @@ class Comparison:
     @property
     def same_cpus(self) -> bool:
         """An oversubscribed count takes as long as the CPUs allow that it had to share."""
-        old, new = (
-            sweep.hardware.cores if self.cell.workers in sweep.crowded else None
-            for sweep in (self.old.estimates.sweep, self.new.estimates.sweep)
-        )
-        return old == new
+        old, new = self.old.estimates.sweep, self.new.estimates.sweep
+        crowded = [self.cell.workers in sweep.crowded for sweep in (old, new)]
+        return not any(crowded) or (all(crowded) and old.usable in (0, new.usable))
 
     @property
     def same_baseline(self) -> bool:

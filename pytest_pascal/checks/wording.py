@@ -158,7 +158,7 @@ def _regression(check: RegressionCheck, decision: Decision, evidence: Estimates)
     time, before, now = (figures.get(name, Figure(1.0)) for name in ("time", "bound before", "bound now"))
     faster = time.high * check.margin < 1
     fell = f"structural efficiency fell from {before:.2f} to {now:.2f}"
-    differs = "the CPU model differs" if not check.timeable else "the count is oversubscribed on other cores"
+    differs = "the CPU model differs" if not check.timeable else "the count had another number of CPUs"
     headlines = {
         Reason.MET: f"parallel time fell by {1 - time:.0%}" if faster else "no regression",
         Reason.STRUCTURE: f"{fell}, more than tolerance {check.tolerances.efficiency:g},",
@@ -211,7 +211,7 @@ def _many_cores(check: ManyCoresCheck, decision: Decision, evidence: Estimates) 
         f"structural efficiency, an upper bound: {before.shown(3)} before, {now.shown(3)} now",
         f"predicted time: {time.shown()} times what it was, where {check.margin:.2f} is allowed"
         if "time" in figures
-        else "times are not comparable: the CPU model differs",
+        else "times are not comparable" + ": the CPU model differs" * (not check.timeable),
     ]
 
 

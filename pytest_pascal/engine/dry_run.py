@@ -29,37 +29,36 @@ def _file(job: Job) -> Path:
 class _Costs(NamedTuple):
     """Seconds."""
 
-    round: float  # of one commit, with its share of the surveys and of the reading
-    further: float  # everything after the planned rounds
+    round: float  # of one commit's timed runs
+    beside: float  # the planned rounds' surveys, full runs and reading
+    further: float  # everything after them
 
 
 def remember_costs(job: Job, planned: Sweep, seconds: float, further: float) -> None:
     """`planned`: the sweep after its planned rounds, which took `seconds`."""
     evidence = Evidence(planned)
     sides = planned, planned.reference if job.reference and job.reference.kernel else None
-    timed = sum(run.wall for side in sides if side for run in side.timed_runs)
-    overhead = seconds / max(timed, stats.SHORTEST)
-    cells = {
-        planned.tag(cell): fmean(run.wall for run in evidence.runs(cell)) * overhead
-        for cell in evidence.cells
-    }
+    beside = seconds - sum(run.wall for side in sides if side for run in side.timed_runs)
+    cells = {planned.tag(cell): fmean(run.wall for run in evidence.runs(cell)) for cell in evidence.cells}
     with contextlib.suppress(FileError):
-        write_atomically(_file(job), json.dumps({"cells": cells, "further": further}))
+        write_atomically(
+            _file(job), json.dumps({"cells": cells, "beside": max(beside, 0), "further": further})
+        )
 
 
 def _last_costs(job: Job, sweep: Sweep) -> _Costs | None:
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
         kept = json.loads(_file(job).read_bytes())
-        return _Costs(
-            sum(float(kept["cells"][sweep.tag(cell)]) for cell in sweep.cells), float(kept["further"])
-        )
+        one_round = sum(float(kept["cells"][sweep.tag(cell)]) for cell in sweep.cells)
+        return _Costs(one_round, float(kept["beside"]), float(kept["further"]))
     return None
 
 
 def _likely_cost(job: Job, costs: _Costs | None, rounds: int) -> str:
     if not costs:
         return "unknown until it has run here once at this rate"
-    planned, budget, left = costs.round * rounds, job.settings.budget, max(job.deadline - time.time(), 0)
+    planned, budget = costs.round * rounds + costs.beside, job.settings.budget
+    left = max(job.deadline - time.time(), 0)
     likely, most = (min(planned + further, left) for further in (min(costs.further, budget), budget))
     return f"{likely:.3g} s as it last ran here, and about {most:.3g} s if it uses all of its budget"
 

@@ -123,6 +123,7 @@ def plan_sweep(job: Job, program: Program, machine: Machine) -> Sweep:
         truncations={index: Truncation(rate, settings.rate is None) for index in range(len(settings.inputs))},
         left_out=sorted(set(wanted) - set(fitting)),
         why_left_out=machine.why_no_more(),
+        usable=usable,
         crowded=[workers for workers in counts if workers > usable],
         unjudged={workers: why for workers in counts if (why := machine.caveat(-(-workers // nodes)))},
     )

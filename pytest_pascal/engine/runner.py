@@ -12,6 +12,7 @@ from pytest_pascal.engine.job import Journal, Progress
 from pytest_pascal.engine.run_log import RunLog
 from pytest_pascal.engine.surveyor import Surveyor
 from pytest_pascal.errors import NotMeasuredError, RunCrash, RunError, RunTimeout
+from pytest_pascal.extrapolation.extrapolators import method_of
 from pytest_pascal.measure.executor import Executor, Measurement
 from pytest_pascal.measure.thread_check import fixed_threads
 from pytest_pascal.measure.watching import WrongChecks
@@ -103,11 +104,8 @@ class Runner:
         traits = spec.kind.traits
         serial = traits.one_cpu or traits.copies or spec.cell not in self.header.cells
         like = self.log.latest(self._firsts.get(spec.cell.input, spec.cell) if serial else spec.cell)
-        if not like:  # under weak scaling, the input of a count that is left out has had no run
-            base = self.log.latest(self.header.baseline(spec.cell))
-            if not base or spec.cell not in self.header.left_out:
-                return 0.0
-            return base.times[PROGRAM] * spec.cell.workers / base.cell.workers
+        if not like:
+            return self._guess_for_a_larger_input(spec.cell)
         skipped = like.times[PROGRAM] - (like.observed or like.times)[PROGRAM]
         whole = traits.whole or (traits.one_cpu and bool(calibration.replayed_whole(like.loops)))
         cut = self.surveyor.cut_for(spec)
@@ -116,6 +114,16 @@ class Runner:
             share = (cut.end - cut.loop.first) / cut.loop.steps
             skipped, whole = share * loop - ran if cut.end else skipped, True
         return (like.wall + skipped * whole) * (1 if traits.essential else FIRST_GUESS)
+
+    def _guess_for_a_larger_input(self, cell: Cell) -> float:
+        """Under weak scaling, that of a count which is left out has had no run. Only marks can cut it."""
+        base = self.log.latest(self.header.baseline(cell))
+        if not base or cell.input in self._firsts:
+            return 0.0
+        by_survey = any(method_of(loop).by_survey for loop in base.loops)
+        seconds = base.times[PROGRAM] if by_survey or calibration.replayed_whole(base.loops) else base.wall
+        workers = min(each.workers for each in self.header.asked if each.input == cell.input)
+        return seconds * workers / base.cell.workers
 
     def make(self, spec: RunSpec, budget: Budget) -> bool:
         """False where the budget ended it. A kind of run that fails, and is not essential, is abandoned."""

@@ -42,6 +42,7 @@ class Plan(Struct, frozen=True):
     gauge_version: int = 1  # of the gauge's loop: the times of two loops say nothing of each other
     left_out: Sequence[Cell] = ()
     why_left_out: str = ""
+    usable: int = 0  # CPUs, on all its nodes; 0 where a record does not say
     crowded: Sequence[int] = ()  # counts measured beyond the usable cores
     unjudged: Mapping[int, str] = {}  # workers: why such counts are not gated
     limits: Mapping[int, float] = {}  # workers: lowest efficiency allowed
