@@ -109,8 +109,9 @@ def _steadying(names: Sequence[str]) -> None:
     header(["Program", "Follows the gauge to the power", "Spread of its times as taken", "Steadied"])
     for name in names:
         evidence = Estimates(pool := public_pool(name), deciding=True)
-        runs = evidence.runs(pool.cells[0])
-        steadied = [math.log(evidence.values(TIME, run.cell)[run.round]) for run in runs]
+        times = evidence.values(TIME, pool.cells[0])  # of the runs that were not disturbed
+        runs = [run for run in evidence.runs(pool.cells[0]) if run.round in times]
+        steadied = [math.log(times[run.round]) for run in runs]
         factors = [math.log(evidence.steadying.factor(conditions(run))) for run in runs]
         taken = [time - factor for time, factor in zip(steadied, factors, strict=True)]
         spreads = (f"{stats.deviation(each):.1%}" for each in (taken, steadied))
