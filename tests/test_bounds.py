@@ -8,6 +8,8 @@ from msgspec.structs import replace
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.growth import work_growth
 from pytest_pascal.checks.self_check import disagreement
+from pytest_pascal.checks.thresholds import ScalingCheck, StructureCheck
+from pytest_pascal.checks.wording import verdict_of
 from pytest_pascal.diagnosis import curve
 from pytest_pascal.engine.judge import compare_stored
 from pytest_pascal.errors import NotMeasuredError
@@ -27,6 +29,7 @@ from pytest_pascal.model import (
     TimeBreakdown,
 )
 from pytest_pascal.settings.measuring import Settings
+from pytest_pascal.stats import Look
 from tests.conftest import line_of, need
 
 WORK = """
@@ -242,6 +245,21 @@ def test_grown_work_lowers_the_bound_and_its_ceiling_once_pairs_confirm_it():
     paired = evidence(timed(ONE, 1.0), replayed(MANY, 0.9, 3.0, 3.0, 3.0), replayed(ONE, 1.0, 1.0, 1.0))
     assert paired.structural_efficiency(MANY) == pytest.approx(0.3)
     assert paired.structural_efficiency(MANY).high < 0.4
+
+
+@pytest.mark.parametrize("check", [ScalingCheck(TWO, 0.5, 0.5), StructureCheck(TWO, 0.5)])
+@pytest.mark.parametrize(
+    ("work", "pairs", "said"),
+    [(1.3, 0, ["The bound may be too low"]), (1.3, 2, ["The threads together do 1.3"]), (1.0, 0, [])],
+)
+def test_a_verdict_says_whether_the_grown_work_in_its_bound_is_confirmed(check, work, pairs, said):
+    runs = evidence(
+        timed(ONE, 1.0), timed(TWO, 0.7), replayed(TWO, 1.0, work, work), replayed(ONE, 1.0, *[1.0] * pairs)
+    )
+    details = verdict_of(check, check.decide(runs, Look.final()), runs).details
+    lines = [line for line in details if "the baseline's work" in line]
+    assert len(lines) == len(said)
+    assert all(map(str.startswith, lines, said))
 
 
 @pytest.mark.parametrize(("work", "growth"), [(1.4, (1.0, 1.0)), (1.96, (1.4, 1.0)), (2.8, (2.0, 1.4))])

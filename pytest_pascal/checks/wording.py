@@ -76,6 +76,16 @@ def _but(decision: Decision, figure: Figure, limit: float) -> str:
     return f", but {DOUBTS[decision.reason]}" if decision.reason in DOUBTS else ""
 
 
+def _grown_work(evidence: Estimates, cell: Cell) -> list[str]:
+    """It lowers the bound that is shown, even where a replay on a slow CPU is all that suggests it."""
+    growth = work_growth(evidence, cell)
+    work = f"{growth.likely:.1f} times the baseline's work"
+    if growth.least > 1:
+        return [f"The threads together do {work}."]
+    doubt = f"The bound may be too low: it counts {work}, which may be the machine's doing."
+    return [doubt] * (growth.likely > 1)
+
+
 @functools.singledispatch
 def _words(check: Check, decision: Decision, evidence: Estimates) -> Words:
     raise NotImplementedError(type(check))
@@ -96,6 +106,7 @@ def _scaling(check: ScalingCheck, decision: Decision, evidence: Estimates) -> Wo
     return message, [
         f"{evidence.basis(check.cell)}: {measured.shown()}, {_runs(len(evidence.seconds(check.cell)))}",
         *(f"{labels[name]}: {figure.shown()}" for name, figure in figures.items()),
+        *_grown_work(evidence, check.cell),
         *([CAUSES[decision.reason]] if decision.reason in CAUSES else []),
     ]
 
@@ -119,10 +130,9 @@ def _structure(check: StructureCheck, decision: Decision, evidence: Estimates) -
     message = f"structural efficiency {bound:.2f} (an upper bound) {relation} {check.name}"
     message += f" {check.limit:g} at {where}"
     message += _why_the_ceiling_may(check, evidence) if decision.reason is Reason.CEILING_MAY else ""
-    growth = work_growth(evidence, check.cell).likely
     return message + _but(decision, bound, check.limit), [
         f"replayed: {bound.shown()}, {_runs(len(evidence.replays(check.cell)))}",
-        *[f"The threads together do {growth:.1f} times the baseline's work."] * (growth > 1),
+        *_grown_work(evidence, check.cell),
     ]
 
 
@@ -179,6 +189,7 @@ def _regression(check: RegressionCheck, decision: Decision, evidence: Estimates)
         details.append(f"peak memory: {shown_size(peaks[0])} before, {shown_size(peaks[1])} now")
     if {"bound before", "bound now"} <= figures.keys():
         details.append(f"structural efficiency, an upper bound: {before:.3f} before, {now:.3f} now")
+        details += _grown_work(*check.new)
     details.append(
         f"parallel time: {time.shown()} times what it was"
         if "time" in figures
@@ -209,6 +220,7 @@ def _many_cores(check: ManyCoresCheck, decision: Decision, evidence: Estimates) 
     }
     return f"{headlines[decision.reason]} against {sweep.reference_name}", [
         f"structural efficiency, an upper bound: {before.shown(3)} before, {now.shown(3)} now",
+        *_grown_work(*check.new),
         f"predicted time: {time.shown()} times what it was, where {check.margin:.2f} is allowed"
         if "time" in figures
         else "times are not comparable" + ": the CPU model differs" * (not check.timeable),
