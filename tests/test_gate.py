@@ -249,6 +249,14 @@ def test_an_oversubscribed_time_is_compared_only_on_as_many_cpus(before, expecte
     assert now.outcome == expected
 
 
+@pytest.mark.parametrize(("cores", "expected"), [(3, "pass"), (2, "fail")])
+def test_a_record_that_names_no_usable_cpus_is_compared_by_its_cores(cores, expected):
+    settings = {"threads": [1, 4], "oversubscribe": True}
+    stored = replace(scripted_sweep(ScriptedKernel(), on=machine(cores), replay=True, **settings), usable=0)
+    now = scripted_sweep(ScriptedKernel(crowding=3), on=machine(2), stored=stored, **settings)
+    assert now.outcome == expected
+
+
 def test_a_record_holds_the_bound_for_later_commits_on_any_cpu():
     stored = scripted_sweep(ScriptedKernel(), replay=True)
     for on in (machine(), machine(cpu="Another CPU")):

@@ -68,7 +68,9 @@ class Comparison:
         """An oversubscribed count takes as long as the CPUs allow that it had to share."""
         old, new = self.old.estimates.sweep, self.new.estimates.sweep
         crowded = [self.cell.workers in sweep.crowded for sweep in (old, new)]
-        return not any(crowded) or (all(crowded) and old.usable in (0, new.usable))
+        # A record that names no usable CPUs still names its cores.
+        as_many = old.usable == new.usable if old.usable else old.hardware.cores == new.hardware.cores
+        return not any(crowded) or (all(crowded) and as_many)
 
     @property
     def same_baseline(self) -> bool:
