@@ -434,7 +434,7 @@ def test_threads_that_are_joined_one_by_one_are_a_serial_section_and_no_set_up_e
 
 
 def test_a_single_block_is_named_with_the_line_that_takes_its_time(measure):
-    top = measure(ONE_PRODUCER, repetitions=1).findings[0]
+    top = measure(ONE_PRODUCER).findings[0]
     assert f"mostly in kernel.c:{line_of(ONE_PRODUCER, '// here')}," in top.text
 
 

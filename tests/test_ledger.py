@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.diagnosis.diagnose import diagnose
-from pytest_pascal.model import PROGRAM, Cell, Loss, RunKind
+from pytest_pascal.model import PROGRAM, Cell, Hotspot, Loss, RunKind
 from tests.sweeps import stated
 
 CAUSES = ("serial", "imbalance", "lock", "overhead", "gil")
@@ -64,6 +64,14 @@ def test_a_neighbour_makes_no_imbalance_where_there_is_no_replay(contention, fou
     runs = [replace(run, contention=contention * run.wall * bool(run.breakdown)) for run in sweep.runs]
     rules = {each.rule for each in diagnose(Estimates(replace(sweep, runs=runs))).findings}
     assert rules == {"serial-section", *["load-imbalance"] * found}
+
+
+def test_a_neighbour_hides_no_serial_work_that_looks_uneven():
+    alone = Hotspot("k.c:2", "", 1.0, ["k.c:9"], 0, [], alone=True)
+    estimates = stated(0.5, Loss("imbalance", 0.45, "k.c:2"), hotspots=[alone], contention=1.3)
+    (finding,) = diagnose(estimates).findings
+    assert (finding.rule, finding.location) == ("serial-section", "k.c:9")
+    assert finding.loss == pytest.approx(0.45)
 
 
 def test_a_count_that_is_only_replayed_loses_no_more_than_its_bound_lacks():

@@ -67,13 +67,15 @@ def with_replayed_waits(
 ) -> TimeBreakdown:
     """For CPUs that were shared. A replay does not see what it costs to hand over a lock, work or a message.
     So those waits count if they exceed the share that is `excused`, less the same share of them.
-    Without a replay, so does imbalance. No neighbour makes a stretch serial."""
+    Without a replay the others stay: what looks uneven may prove serial, and no neighbour causes that."""
     losses = [loss for loss in measured.losses if loss.cause not in REPLAYED]
-    known = replayed.losses if replayed else [loss for loss in measured.losses if loss.cause == SERIAL]
+    known = (
+        replayed.losses if replayed else [loss for loss in measured.losses if loss.cause not in HANDING_OVER]
+    )
     for cause in REPLAYED:
         seen, found = ([loss for loss in each if loss.cause == cause] for each in (measured.losses, known))
         total = sum(loss.share for loss in seen)
-        if (cause in HANDING_OVER or not replayed) and total - excused > sum(loss.share for loss in found):
+        if cause in HANDING_OVER and total - excused > sum(loss.share for loss in found):
             found = [replace(loss, share=loss.share * (1 - excused)) for loss in seen]
         losses += found
     return replace(measured, losses=sorted(losses, key=lambda loss: -loss.share))

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from pytest_pascal.checks.blame import is_contended
 from pytest_pascal.diagnosis.constructs import (
     directive_for,
     directive_over,
@@ -16,6 +17,7 @@ from pytest_pascal.diagnosis.constructs import (
 from pytest_pascal.diagnosis.directives import LOOP, ONE_THREAD, TASK, WORK_SHARING
 from pytest_pascal.diagnosis.facts import Bound, Case, Fact, Finding, Grown, Idle, by_place, rule
 from pytest_pascal.diagnosis.growth import Cause
+from pytest_pascal.diagnosis.ledger import waits_for_others
 from pytest_pascal.diagnosis.schedules import best_schedule
 from pytest_pascal.diagnosis.source import split
 from pytest_pascal.extrapolation.extrapolators import method_of
@@ -200,6 +202,12 @@ def _working_line(case: Case, loss: Loss, named: str) -> str:
     return "" if (line := statement(case, hotspot)[0]) == named else line
 
 
+def _beyond_neighbours(case: Case, share: float) -> float:
+    """Nothing if other processes can explain it all, and otherwise less their part of it."""
+    excused = waits_for_others(case.estimates, case.cell) if is_contended(case.estimates, case.cell) else 0.0
+    return share * (1 - excused) if share > excused else 0.0
+
+
 @rule("load-imbalance")
 def load_imbalance(case: Case) -> Iterator[Fact]:
     """One slow CPU also makes threads finish apart, so only what the replay confirms is the code's."""
@@ -211,7 +219,9 @@ def load_imbalance(case: Case) -> Iterator[Fact]:
     for bound in [*case.known(Bound), None][:1]:
         serial = sum(fact.loss.share for fact in case.idle(SERIAL) if not fact.because)
         confirmed = (
-            bound.lost.get(IMBALANCE, 0) + max(bound.lost.get(SERIAL, 0) - serial, 0) if bound else measured
+            bound.lost.get(IMBALANCE, 0) + max(bound.lost.get(SERIAL, 0) - serial, 0)
+            if bound
+            else _beyond_neighbours(case, measured)
         )
         scale = min(1.0, confirmed / measured) if measured else 0
         for location, share, own in by_place(facts, functools.partial(_uneven_line, case)):
