@@ -62,11 +62,17 @@ def waits_for_others(estimates: Estimates, cell: Cell) -> float:
     return median(run.contended_share for run in estimates.runs(cell)) * (cell.workers - 1) / cell.workers
 
 
+def own_part(waits: float, excused: float, known: float = 0.0) -> float:
+    """The fraction of measured waits that is the code's. None of them is, unless they exceed the share
+    that is `excused` by more than the share that is `known` already."""
+    return 1 - excused if waits - excused > known else 0.0
+
+
 def with_replayed_waits(
     measured: TimeBreakdown, replayed: TimeBreakdown | None, excused: float
 ) -> TimeBreakdown:
     """For CPUs that were shared. A replay does not see what it costs to hand over a lock, work or a message.
-    So those waits count if they exceed the share that is `excused`, less the same share of them.
+    So of those waits, the measured ones count as far as they are the code's own.
     Without a replay the others stay: what looks uneven may prove serial, and no neighbour causes that."""
     losses = [loss for loss in measured.losses if loss.cause not in REPLAYED]
     known = (
@@ -74,9 +80,9 @@ def with_replayed_waits(
     )
     for cause in REPLAYED:
         seen, found = ([loss for loss in each if loss.cause == cause] for each in (measured.losses, known))
-        total = sum(loss.share for loss in seen)
-        if cause in HANDING_OVER and total - excused > sum(loss.share for loss in found):
-            found = [replace(loss, share=loss.share * (1 - excused)) for loss in seen]
+        own = own_part(sum(loss.share for loss in seen), excused, sum(loss.share for loss in found))
+        if cause in HANDING_OVER and own:
+            found = [replace(loss, share=loss.share * own) for loss in seen]
         losses += found
     return replace(measured, losses=sorted(losses, key=lambda loss: -loss.share))
 

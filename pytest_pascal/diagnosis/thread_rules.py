@@ -17,7 +17,7 @@ from pytest_pascal.diagnosis.constructs import (
 from pytest_pascal.diagnosis.directives import LOOP, ONE_THREAD, TASK, WORK_SHARING
 from pytest_pascal.diagnosis.facts import Bound, Case, Fact, Finding, Grown, Idle, by_place, rule
 from pytest_pascal.diagnosis.growth import Cause
-from pytest_pascal.diagnosis.ledger import waits_for_others
+from pytest_pascal.diagnosis.ledger import own_part, waits_for_others
 from pytest_pascal.diagnosis.schedules import best_schedule
 from pytest_pascal.diagnosis.source import split
 from pytest_pascal.extrapolation.extrapolators import method_of
@@ -203,9 +203,8 @@ def _working_line(case: Case, loss: Loss, named: str) -> str:
 
 
 def _beyond_neighbours(case: Case, share: float) -> float:
-    """Nothing if other processes can explain it all, and otherwise less their part of it."""
     excused = waits_for_others(case.estimates, case.cell) if is_contended(case.estimates, case.cell) else 0.0
-    return share * (1 - excused) if share > excused else 0.0
+    return share * own_part(share, excused)
 
 
 @rule("load-imbalance")
