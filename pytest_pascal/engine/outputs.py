@@ -30,9 +30,8 @@ def _changed(paths: Iterable[str], run: Run) -> set[str]:
 class Outputs:
     def __init__(self) -> None:
         self._whole: set[str] = set()
-        self._copies: dict[str, Path | None] = {}  # None: a full run leaves no such file
+        self._copies: dict[str, Path] = {}
         self._unknown: dict[str, Cell] = {}  # that only short runs have written
-        self._created: set[str] = set()
         self._scratch: Scratch | None = None
 
     def adopt(self, paths: Iterable[str]) -> None:
@@ -44,8 +43,8 @@ class Outputs:
                 copy.unlink()
 
     def before_short_run(self) -> None:
-        for path in self._whole - self._copies.keys():
-            self._copies[path] = self._copy(path) if os.path.isfile(path) else None
+        for path in filter(os.path.isfile, self._whole - self._copies.keys()):
+            self._copies[path] = self._copy(path)
 
     def after(self, run: Run, files: FileUse, short: bool) -> None:
         written = _changed(files.written, run)
@@ -53,7 +52,6 @@ class Outputs:
             self.adopt(written)
             return
         self._unknown |= dict.fromkeys(filter(os.path.exists, written - self._whole), run.cell)
-        self._created |= files.created
         self._put_back(written)  # at once, since the next run may read them
 
     def cells_to_run_whole(self) -> set[Cell]:
@@ -63,8 +61,6 @@ class Outputs:
     def close(self) -> None:
         """Also after a run that was interrupted, of which no list has come."""
         self._put_back(self._copies)
-        for path in self._unknown.keys() & self._created:
-            Path(path).unlink(missing_ok=True)
         self._unknown.clear()
         self._copies.clear()
         if self._scratch:
@@ -84,7 +80,6 @@ class Outputs:
     def _put_back(self, paths: Iterable[str]) -> None:
         for path in self._copies.keys() & set(paths):
             with contextlib.suppress(FileNotFoundError):
-                if not (copy := self._copies[path]):
-                    os.unlink(path)
-                elif not os.path.exists(path) or os.stat(path).st_mtime_ns != copy.stat().st_mtime_ns:
+                copy = self._copies[path]
+                if not os.path.exists(path) or os.stat(path).st_mtime_ns != copy.stat().st_mtime_ns:
                     shutil.copy2(copy, path)
