@@ -20,6 +20,7 @@ PROGRAMS = {
     "pascal-bind-rank": "mpi/bind_rank.c",
     "pascal-gauge": "gauge/gauge.c",
     "pascal-watch": "watch/watch.c",
+    "pascal-view": "view/view.c",
 }
 # What users compile against, and the MPI layer, which is built with their own compiler wrapper.
 SHIPPED = {

@@ -48,6 +48,10 @@ class TooFewCoresError(NotMeasuredError):
     """The count was asked for, and left out because this machine lacks the cores."""
 
 
+class MakeAgain(Exception):
+    """A run does not count, but has shown how to make it so that it does."""
+
+
 class DryRun(Exception):
     """Ends a job that was only to be described. The message is the description."""
 

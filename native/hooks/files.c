@@ -1,11 +1,12 @@
-/* Lists the files that a run reads and writes, where PASCAL_FILES is set. A survey is kept only while what it
- * read stays the same, and what a run that was ended early has written is put back. measure/file_use.py reads it.
+/* Lists what a run does with files, as far as PASCAL_FILES asks for it. The list is never complete, so no file's
+ * safety rests on it. It tells how long a survey holds, and whether a private view suits the program.
  *
- * Each entry is a letter, an absolute path and a zero byte. */
+ * Each entry is a letter, an absolute path and a zero byte. private/file_use.py reads them. */
 #undef _FORTIFY_SOURCE /* it would define open inline */
 #undef _FILE_OFFSET_BITS
 #include "hooks.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -14,10 +15,21 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-enum use { READ = 'r', WRITTEN = 'w', CREATED = 'c' };
+enum use {
+    READ = 'r',      /* or listed */
+    REPLACED = 'w',  /* made, emptied or removed */
+    EXTENDED = 'a',  /* written, with what it held */
+    UPDATED = 'u',   /* read and written, or moved */
+    SYNCED = 's',    /* It waited for the disk. */
+    DENIED = 'x',    /* a change that was not allowed */
+    UNREADABLE = 'y',
+    CROSSED = 'v',   /* one end of a move or a link that failed with EXDEV */
+};
 
 static bool is_the_systems(const char *path) {
     return !strncmp(path, "/proc/", 6) || !strncmp(path, "/sys/", 5) || !strncmp(path, pascal_folder, strlen(pascal_folder));
@@ -35,7 +47,7 @@ static void note(enum use use, int folder, const char *path) {
         length = readlink(name, entry + 1, PATH_MAX - 1);
     }
     if (length >= 0 && strlen(path) < PATH_MAX - 2) {
-        entry[0] = (char)(use == WRITTEN && faccessat(folder, path, F_OK, 0) != 0 ? CREATED : use);
+        entry[0] = (char)use;
         length += 2 + sprintf(entry + 1 + length, "%s%s", length ? "/" : "", path);
         snprintf(name, sizeof name, "%s/files", pascal_folder);
         long list = syscall(SYS_openat, AT_FDCWD, name, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
@@ -43,6 +55,20 @@ static void note(enum use use, int folder, const char *path) {
         if (list >= 0) syscall(SYS_close, list);
     }
     errno = saved;
+}
+
+/* Notes a call that has returned, with the failures that a private view could have caused. */
+static void note_call(bool failed, enum use use, int folder, const char *path) {
+    if (failed && errno == EFAULT) return;
+    if (!failed || use == READ || use == UPDATED) note(use, folder, path);
+    if (failed && errno == EXDEV) note(CROSSED, folder, path);
+    if (failed && (errno == EROFS || errno == EACCES || errno == EOVERFLOW || errno == EBUSY))
+        note(use == READ ? UNREADABLE : DENIED, folder, path);
+}
+
+static void note_sync(void) {
+    static _Atomic pid_t noted;
+    if (atomic_exchange(&noted, getpid()) != getpid()) note(SYNCED, AT_FDCWD, "/");
 }
 
 static int note_object(struct dl_phdr_info *object, size_t size, void *unused) {
@@ -57,46 +83,81 @@ void note_loaded_objects(void) {
     dl_iterate_phdr(note_object, NULL);
 }
 
+static enum use use_by_flags(int flags) {
+    if (flags & O_DSYNC) note_sync();
+    if (flags & (O_TRUNC | O_EXCL)) return REPLACED;
+    return (flags & O_ACCMODE) == O_WRONLY ? EXTENDED : (flags & O_ACCMODE) == O_RDWR || flags & O_CREAT ? UPDATED : READ;
+}
+
+static enum use use_by_mode(const char *mode) {
+    return *mode == 'w' ? REPLACED : strchr(mode, '+') ? UPDATED : *mode == 'a' ? EXTENDED : READ;
+}
+
 #define UNPACK(...) __VA_ARGS__
-#define OPEN(name, folder, parameter, argument)                                        \
-    EXPORT int name(UNPACK parameter const char *path, int flags, ...) {               \
-        va_list rest;                                                                  \
-        va_start(rest, flags);                                                         \
-        bool creates = flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE;            \
-        mode_t mode = creates ? va_arg(rest, mode_t) : 0;                              \
-        va_end(rest);                                                                  \
-        note((flags & O_ACCMODE) == O_RDONLY ? READ : WRITTEN, folder, path);          \
-        return NEXT(name)(UNPACK argument path, flags, mode);                          \
+#define OPEN(name, folder, parameter, argument)                          \
+    EXPORT int name(UNPACK parameter const char *path, int flags, ...) { \
+        va_list rest;                                                    \
+        va_start(rest, flags);                                           \
+        bool is_nameless = (flags & O_TMPFILE) == O_TMPFILE;             \
+        mode_t mode = flags & O_CREAT || is_nameless ? va_arg(rest, mode_t) : 0; \
+        va_end(rest);                                                    \
+        int file = NEXT(name)(UNPACK argument path, flags, mode);        \
+        if (!is_nameless) note_call(file < 0, use_by_flags(flags), folder, path); \
+        return file;                                                     \
     }
 OPEN(open, AT_FDCWD, (), ())
 OPEN(open64, AT_FDCWD, (), ())
 OPEN(openat, folder, (int folder, ), (folder, ))
 OPEN(openat64, folder, (int folder, ), (folder, ))
 
-#define USES(RESULT, name, parameters, arguments, use, folder) \
-    EXPORT RESULT name parameters {                            \
-        note(use, folder, path);                               \
-        return NEXT(name) arguments;                           \
+#define USES(RESULT, FAILURE, name, parameters, arguments, use, folder) \
+    RESULT name parameters;                                             \
+    EXPORT RESULT name parameters {                                     \
+        RESULT result = NEXT(name) arguments;                           \
+        note_call(result == FAILURE, use, folder, path);                \
+        return result;                                                  \
     }
-#define BY_MODE (strpbrk(mode, "wa+") ? WRITTEN : READ)
-USES(FILE *, fopen, (const char *path, const char *mode), (path, mode), BY_MODE, AT_FDCWD)
-USES(FILE *, fopen64, (const char *path, const char *mode), (path, mode), BY_MODE, AT_FDCWD)
-USES(FILE *, freopen, (const char *path, const char *mode, FILE *file), (path, mode, file), BY_MODE, AT_FDCWD)
-USES(FILE *, freopen64, (const char *path, const char *mode, FILE *file), (path, mode, file), BY_MODE, AT_FDCWD)
-USES(int, creat, (const char *path, mode_t mode), (path, mode), WRITTEN, AT_FDCWD)
-USES(int, creat64, (const char *path, mode_t mode), (path, mode), WRITTEN, AT_FDCWD)
-USES(int, unlink, (const char *path), (path), WRITTEN, AT_FDCWD)
-USES(int, remove, (const char *path), (path), WRITTEN, AT_FDCWD)
-USES(int, unlinkat, (int folder, const char *path, int flags), (folder, path, flags), WRITTEN, folder)
+USES(int, -1, __open_2, (const char *path, int flags), (path, flags), use_by_flags(flags), AT_FDCWD)
+USES(int, -1, __open64_2, (const char *path, int flags), (path, flags), use_by_flags(flags), AT_FDCWD)
+USES(int, -1, __openat_2, (int folder, const char *path, int flags), (folder, path, flags), use_by_flags(flags), folder)
+USES(int, -1, __openat64_2, (int folder, const char *path, int flags), (folder, path, flags), use_by_flags(flags), folder)
+USES(FILE *, NULL, fopen, (const char *path, const char *mode), (path, mode), use_by_mode(mode), AT_FDCWD)
+USES(FILE *, NULL, fopen64, (const char *path, const char *mode), (path, mode), use_by_mode(mode), AT_FDCWD)
+USES(FILE *, NULL, freopen, (const char *path, const char *mode, FILE *file), (path, mode, file), use_by_mode(mode), AT_FDCWD)
+USES(FILE *, NULL, freopen64, (const char *path, const char *mode, FILE *file), (path, mode, file), use_by_mode(mode), AT_FDCWD)
+USES(DIR *, NULL, opendir, (const char *path), (path), READ, AT_FDCWD)
+USES(int, -1, creat, (const char *path, mode_t mode), (path, mode), REPLACED, AT_FDCWD)
+USES(int, -1, creat64, (const char *path, mode_t mode), (path, mode), REPLACED, AT_FDCWD)
+USES(int, -1, mkstemp, (char *path), (path), REPLACED, AT_FDCWD)
+USES(int, -1, mkstemp64, (char *path), (path), REPLACED, AT_FDCWD)
+USES(int, -1, mkdir, (const char *path, mode_t mode), (path, mode), REPLACED, AT_FDCWD)
+USES(int, -1, mkdirat, (int folder, const char *path, mode_t mode), (folder, path, mode), REPLACED, folder)
+USES(int, -1, symlink, (const char *target, const char *path), (target, path), REPLACED, AT_FDCWD)
+USES(int, -1, unlink, (const char *path), (path), REPLACED, AT_FDCWD)
+USES(int, -1, remove, (const char *path), (path), REPLACED, AT_FDCWD)
+USES(int, -1, rmdir, (const char *path), (path), REPLACED, AT_FDCWD)
+USES(int, -1, unlinkat, (int folder, const char *path, int flags), (folder, path, flags), REPLACED, folder)
+USES(int, -1, truncate, (const char *path, off_t size), (path, size), EXTENDED, AT_FDCWD)
+USES(int, -1, truncate64, (const char *path, off64_t size), (path, size), EXTENDED, AT_FDCWD)
 
-EXPORT int rename(const char *from, const char *to) {
-    note(WRITTEN, AT_FDCWD, from);
-    note(WRITTEN, AT_FDCWD, to);
-    return NEXT(rename)(from, to);
-}
+#define MOVES(name, parameters, arguments, from_folder, to_folder) \
+    EXPORT int name parameters {                                   \
+        int result = NEXT(name) arguments;                         \
+        note_call(result < 0, UPDATED, from_folder, from);         \
+        note_call(result < 0, REPLACED, to_folder, to);            \
+        return result;                                             \
+    }
+MOVES(rename, (const char *from, const char *to), (from, to), AT_FDCWD, AT_FDCWD)
+MOVES(link, (const char *from, const char *to), (from, to), AT_FDCWD, AT_FDCWD)
+MOVES(renameat, (int here, const char *from, int there, const char *to), (here, from, there, to), here, there)
+MOVES(linkat, (int here, const char *from, int there, const char *to, int flags), (here, from, there, to, flags), here, there)
+#ifdef RENAME_NOREPLACE
+MOVES(renameat2, (int here, const char *from, int there, const char *to, unsigned flags), (here, from, there, to, flags), here, there)
+#endif
 
-EXPORT int renameat(int from_folder, const char *from, int to_folder, const char *to) {
-    note(WRITTEN, from_folder, from);
-    note(WRITTEN, to_folder, to);
-    return NEXT(renameat)(from_folder, from, to_folder, to);
+EXPORT int fsync(int file) { return note_sync(), NEXT(fsync)(file); }
+EXPORT int fdatasync(int file) { return note_sync(), NEXT(fdatasync)(file); }
+EXPORT int msync(void *start, size_t size, int flags) {
+    if (flags & MS_SYNC) note_sync();
+    return NEXT(msync)(start, size, flags);
 }

@@ -7,12 +7,16 @@
  *   start-ns stop-ns wait-status exec-errno cpu-ns peak-KiB tree-cpu-ns tree-peak-bytes
  *
  * TRACES is the folder of its traces. Unless that is empty, the memory of all its processes is sampled.
- * When the caller shuts the socket down, or dies in any way, the program is ended.
+ * When the caller shuts the socket down, or dies in any way, the program is ended. With a CHANNEL of -1, as for a
+ * rank on another node, it ends as the program did.
+ *
+ * PASCAL_VIEW lists descriptors of the namespaces to run in, and PASCAL_GUARD names the policy of a guard.
  */
 #define _GNU_SOURCE
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <poll.h>
 #include <sched.h>
 #include <signal.h>
@@ -25,6 +29,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "guard.h"
 #include "memory.h"
 
 enum { GRACE_MS = 2000 };
@@ -100,6 +105,37 @@ static pid_t adopt(long long *start) {
     return child;
 }
 
+/* Joining a mount namespace leads to its root, so the working folder is entered anew. */
+static int join_view(const char *descriptors) {
+    char folder[PATH_MAX], *rest;
+    if (!getcwd(folder, sizeof folder)) return errno;
+    for (; *descriptors; descriptors = rest) {
+        int namespace = (int)strtol(descriptors, &rest, 10);
+        if (setns(namespace, 0) != 0) return errno;
+        close(namespace);
+    }
+    return chdir(folder) != 0 ? errno : 0;
+}
+
+/* Gives 0, or the errno with which the program must not start. */
+static int confine(void) {
+    const char *view = getenv("PASCAL_VIEW"), *policy = getenv("PASCAL_GUARD");
+    int failure = view ? join_view(view) : policy ? guard_begin(policy) : 0;
+    unsetenv("PASCAL_VIEW");
+    unsetenv("PASCAL_GUARD");
+    return failure;
+}
+
+static int end_like(int status, int failure, const char *program) {
+    if (failure) dprintf(STDERR_FILENO, "%s: %s\n", program, strerror(failure));
+    if (WIFEXITED(status)) return WEXITSTATUS(status);
+    sigset_t none;
+    sigemptyset(&none);
+    setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    return raise(WTERMSIG(status)), 1;
+}
+
 int main(int argc, char **argv) {
     if (argc < 6) return 2;
     int channel = atoi(argv[1]);
@@ -118,6 +154,7 @@ int main(int argc, char **argv) {
     static volatile int failure;
     static cpu_set_t own_cpus;
     sched_getaffinity(0, sizeof own_cpus, &own_cpus);
+    failure = confine();
     if (pin(argv[2]) != 0) failure = errno;
     static long long start;
     start = now();
@@ -146,6 +183,8 @@ int main(int argc, char **argv) {
     wait4(child, &status, 0, &usage);
     end_descendants();
     getrusage(RUSAGE_CHILDREN, &tree);
+    guard_end();
+    if (channel < 0) return end_like(status, failure, argv[5]);
 
     long long memory = *traces ? peak_memory(traces, tree.ru_maxrss * 1024ll) : 0;
     dprintf(channel, "%lld %lld %d %d %lld %ld %lld %lld\n", start, stop, status, failure, cpu_nanoseconds(&usage),

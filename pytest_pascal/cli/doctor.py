@@ -6,7 +6,9 @@ import argparse
 import functools
 import os
 import shutil
+import tempfile
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from pytest_pascal.cli.shared import AddParser
 from pytest_pascal.errors import BuildError
@@ -14,6 +16,7 @@ from pytest_pascal.kernels import mpi, native, toolchain
 from pytest_pascal.measure import noise
 from pytest_pascal.measure.energy import Meter
 from pytest_pascal.measure.machine import Machine, cycle_counter_is_safe, detect
+from pytest_pascal.private.ways import describe_way
 
 QUIET_SPREAD, QUIET_SLOWDOWN = 0.05, 1.1
 
@@ -87,6 +90,7 @@ def _rows(machine: Machine) -> Iterator[tuple[str, str]]:
         if os.path.exists("/proc/self/schedstat")
         else "not available: the kernel has no schedstat",
     )
+    yield "Private runs", describe_way(Path(tempfile.gettempdir()))
     yield "Energy", "RAPL" if Meter().available else "not available"
     yield "Noise", _noise(machine)
 

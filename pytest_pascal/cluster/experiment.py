@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import shlex
 import shutil
 import sys
@@ -27,6 +28,8 @@ from pytest_pascal.errors import DryRun
 from pytest_pascal.files import bounded_name, check_folder, digest, locked, write_atomically
 from pytest_pascal.kernels.command import Command
 from pytest_pascal.model import Need, Sweep
+from pytest_pascal.private.scratch import remove
+from pytest_pascal.private.start import Start
 from pytest_pascal.settings.cluster import ClusterSettings
 from pytest_pascal.settings.inputs import input_label
 
@@ -65,6 +68,8 @@ class ClusterExperiment:
         self._scheduler = scheduler(cluster, folder.parent / "psij")
         self._locks = folder.parent / "locks"
         self._slots = Slots(self._locks, cluster.max_jobs)
+        self._start = folder / "start"
+        job = dataclasses.replace(job, start=Start(self._start))
         self._parts = [
             Part(part, Folder(folder / str(index)), f"pascal-{digest(folder, index)[:10]}")
             for index, part in enumerate(parts.split(job))
@@ -76,6 +81,8 @@ class ClusterExperiment:
             raise DryRun(self._describe())
         for part in self._parts:
             self._prepare(part)
+        if all(part.fresh_key for part in self._parts):
+            remove(self._start)
         self._follow(self._parts)
 
     @property

@@ -19,7 +19,7 @@ from pytest_pascal.kernels.command import Command
 from pytest_pascal.kernels.function import Function
 from pytest_pascal.kernels.program import Kernel
 from pytest_pascal.kernels.relocation import Relocation
-from pytest_pascal.measure.scratch import Scratch
+from pytest_pascal.private.scratch import Scratch
 from pytest_pascal.store.git import Repository
 
 BISECTING = "PASCAL_BISECT_COMMIT"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
+import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -22,8 +23,10 @@ from pytest_pascal.diagnosis import curve, extra_runs
 from pytest_pascal.diagnosis.keeping import with_sources
 from pytest_pascal.engine import dry_run, judge, plan
 from pytest_pascal.engine.budget import Budget, Clock
+from pytest_pascal.engine.delivery import Delivery
 from pytest_pascal.engine.job import Job, Journal, Progress, Wanted
 from pytest_pascal.engine.plan_checks import plan_checks, required_runs, verified_cells
+from pytest_pascal.engine.real_runs import WorkAlreadyDone
 from pytest_pascal.engine.rounds import USUAL_ROUNDS, Rounds
 from pytest_pascal.engine.runner import Runner
 from pytest_pascal.engine.survey_cache import SurveyCache
@@ -34,6 +37,7 @@ from pytest_pascal.measure.executor import Executor
 from pytest_pascal.measure.local import LocalExecutor
 from pytest_pascal.measure.machine import Machine, detect
 from pytest_pascal.model import Cell, Commit, Need, Plan, RunKind, Sweep, Verdict
+from pytest_pascal.private.start import Start
 from pytest_pascal.stats import Look
 from pytest_pascal.stats.rule import MOST_EXTRA_ROUNDS
 
@@ -45,7 +49,9 @@ ExecutorFactory = Callable[[Job, Program, Plan, Machine], Executor]
 
 
 def local_executor(job: Job, program: Program, plan: Plan, machine: Machine) -> Executor:
-    return LocalExecutor(program.under(job.settings), plan, job.settings.inputs, machine, job.cache, job.echo)
+    assert job.start
+    program, inputs = program.under(job.settings), job.settings.inputs
+    return LocalExecutor(program, plan, inputs, machine, job.cache, job.start, job.echo)
 
 
 def _stored_replays(sweep: Sweep) -> list[Need]:
@@ -65,12 +71,13 @@ class LocalExperiment:
         executor: ExecutorFactory = local_executor,
         clock: Clock = time.monotonic,
     ) -> None:
-        self.job, self.settings = job, job.settings
+        self._start = job.start or Start()
+        self.job, self.settings = dataclasses.replace(job, start=self._start), job.settings
         self._progress, self._journal, self._resumed = progress, journal, resumed
         self._machine = machine or detect(allowed=set(job.cpus))
         self._executor, self._clock = executor, clock
         self._runners: dict[Commit, Runner] = {}
-        self._rounds = Rounds(self._runners, self._lose_reference)
+        self._rounds = Rounds(self._runners, self._lose_reference, self._keep_commits_apart)
         self._reference = job.reference
         self._checks: Sequence[Check] = ()
         self._verdicts: list[Verdict] = []
@@ -99,7 +106,7 @@ class LocalExperiment:
             begun = self._clock()
             self._planned_rounds(whole)
             self._gather(self._required_runs, whole)
-            self._rounds.complete_outputs(whole)
+            self._rounds.repeat_first_real_runs(whole)
             planned, seconds = self._tested, self._clock() - begun - self._rounds.surveying
             calibrating = sum(run.wall for run in self._tested.runs if run.kind is RunKind.CALIBRATION)
             calibrating += self._rounds.surveying
@@ -118,7 +125,9 @@ class LocalExperiment:
             if self.job.explain or (self.job.explain is None and extra_runs.is_in_question(self._tested)):
                 self._gather(extra_runs.needed, budget)
             self._gather(curve.needed, budget.at_most(curve.CURVE_SECONDS))
-        dry_run.remember_costs(self.job, planned, seconds, self._clock() - begun - seconds)
+            further = self._clock() - begun - seconds
+            self._rounds.deliver(whole)
+            dry_run.remember_costs(self.job, planned, self._clock() - begun - further, further)
         self._verdicts = list(judge.explained(self._tested, self.job.accepted_by).verdicts)
 
     def extend(self, wanted: Wanted) -> Sweep:
@@ -165,9 +174,24 @@ class LocalExperiment:
             sweep, self.settings, SurveyCache(job.cache, program, sweep, self.settings.inputs)
         )
         executor = self._executor(job, program, sweep, self._machine)
+        delivery = Delivery(sweep.cells, self._start, job.cache)
         self._runners[commit] = Runner(
-            sweep, commit, self.settings, executor, self._progress, self._journal, self._clock, surveyor
+            *(sweep, commit, self.settings, executor, self._progress, self._journal, self._clock),
+            *(surveyor, delivery),
         )
+
+    def _keep_commits_apart(self) -> None:
+        """Where nothing can confine the other commit, it runs only if today's keeps to its own tree."""
+        tested = self._runners[Commit.TESTED]
+        if not (self._paired and tested.real_runs) or tested.real_runs.is_known_to_write:
+            return
+        own = (f"{os.path.realpath(self.job.root)}/", "/dev/")
+        for path in sorted(filter(os.path.isfile, tested.files_written)):
+            if not path.startswith(own):
+                self._lose_reference(
+                    RunError(f"it could change {path}, which this system cannot keep private")
+                )
+                return
 
     def _lose_reference(self, error: PascalError) -> None:
         """A kernel that the other commit lacks is new. One that it cannot build or run fails the test."""
@@ -189,6 +213,14 @@ class LocalExperiment:
     def _measuring(self) -> Iterator[None]:
         try:
             yield
+        except WorkAlreadyDone as sign:
+            message = (
+                f"later runs may find their work done: {sign}. Runs cannot be private here, so have each "
+                "write to a relative path or remove what it left, or allow user namespaces"
+            )
+            self._verdicts = [Verdict("run", "inconclusive", message)]
+            runner = self._runners[Commit.TESTED]
+            runner.revise(runner.header.with_warnings(f"the times cannot be trusted: {sign}"))
         finally:
             for runner in self._runners.values():
                 runner.close()

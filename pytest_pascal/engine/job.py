@@ -10,6 +10,7 @@ from typing import Protocol
 
 from pytest_pascal.kernels.program import Kernel
 from pytest_pascal.model import Commit, Need, Run, Sweep
+from pytest_pascal.private.start import Start
 from pytest_pascal.settings.measuring import Settings
 
 Wanted = Callable[[Sweep], Sequence[Need]]
@@ -48,6 +49,7 @@ class Job:
     deadline: float = math.inf  # of the total budget, in epoch seconds
     tests_left: int = 1  # that share what is left of it, this one too
     notes: tuple[str, ...] = ()
+    start: Start | None = None  # of several batch jobs; otherwise each experiment has its own
 
 
 class Progress(Protocol):

@@ -16,13 +16,20 @@ from pytest_pascal.engine.runner import Runner
 from pytest_pascal.errors import OutOfTime, PascalError
 from pytest_pascal.model import FIRST_EXTRA_ROUND, Cell, Commit, Need, RunKind, RunSpec
 
+UNCHANGED_FILES = "No whole run was made on the real files, so those that the program writes are unchanged."
 USUAL_ROUNDS = 5  # at a rate of 0.2, these sample every iteration once
 
 
 class Rounds:
-    def __init__(self, runners: dict[Commit, Runner], lose_reference: Callable[[PascalError], None]) -> None:
+    def __init__(
+        self,
+        runners: dict[Commit, Runner],
+        lose_reference: Callable[[PascalError], None],
+        after_a_run: Callable[[], None],
+    ) -> None:
         """`lose_reference` is told why the other commit cannot be run, and takes it out of `runners`."""
         self._runners, self._lose_reference = runners, lose_reference
+        self._after_a_run = after_a_run
         self.surveying = 0.0  # seconds of the surveys that count against the budget
 
     def planned(
@@ -139,12 +146,29 @@ class Rounds:
                 runner.revise(calibration.after_surveys(estimates, runner.header))
                 return
 
-    def complete_outputs(self, budget: Budget) -> None:
-        """Full runs of the cells whose files no other full run has written."""
+    def repeat_first_real_runs(self, budget: Budget) -> None:
+        for commit, runner in list(self._runners.items()):
+            if runner.real_runs and (cell := runner.real_runs.cell_to_repeat):
+                self._make([self._further_full_run(cell, commit)], budget)
+
+    def deliver(self, budget: Budget) -> None:
+        """Leaves the real files as a plain run would, and keeps the surveys that hold while they stay so."""
         runner = self._runners[Commit.TESTED]
-        cells = sorted(runner.surveyor.outputs.cells_to_run_whole().intersection(runner.header.cells))
-        if not runner.header.steps_only:
-            self._make([RunSpec(cell, RunKind.FULL, round=FIRST_EXTRA_ROUND) for cell in cells], budget)
+        delivery = runner.delivery
+
+        def run_on_real_files(cell: Cell) -> bool:
+            return self._make([replace(self._further_full_run(cell), real=True)], budget)
+
+        if not runner.real_runs:
+            self._make([self._further_full_run(cell) for cell in delivery.cells_to_run_whole()], budget)
+        if not runner.real_runs:
+            with runner.surveyor.caching(runner.header, delivery.delivered):
+                if not delivery.deliver(run_on_real_files):
+                    runner.revise(runner.header.with_notes(UNCHANGED_FILES))
+
+    def _further_full_run(self, cell: Cell, commit: Commit = Commit.TESTED) -> RunSpec:
+        number = self._runners[commit].log.next_round(FIRST_EXTRA_ROUND, math.inf)
+        return RunSpec(cell, RunKind.FULL, commit, number)
 
     def _make(self, specs: list[RunSpec], budget: Budget, shuffled: bool = True) -> bool:
         """False where the budget ended first. Runs that are compared stay next to each other in time."""
@@ -156,6 +180,7 @@ class Rounds:
                 while (runner := self._runners.get(spec.commit)) and runner.can_make(spec):
                     if runner.cost(spec) >= budget.timeout or not runner.make(spec, budget):
                         return False
+                    self._after_a_run()
                     if runner.log.at(spec.cell, spec.kind, spec.round):  # else it must be made again
                         break
             except PascalError as error:

@@ -8,14 +8,15 @@ from msgspec.structs import replace
 
 from pytest_pascal.engine import calibration
 from pytest_pascal.engine.budget import Budget, Clock
+from pytest_pascal.engine.delivery import Delivery
 from pytest_pascal.engine.job import Journal, Progress
+from pytest_pascal.engine.real_runs import RealRuns
 from pytest_pascal.engine.run_log import RunLog
 from pytest_pascal.engine.surveyor import Surveyor
-from pytest_pascal.errors import NotMeasuredError, RunCrash, RunError, RunTimeout
+from pytest_pascal.errors import MakeAgain, NotMeasuredError, RunCrash, RunError, RunTimeout
 from pytest_pascal.extrapolation.extrapolators import method_of
 from pytest_pascal.measure.executor import Executor, Measurement
 from pytest_pascal.measure.thread_check import fixed_threads
-from pytest_pascal.measure.watching import WrongChecks
 from pytest_pascal.model import (
     FIRST_EXTRA_ROUND,
     LOOP,
@@ -29,6 +30,7 @@ from pytest_pascal.model import (
     Sweep,
     Truncation,
 )
+from pytest_pascal.private.ways import NoPrivateRuns
 from pytest_pascal.settings.measuring import Settings
 
 ROUNDS_WITH_BREAKDOWNS = 7  # their medians are steady by then, and each costs time and room
@@ -49,6 +51,7 @@ class Runner:
         journal: Journal | None,
         clock: Clock,
         surveyor: Surveyor,
+        delivery: Delivery,
     ) -> None:
         self.log, self.commit, self.settings, self.executor = (
             RunLog(surveyor.begin(sweep)),
@@ -57,7 +60,12 @@ class Runner:
             executor,
         )
         self._progress, self._journal, self._clock = progress, journal, clock
-        self.surveyor = surveyor
+        self.surveyor, self.delivery = surveyor, delivery
+        delivery.delivered.update(surveyor.cached_outputs)
+        self.real_runs: RealRuns | None = None  # once no run can be private
+        self._why_real = ""
+        self.files_read: set[str] = set()
+        self.files_written: set[str] = set()
         self._costs: dict[tuple[Cell, RunKind], float] = {}
         self._widest = max((cell.workers for cell in sweep.cells), default=1)
         self._lasts = {cell.input: cell for cell in sweep.cells}
@@ -127,6 +135,9 @@ class Runner:
 
     def make(self, spec: RunSpec, budget: Budget) -> bool:
         """False where the budget ended it. A kind of run that fails, and is not essential, is abandoned."""
+        if self.real_runs and not (spec.kind.traits.essential and spec.cell in self.header.cells):
+            self._abandon(spec, f"it would change the real files: {self._why_real}", crashed=False)
+            return True
         spec, begun = self._filled_in(spec), self._clock()
         what = f"round {spec.round + 1}" if spec.round < FIRST_EXTRA_ROUND else "further"
         whose = " of the other commit" * (self.commit is Commit.REFERENCE)
@@ -139,10 +150,14 @@ class Runner:
             f"over {PATIENCE} times as long as runs like it": patience,
             "the end of the budget": budget.timeout,
         }
-        why = min(limits, key=limits.__getitem__)
+        # A run that is ended on the real files would leave them unfinished.
+        why = "the timeout setting" if spec.real else min(limits, key=limits.__getitem__)
         try:
             measurement = self.executor.run(replace(spec, timeout=limits[why], timeout_reason=why))
-        except WrongChecks:  # it is still missing, and is made again if the budget allows
+        except MakeAgain:  # It is still missing, and is made again if the budget allows.
+            return True
+        except NoPrivateRuns as reason:
+            self._use_the_real_files(reason)
             return True
         except RunError as error:
             out_of_time = isinstance(error, RunTimeout) and limits[why] == limits["the end of the budget"]
@@ -160,7 +175,11 @@ class Runner:
 
     def close(self) -> None:
         self.executor.close()
-        self.surveyor.close(self.header)
+
+    def _use_the_real_files(self, reason: NoPrivateRuns) -> None:
+        self.real_runs, self._why_real = RealRuns(reason.is_known_to_write), str(reason)
+        note = f"Runs cannot be private, so all were whole, one after another, on the real files: {reason}."
+        self.revise(self.surveyor.cut_nothing(self.header).with_notes(note))
 
     def revise(self, header: Sweep) -> None:
         if header.truncations != self.header.truncations:
@@ -180,6 +199,9 @@ class Runner:
             fewest_blocks=calibration.fewest_blocks(self._widest),
             copies_of=copies_of,
             hooks=hooks,
+            real=spec.real or bool(self.real_runs),
+            lists_files=bool(self.real_runs) or (traits.essential and (cell, spec.kind) not in self._costs),
+            keeps_files=self.commit is Commit.TESTED and self.delivery.keeps_files_of(spec),
             whole_output=spec.kind is RunKind.FULL
             or (self.commit is Commit.TESTED and bool(self.settings.same_output)),
             breakdown=timed and early and hooks and cell.workers > 1 and header.instrument == "auto",
@@ -216,6 +238,11 @@ class Runner:
         self.revise(header)
         if self._journal:
             self._journal.keep(self.commit, header, run)
+        self.files_read |= measurement.files.read
+        self.files_written |= measurement.files.written
+        self.delivery.take(spec, measurement)
+        if self.real_runs:
+            self.real_runs.take(measurement)
         if first:
             self._check(run)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,27 +16,39 @@ import numpy as np
 from pytest_pascal.errors import FileError
 from pytest_pascal.extrapolation.survey import Survey
 from pytest_pascal.files import digest, write_atomically
-from pytest_pascal.kernels import spool
+from pytest_pascal.kernels import native, spool
 from pytest_pascal.kernels.program import Program
 from pytest_pascal.model import Cell, Loop, Plan, Point
 
-FORMAT = 2
+FORMAT = 3
 LARGEST_DIGESTED = 32 << 20  # bytes; a checkout renews time stamps, but reading more would take too long
 MOST_KEPT = 200  # the least recently used go first
-# They differ from one shell or CI job to the next, and are no program's input.
+# These differ from one shell or CI job to the next. They count only where the program's own files name them.
 PASSING = re.compile(
-    r"(GITHUB|ACTIONS|RUNNER|CI|GITLAB|FF|BUILDKITE|CIRCLE|JENKINS|BUILD|SLURM|SLURMD|PYTEST|SSH|XDG|TMUX|TERM|DBUS)(_|$)"
-    r"|(_|PWD|OLDPWD|SHLVL|HOSTNAME|INVOCATION_ID|JOURNAL_STREAM|SYSTEMD_EXEC_PID|COLUMNS|LINES|WINDOWID)$"
+    r"(?:GITHUB|ACTIONS|RUNNER|CI|GITLAB|BUILDKITE|CIRCLE|JENKINS|SLURM|SLURMD|PYTEST|SSH|XDG|TMUX|TERM|DBUS)"
+    r"(?:_[A-Za-z0-9_]+)?|BUILD_(?:NUMBER|ID|URL|TAG|DISPLAY_NAME|BUILD[A-Z]+|SOURCE[A-Z]+)"
+    r"|HOSTNAME|INVOCATION_ID|JOURNAL_STREAM|SYSTEMD_EXEC_PID|COLUMNS|LINES|WINDOWID"
 )
+NAMED = re.compile(rb"(?<![A-Za-z0-9_])(?:%s)(?![A-Za-z0-9_])" % PASSING.pattern.encode())
+OF_THE_SHELL = ("_", "PWD", "OLDPWD", "SHLVL")
+
+States = Mapping[str, tuple[str, str]]  # the stamp and the digest of each file
+
+
+class Sources(msgspec.Struct):
+    """What a survey rests on, besides the program and its arguments."""
+
+    files: States
+    variables: Mapping[str, str]  # the digest of each that is passing, and that its files name
 
 
 class Entry(msgspec.Struct):
+    sources: Sources
     survey: Survey | None = None  # of a program without marks
     loops: Sequence[Loop] = ()  # of one with marks
     unsteady: Sequence[Point] = ()  # whose passages depend on the thread count
     compared: bool = False  # with a full run at another count
-    written: Sequence[str] = ()
-    files: Mapping[str, tuple[str, str]] = {}  # the stamp and digest of each that it read or wrote
+    outputs: States = {}  # as its whole run left them
 
 
 def _stamp(path: str) -> str:
@@ -46,12 +59,29 @@ def _stamp(path: str) -> str:
     return f"{status.st_size} {status.st_mtime_ns}" if os.path.isfile(path) else "no file"
 
 
-def _digest(path: str) -> str:
-    installed = path.startswith("/usr/") or "/site-packages/" in path
+def _own_content(path: str) -> bytes | None:
+    """Gives nothing for a file that is installed, or too large to read for this."""
+    installed = path.startswith(("/usr/", f"{sys.base_prefix}/lib/python")) or "/site-packages/" in path
     with contextlib.suppress(OSError):
         if not installed and os.path.isfile(path) and os.path.getsize(path) <= LARGEST_DIGESTED:
-            return digest(Path(path).read_bytes())
-    return _stamp(path)
+            return Path(path).read_bytes()
+    return None
+
+
+def _digest(path: str) -> str:
+    return _stamp(path) if (content := _own_content(path)) is None else digest(content)
+
+
+def _states(paths: Iterable[str]) -> States:
+    return {path: (_stamp(path), _digest(path)) for path in paths}
+
+
+def _are_unchanged(states: States) -> bool:
+    return all(_stamp(path) == stamp or _digest(path) == known for path, (stamp, known) in states.items())
+
+
+def _variables(names: Iterable[str]) -> dict[str, str]:
+    return {name: digest(os.environ.get(name)) for name in names}
 
 
 def _array(kind: type, value: Any) -> Any:
@@ -62,7 +92,8 @@ class SurveyCache:
     def __init__(self, folder: Path, program: Program, plan: Plan, inputs: Sequence[object]) -> None:
         self._folder, self._plan, self._program, self._inputs = folder / "surveys", plan, program, inputs
         self._spool = os.path.realpath(folder / spool.FOLDER) + "/"
-        environment = sorted((name, value) for name, value in os.environ.items() if not PASSING.match(name))
+        lasting = (name for name in os.environ if not PASSING.fullmatch(name) and name not in OF_THE_SHELL)
+        environment = sorted((name, os.environ[name]) for name in lasting)
         self._key = FORMAT, program.fingerprint, program.name, program.cwd, dict(program.env), environment
 
     def _path(self, cell: Cell) -> Path:
@@ -79,14 +110,18 @@ class SurveyCache:
             self._path(cell).touch()
         except (OSError, ValueError, msgspec.DecodeError):
             return None
-        same = (
-            _stamp(path) == stamp or _digest(path) == known for path, (stamp, known) in entry.files.items()
-        )
-        return entry if all(same) else None
+        files, variables = entry.sources.files, entry.sources.variables
+        holds = variables == _variables(variables) and _are_unchanged(files) and _are_unchanged(entry.outputs)
+        return entry if holds else None
 
-    def save(self, cell: Cell, entry: Entry, files: Iterable[str]) -> None:
-        lasting = {path: (_stamp(path), _digest(path)) for path in files if not path.startswith(self._spool)}
-        entry = msgspec.structs.replace(entry, files=lasting)
+    def sources(self, read: Iterable[str]) -> Sources:
+        paths = [path for path in {*read, self._program.argv[0]} if not path.startswith(self._spool)]
+        own = (path for path in paths if not path.startswith(f"{native.ROOT.parent}/"))
+        names = {name.decode() for path in own for name in NAMED.findall(_own_content(path) or b"")}
+        return Sources(_states(paths), _variables(names - {"PYTEST_CURRENT_TEST"}))
+
+    def save(self, cell: Cell, entry: Entry, outputs: Iterable[str]) -> None:
+        entry = msgspec.structs.replace(entry, outputs=_states(outputs))
         with contextlib.suppress(FileError, OSError, UnicodeError):
             write_atomically(
                 self._path(cell), msgspec.msgpack.encode(entry, enc_hook=lambda array: array.tolist())

@@ -5,8 +5,10 @@ marks, a survey is a run of its own, made where the budget allows."""
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Set
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -14,12 +16,11 @@ from msgspec.structs import replace
 from pytest_pascal import stats
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.diagnosis.ledger import inflation
-from pytest_pascal.engine.outputs import Outputs
-from pytest_pascal.engine.survey_cache import Entry, SurveyCache
+from pytest_pascal.engine.survey_cache import Entry, Sources, SurveyCache
 from pytest_pascal.extrapolation.cutting import MOST_UNSEEN, Demands, choose_cut
 from pytest_pascal.extrapolation.survey import Survey
 from pytest_pascal.measure.executor import Measurement
-from pytest_pascal.model import LOOP, MARKED, Cell, Cut, MainLoop, Point, RunKind, RunSpec, Sweep
+from pytest_pascal.model import LOOP, MARKED, Cell, Cut, MainLoop, Point, RunKind, RunSpec, Sweep, Truncation
 from pytest_pascal.settings.measuring import Settings
 
 FOR_SURVEYS = 1 / 3  # of the budget, for those that are not needed to cut at all
@@ -51,7 +52,7 @@ class _Input:
     made: int = 0
     most_replayed: int = 0
     read: set[str] = field(default_factory=set)
-    written: set[str] = field(default_factory=set)
+    sources: Sources | None = None  # the state of what it read, from before any real file was changed
     changed: bool = False  # since it was cached
     # What follows from those:
     survey: Survey | None = None
@@ -61,7 +62,8 @@ class _Input:
 
 class Surveyor:
     def __init__(self, header: Sweep, settings: Settings, cache: SurveyCache) -> None:
-        self.outputs, self.allowance = Outputs(), FOR_SURVEYS * settings.budget
+        self.allowance = FOR_SURVEYS * settings.budget
+        self.cached_outputs: set[str] = set()
         self._settings, self._cache = settings, cache
         self._cuts_timed_runs = settings.rate not in (None, 1)
         self._wanted = settings.survey is not False or self._cuts_timed_runs
@@ -75,9 +77,8 @@ class Surveyor:
             if not entry or (entry.survey and not self._cuts_timed_runs):
                 continue
             known.tried, known.compared, known.unsteady = True, entry.compared, set(entry.unsteady)
-            known.surveys, known.read = [entry.survey] if entry.survey else [], set(entry.files)
-            known.written = set(entry.written)
-            self.outputs.adopt(entry.written)
+            known.surveys, known.sources = [entry.survey] if entry.survey else [], entry.sources
+            self.cached_outputs.update(entry.outputs)
             loops = {**header.surveyed_loops, index: entry.loops} if entry.loops else header.surveyed_loops
             header = self._planned(replace(header, surveyed_loops=loops), known)
             header = header.with_notes("The survey, a full run, was taken from the cache.")
@@ -99,10 +100,17 @@ class Surveyor:
             seconds = max(SCOUTING * self._settings.budget, SHORTEST_SCOUTING) if scouts else math.inf
             return replace(spec, surveys=True, survey_seconds=seconds)
         known.most_replayed = max(known.most_replayed, spec.cell.workers * spec.kind.traits.one_cpu)
-        cut = self.cut_for(spec)
-        if cut and cut.end:
-            self.outputs.before_short_run()
-        return replace(spec, cut=cut, lists_files=bool(cut) or not known.tried)
+        return replace(spec, cut=self.cut_for(spec))
+
+    def cut_nothing(self, header: Sweep) -> Sweep:
+        """Has every further run made whole, with marks or without."""
+        self._cuts_timed_runs, self._settings = (
+            False,
+            dataclasses.replace(self._settings, rate=1, survey="auto"),
+        )
+        for known in self._inputs.values():
+            header = self._planned(header, known)
+        return replace(header, truncations=dict.fromkeys(header.truncations, Truncation()))
 
     def cut_for(self, spec: RunSpec) -> Cut | None:
         known, traits = self._inputs.get((spec.copies_of or spec.cell).input), spec.kind.traits
@@ -124,10 +132,9 @@ class Surveyor:
 
     def take(self, header: Sweep, spec: RunSpec, measurement: Measurement) -> Sweep:
         """What a run has shown."""
-        run, files = measurement.run, measurement.files
+        run = measurement.run
         if not (known := self._inputs.get((spec.copies_of or spec.cell).input)):
             return header
-        self.outputs.after(run, files, short=run.truncated and bool(spec.cut))
         if spec.surveys:
             return self._surveyed(header, known, measurement)
         if not spec.kind.traits.essential or not spec.cut or not known.survey:
@@ -157,25 +164,25 @@ class Surveyor:
             elif self._steps_may_differ(estimates, known):
                 yield RunSpec(estimates.baseline(known.cell), RunKind.FULL), False
 
-    def close(self, header: Sweep) -> None:
-        self.outputs.close()
+    @contextlib.contextmanager
+    def caching(self, header: Sweep, outputs: Set[str]) -> Iterator[None]:
+        """Keeps the surveys, with what they read as it is before the block, and `outputs` as after it."""
+        entries = {}
         for index, known in self._inputs.items():
             loops, survey = header.surveyed_loops.get(index, ()), known.survey
             if known.changed and (loops or (survey and survey.complete and self._cuts_timed_runs)):
-                entry = Entry(survey, loops, list(known.unsteady), known.compared, sorted(known.written))
-                self._cache.save(known.cell, entry, known.read | known.written)
-            known.changed = False
+                sources = known.sources or self._cache.sources(known.read)
+                entries[known.cell] = Entry(sources, survey, loops, list(known.unsteady), known.compared)
+        yield
+        for cell, entry in entries.items():
+            self._cache.save(cell, entry, outputs)
 
     def _surveyed(self, header: Sweep, known: _Input, measurement: Measurement) -> Sweep:
         run, index, known.tried = measurement.run, known.cell.input, True
         if run.truncated:
             return header
         known.fresh, known.made = True, known.made + 1
-        known.read, known.written, known.changed = (
-            set(measurement.files.read),
-            set(measurement.files.written),
-            True,
-        )
+        known.read, known.sources, known.changed = set(measurement.files.read), None, True
         if run.kind is RunKind.SURVEY and run.loops:
             loops = [*header.surveyed_loops.get(index, ()), *run.loops]
             return replace(header, surveyed_loops={**header.surveyed_loops, index: loops})

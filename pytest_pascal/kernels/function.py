@@ -176,7 +176,7 @@ class Function:
         origin = getattr(sys.modules.get(own[0]), "__file__", None) or ""
         named = {*own, *(use.module for use in uses), *(name for name in local if local[name] == test_file)}
         homes = {name: local[name] for name in named - {"__main__"} if local.get(name, "").endswith(".py")}
-        parcel = Parcel(pickled, homes, _import_path(origin, folder), warmup)
+        parcel = Parcel(pickled, homes, _import_path(origin, folder), warmup, bool(setup))
         if env and "OMP_NUM_THREADS" in env:  # which a BLAS follows, where it has no size of its own
             env = {**dict.fromkeys(VARIABLES.values(), env["OMP_NUM_THREADS"]), **env}
         chosen = {**env, CHOSEN: ",".join(env)} if env else {}
@@ -264,7 +264,8 @@ class Function:
             mpi=find_mpi(cache, sys.executable) if mpi else None,
             python=True,
             arguments=_Arguments(spool, replace(self.parcel, keeps_setup=not mpi)),
-            servers=None if mpi else Servers(spool.folder),
+            own_folders=lambda: [spool.folder()],
+            servers=None if mpi else Servers(spool.folder, self.parcel.has_setup),
         )
 
 

@@ -11,12 +11,14 @@ import socket
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from pytest_pascal.errors import BuildError, PascalError, RunError
 from pytest_pascal.kernels import native
+from pytest_pascal.private.view import Confinement
+from pytest_pascal.private.ways import confined_to
 
 KEPT_OUTPUT = 1 << 16
 POLL_SECONDS = 0.1  # a look takes a CPU from the program for a quarter of a millisecond
@@ -34,6 +36,30 @@ class Launch:
     spawn: Callable[..., Any] = subprocess.Popen  # kernels/servers.py has a cheaper way
     kept_output: int = KEPT_OUTPUT  # bytes from each end of a stream
     traces: str = ""  # their folder. With one, the memory of all its processes is sampled
+    descriptors: Sequence[int] = ()  # that its supervisor inherits
+
+    def confined(self, confinement: Confinement) -> Launch:
+        """Gives the same launch in a private view. A compiled program is started from where it is."""
+        redirect = confinement.redirect
+        env = {
+            name: value if name.startswith("PASCAL_") or os.pathsep in value else redirect(value)
+            for name, value in self.env.items()
+        }
+        return replace(
+            self,
+            argv=[word if _is_compiled(word) else redirect(word) for word in self.argv],
+            env={**env, **confinement.env},
+            cwd=self.cwd and Path(redirect(os.path.realpath(self.cwd))),
+            descriptors=confinement.descriptors,
+        )
+
+
+def _is_compiled(word: str) -> bool:
+    if not (word.startswith("/") and os.path.isfile(word)):
+        return False
+    with contextlib.suppress(OSError), open(word, "rb") as file:
+        return file.read(4) == b"\x7fELF"
+    return False
 
 
 @dataclass
@@ -104,7 +130,7 @@ class _Child:
                 stdin=subprocess.DEVNULL,
                 stdout=pipes[0][1],
                 stderr=pipes[1][1],
-                pass_fds=[theirs.fileno()],
+                pass_fds=[theirs.fileno(), *launch.descriptors],
                 start_new_session=True,
             )
         except OSError as error:
@@ -200,8 +226,19 @@ def run_tool(argv: Sequence[str], cwd: Path | None = None, env: Mapping[str, str
     return run_together([Launch(argv, os.environ if env is None else env, cwd)], BUILD_TIMEOUT)[0]
 
 
-def run_build(argv: Sequence[str], what: str, cwd: Path | None, env: Mapping[str, str] | None = None) -> Exit:
-    result = run_tool(argv, cwd, env)
+def run_build(
+    argv: Sequence[str],
+    what: str,
+    cwd: Path | None,
+    env: Mapping[str, str] | None = None,
+    only_into: Sequence[Path] = (),
+) -> Exit:
+    """With `only_into`, what it writes outside those folders is thrown away or refused."""
+    launch = Launch(argv, os.environ if env is None else env, cwd)
+    with contextlib.ExitStack() as stack:
+        if only_into:
+            launch = launch.confined(stack.enter_context(confined_to(only_into, cwd or Path.cwd())))
+        (result,) = run_together([launch], BUILD_TIMEOUT)
     if not result.ok:
         raise BuildError(
             f"cannot build {what}: {argv[0]} {result.what_happened()}\n$ {shlex.join(argv)}\n"

@@ -30,6 +30,7 @@ class Program:
     exit_codes: tuple[int, ...] = (0,)
     thread_check: bool = True
     servers: Servers | None = None  # of a Python kernel, whose runs are forks
+    own_folders: Callable[[], list[Path]] = list  # through which its runs and the plugin exchange files
 
     def under(self, settings: Settings) -> Program:
         """With what counts as a good run. A Python kernel's status is the worker's, and only tells of an

@@ -12,15 +12,17 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from pytest_pascal.errors import RunError, RunTimeout
 from pytest_pascal.kernels.process import Launch, _Child
-from pytest_pascal.kernels.python_child.inputs import CUTS, UNKEPT
+from pytest_pascal.kernels.python_child.inputs import CUTS
 from pytest_pascal.kernels.python_child.server import SERVE, Depth, Prepare, Start, receive, send
+from pytest_pascal.private.file_use import EVERYTHING, listed
+from pytest_pascal.private.view import View
 
 # What a fork reads anew. Any other variable may have been read at import, and so needs a server of its own.
 OF_ONE_RUN = (
@@ -33,7 +35,7 @@ BINDINGS = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY") 
 # server is replaced as soon as its runs have paid for its start.
 FEWEST_RUNS = 2
 RUNS_PER_START = 2.0  # seconds of runs, for each second of starting
-MOST_SERVERS = 12  # two for each count up to 32
+MOST_SERVERS = 32  # as for ten inputs with a set-up, at three counts
 SPARE_MEMORY = 0.25  # of the machine's, below which no server waits for a later run
 START_PATIENCE = 4  # times the longest start so far, which is not held against a run's time limit
 EXIT_SECONDS = 2.0  # for the exit handlers of the kernel's modules
@@ -42,13 +44,16 @@ REPEATED = {
     Depth.IMPORTS: "The kernel was set up and warmed up",
 }
 
+Coming = Callable[[], Sequence[Launch]]
+NewView = Callable[[str], View]  # for the folder of its traces
+
 
 @dataclass(frozen=True)
 class _Supervisor:
     """The server's child. It has ended all that it watched by the time that it reports."""
 
     pid: int
-    server: _Server
+    server: Server
     begun: float
 
     def wait(self) -> None:
@@ -56,10 +61,11 @@ class _Supervisor:
         self.server.run_seconds += time.monotonic() - self.begun
 
 
-class _Server:
-    def __init__(self, launch: Launch, parent: Path) -> None:
+class Server:
+    def __init__(self, launch: Launch, parent: Path, new_view: NewView) -> None:
         self.folder = tempfile.mkdtemp(dir=parent)  # for traces that nobody reads
-        self._own = {"PASCAL_TRACE": self.folder, "PASCAL_FILES": "r"}
+        self.view = new_view(self.folder)
+        self._own = {"PASCAL_TRACE": self.folder, "PASCAL_FILES": EVERYTHING}
         self.inputs: set[str] = set()
         self.runs, self.start_seconds, self.run_seconds = 0, 0.0, 0.0
         self._channel, theirs = socket.socketpair()
@@ -69,9 +75,8 @@ class _Server:
 
         with theirs:
             env = {**launch.env, **self._own, SERVE: "1"}
-            self._child = _Child(
-                Launch(launch.argv, env, launch.cwd, launch.cpus, launch.preload, spawn=spawn)
-            )
+            own = Launch(launch.argv, env, launch.cwd, launch.cpus, launch.preload, spawn=spawn)
+            self._child = _Child(own.confined(self.view.confinement))
 
     @property
     def is_due(self) -> bool:
@@ -91,7 +96,11 @@ class _Server:
         self.start_seconds += time.monotonic() - begun
         return reached
 
-    def spawn(self, launch: Launch, argv: Sequence[str], **options: Any) -> _Supervisor:
+    def forking(self, launch: Launch) -> Launch:
+        """Gives the same launch, made cheap."""
+        return replace(launch, spawn=functools.partial(self._spawn, launch))
+
+    def _spawn(self, launch: Launch, argv: Sequence[str], **options: Any) -> _Supervisor:
         """In place of `subprocess.Popen`."""
         passed = list(options["pass_fds"])
         start = Start(
@@ -115,6 +124,7 @@ class _Server:
         self._channel.close()
         self._child.end()
         self._child.collect()
+        self.view.close()
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
@@ -123,64 +133,62 @@ def _memory_is_short() -> bool:
     return int(sizes.get("MemAvailable", sizes["MemTotal"])) < SPARE_MEMORY * int(sizes["MemTotal"])
 
 
-def _key(launch: Launch) -> object:
-    env: Mapping[str, str] = {name: value for name, value in launch.env.items() if name not in OF_ONE_RUN}
-    cpus = tuple(launch.cpus) if any(name in env for name in BINDINGS) else len(launch.cpus)
-    held = launch.argv[-1] if os.path.exists(launch.argv[-1] + UNKEPT) else None
-    return frozenset(env.items()), cpus, launch.preload, tuple(launch.argv[:-1]), held
-
-
-Coming = Callable[[], Sequence[Launch]]
-_resting: set[Servers] = set()
+_resting: dict[Servers, Callable[[], None]] = {}
 
 
 @atexit.register
 def close_resting() -> None:
     while _resting:
-        _resting.pop().close()
+        servers, release = _resting.popitem()
+        servers.close()
+        release()
 
 
 class Servers:
-    def __init__(self, folder: Callable[[], Path]) -> None:
-        self._folder = folder
+    def __init__(self, folder: Callable[[], Path], has_setup: bool) -> None:
+        self.folder, self._has_setup = folder, has_setup
         self._depth = Depth.WARM_UP
-        self._servers: dict[object, _Server] = {}  # the least recently used first
+        self._servers: dict[object, Server] = {}  # the least recently used first
         self._longest_start = 0.0
         self.notes: list[str] = []
-        self.read_ahead: set[bytes] = set()  # files.c's entries for imports and set-up, which no run repeats
+        self.listed_ahead: dict[bytes, None] = {}  # the files of imports and set-up, which no run repeats
 
-    def serving(self, launches: Sequence[Launch], timeout: float, coming: Coming) -> list[Launch]:
-        """The same launches, made cheap. They are copies of one, or it alone. If theirs has to be started,
-        the servers of runs that are `coming` import at the same time, on the CPUs that are idle."""
-        _resting.discard(self)
-        server = self._server_for(launches[0], timeout, coming)
-        if not server:
-            return list(launches)
-        return [replace(launch, spawn=functools.partial(server.spawn, launch)) for launch in launches]
+    def rest(self, release: Callable[[], None]) -> None:
+        """The test may yet ask for more runs. They are closed when it ends, or another kernel starts, and
+        `release` then gives up what they ran in."""
+        _resting[self] = release
 
-    def rest(self) -> None:
-        """The test may yet ask for more runs. They are closed when it ends, or another kernel starts."""
-        _resting.add(self)
+    def wake(self) -> None:
+        _resting.pop(self, None)
 
     def close(self) -> None:
         while self._servers:
             self._servers.popitem()[1].close()
 
-    def _server_for(self, launch: Launch, timeout: float, coming: Coming) -> _Server | None:
+    def _key(self, launch: Launch) -> object:
+        """What a set-up leaves in the process belongs to its input, which is the last argument."""
+        env = {name: value for name, value in launch.env.items() if name not in OF_ONE_RUN}
+        cpus = tuple(launch.cpus) if any(name in env for name in BINDINGS) else len(launch.cpus)
+        argv = launch.argv if self._has_setup else launch.argv[:-1]
+        return frozenset(env.items()), cpus, launch.preload, tuple(argv)
+
+    def server_for(self, launch: Launch, timeout: float, coming: Coming, new_view: NewView) -> Server | None:
+        """If it has to be started, the servers of runs that are `coming` import at the same time, on the
+        CPUs that are idle."""
         while self._depth is not Depth.NOTHING:
-            server = self._servers.pop(_key(launch), None)
+            server = self._servers.pop(self._key(launch), None)
             if server and server.is_due:
                 server.close()
                 server = None
             while self._servers and (len(self._servers) >= MOST_SERVERS or _memory_is_short()):
                 self._servers.pop(next(iter(self._servers))).close()
-            ahead = [] if server else self._start_ahead(launch, coming)
-            server = server or _Server(launch, self._folder())
+            ahead = [] if server else self._start_ahead(launch, coming, new_view)
+            server = server or Server(launch, self.folder(), new_view)
             reached = (
                 self._depth if launch.argv[-1] in server.inputs else self._prepare(server, launch, timeout)
             )
             if reached is self._depth:
-                self._servers[_key(launch)] = server
+                self._servers[self._key(launch)] = server
                 self._await_imports(ahead, timeout, server.start_seconds)
                 return server
             self._depth = reached  # for every count alike
@@ -188,17 +196,21 @@ class Servers:
             self.close()
         return None
 
-    def _start_ahead(self, launch: Launch, coming: Coming) -> list[tuple[Launch, _Server]]:
+    def _start_ahead(self, launch: Launch, coming: Coming, new_view: NewView) -> list[tuple[Launch, Server]]:
         close_resting()
         ahead = []
         for other in coming() if not _memory_is_short() else ():
-            key = _key(other)
-            if key != _key(launch) and key not in self._servers and len(self._servers) < MOST_SERVERS - 1:
-                self._servers[key] = server = _Server(other, self._folder())
+            key = self._key(other)
+            if (
+                key != self._key(launch)
+                and key not in self._servers
+                and len(self._servers) < MOST_SERVERS - 1
+            ):
+                self._servers[key] = server = Server(other, self.folder(), new_view)
                 ahead.append((other, server))
         return ahead
 
-    def _await_imports(self, ahead: list[tuple[Launch, _Server]], timeout: float, seconds: float) -> None:
+    def _await_imports(self, ahead: list[tuple[Launch, Server]], timeout: float, seconds: float) -> None:
         """Nothing may be running beside a run. `seconds`: what their start would have cost by itself."""
         for launch, server in ahead:
             try:
@@ -211,7 +223,7 @@ class Servers:
                 self._servers = {key: other for key, other in self._servers.items() if other is not server}
                 server.close(patience=0)
 
-    def _prepare(self, server: _Server, launch: Launch, timeout: float) -> Depth:
+    def _prepare(self, server: Server, launch: Launch, timeout: float) -> Depth:
         timeout += START_PATIENCE * self._longest_start
         try:
             reached, obstacle = server.prepare(launch, self._depth, timeout)
@@ -223,8 +235,7 @@ class Servers:
                 ) from None
             raise
         self._longest_start = max(self._longest_start, server.start_seconds)
-        with contextlib.suppress(FileNotFoundError):  # there is none without the hooks
-            self.read_ahead.update(Path(server.folder, "files").read_bytes().split(b"\0"))
+        self.listed_ahead |= dict.fromkeys(listed(server.folder))
         if obstacle:
             self.notes = [f"{REPEATED[reached]} in every run, untimed, because that leaves {obstacle}."]
         return reached

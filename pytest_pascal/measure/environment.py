@@ -13,6 +13,7 @@ from pytest_pascal.kernels.python_child.pools import NO_POOL_CHECK
 from pytest_pascal.kernels.python_child.watcher import STARTUP
 from pytest_pascal.measure.machine import cycle_counter_is_safe
 from pytest_pascal.model import Plan, RunSpec
+from pytest_pascal.private.file_use import EVERYTHING, OBSTACLES
 
 BLAS_SIZES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS")  # else OMP_NUM_THREADS counts
 POOL_SIZES = (
@@ -94,7 +95,7 @@ def run_environment(base: dict[str, str], spec: RunSpec, folder: str, sweep: Pla
 
 
 def _progress(spec: RunSpec, sweep: Plan) -> dict[str, str]:
-    env = {"PASCAL_FILES": "rwc" if spec.surveys else "wc"} if spec.surveys or spec.lists_files else {}
+    env = {"PASCAL_FILES": EVERYTHING if spec.surveys or spec.lists_files else OBSTACLES}
     if spec.surveys:
         env["PASCAL_PROGRESS"] = "survey"
     elif cut := spec.cut:

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from pytest_pascal.extrapolation.survey import Survey
-from pytest_pascal.measure.file_use import FileUse
 from pytest_pascal.model import Point, Region, Run, RunSpec
+from pytest_pascal.private.file_use import FileUse
+from pytest_pascal.private.tree import Change
 
 
 @dataclass(frozen=True)
@@ -22,10 +23,15 @@ class Measurement:
     files: FileUse = field(default_factory=FileUse)
     off_path: bool = False  # of the survey that it was cut by
     passages: Mapping[Point, float] = field(default_factory=dict)
+    whole: bool = False  # Nothing was left out, and it ended by itself.
+    changes: Mapping[str, Change] = field(default_factory=dict)  # to the files, in its private view
+    may_have_changed_more: bool = False  # had its view allowed it
+    kept: Mapping[str, str] = field(default_factory=dict)  # where the files that it wrote now are
 
 
 class Executor(Protocol):
     def run(self, spec: RunSpec) -> Measurement:
-        """Raises RunError where the program fails, and RunTimeout where it outlasts the spec's timeout."""
+        """Raises RunError where the program fails, and RunTimeout where it outlasts the spec's timeout.
+        Raises MakeAgain where the run does not count, and NoPrivateRuns where only real ones can be made."""
 
     def close(self) -> None: ...

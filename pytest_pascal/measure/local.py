@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-import os
 import shutil
 import time
 from collections.abc import Sequence
@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from pytest_pascal.kernels import native
 from pytest_pascal.kernels.process import Launch, run_together
 from pytest_pascal.kernels.program import Program
+from pytest_pascal.kernels.servers import Server
 from pytest_pascal.measure import ending, environment, placement, status
 from pytest_pascal.measure.energy import Meter
 from pytest_pascal.measure.executor import Measurement
@@ -22,9 +23,13 @@ from pytest_pascal.measure.machine import Machine, busy_seconds
 from pytest_pascal.measure.output import observed
 from pytest_pascal.measure.placement import Place
 from pytest_pascal.measure.readout import Readout
-from pytest_pascal.measure.scratch import Scratch
+from pytest_pascal.measure.run_files import RunFiles
+from pytest_pascal.measure.scratch import scratch_for_traces
 from pytest_pascal.measure.watching import Watcher
 from pytest_pascal.model import PROGRAM, Plan, RunKind, RunSpec
+from pytest_pascal.private.scratch import Scratch
+from pytest_pascal.private.start import Start
+from pytest_pascal.private.view import UNCONFINED, Confinement, View
 
 
 class LocalExecutor:
@@ -35,6 +40,7 @@ class LocalExecutor:
         inputs: Sequence[object],
         machine: Machine,
         cache: Path,
+        start: Start,
         echo: bool = False,
     ) -> None:
         self.program, self.plan, self.inputs, self.machine, self.echo = program, plan, inputs, machine, echo
@@ -44,11 +50,18 @@ class LocalExecutor:
         self._meter = Meter()
         self._watcher = Watcher(machine, program.mpi is not None)
         self._through_srun = bool(program.mpi and program.mpi.through_srun)
+        self._on_other_nodes = self._through_srun or bool(program.mpi and machine.nodes > 1)
+        self._files = RunFiles(program, plan, inputs, cache, start, self._on_other_nodes)
         self._scratch: Scratch | None = None
 
     def close(self) -> None:
         if self.program.servers:
-            self.program.servers.rest()
+            self.program.servers.rest(self._release)
+        else:
+            self._release()
+
+    def _release(self) -> None:
+        self._files.close()
         if self._scratch:
             self._scratch.close()
             self._scratch = None
@@ -56,44 +69,57 @@ class LocalExecutor:
     def run(self, spec: RunSpec) -> Measurement:
         if not self._scratch:
             ranks = max(other.ranks for other in self.plan.cells)
-            self._scratch = Scratch.for_traces(ranks, self._cache if self._through_srun else None)
+            self._scratch = scratch_for_traces(ranks, self._cache if self._on_other_nodes else None)
         places = placement.places(spec, self.machine, self.program.mpi)
-        folders = [f"{self._scratch.path}/{copy}" for copy in range(len(places))]
-        try:
+        with self._files.adapting(spec, self._scratch.path), contextlib.ExitStack() as stack:
+            folders = [str(self._scratch.new_folder()) for _ in places]
             for folder in folders:
-                os.mkdir(folder)
+                stack.callback(shutil.rmtree, folder, ignore_errors=True)
+            server = self._server(spec, folders[0], places)
+            views = [stack.enter_context(self._files.view(spec, folder, server)) for folder in folders]
             launches = [
-                self._launch(spec, folder, place, len(places))
-                for folder, place in zip(folders, places, strict=True)
+                self._launch(spec, folder, place, len(places), view.confinement)
+                for folder, place, view in zip(folders, places, views, strict=True)
             ]
-            if self.program.servers and not spec.kind.traits.stack_samples:  # a sampler does not fork
-                launches = self.program.servers.serving(launches, spec.timeout, lambda: self._alike(spec))
-            may_wait = self.program.mpi or environment.waits_to_be_ended(spec)
-            done = (lambda: all(map(ending.is_done, folders))) if may_wait else None
-            if self.plan.idle:
-                time.sleep(self.plan.idle)
-            watched = places[0].cpus if spec.counts_queueing else ()
-            gauge = Gauge(
-                self._gauged_cpus(spec, places), REPLAY_PERIOD if spec.kind.traits.one_cpu else PERIOD
-            )
-            before, started = busy_seconds(watched) if watched else None, time.time()
-            with (
-                ending.bells(folders if may_wait and not self._through_srun else ()) as bells,
-                gauge.running(),
-                self._watcher.watching(spec, folders[0], places[0].cpus, done) as ends,
-            ):
-                self._meter.start()
-                try:
-                    exits = run_together(launches, spec.timeout, ends, bells)
-                finally:
-                    energy = self._meter.stop()
-            after = busy_seconds(watched) if watched else None
-            copies = [
-                self._readout.read(spec, *run, gauge) for run in zip(launches, exits, folders, strict=True)
-            ]
-        finally:
-            for folder in folders:
-                _remove(folder)
+            launches = [server.forking(launch) if server else launch for launch in launches]
+            return self._measure(spec, launches, folders, places, views)
+
+    def _server(self, spec: RunSpec, folder: str, places: Sequence[Place]) -> Server | None:
+        """A sampler does not fork, and a run on the real files needs its set-up's files there too."""
+        servers = self.program.servers
+        if not servers or spec.kind.traits.stack_samples or spec.real or not self._files.serves_forks:
+            return None
+        launch = self._launch(spec, folder, places[0], len(places))
+        return servers.server_for(launch, spec.timeout, lambda: self._alike(spec), self._files.server_view)
+
+    def _measure(
+        self,
+        spec: RunSpec,
+        launches: Sequence[Launch],
+        folders: Sequence[str],
+        places: Sequence[Place],
+        views: Sequence[View],
+    ) -> Measurement:
+        may_wait = self.program.mpi or environment.waits_to_be_ended(spec)
+        done = (lambda: all(map(ending.is_done, folders))) if may_wait else None
+        if self.plan.idle:
+            time.sleep(self.plan.idle)
+        watched = places[0].cpus if spec.counts_queueing else ()
+        gauge = Gauge(self._gauged_cpus(spec, places), REPLAY_PERIOD if spec.kind.traits.one_cpu else PERIOD)
+        before, started = busy_seconds(watched) if watched else None, time.time()
+        with (
+            ending.bells(folders if may_wait and not self._through_srun else ()) as bells,
+            gauge.running(),
+            self._watcher.watching(spec, folders[0], places[0].cpus, done) as ends,
+        ):
+            self._meter.start()
+            try:
+                exits = run_together(launches, spec.timeout, ends, bells)
+            finally:
+                energy = self._meter.stop()
+        after = busy_seconds(watched) if watched else None
+        written = [self._files.written(*run) for run in zip(views, folders, exits, strict=True)]
+        copies = [self._readout.read(spec, *run, gauge) for run in zip(launches, exits, folders, strict=True)]
         judged = self.plan.region or PROGRAM
         slowest = max(copies, key=lambda copy: copy.run.times.get(judged, copy.run.times[PROGRAM]))
         contention = slowest.run.contention
@@ -102,7 +128,8 @@ class LocalExecutor:
             contention = min(contention, others) + slowest.run.timed_share * (after[1] - before[1])
         run = replace(slowest.run, started=started, energy=energy, contention=contention)
         notes = [*slowest.notes, *(self.program.servers.notes if self.program.servers else ())]
-        return dataclasses.replace(slowest, run=run, notes=notes)
+        measurement = dataclasses.replace(slowest, run=run, notes=notes)
+        return self._files.completed(measurement, spec, views[0], written[0], exits[0])
 
     def _gauged_cpus(self, spec: RunSpec, places: Sequence[Place]) -> list[int]:
         cpus = sorted({cpu for place in places for cpu in place.cpus})
@@ -123,7 +150,9 @@ class LocalExecutor:
         ]
         return [self._launch(each, "", placement.places(each, self.machine, None)[0], 1) for each in specs]
 
-    def _launch(self, spec: RunSpec, folder: str, place: Place, copies: int) -> Launch:
+    def _launch(
+        self, spec: RunSpec, folder: str, place: Place, copies: int, confinement: Confinement = UNCONFINED
+    ) -> Launch:
         program, cell = self.program, spec.copies_of or spec.cell
         sized = environment.sized(self._base, program, cell.threads)
         env = environment.run_environment(sized, spec, folder, self.plan) | self._watcher.environment(spec)
@@ -132,6 +161,7 @@ class LocalExecutor:
         preload = environment.preload(program, self.plan, env)
         if program.mpi:  # the launcher itself is not what we measure
             own = [
+                *(_guard_for_a_rank(confinement) if self._on_other_nodes else ()),
                 *status.around_rank(program),
                 str(native.BIND_RANK),
                 "env",
@@ -145,13 +175,13 @@ class LocalExecutor:
             env["PASCAL_COPIES"] = str(copies)
         cpus = () if self._through_srun else place.cpus
         launch = Launch(argv, env, program.cwd, cpus, preload, self.echo and spec.kind is RunKind.TIMED)
+        # A launcher that starts its ranks elsewhere needs rights that a guard would take away.
+        launch = launch.confined(
+            dataclasses.replace(confinement, env={}) if self._on_other_nodes else confinement
+        )
         return observed(launch, spec, "" if self._through_srun else folder)
 
 
-def _remove(folder: str) -> None:
-    try:
-        for name in os.listdir(folder):
-            os.unlink(f"{folder}/{name}")
-        os.rmdir(folder)
-    except OSError:
-        shutil.rmtree(folder, ignore_errors=True)
+def _guard_for_a_rank(confinement: Confinement) -> list[str]:
+    settings = [f"{name}={value}" for name, value in confinement.env.items()]
+    return ["env", *settings, str(native.SUPERVISOR), "-1", "", "", ""] if settings else []

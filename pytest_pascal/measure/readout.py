@@ -17,7 +17,6 @@ from pytest_pascal.kernels.python_child.at_commit.sitecustomize import RULES
 from pytest_pascal.kernels.python_child.counterpart import ABSENT_STATUS
 from pytest_pascal.measure import status, surveying, thread_check
 from pytest_pascal.measure.executor import Measurement
-from pytest_pascal.measure.file_use import read_file_use
 from pytest_pascal.measure.gauge import Gauge
 from pytest_pascal.measure.machine import Machine
 from pytest_pascal.measure.output import read_output
@@ -89,12 +88,10 @@ class Readout:
         notes += [UNATTACHED] * (self._plan.instrument == "auto" and not run.threads_seen)
         asked = any(header.flags & tracefile.ASKED_TRUNCATED for header in headers)
         run = replace(run, told_truncated=asked and spec.truncation.rate < 1)
-        servers = self._program.servers if spec.surveys else None
-        files = read_file_use(folder, servers.read_ahead if servers else ())
         traced = watched or spec.cut or spec.surveys or spec.kind.traits.stack_samples
         if not (self._plan.gaps or traced or any(header.chunks for header in headers)):
             run = replace(run, **gauge.pace(result.start, lambda times: times.clip(0, wall))._asdict())
-            return Measurement(run, notes=notes, asked_truncated=asked, files=files)
+            return Measurement(run, notes=notes, asked_truncated=asked)
         samples_in = folder if spec.kind.traits.stack_samples else ""
         mpi = bool(self._plan.mpi)
         trace = assembly.assemble(processes, result.start, wall, self._symbols, cwd, root, samples_in)
@@ -121,7 +118,7 @@ class Readout:
         )
         off_path = bool(spec.cut and spec.cut.end and found_loop.left_the_path(spec.cut, progress))
         return Measurement(
-            run, summary.regions, notes, summary.warnings, asked, survey, files, off_path, passages
+            run, summary.regions, notes, summary.warnings, asked, survey, off_path=off_path, passages=passages
         )
 
     def _check_status(self, spec: RunSpec, launch: Launch, result: Exit, folder: str) -> None:

@@ -6,7 +6,7 @@ import contextlib
 import subprocess
 from collections.abc import Callable, Iterator, Sequence
 
-from pytest_pascal.errors import PascalError, RunError
+from pytest_pascal.errors import MakeAgain, PascalError, RunError
 from pytest_pascal.kernels import native
 from pytest_pascal.measure.machine import Machine
 from pytest_pascal.model import Cell, RunSpec
@@ -18,7 +18,7 @@ HOPELESS = 0.4  # the same share, at which the run is not worth finishing
 FEWEST_SPINS = 8  # for each thread, before a run is given up: every one of them may spin at its start
 
 
-class WrongChecks(Exception):
+class WrongChecks(MakeAgain):
     """The run must be made again: with close checks for spinning from its start, or without them."""
 
 

@@ -83,7 +83,9 @@ class RunSpec(Struct, frozen=True):
     surveys: bool = False  # it keeps totals of its progress points, and lists the files that it uses
     survey_seconds: float = math.inf  # after which a survey ends
     cut: Cut | None = None
-    lists_files: bool = False  # those that it writes
+    lists_files: bool = False  # those that it reads and writes
+    keeps_files: bool = False  # those that it has written, if it turns out to be whole
+    real: bool = False  # It is made on the real files, and not in private.
     whole_output: bool = False  # keep it however large it is
     # The baseline mostly does, so sleeps stand for work. A replay run cannot tell: with many threads,
     # starting some fills the sleeps of the others.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import os
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from pytest_pascal.kernels.native import WARMING_UP, runtime
@@ -12,6 +13,7 @@ from pytest_pascal.kernels.python_child import counterpart, pools
 from pytest_pascal.kernels.python_child.inputs import Input
 from pytest_pascal.kernels.python_child.outcome import hand_back, threads_must_succeed
 from pytest_pascal.kernels.python_child.parcel import Parcel, Unpickler, import_ahead
+from pytest_pascal.kernels.python_child.seeds import Seeds
 
 
 class Loaded:
@@ -37,14 +39,28 @@ class Loaded:
         """Numba compiles at the first call."""
         return max(self.parcel.warmup, "numba" in sys.modules)
 
-    def warm_up(self, source: Input) -> None:
+    def warm_up(self, value: object) -> None:
+        os.environ[WARMING_UP] = "1"
+        try:
+            self.kernel(self.threads, value)
+        finally:
+            del os.environ[WARMING_UP]
+
+    def prepare(self, source: Input, warm_up: Callable[[object], None]) -> object:
+        """Sets up and warms up, and gives the timed call's input. That call draws the numbers that the
+        seeds of the imports and the set-up stand for, however many calls came before it."""
+        before = Seeds()
+        value = source.fresh()
         for _ in range(self.warmups):
-            value = source.fresh()
-            os.environ[WARMING_UP] = "1"
-            try:
-                self.kernel(self.threads, value)
-            finally:
-                del os.environ[WARMING_UP]
+            if source.has_copies:
+                before = Seeds()
+                warm_up(source.copy())
+                before.restore()
+            else:
+                warm_up(value)
+                before.restore()
+                value = source.fresh()
+        return value
 
     def ready(self) -> None:
         """Again for each run: its input may have loaded more libraries, and a fork has no threads."""
@@ -75,8 +91,7 @@ class Loaded:
         """All of a run, in a process that has only imported."""
         if self.warmups:
             self.ready()
-            self.warm_up(source)
-        value = source.fresh()
+        value = self.prepare(source, self.warm_up)
         if not self.warmups:
             self.ready()
         self.timed(value)

@@ -24,6 +24,7 @@ PAGE = os.sysconf("SC_PAGE_SIZE")
 PAGEMAP_ENTRY = 8  # bytes, the last of which has the page's "present" bit on top
 PRESENT = re.compile(rb"[\x80-\xff]+")
 LARGEST_MAPPING = 1 << 37  # a larger one only reserves addresses
+CAPABILITY_VERSION = 0x20080522
 HARMLESS_SHARING = re.compile(r"/sem\.|\.trace\b")  # Numba's lock, and the runtime's own file
 
 
@@ -76,14 +77,26 @@ def obstacle(own_descriptors: set[int]) -> str:
     return ""
 
 
-def in_a_thread(work: Callable[[], object]) -> bool:
-    """Whether it succeeded. libgomp's pool belongs to the thread that started it and ends with it, whereas
-    one of the main thread's would hang every fork."""
+def in_a_thread(work: Callable[[], object]) -> None:
+    """libgomp's pool belongs to the thread that started it and ends with it, whereas one of the main
+    thread's would hang every fork."""
     done = []
     thread = threading.Thread(target=lambda: done.append([work()]))
     thread.start()
     thread.join()
-    return bool(done)
+    if not done:
+        raise RuntimeError("the thread has failed")
+
+
+def join(namespaces: list[int]) -> None:
+    """Enters a run's private view, with no more rights than a program that was started there."""
+    libc, folder = ctypes.CDLL(None, use_errno=True), os.getcwd()
+    for namespace in namespaces:
+        if libc.setns(namespace, 0):
+            raise OSError(ctypes.get_errno(), "cannot enter the run's namespace")
+    os.chdir(folder)
+    if os.geteuid():
+        libc.capset((ctypes.c_uint32 * 2)(CAPABILITY_VERSION, 0), (ctypes.c_uint32 * 6)())
 
 
 def resident_pages() -> list[tuple[int, int, int]]:

@@ -1,8 +1,12 @@
-"""A fresh input for every call. Set-up runs once, and what it gives is kept in a file."""
+"""A fresh input for every call.
+
+Set-up runs in every process that leads to a call, so that the kernel finds all that it has left there. Its
+first result is kept in a file, so that every count gets the same data even from a set-up without a seed."""
 
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import os
 import pickle
 import sys
@@ -12,11 +16,9 @@ from typing import Any
 
 from pytest_pascal.kernels.native import SETTING_UP, runtime
 
-KEPT, UNKEPT = (
-    ".kept",
-    ".unkept",
-)  # beside the input's file: set-up's result, or a sign that it cannot be kept
+KEPT = ".kept"  # beside the input's file: set-up's result
 CUTS = ("PASCAL_RATE", "PASCAL_RATE_IS_DEFAULT", "PASCAL_LOOPS")  # native/marks/plan.c
+DIGEST_BYTES = 32
 LARGE_BYTES = 1 << 16  # a smaller buffer stays in the pickle
 
 Load = Callable[[bytes, list[Any] | None], Any]
@@ -26,13 +28,14 @@ Load = Callable[[bytes, list[Any] | None], Any]
 def _setting_up() -> Iterator[None]:
     """Marked loops run whole: the data must be right."""
     cuts = {name: os.environ.pop(name) for name in CUTS if name in os.environ}
-    os.environ[SETTING_UP] = "1"
+    listed = os.environ.get("PASCAL_FILES", "")
+    os.environ.update({SETTING_UP: "1", "PASCAL_FILES": listed + "w"})
     runtime().follow_environment()
     try:
         yield
     finally:
         del os.environ[SETTING_UP]
-        os.environ.update(cuts)
+        os.environ.update(cuts, PASCAL_FILES=listed)
         runtime().follow_environment()
 
 
@@ -42,33 +45,40 @@ def _room(size: int) -> Any:
     return numpy.empty(size, numpy.uint8) if numpy else bytearray(size)
 
 
+def _files_written() -> set[bytes]:
+    """Gives those that the hooks have seen this process make, and that are still there."""
+    listing = Path(os.environ.get("PASCAL_TRACE", ""), "files")
+    entries = listing.read_bytes().split(b"\0") if listing.exists() else []
+    made = (entry[1:] for entry in entries if entry.startswith(b"w") and b"/__pycache__" not in entry)
+    return set(filter(os.path.lexists, made))
+
+
 class Input:
     def __init__(self, file: str, setup: Callable[[Any], Any] | None, keeps: bool, load: Load) -> None:
         self._file, self._setup, self._keeps, self._load = Path(file), setup, keeps, load
-        self._kept, self._unkept = Path(file + KEPT), Path(file + UNKEPT)
+        self._kept = Path(file + KEPT)
 
     @property
-    def awaits_setup(self) -> bool:
-        return bool(self._setup) and self._keeps and not (self._kept.exists() or self._unkept.exists())
+    def has_copies(self) -> bool:
+        """Whether a further input can be had without another set-up."""
+        return not self._setup or (self._keeps and self._kept.exists())
 
-    @property
-    def repeats_setup(self) -> bool:
-        return bool(self._setup) and not self._kept.exists()
+    def copy(self) -> Any:
+        return self._read() if self._setup else self._load(self._file.read_bytes(), None)
 
     def fresh(self) -> Any:
-        if self._kept.exists():
-            return self._read()
         value = self._load(self._file.read_bytes(), None)
         if not self._setup:
             return value
+        earlier = _files_written()
         with _setting_up():
             value = self._setup(value)
-        if self.awaits_setup:
-            self._keep(value)
-        return value
+        # A result may name the files that came with it, which no other process sees.
+        self._keeps &= value is not None and _files_written() <= earlier
+        return self._shared(value) if self._keeps else value
 
-    def _keep(self, value: object) -> None:
-        """A set-up that gives nothing works by its side effects, which no file can keep."""
+    def _shared(self, value: object) -> Any:
+        """Gives the first process's result, where this one differs from it."""
         import cloudpickle
 
         buffers: list[memoryview] = []
@@ -80,21 +90,28 @@ class Input:
 
         partial = self._kept.with_suffix(f".{os.getpid()}")
         try:
-            if value is None:
-                raise pickle.PicklingError
             data = cloudpickle.dumps(value, protocol=5, buffer_callback=stays_inside)
-            self._load(data, list(buffers))  # some objects are written without complaint, and never load
-            with partial.open("wb") as file:
-                pickle.dump((data, [buffer.nbytes for buffer in buffers]), file)
-                file.writelines(buffers)
-            partial.replace(self._kept)
+            hasher = hashlib.sha256(data)
+            for buffer in buffers:
+                hasher.update(buffer)
+            if not self._kept.exists():
+                self._load(data, list(buffers))  # Some objects are written without complaint, and never load.
+                with partial.open("wb") as file:
+                    file.write(hasher.digest())
+                    pickle.dump((data, [buffer.nbytes for buffer in buffers]), file)
+                    file.writelines(buffers)
+                partial.replace(self._kept)
         except Exception:  # a handle of a compiled library, or a full disk
             partial.unlink(missing_ok=True)
-            self._unkept.touch()
+            self._keeps = False
+            return value
+        with self._kept.open("rb") as first:
+            return value if first.read(DIGEST_BYTES) == hasher.digest() else self._read()
 
     def _read(self) -> Any:
         """Read rather than mapped, so that the timed call meets no page faults that its data would not."""
         with self._kept.open("rb") as file:
+            file.seek(DIGEST_BYTES)
             data, sizes = pickle.load(file)
             buffers = [_room(size) for size in sizes]
             for buffer in buffers:

@@ -24,6 +24,7 @@ class Parcel:
     homes: Mapping[str, str]  # their modules, and the file of each
     path: list[str]
     warmup: int = 0
+    has_setup: bool = False
     keeps_setup: bool = True  # False under MPI, where each rank has data of its own
     commit_folder: str = ""  # at another commit: what holds its files and its installed packages
     borrowed: bool = False  # that commit's tests lack the kernel, so today's are used

@@ -24,6 +24,7 @@ VARIABLES = {
     "blis": "BLIS_NUM_THREADS",
 }
 LONGEST_SPIN = 0.3  # seconds; OpenBLAS's new threads spin for about a third of this
+OMP_PAUSE_SOFT = 1
 SPIN_POLL = 0.002
 TBB_CONTROL = "_ZN3tbb6detail2r16createERNS0_2d114global_controlE"  # what constructs a tbb::global_control
 
@@ -79,6 +80,14 @@ def start_openmp() -> None:
         if os.path.basename(library).startswith("libgomp"):
             with contextlib.suppress(OSError, AttributeError):
                 ctypes.CDLL(library).GOMP_parallel(nothing, None, 0, 0)
+
+
+def end_openmp() -> None:
+    """Ends the threads that a set-up has left in an OpenMP pool, which a fork would wait for in vain."""
+    for library in mapped_libraries():
+        if os.path.basename(library).startswith("libgomp"):
+            with contextlib.suppress(OSError, AttributeError):  # Before gcc 9, there is no such call.
+                ctypes.CDLL(library).omp_pause_resource_all(OMP_PAUSE_SOFT)
 
 
 def await_quiet() -> None:

@@ -20,9 +20,11 @@ from typing import Any, NamedTuple, NoReturn
 from pytest_pascal.kernels.native import runtime
 from pytest_pascal.kernels.python_child import counterpart, forking, pools
 from pytest_pascal.kernels.python_child.call import Loaded
+from pytest_pascal.kernels.python_child.seeds import Seeds
 
 SERVE = "PASCAL_SERVE"
 ADOPTED = "PASCAL_ADOPTED"  # tells the supervisor of a child that it already has: "pid start-ns"
+VIEW = "PASCAL_VIEW"  # as in private/view.py, which is too heavy to import here
 LENGTH_BYTES = 8
 MOST_DESCRIPTORS = 16
 
@@ -85,7 +87,8 @@ class Server:
         self._loaded, self._channel = loaded, channel
         self._env: Mapping[str, str] = {}  # of the latest request
         self._warm: set[str] = set()  # input files
-        self._held: dict[str, object] = {}  # set-up's results that no file can keep
+        self._held: list[object] = []  # set-up's result, of which each fork has its own copy
+        self._seeds = Seeds()
         self._uses_openmp = False
         self._pages: list[tuple[int, int, int]] = []
         self._supervisors: list[int] = []
@@ -115,26 +118,23 @@ class Server:
 
     def _prepare(self, request: Prepare) -> tuple[Depth, str]:
         self._follow(request.env)
-        source = self._loaded.input(request.input_file)
+        loaded, source = self._loaded, self._loaded.input(request.input_file)
         if obstacle := self._obstacle():
-            if source.awaits_setup:  # here, so that the first run's trace does not show it
-                source.fresh()
             return Depth.NOTHING, obstacle
-        if source.awaits_setup:
-            forking.in_a_fork(source.fresh)
-        if request.depth is Depth.WARM_UP and (self._loaded.warmups or source.repeats_setup):
+        if request.depth is Depth.WARM_UP and (loaded.warmups or loaded.setup):
 
-            def warm_up() -> None:
-                pools.size_pools(self._loaded.threads)
+            def warm_up(value: object) -> None:
+                pools.size_pools(loaded.threads)
                 before = forking.thread_count()
-                self._loaded.warm_up(source)
+                loaded.warm_up(value)
                 self._uses_openmp |= forking.thread_count() > before
-                if source.repeats_setup:
-                    self._held[request.input_file] = source.fresh()
 
-            # A set-up that still waits has failed, which a run will show.
-            if source.awaits_setup or not forking.in_a_thread(warm_up):
+            try:
+                value = loaded.prepare(source, lambda value: forking.in_a_thread(lambda: warm_up(value)))
+            except BaseException:  # A run will meet the failure again, and show it.
                 return Depth.IMPORTS, ""
+            self._held, self._seeds = [value] if loaded.setup else [], Seeds()
+            pools.end_openmp()
             if obstacle := self._obstacle():
                 return Depth.IMPORTS, obstacle
             self._warm.add(request.input_file)
@@ -158,7 +158,11 @@ class Server:
         os.setsid()
         os.dup2(descriptors[0], 1)
         os.dup2(descriptors[1], 2)
-        self._follow(request.env)
+        env = dict(request.env)
+        if view := env.pop(VIEW, ""):
+            passed = dict(zip(request.numbers, descriptors, strict=True))
+            forking.join([passed[int(number)] for number in view.split()])
+        self._follow(env)
         start = time.monotonic_ns()
         if not (run := os.fork()):  # which opens a trace in the run's folder
             for descriptor in descriptors:
@@ -170,16 +174,17 @@ class Server:
         apart = [fcntl.fcntl(each, fcntl.F_DUPFD_CLOEXEC, max(request.numbers) + 1) for each in descriptors]
         for descriptor, number in zip(apart, request.numbers, strict=True):
             os.dup2(descriptor, number)
-        os.execve(request.supervisor[0], list(request.supervisor), {**request.env, ADOPTED: f"{run} {start}"})
+        os.execve(request.supervisor[0], list(request.supervisor), {**env, ADOPTED: f"{run} {start}"})
 
     def _run(self, input_file: str) -> None:
         loaded, source = self._loaded, self._loaded.input(input_file)
         forking.take_pages(self._pages)
+        self._seeds.restore()
         with counterpart.telling_new_code(loaded.parcel):
             if input_file not in self._warm:
                 loaded.run(source)
                 return
-            value = self._held[input_file] if input_file in self._held else source.fresh()
+            value = self._held[0] if self._held else source.fresh()
             loaded.ready()
             if self._uses_openmp:
                 pools.start_openmp()
