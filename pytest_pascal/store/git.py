@@ -178,10 +178,11 @@ class Repository:
         (target / ".git/objects/info/alternates").write_bytes(bytes(self._own_file("objects")) + b"\n")
         if self._is_shallow():
             shutil.copy(self._own_file("shallow"), target / ".git")
-        tags = _git(self.root, "for-each-ref", "--format=%(objectname) %(refname)", "refs/tags")
-        (target / ".git/packed-refs").write_bytes(os.fsencode(tags + "\n" * bool(tags)))
-        (target / ".git/HEAD").write_text(f"{commit}\n")
-        _git(target, "reset", "--quiet")
+        tags = _git(self.root, "for-each-ref", "--format=update %(refname) %(objectname)", "refs/tags")
+        updates = "".join(f"{line}\n" for line in (*tags.split("\n"), f"update HEAD {commit}") if line)
+        without_hooks = ("-c", f"core.hooksPath={os.devnull}")
+        _git(target, *without_hooks, "update-ref", "--no-deref", "--stdin", given=updates)
+        _git(target, *without_hooks, "reset", "--quiet")
 
     def is_dirty(self) -> bool:
         return bool(_git(self.root, "status", "--porcelain", "--untracked-files=no"))
