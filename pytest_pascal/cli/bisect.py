@@ -15,7 +15,7 @@ from pytest_pascal.engine.commits import BISECTING
 from pytest_pascal.engine.conduct import ABSENT
 from pytest_pascal.errors import PascalError
 from pytest_pascal.kernels.process import Launch, run_together
-from pytest_pascal.report.summary import printable
+from pytest_pascal.logs import for_log, printable
 from pytest_pascal.store.git import Repository
 from pytest_pascal.store.records import Store
 
@@ -32,6 +32,10 @@ def add_commands(add_parser: AddParser) -> None:
     parser.add_argument("bad", metavar="BAD")
     parser.add_argument("pytest_arguments", nargs=argparse.REMAINDER, metavar="PYTEST_ARGS")
     parser.set_defaults(command=bisect)
+
+
+def _say(line: str) -> None:
+    print(for_log(printable(line)), flush=True)
 
 
 def _try(commit: str, good: str, pytest_arguments: list[str]) -> Finding:
@@ -90,7 +94,7 @@ def bisect(arguments: argparse.Namespace) -> int:
 
     def test(commit: str) -> str:
         found, why = _try(commit, good, [word for word in arguments.pytest_arguments if word != "--"])
-        print(printable(f"{commit[:10]} {found}: {repository.commit(commit).subject} ({why})"), flush=True)
+        _say(f"{commit[:10]} {found}: {repository.commit(commit).subject} ({why})")
         return found
 
     if (found := test(bad)) != BAD:
@@ -102,5 +106,6 @@ def bisect(arguments: argparse.Namespace) -> int:
             "These could not be judged, and one of them may be the first instead: "
             f"{' '.join(c[:10] for c in unknown)}"
         )
-    print(printable(f"First bad commit: {repository.commit(culprit).subject}"), culprit, sep="\n")
+    _say(f"First bad commit: {repository.commit(culprit).subject}")
+    _say(culprit)
     return 0

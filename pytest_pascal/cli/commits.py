@@ -19,7 +19,7 @@ from pytest_pascal.engine.judge import compare_stored
 from pytest_pascal.errors import FileError
 from pytest_pascal.report.history import find_series
 from pytest_pascal.report.summary import Tally
-from pytest_pascal.store.accepting import accepted_by, by_flag, by_trailer
+from pytest_pascal.store.accepting import accepted_by, by_flag, by_trailer, unused_warnings
 from pytest_pascal.store.reading import damage
 from pytest_pascal.store.records import label
 
@@ -59,10 +59,8 @@ def compare(arguments: argparse.Namespace) -> int:
     earlier = {sweep.name: sweep for sweep in old.sweeps if sweep.runs}
     if len(earlier) == len(new.sweeps) == 1 and (old.sweeps[0].foreign or new.sweeps[0].foreign):
         earlier = {new.sweeps[0].name: old.sweeps[0]}  # PaScal JSON names no test
-    accepted = [
-        *by_flag("--accept", filter(str.strip, arguments.accept)),
-        *by_trailer(store.project, old.commit, new.commit),
-    ]
+    trailers = by_trailer(store.project, old.commit, new.commit)
+    accepted = [*by_flag("--accept", filter(str.strip, arguments.accept)), *trailers]
     sweeps = []
     for sweep in new.sweeps:
         if damage([sweep]):
@@ -79,6 +77,7 @@ def compare(arguments: argparse.Namespace) -> int:
     with screen() as shown:
         for sweep in filter(lambda sweep: sweep.verdicts, sweeps):
             shown.comparison(earlier[sweep.name], sweep)
+        shown.lines(unused_warnings(trailers, [sweep.name for sweep in new.sweeps]))
         shown.lines(tally.lines())
     if not tally.compared:
         raise FileError(

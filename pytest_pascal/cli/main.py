@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 from pytest_pascal.cli import bisect, commits, doctor, flags, run, suggest, view
 from pytest_pascal.errors import PascalError, RunError
+from pytest_pascal.logs import for_log
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -31,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         status = int(arguments.command(arguments))
         sys.stdout.flush()
     except PascalError as error:
-        print(f"pytest-pascal: error: {error}", file=sys.stderr)
+        print(for_log(f"pytest-pascal: error: {error}"), file=sys.stderr)
         return 1 if isinstance(error, RunError) else 2
     except KeyboardInterrupt:
         print("pytest-pascal: interrupted", file=sys.stderr)

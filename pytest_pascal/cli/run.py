@@ -17,11 +17,13 @@ from pytest_pascal.engine.job import Job
 from pytest_pascal.errors import DryRun, SettingError
 from pytest_pascal.files import check_file
 from pytest_pascal.kernels.command import Command
+from pytest_pascal.logs import for_log
 from pytest_pascal.model import Sweep
 from pytest_pascal.report.progress import ProgressLine
 from pytest_pascal.settings.cluster import CLUSTER_SPECS, resolve_cluster
 from pytest_pascal.settings.measuring import SPECS, parse_seconds, resolve, split_inputs
 from pytest_pascal.store.pascal_writer import write_pascal
+from pytest_pascal.store.publishing import publishable
 from pytest_pascal.store.records import new_record, write_record
 
 UNSUPPORTED = {
@@ -199,6 +201,7 @@ def run(arguments: argparse.Namespace) -> int:
         progress.close()
         if not sweep.timed_runs:
             return
+        sweep = publishable(sweep)
         if arguments.rple and any(run.energy is None for run in sweep.timed_runs):
             sweep = sweep.with_notes("Energy is not available: RAPL's powercap files could not be read.")
         if arguments.outp:
@@ -216,7 +219,7 @@ def run(arguments: argparse.Namespace) -> int:
     try:
         sweep = conduct(job, runner(job, progress), keep)
     except DryRun as plan:
-        print(plan)
+        print(for_log(str(plan)))
         return 0
     if not sweep.runs:
         raise SettingError(f"nothing was measured, because {sweep.why_left_out}. Add --oversubscribe.")

@@ -11,8 +11,9 @@ from pathlib import Path
 
 from pytest_pascal.engine.folders import user_cache
 from pytest_pascal.errors import FileError
+from pytest_pascal.logs import for_log, printable
+from pytest_pascal.masking import masked
 from pytest_pascal.model import Record
-from pytest_pascal.report.summary import printable
 from pytest_pascal.report.terminal import Screen
 from pytest_pascal.settings.measuring import SPECS, Settings, resolve
 from pytest_pascal.store.records import Store
@@ -26,7 +27,7 @@ TOLERANCES = ("tolerance", "time_tolerance", "memory_tolerance")
 def screen() -> Iterator[Screen]:
     shown = Screen(sys.stdout.isatty() and "NO_COLOR" not in os.environ)
     yield shown
-    print(shown.text().encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))
+    print(masked(shown.text()).encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))
 
 
 def add_store(parser: argparse.ArgumentParser) -> None:
@@ -67,7 +68,7 @@ def record_of(reference: str | None, store: Store) -> Record:
 
 def warn_of_skipped(store: Store) -> None:
     for why in dict.fromkeys(store.skipped):
-        print(f"pytest-pascal: warning: {printable(why)}", file=sys.stderr)
+        print(f"pytest-pascal: warning: {for_log(printable(why))}", file=sys.stderr)
 
 
 def settings_of(arguments: argparse.Namespace) -> Settings:

@@ -14,11 +14,12 @@ from pytest_pascal.cli.shared import AddParser, screen
 from pytest_pascal.engine.folders import user_cache
 from pytest_pascal.errors import FileError, suggestion
 from pytest_pascal.files import check_file
+from pytest_pascal.logs import for_log, printable
 from pytest_pascal.model import Record, Sweep
 from pytest_pascal.report import diagrams
 from pytest_pascal.report.html import write_html
-from pytest_pascal.report.summary import printable
 from pytest_pascal.store.outline import Outline, read_heading, read_outline
+from pytest_pascal.store.publishing import publishable
 from pytest_pascal.store.reading import damage, read_any
 from pytest_pascal.store.records import history_order, label
 
@@ -53,11 +54,12 @@ def _as_json(sweep: Sweep) -> str:
         "notes": sweep.notes,
         "warnings": sweep.warnings,
     }
-    return json.dumps(document, allow_nan=False)
+    # JSON's own escape keeps "##[" from being a command in GitHub's log.
+    return json.dumps(document, allow_nan=False).replace("#", "\\u0023")
 
 
 def show(arguments: argparse.Namespace) -> int:
-    every = read_any(arguments.file).sweeps
+    every = [publishable(sweep) for sweep in read_any(arguments.file).sweeps]
     sweeps = [sweep for sweep in every if sweep.name == arguments.test] or [
         s for s in every if arguments.test in s.name
     ]
@@ -119,6 +121,7 @@ def report(arguments: argparse.Namespace) -> int:
     shown = _latest(stored, outlines)
     for path, heading in zip(paths, headings, strict=True):
         shown += [] if heading.created else [(sweep, heading) for sweep in read_any(path).sweeps]
-    write_html(arguments.output, [sweep for sweep, _ in shown], outlines, [], [record for _, record in shown])
-    print(f"Wrote {arguments.output}")
+    sweeps = [publishable(sweep) for sweep, _ in shown]
+    write_html(arguments.output, sweeps, outlines, [], [record for _, record in shown])
+    print(for_log(f"Wrote {arguments.output}"))
     return 0

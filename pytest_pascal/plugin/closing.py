@@ -17,6 +17,7 @@ from pytest_pascal.engine.folders import user_cache
 from pytest_pascal.errors import FileError, PascalError
 from pytest_pascal.files import write_atomically
 from pytest_pascal.kernels.process import run_tool
+from pytest_pascal.masking import masked
 from pytest_pascal.model import Sweep
 from pytest_pascal.plugin.faults import despite_faults, fault_text
 from pytest_pascal.plugin.options import LATEST
@@ -26,6 +27,7 @@ from pytest_pascal.report.html import write_html
 from pytest_pascal.report.markdown import markdown
 from pytest_pascal.report.summary import Tally, comparisons, worth_saying
 from pytest_pascal.report.terminal import Screen
+from pytest_pascal.store.accepting import unused_warnings
 from pytest_pascal.store.git import GitError, Repository
 from pytest_pascal.store.outline import outline_of
 from pytest_pascal.store.reading import stand_in
@@ -120,7 +122,7 @@ class Closing:
             screen.lines(late)
         screen.lines([*self._written, *skipped, *self._comparison])
         for problem in dict.fromkeys(self._problems):
-            for line in f"error: {problem}".splitlines():
+            for line in masked(f"error: {problem}").splitlines():
                 screen.line(line, "bold red")
         return "\n".join([self._tables + screen.text(), *self._commands])
 
@@ -145,12 +147,17 @@ class Closing:
             tally = Tally.of(
                 f"the store {workspace.store.folder}, which has no such record", self._sweeps, []
             )
-        self._comparison = tally.lines()
+        self._comparison = [*self._unused_trailers(), *tally.lines()]
         verdicts = (verdict for sweep in self._sweeps for verdict in sweep.verdicts)
         accepted = any((verdict.check, verdict.outcome) == (REGRESSION, "pass") for verdict in verdicts)
         if not tally.compared and not accepted and not self._options.first_run:
             hint = " If this is the first run, add --pascal-first-run." * bool(tally.new)
             raise PascalError(f"nothing was compared, so this gate proves nothing.{hint}")
+
+    def _unused_trailers(self) -> list[str]:
+        workspace = self._workspace
+        trailers = workspace.trailers(workspace.stored.commit if workspace.stored else "")
+        return [masked(line) for line in unused_warnings(trailers, [sweep.name for sweep in self._reported])]
 
     def _tests_at(self, export: Export) -> list[str]:
         """That commit's scalability tests, under the paths that this run was given."""
@@ -175,7 +182,8 @@ class Closing:
         own = export.latest.environment({"PYTHONPATH": os.pathsep.join(sys.path)}, python=True)
         env = {**os.environ, "PYTEST_ADDOPTS": "", **own}
         listing = run_tool([sys.executable, "-m", "pytest", *options, *map(str, paths)], export.root, env)
-        return [line for line in listing.text(0).partition("\n\n")[0].splitlines() if "::" in line]
+        lines = masked(listing.text(0)).partition("\n\n")[0].splitlines()
+        return [line for line in lines if "::" in line]
 
     def _save(self) -> None:
         if not self._sweeps:
@@ -190,7 +198,7 @@ class Closing:
 
     def _markdown(self) -> None:
         assert self._options.markdown
-        errors = [problem.partition("\n")[0] for problem in self._problems]
+        errors = [masked(problem).partition("\n")[0] for problem in self._problems]
         text = despite_faults(
             lambda sweeps: markdown(sweeps, self._comparison, errors), self._reported, self._problems
         )

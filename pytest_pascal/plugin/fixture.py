@@ -31,6 +31,8 @@ from pytest_pascal.kernels.function import Function
 from pytest_pascal.kernels.program import Kernel
 from pytest_pascal.kernels.servers import close_resting
 from pytest_pascal.kernels.spool import empty_spools
+from pytest_pascal.logs import for_log
+from pytest_pascal.masking import masked, remember_secrets
 from pytest_pascal.model import Sweep
 from pytest_pascal.plugin.faults import in_place_of
 from pytest_pascal.plugin.outcomes import Missed, TestLog, marker_settings
@@ -41,6 +43,7 @@ from pytest_pascal.result import Result
 from pytest_pascal.settings.inputs import quoted
 from pytest_pascal.settings.measuring import resolve
 from pytest_pascal.store.pascal_writer import write_pascal
+from pytest_pascal.store.publishing import publishable
 
 StrPath = str | os.PathLike[str]
 Words = StrPath | Iterable[object]
@@ -62,6 +65,7 @@ def _variables(env: Mapping[str, object] | None) -> dict[str, str]:
         "=" in name or "\0" in name + value for name, value in variables.items()
     ):
         raise SettingError(f'env must map names to values, as in {{"NAME": "1"}}; got {env!r}')
+    remember_secrets({**os.environ, **variables})  # a fixture's variables end before the reports begin
     return variables
 
 
@@ -87,6 +91,7 @@ class Pascal:
             raise SettingError(
                 "pascal.build takes each source as an argument of its own: pascal.build(*paths)"
             )
+        remember_secrets(os.environ)
         paths = tuple(Path(os.path.normpath(self._folder / source)) for source in sources)
         kernel = Sources(
             paths,
@@ -173,6 +178,7 @@ class Pascal:
         return f"{name}#{len(self._log.sweeps) + 1}" if self._log.sweeps else name
 
     def _job(self, kernel: object, settings: dict[str, object], call: str, compared: bool = True) -> Job:
+        remember_secrets(os.environ)
         options = self._workspace.options
         resolved = resolve(
             (call, settings),
@@ -222,7 +228,7 @@ class Pascal:
         try:
             yield line
         except DryRun as plan:
-            write(f"\n{plan}\n")
+            write(for_log(f"\n{plan}\n"))
             raise
         finally:
             line.close()
@@ -239,12 +245,12 @@ class Pascal:
             raise
 
     def _conduct(self, job: Job) -> tuple[Sweep, Result]:
-        path = self._workspace.json_folder() / f"{bounded_name(job.name)}.json"
+        path = self._workspace.json_folder() / f"{bounded_name(masked(job.name))}.json"
         self._log.json_folder = str(path.parent)
 
         def keep(sweep: Sweep) -> None:
             self._log.sweeps.append(sweep := with_caveats(sweep, job))
-            self._item.user_properties += _properties(sweep, len(self._log.sweeps))
+            self._item.user_properties += _properties(publishable(sweep), len(self._log.sweeps))
             if sweep.timed_runs:
                 write_pascal(sweep, path)
 

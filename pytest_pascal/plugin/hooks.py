@@ -13,10 +13,12 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from pytest_pascal.errors import PascalError
+from pytest_pascal.logs import for_log
 from pytest_pascal.plugin.exclusive import Turns
+from pytest_pascal.plugin.log_safety import IdEscaper, clean_report
 from pytest_pascal.plugin.options import Options, add_options, read_options
 from pytest_pascal.plugin.outcomes import LOG, TestLog, as_outcome, convert_caught
-from pytest_pascal.plugin.repeat import repeat_command
+from pytest_pascal.plugin.repeat import mask_shell_lines, repeat_command
 from pytest_pascal.plugin.reporting import Reporter
 from pytest_pascal.plugin.termination import Termination
 
@@ -50,10 +52,11 @@ def pytest_configure(config: pytest.Config) -> None:
     sys.meta_path.insert(0, _PlainImports)
     config.add_cleanup(lambda: sys.meta_path.remove(_PlainImports))
     config.addinivalue_line("markers", "pascal(**settings): a scalability test; see pytest-pascal's settings")
+    mask_shell_lines(config)
     try:
         config.stash[OPTIONS] = options = read_options(config)
     except PascalError as error:
-        raise pytest.UsageError(str(error)) from None
+        raise pytest.UsageError(for_log(str(error))) from None
     if options.cluster.dry_run and hasattr(config.option, "dist"):
         config.option.dist = "no"  # xdist's workers could not print the plans
     config.stash[BEGAN] = getattr(config, "workerinput", {}).get("pascal_began") or time.time()
@@ -63,6 +66,7 @@ def pytest_configure(config: pytest.Config) -> None:
     if not hasattr(config, "workerinput"):
         reporter = Reporter(config, options, lambda: _workspace(config), termination)
         config.pluginmanager.register(reporter, "pascal-reporter")
+        config.pluginmanager.register(IdEscaper(config), "pascal-id-escaper")
 
 
 @pytest.hookimpl(optionalhook=True)
@@ -167,6 +171,7 @@ def pytest_runtest_makereport(
     if LOG in item.stash:
         convert_caught(item, call, item.config.stash[OPTIONS].strict)
     report = yield
+    is_ours = LOG in item.stash or _is_scalability_test(item)
     if LOG in item.stash:
         from msgspec.structs import replace
 
@@ -177,4 +182,6 @@ def pytest_runtest_makereport(
             _add_to_failure(report, f"To repeat it: {command}")
         if report.when == "teardown":
             del item.stash[LOG]
+    if is_ours:
+        clean_report(report)
     return report

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NoReturn
 import pytest
 
 from pytest_pascal.errors import DryRun, OutOfTime, PascalError, TooFewCoresError
+from pytest_pascal.masking import masked
 from pytest_pascal.plugin.options import Options
 from pytest_pascal.settings.inputs import abridged
 from pytest_pascal.settings.measuring import MAX_INPUTS, THRESHOLDS, resolve
@@ -121,13 +122,14 @@ class TestLog:
             return
         from pytest_pascal.plugin.faults import carried, rehearse
         from pytest_pascal.store.codec import encode
+        from pytest_pascal.store.publishing import publishable
 
         if report.when == "call":
             self._note_outcome(report)
             self._isolate(lambda sweep: rehearse(sweep, options), report)
         elif report.when == "teardown":
             self._isolate(carried, report)
-            setattr(report, CARRIED, encode([sweep.without_outputs() for sweep in self.sweeps]).decode())
+            setattr(report, CARRIED, encode([publishable(sweep) for sweep in self.sweeps]).decode())
             given = getattr(getattr(item, "callspec", None), "params", {})
             setattr(report, PARAMS, {name: _plain(value) for name, value in given.items()})
 
@@ -164,7 +166,7 @@ def _plain(value: object) -> object:
     if type(value) in (int, float, bool):
         return value
     try:
-        return abridged(str(value).encode(errors="replace").decode())
+        return abridged(masked(str(value)).encode(errors="replace").decode())
     except Exception:
         return type(value).__name__
 

@@ -9,10 +9,30 @@ from collections.abc import Iterator
 
 import pytest
 
+from pytest_pascal.masking import MASK, remember_command
+
 # These say where results go, or concern the run as a whole.
 LEFT_OUT = frozenset(
     ("json", "html", "markdown", "code_quality", "save", "only", "skip", "total_budget", "resume")
 )
+# These are lines for a shell, in which the user's own shell may have expanded any secret.
+SHELL_LINES = ("install", "setup")
+
+
+def _overrides(config: pytest.Config) -> Iterator[tuple[str, str]]:
+    for pair in config.getoption("override_ini") or ():
+        key, _, value = pair.partition("=")
+        if key.startswith("pascal_"):
+            yield key.removeprefix("pascal_"), value
+
+
+def mask_shell_lines(config: pytest.Config) -> None:
+    """Keeps those of the command line out of the errors that quote them."""
+    flags = [("install", config.getoption("pascal_install"))]
+    flags += [("setup", line) for line in config.getoption("pascal_setup") or ()]
+    for name, line in (*flags, *_overrides(config)):
+        if line and name in SHELL_LINES:
+            remember_command(name, line)
 
 
 def _flags(config: pytest.Config, against: str | None) -> Iterator[str]:
@@ -24,9 +44,10 @@ def _flags(config: pytest.Config, against: str | None) -> Iterator[str]:
     for name, value in (given | ({"against": against} if against else {})).items():
         flag = f"--pascal-{name.replace('_', '-')}"
         for each in () if name in LEFT_OUT else value if isinstance(value, list) else [value]:
-            yield flag if each is True or "\0" in str(each) else f"{flag}={each}"  # NUL: options.LATEST
-    for pair in config.getoption("override_ini") or ():
-        yield from ("-o", pair) * pair.startswith("pascal_")
+            is_bare = each is True or "\0" in str(each)  # NUL: options.LATEST
+            yield flag if is_bare else f"{flag}={MASK if name in SHELL_LINES else each}"
+    for name, value in _overrides(config):
+        yield from ("-o", f"pascal_{name}={MASK if name in SHELL_LINES else value}")
     if ini := config.getoption("inifilename"):
         yield from ("-c", ini)
 

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from pytest_pascal.errors import PascalError
+from pytest_pascal.logs import for_log
+from pytest_pascal.masking import masked
 from pytest_pascal.plugin.options import Options
 from pytest_pascal.plugin.outcomes import CARRIED, MEASURING, PARAMS
 from pytest_pascal.plugin.termination import Termination
@@ -42,14 +44,14 @@ class Reporter:
             try:
                 self._workspace().check()
             except PascalError as error:
-                raise pytest.UsageError(str(error)) from None
+                raise pytest.UsageError(for_log(str(error))) from None
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if MEASURING in vars(report):
             self._json_folders[vars(report).pop(MEASURING)] = None
             if report.failed:
                 crash = getattr(getattr(report.longrepr, "reprcrash", None), "message", str(report.longrepr))
-                self._failures.setdefault(report.nodeid, crash.partition("\n")[0])
+                self._failures.setdefault(masked(report.nodeid), crash.partition("\n")[0])
             self._termination.watch()  # xdist's controller collects nothing, and learns of them only here
         if carried := vars(report).pop(CARRIED, None):
             from pytest_pascal.model import Sweep
@@ -74,12 +76,12 @@ class Reporter:
             return
         from pytest_pascal.plugin.benchmark import hide_rows
         from pytest_pascal.plugin.closing import Closing
+        from pytest_pascal.store.publishing import publishable
 
         hide_rows(self._config)
         known = {sweep.name for sweep in self._sweeps}
-        self._sweeps += [
-            sweep for sweep in self._workspace().in_progress if sweep.name not in known
-        ]  # after Ctrl-C or SIGTERM
+        interrupted = map(publishable, self._workspace().in_progress)  # by Ctrl-C or SIGTERM
+        self._sweeps += [sweep for sweep in interrupted if sweep.name not in known]
         self._closing = Closing(
             self._config, self._workspace(), self._sweeps, self._folders(), self._problems, self._failures
         )

@@ -20,10 +20,13 @@ from pytest_pascal.engine.job import Job, Reference
 from pytest_pascal.errors import FileError
 from pytest_pascal.files import bounded_name, can_write, check_file, check_folder
 from pytest_pascal.kernels.program import Kernel
+from pytest_pascal.masking import masked
 from pytest_pascal.model import Record, Sweep
 from pytest_pascal.plugin.options import LATEST, Options
+from pytest_pascal.settings.inputs import input_label
 from pytest_pascal.settings.measuring import THRESHOLDS, Settings
-from pytest_pascal.store.accepting import accepted_by, by_flag, by_trailer
+from pytest_pascal.store.accepting import Acceptance, accepted_by, by_flag, by_trailer
+from pytest_pascal.store.publishing import with_labels
 from pytest_pascal.store.records import Store, label
 
 
@@ -116,7 +119,7 @@ class Workspace:
         if export:
             job = replace(job, reference=reference_at(export, kernel, test, installing))
         elif compared:
-            job = replace(job, reference=self._stored_reference(name))
+            job = replace(job, reference=self._stored_reference(name, settings))
         if commit := os.environ.get(BISECTING):  # today's test, on that commit's kernel
             settings = replace(settings, predict=settings.predicted_counts)
             settings = replace(settings, **dict.fromkeys(THRESHOLDS))  # type: ignore[arg-type]
@@ -131,21 +134,23 @@ class Workspace:
         shown = options.html or options.save or options.verbose
         return replace(job, replay=bool(options.save), explain=True if shown else None)
 
+    def trailers(self, stored_commit: str) -> list[Acceptance]:
+        """Returns those since the other commit, or else since that of a record."""
+        against = self.options.against
+        return by_trailer(self.root, self.export(against).commit.hash if against else stored_commit)
+
     def _accepted_by(self, name: str, reference: Reference | None) -> str:
-        against = self.options.against and self.export(self.options.against)
-        trailers = by_trailer(
-            self.root, against.commit.hash if against else reference.commit if reference else ""
-        )
+        trailers = self.trailers(reference.commit if reference else "")
         return accepted_by(name, [*by_flag("--pascal-accept", self.options.accept), *trailers])
 
-    def _stored_reference(self, name: str) -> Reference | None:
+    def _stored_reference(self, name: str, settings: Settings) -> Reference | None:
         records: Iterable[Record] = [self.stored] if self.stored else []
         if self.stored and self.options.compare == LATEST:  # the latest may be of a few tests only
             records = itertools.chain(records, self.store.sound(skip_damaged=True))
+        names, labels = (name, masked(name)), [input_label(value) for value in settings.inputs]
         for record in records:
             for sweep in record.sweeps:
-                if sweep.name == name and sweep.runs:
-                    return Reference(
-                        label(record), sweep=structs.replace(sweep, reference=None), commit=record.commit
-                    )
+                if sweep.name in names and sweep.runs:
+                    stored = with_labels(structs.replace(sweep, reference=None), labels)
+                    return Reference(label(record), sweep=stored, commit=record.commit)
         return None

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.diagnosis.diagnose import diagnose
 from pytest_pascal.diagnosis.extra_runs import is_in_question
+from pytest_pascal.logs import printable
 from pytest_pascal.model import Sweep
 from pytest_pascal.report import summary
 from pytest_pascal.report.culprit import culprit
@@ -21,7 +22,7 @@ ELSEWHERE = "in the HTML report and the job's log"
 
 
 def _clipped(text: str) -> str:
-    text = summary.printable(text)
+    text = printable(text)
     return text if len(text) <= LONGEST_TEXT else f"{text[:LONGEST_TEXT]}..."
 
 
@@ -33,7 +34,7 @@ def escaped(text: str) -> str:
 
 def _block(text: str) -> list[str]:
     fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
-    return [f"{fence}sh", summary.printable(text), fence, ""]
+    return [f"{fence}sh", printable(text), fence, ""]
 
 
 def _table(columns: list[str], rows: list[list[str]]) -> list[str]:
@@ -62,6 +63,12 @@ def _news(sweep: Sweep) -> list[str]:
     return lines
 
 
+def _accepted_besides(sweep: Sweep) -> list[str]:
+    """Tells of an accepted regression in a test whose own status is another."""
+    verdicts = summary.accepted(sweep) if summary.status(sweep) != summary.ACCEPTED else []
+    return [f"- **accepted** {escaped(sweep.name)}: {escaped(verdict.message)}" for verdict in verdicts[:1]]
+
+
 def _section(sweep: Sweep) -> str:
     estimates = Estimates(sweep)
     lines = [escaped(summary.heading(estimates)), "", *_table(*summary.cell_table(estimates))]
@@ -86,7 +93,7 @@ def _section(sweep: Sweep) -> str:
 def _lead(sweeps: list[Sweep], closing: Sequence[str], problems: Sequence[str]) -> list[str]:
     lines = [f"## Scalability: {'the gate failed; ' * bool(problems)}{summary.headline(sweeps)}", ""]
     lines += [f"- **error**: {escaped(problem)}" for problem in problems[:MOST_LEADING]]
-    news = list(filter(None, map(_news, sweeps)))
+    news = list(filter(None, ([*_news(sweep), *_accepted_besides(sweep)] for sweep in sweeps)))
     lines += [line for own in news[:MOST_LEADING] for line in own]
     if len(news) > MOST_LEADING:
         lines.append(f"- {len(news) - MOST_LEADING} more tests need a look: see the table.")

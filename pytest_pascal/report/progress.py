@@ -6,7 +6,7 @@ import shutil
 import time
 from collections.abc import Callable
 
-from pytest_pascal.report.summary import printable
+from pytest_pascal.logs import for_log, printable
 
 REDRAW_SECONDS = 0.1
 LINE_SECONDS = 10.0
@@ -28,12 +28,12 @@ class ProgressLine:
         if not news and now - self._shown < self._interval:
             return
         self._shown = now
-        status = printable(f"[{now - self._begun:.0f} s] {text}")
+        status = for_log(printable(f"[{now - self._begun:.0f} s] {text}"))
         if self._live:
             room = max(shutil.get_terminal_size().columns - self._column - 2, 0)
             self._write(f"{SAVE_CURSOR} {status[:room]}{CLEAR_TO_END}{RESTORE_CURSOR}")
         else:
-            self._write("\n" * bool(self._column) + f"{printable(self._name)} {status}\n")
+            self._write("\n" * bool(self._column) + f"{for_log(printable(self._name))} {status}\n")
             self._column = 0
 
     def close(self) -> None:

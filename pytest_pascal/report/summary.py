@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from dataclasses import dataclass, field
 from statistics import median
@@ -13,6 +12,7 @@ from pytest_pascal.checks.matching import differences, matching_cells
 from pytest_pascal.checks.memory import shown_memory
 from pytest_pascal.diagnosis.curve import curve
 from pytest_pascal.diagnosis.diagnose import Diagnosis, diagnose
+from pytest_pascal.logs import printable
 from pytest_pascal.model import SEVERITY, Cell, Sweep, Verdict, largest, worst
 from pytest_pascal.report import diagrams
 from pytest_pascal.report.regions import judged_name
@@ -30,11 +30,6 @@ GAIN = "parallel time fell"  # as checks/wording.py begins it
 ACCEPTED = "accepted"
 NOT_SCALING = ("max_error", "max_memory", "same_output", "work")  # checks whose failure no finding explains
 WORST_FIT = 0.1  # a law that is further from the measured speedups does not describe them
-
-
-def printable(text: str) -> str:
-    """Names come from files and tests, and must not steer a terminal."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], text)
 
 
 def duration(seconds: float) -> str:
@@ -191,11 +186,15 @@ def is_expected(sweep: Sweep) -> bool:
     return EXPECTED in sweep.notes
 
 
+def accepted(sweep: Sweep) -> list[Verdict]:
+    return [verdict for verdict in sweep.verdicts if verdict.accepted]
+
+
 def status(sweep: Sweep) -> str:
     """A test with nothing to meet has not passed anything."""
     if is_expected(sweep):
         return "expected failure"
-    if sweep.outcome == "pass" and any(verdict.accepted for verdict in sweep.verdicts):
+    if sweep.outcome == "pass" and accepted(sweep):
         return ACCEPTED
     return sweep.outcome if sweep.verdicts else "not gated"
 

@@ -14,10 +14,10 @@ from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.matching import differences
 from pytest_pascal.diagnosis.diagnose import diagnose
 from pytest_pascal.diagnosis.extra_runs import is_in_question
+from pytest_pascal.logs import printable, without_commands
 from pytest_pascal.model import PROGRAM, Sweep, Verdict, largest
 from pytest_pascal.report import diagrams, summary
 from pytest_pascal.report.history import Series, change_text, leading, shown_value
-from pytest_pascal.report.summary import printable
 from pytest_pascal.store.records import label
 
 STYLES = {"pass": "green", "fail": "bold red", "error": "bold red", "inconclusive": "yellow"}
@@ -38,7 +38,7 @@ class Screen:
         )
 
     def text(self) -> str:
-        return "\n".join(line.rstrip() for line in self._file.getvalue().splitlines())
+        return without_commands("\n".join(line.rstrip() for line in self._file.getvalue().splitlines()))
 
     def line(self, text: str = "", style: str = "") -> None:
         self._console.print(Text(printable(text), style), soft_wrap=True)

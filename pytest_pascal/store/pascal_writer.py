@@ -9,6 +9,7 @@ from pathlib import Path
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.files import write_atomically
 from pytest_pascal.model import PROGRAM, Run, Sweep
+from pytest_pascal.store.publishing import publishable
 
 COLUMNS = ["start_time", "stop_time", "start_line", "stop_line", "thread_id", "filename"]
 ENERGY = "rapl-sysfs"
@@ -78,4 +79,4 @@ def pascal_document(sweep: Sweep) -> dict[str, object]:
 
 
 def write_pascal(sweep: Sweep, path: Path) -> None:
-    write_atomically(path, json.dumps(pascal_document(sweep), allow_nan=False) + "\n")
+    write_atomically(path, json.dumps(pascal_document(publishable(sweep)), allow_nan=False) + "\n")

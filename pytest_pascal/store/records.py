@@ -14,10 +14,12 @@ from msgspec.structs import replace
 from pytest_pascal.checks.comparison import REGRESSION
 from pytest_pascal.errors import FileError
 from pytest_pascal.files import bounded_name, write_atomically
+from pytest_pascal.masking import masked
 from pytest_pascal.model import Record, Sweep
 from pytest_pascal.store.codec import encode
 from pytest_pascal.store.git import GitError, Repository
 from pytest_pascal.store.outline import Outline, read_heading, read_outline
+from pytest_pascal.store.publishing import publishable
 from pytest_pascal.store.reading import DAMAGED, MAX_BYTES, damage, read_any, read_back, stand_in
 from pytest_pascal.store.trend import with_trend
 
@@ -36,9 +38,10 @@ def write_record(path: Path, record: Record) -> None:
 
 def _storable(sweep: Sweep) -> Sweep:
     try:
-        return with_trend(read_back(sweep.without_outputs()))
+        return with_trend(read_back(publishable(sweep)))
     except (ValueError, TypeError, ArithmeticError) as error:
-        return with_trend(stand_in(sweep.name, "run", f"pytest-pascal could not store this test: {error}"))
+        why = f"pytest-pascal could not store this test: {error}"
+        return with_trend(publishable(stand_in(sweep.name, "run", why)))
 
 
 def new_record(sweeps: list[Sweep], name: str, folder: Path) -> Record:
@@ -46,8 +49,8 @@ def new_record(sweeps: list[Sweep], name: str, folder: Path) -> Record:
     with contextlib.suppress(GitError):
         repository = Repository.around(folder)
         head = repository.commit("HEAD")
-        dirty = repository.is_dirty()
-        return replace(record, commit=head.hash, commit_time=head.time, subject=head.subject, dirty=dirty)
+        subject, dirty = masked(head.subject), repository.is_dirty()
+        return replace(record, commit=head.hash, commit_time=head.time, subject=subject, dirty=dirty)
     return record
 
 
