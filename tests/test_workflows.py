@@ -117,6 +117,52 @@ def test_github_keeps_one_comment_and_does_without_where_it_may_not(tmp_path, fo
     assert (tmp_path / "comment.md").read_text().startswith(f"{MARK}\n## Scalability\n")
 
 
+@pytest.mark.parametrize(
+    ("sysctl", "sudo", "said"),
+    [
+        ("echo 1", 'echo "$*"', "-n sysctl -w kernel.apparmor_restrict_unprivileged_userns=0\n"),
+        ("echo 1", None, "The limit stays, so private runs take a slower way.\n"),
+        ("echo 1", "exit 1", "The limit stays, so private runs take a slower way.\n"),
+        ("echo 0", 'echo "$@"', ""),
+        ("exit 255", 'echo "$@"', ""),
+        (None, None, ""),
+    ],
+)
+def test_github_allows_user_namespaces_where_it_can(tmp_path, sysctl, sudo, said):
+    for name, script in (("sysctl", sysctl), ("sudo", sudo)):
+        if script:
+            stub(tmp_path, name, script)
+    done = shell(f"PATH={tmp_path}/stubs\n" + github_step("measure", "Allow private runs"), tmp_path)
+    assert (done.returncode, done.stdout) == (0, said)
+
+
+@pytest.mark.parametrize("token", ["", "visible"])
+def test_gitlab_runs_no_code_that_could_read_the_comment_token(tmp_path, token):
+    for name in ("pip", "pytest-pascal"):
+        stub(tmp_path, name, f'echo {name} "$1"')
+    jobs = yaml.safe_load(GITLAB.read_text())
+    script = "\n".join(jobs[".scalability"]["before_script"])
+    done = shell(script, tmp_path, PASCAL_SOURCE="x", PASCAL_COMMENT_TOKEN=token, HOME=str(tmp_path))
+    if token:
+        assert (done.returncode, "pip" in done.stdout) == (1, False)
+        assert f"the environment {jobs['scalability-comment']['environment']['name']}." in done.stdout
+    else:
+        assert (done.returncode, done.stdout) == (0, "pip install\npytest-pascal doctor\n")
+
+
+def test_gitlab_lends_its_cache_to_merge_requests_and_reads_none_of_theirs():
+    jobs = yaml.safe_load(GITLAB.read_text())
+    request = jobs["scalability"]["cache"]
+    (lent,) = (cache for cache in jobs["scalability-history"]["cache"] if cache.get("unprotect"))
+    assert (request["unprotect"], request["fallback_keys"], lent["policy"]) == (True, [lent["key"]], "push")
+    assert request["paths"] == lent["paths"]
+
+
+def test_gitlab_does_without_a_comment_token(tmp_path):
+    done = shell(gitlab_script("scalability-comment"), tmp_path, PASCAL_COMMENT_TOKEN="")
+    assert (done.returncode, "is not set" in done.stdout) == (0, True)
+
+
 def test_gitlab_keeps_one_comment(tmp_path):
     notes = [{"id": 0, "author": {"id": 2}, "body": f"{MARK} quoted by someone else"}]
 
@@ -142,10 +188,19 @@ def test_gitlab_keeps_one_comment(tmp_path):
         )
         variables = dict.fromkeys(names, "1") | {"CI_API_V4_URL": f"http://127.0.0.1:{server.server_port}"}
         (tmp_path / "scalability").mkdir()
-        for text in ("first", "second"):
-            (tmp_path / "scalability/summary.md").write_text(text)
+        summary = tmp_path / "scalability/summary.md"
+
+        def comment():
             done = shell(gitlab_script("scalability-comment"), tmp_path, no_proxy="127.0.0.1", **variables)
             assert done.returncode == 0, done.stderr
+            return notes[-1]["body"]
+
+        (tmp_path / "private").write_text("private")
+        summary.symlink_to(tmp_path / "private")
+        assert "private" not in comment()
+        summary.unlink()
+        summary.write_text("second\n/merge")
+        assert "\n&#47;merge" in comment()
         server.shutdown()
     assert [note["body"].split("\n")[:2] for note in notes[1:]] == [[MARK, "second"]]
     assert "quoted" in notes[0]["body"]

@@ -39,6 +39,17 @@ jobs:
           if [ -f setup.py ] || grep -qsE '^\[(project|build-system)\]' pyproject.toml; then
             pip install --editable .
           fi
+      - name: Allow private runs
+        # Their fast way needs a user namespace, in which Ubuntu 24.04 lets ordinary users mount nothing.
+        # The setting holds for the whole machine, so on a runner of your own it is left to you.
+        if: runner.environment == 'github-hosted'
+        run: |
+          limit=kernel.apparmor_restrict_unprivileged_userns
+          if [ "$(sysctl -n "$limit" 2>/dev/null)" = 1 ]; then
+            sudo -n sysctl -w "$limit=0" || echo "The limit stays, so private runs take a slower way."
+          fi
+      - name: Describe the runner
+        run: pytest-pascal doctor
       - name: Restore surveys and builds
         uses: actions/cache/restore@v4
         id: builds
