@@ -75,6 +75,7 @@ def test_the_command_prints_no_command(project, cli):
     path = Store(project.path / ".pascal/store", project.path).save(record)
     for words in (
         ("run", "sh -c 'cat said; exit 1'", "-c", "1"),
+        ("run", "cat said", "-c", "1", "-r", "1", "--budget", "0", "-v", "DEBUG"),
         ("show", path),
         ("show", path, "--json"),
         ("compare", path, path),

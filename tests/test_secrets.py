@@ -158,7 +158,7 @@ def test_nothing_that_is_uploaded_holds_a_secret(project, monkeypatch, workers):
     flags = ("--junitxml=out/j.xml", "--pascal-save", "--pascal-install=true canary-four", *workers)
     result = project.run(*outputs, *flags)
     result.assert_outcomes(passed=1, failed=4)
-    assert leaking(project, "out", ".pascal/json", ".pascal/store") == []
+    assert leaking(project, "out", ".pascal") == []
     assert "canary-" not in result.stdout.str()
     summary = (project.path / "out/s.md").read_text()
     assert all(name in summary for name in ("API_TOKEN", "KEY", "LATE_SECRET", "'--pascal-install=***'"))
@@ -184,7 +184,7 @@ def test_records_compare_after_a_secret_is_renewed(project, monkeypatch):
     project.run("--pascal-save")
     monkeypatch.setenv("API_TOKEN", "canary-two")
     project.run("--pascal-compare").stdout.fnmatch_lines(["*1 compared, 0 new, 0 missing"])
-    assert leaking(project, ".pascal/store") == []
+    assert leaking(project, ".pascal") == []
 
 
 def test_the_command_masks_its_files(project, cli, monkeypatch):

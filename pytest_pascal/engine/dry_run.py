@@ -39,7 +39,10 @@ def remember_costs(job: Job, planned: Sweep, seconds: float, further: float) -> 
     evidence = Evidence(planned)
     sides = planned, planned.reference if job.reference and job.reference.kernel else None
     beside = seconds - sum(run.wall for side in sides if side for run in side.timed_runs)
-    cells = {planned.tag(cell): fmean(run.wall for run in evidence.runs(cell)) for cell in evidence.cells}
+    # An input may hold a secret, and CI keeps this cache.
+    cells = {
+        digest(planned.tag(cell)): fmean(run.wall for run in evidence.runs(cell)) for cell in evidence.cells
+    }
     with contextlib.suppress(FileError):
         write_atomically(
             _file(job), json.dumps({"cells": cells, "beside": max(beside, 0), "further": further})
@@ -49,7 +52,7 @@ def remember_costs(job: Job, planned: Sweep, seconds: float, further: float) -> 
 def _last_costs(job: Job, sweep: Sweep) -> _Costs | None:
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
         kept = json.loads(_file(job).read_bytes())
-        one_round = sum(float(kept["cells"][sweep.tag(cell)]) for cell in sweep.cells)
+        one_round = sum(float(kept["cells"][digest(sweep.tag(cell))]) for cell in sweep.cells)
         return _Costs(one_round, float(kept["beside"]), float(kept["further"]))
     return None
 

@@ -17,6 +17,7 @@ from typing import Any
 
 from pytest_pascal.errors import BuildError, PascalError, RunError
 from pytest_pascal.kernels import native
+from pytest_pascal.logs import for_log
 from pytest_pascal.private.view import Confinement
 from pytest_pascal.private.ways import confined_to
 
@@ -118,6 +119,7 @@ class _Child:
     def __init__(self, launch: Launch) -> None:
         self.exit = Exit()
         self.echo, self.kept_output = launch.echo, launch.kept_output
+        self._unfinished = [b"", b""]  # the last line of each stream, until it is echoed
         self.channel, theirs = socket.socketpair()
         pipes = [os.pipe(), os.pipe()]
         self.streams = {read: stream for stream, (read, _) in enumerate(pipes)}
@@ -147,9 +149,18 @@ class _Child:
         data = os.read(descriptor, KEPT_OUTPUT)
         self.exit.keep(self.streams[descriptor], data, self.kept_output)
         if self.echo:
-            with contextlib.suppress(OSError):
-                os.write(1 + self.streams[descriptor], data)
+            self._echo(self.streams[descriptor], data)
         return bool(data)
+
+    def _echo(self, stream: int, data: bytes) -> None:
+        """Passes on whole lines only, since a log's command or a secret may arrive in two parts."""
+        *lines, rest = (self._unfinished[stream] + data).split(b"\n")
+        if rest and (not data or len(rest) > KEPT_OUTPUT):
+            lines, rest = [*lines, rest], b""
+        self._unfinished[stream] = rest
+        text = for_log(b"\n".join([*lines, b""]).decode(errors="replace"))
+        with contextlib.suppress(OSError):
+            os.write(1 + stream, text.encode())
 
     def end(self) -> None:
         with contextlib.suppress(OSError):
