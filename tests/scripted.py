@@ -6,15 +6,17 @@ import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from msgspec import structs
+
 from pytest_pascal.cluster import node
 from pytest_pascal.cluster.scheduler import Status
 from pytest_pascal.engine.conduct import conduct
 from pytest_pascal.engine.experiment import LocalExperiment
 from pytest_pascal.engine.job import Job, Reference
-from pytest_pascal.errors import RunTimeout
+from pytest_pascal.errors import MakeAgain, RunTimeout
 from pytest_pascal.kernels.mpi import Mpi
 from pytest_pascal.kernels.program import Program
-from pytest_pascal.measure.executor import Measurement
+from pytest_pascal.measure.executor import Measurement, NoTurns
 from pytest_pascal.measure.machine import Machine
 from pytest_pascal.model import PROGRAM, Hardware, Run
 from pytest_pascal.settings.measuring import resolve
@@ -51,6 +53,7 @@ class ScriptedKernel:
     replay_cost: float = 1.0  # times a run on one thread
     turns_cost: float = 0.0  # what each thread of a replay adds to that
     gauged: bool = True  # runs that srun starts are not
+    sleeps: bool = False  # so that its runs cannot take turns
     mpi: bool = False
     seed: int = 0
 
@@ -77,7 +80,24 @@ class ScriptedExecutor:
     def _noise(self):
         return math.exp(abs(self.random.gauss(0, self.kernel.noise)))
 
-    def run(self, spec):
+    def run_by_turns(self, runs, evenly, seconds):
+        """They meet the same machine, apart from their own noise."""
+        if self.kernel.sleeps:
+            raise NoTurns("it sleeps")
+        luck, outcomes = self.random.random(), []
+        for executor, spec in runs:
+            begun = executor.elapsed
+            try:
+                run = executor.run(structs.replace(spec, timeout=min(spec.timeout, seconds)), luck).run
+                outcomes.append(
+                    Measurement(structs.replace(run, by_turns=True, uneven=0.0 if evenly else None))
+                )
+            except (RunTimeout, MakeAgain) as error:
+                outcomes.append(error)
+            seconds -= executor.elapsed - begun
+        return outcomes
+
+    def run(self, spec, luck=None):
         kernel, workers, traits = self.kernel, spec.cell.workers, spec.kind.traits
         ideal = kernel.serial + (1 - kernel.serial) / workers
         if traits.copies:
@@ -89,7 +109,7 @@ class ScriptedExecutor:
                 ideal * kernel.sharing * kernel.crowding * kernel.bandwidth if workers > 1 else kernel.alone
             )
         seconds *= kernel.seconds * self._noise() * (1 + kernel.hook_cost * spec.hooks)
-        pace = 1 + kernel.drift * self.random.random() if kernel.drift else 1
+        pace = 1 + kernel.drift * (luck or self.random.random()) if kernel.drift else 1
         seconds *= pace
         seconds *= 2 if self.count in kernel.slow_runs else 1
         seconds *= 1e6 if self.count in kernel.hanging_runs else 1
@@ -100,7 +120,7 @@ class ScriptedExecutor:
         if seconds > spec.timeout:
             raise RunTimeout(f"scripted timed out ({spec.timeout_reason})")
         bound = min(1 / workers / ideal * math.exp(self.random.gauss(0, kernel.noise / 20)), 1.0)
-        gauged = spec.gauge and kernel.gauged
+        gauged = kernel.gauged
         gauge = (kernel.crowding if workers > 1 else 1) * self._noise() * pace if gauged else None
         run = Run(
             *(spec.cell, spec.kind, spec.round, 1.7e9, seconds, {PROGRAM: seconds}),

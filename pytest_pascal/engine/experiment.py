@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
-import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -22,6 +21,7 @@ from pytest_pascal.checks.thresholds import StructureCheck
 from pytest_pascal.diagnosis import curve, extra_runs
 from pytest_pascal.diagnosis.keeping import with_sources
 from pytest_pascal.engine import dry_run, judge, plan
+from pytest_pascal.engine.apart import check_apart
 from pytest_pascal.engine.budget import Budget, Clock
 from pytest_pascal.engine.delivery import Delivery
 from pytest_pascal.engine.job import Job, Journal, Progress, Wanted
@@ -176,22 +176,15 @@ class LocalExperiment:
         executor = self._executor(job, program, sweep, self._machine)
         delivery = Delivery(sweep.cells, self._start, job.cache)
         self._runners[commit] = Runner(
-            *(sweep, commit, self.settings, executor, self._progress, self._journal, self._clock),
-            *(surveyor, delivery),
+            sweep, commit, self.settings, executor, self._progress, self._journal, surveyor, delivery
         )
 
     def _keep_commits_apart(self) -> None:
-        """Where nothing can confine the other commit, it runs only if today's keeps to its own tree."""
-        tested = self._runners[Commit.TESTED]
-        if not (self._paired and tested.real_runs) or tested.real_runs.is_known_to_write:
-            return
-        own = (f"{os.path.realpath(self.job.root)}/", "/dev/")
-        for path in sorted(filter(os.path.isfile, tested.files_written)):
-            if not path.startswith(own):
-                self._lose_reference(
-                    RunError(f"it could change {path}, which this system cannot keep private")
-                )
-                return
+        if self._paired and self._reference and self._reference.kernel:
+            try:
+                check_apart(self._runners, self._reference.kernel)
+            except PascalError as error:
+                self._lose_reference(error)
 
     def _lose_reference(self, error: PascalError) -> None:
         """A kernel that the other commit lacks is new. One that it cannot build or run fails the test."""

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from pytest_pascal.engine.job import Job
 from pytest_pascal.errors import SettingError
 from pytest_pascal.kernels.program import Program
-from pytest_pascal.measure.gauge import GAUGE_VERSION
 from pytest_pascal.measure.machine import Machine
 from pytest_pascal.model import Cell, Sweep, Truncation
 from pytest_pascal.settings.inputs import input_label
@@ -118,7 +117,6 @@ def plan_sweep(job: Job, program: Program, machine: Machine) -> Sweep:
         origin=program.origin,
         toolchain=program.toolchain,
         hardware=machine.hardware,
-        gauge_version=GAUGE_VERSION,
         predict=settings.predicted_counts,
         truncations={index: Truncation(rate, settings.rate is None) for index in range(len(settings.inputs))},
         left_out=sorted(set(wanted) - set(fitting)),
@@ -139,11 +137,10 @@ def plan_sweep(job: Job, program: Program, machine: Machine) -> Sweep:
 
 def resumed(sweep: Sweep, kept: Sweep) -> Sweep:
     """With the runs of an interrupted job, if they are of the same code on the same CPU."""
-    if (kept.fingerprint, kept.cells, kept.hardware.cpu, kept.gauge_version) != (
+    if (kept.fingerprint, kept.cells, kept.hardware.cpu) != (
         sweep.fingerprint,
         sweep.cells,
         sweep.hardware.cpu,
-        sweep.gauge_version,
     ):
         return sweep.with_notes("Earlier runs were not resumed: the kernel or the machine has changed since.")
     notes = [note for note in kept.notes if not note.startswith("Resumed")]

@@ -12,9 +12,11 @@ from pytest_pascal import stats
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.engine import calibration
 from pytest_pascal.engine.budget import Budget
+from pytest_pascal.engine.maker import Maker
 from pytest_pascal.engine.runner import Runner
+from pytest_pascal.engine.turns import TurnTaking
 from pytest_pascal.errors import OutOfTime, PascalError
-from pytest_pascal.model import FIRST_EXTRA_ROUND, Cell, Commit, Need, RunKind, RunSpec
+from pytest_pascal.model import FIRST_EXTRA_ROUND, Cell, Commit, Need, Run, RunKind, RunSpec
 
 UNCHANGED_FILES = "No whole run was made on the real files, so those that the program writes are unchanged."
 USUAL_ROUNDS = 5  # at a rate of 0.2, these sample every iteration once
@@ -28,8 +30,8 @@ class Rounds:
         after_a_run: Callable[[], None],
     ) -> None:
         """`lose_reference` is told why the other commit cannot be run, and takes it out of `runners`."""
-        self._runners, self._lose_reference = runners, lose_reference
-        self._after_a_run = after_a_run
+        self._runners, self._turns = runners, TurnTaking(runners)
+        self._maker = Maker(runners, self._turns, lose_reference, after_a_run)
         self.surveying = 0.0  # seconds of the surveys that count against the budget
 
     def planned(
@@ -96,10 +98,10 @@ class Rounds:
         return sum(self._runners[spec.commit].cost(spec) for spec in specs)
 
     def _missing(self, count: int) -> dict[int, list[RunSpec]]:
-        by_round: dict[int, list[RunSpec]] = {}
+        by_round: dict[int, dict[RunSpec, None]] = {}
         for spec in (spec for runner in self._runners.values() for spec in runner.missing(count)):
-            by_round.setdefault(spec.round, []).append(spec)
-        return by_round
+            by_round.setdefault(spec.round, {}).update(dict.fromkeys([spec, *self._turns.partners(spec)]))
+        return {number: list(specs) for number, specs in by_round.items()}
 
     def _full_runs(self, cells: Sequence[Cell], number: int) -> list[RunSpec]:
         log = self._runners[Commit.TESTED].log
@@ -171,20 +173,34 @@ class Rounds:
         return RunSpec(cell, RunKind.FULL, commit, number)
 
     def _make(self, specs: list[RunSpec], budget: Budget, shuffled: bool = True) -> bool:
-        """False where the budget ended first. Runs that are compared stay next to each other in time."""
+        """Gives False where the budget ended first. Runs that are compared stay together in time."""
         if shuffled:
             position = {index: random.random() for index in sorted({spec.cell.input for spec in specs})}
             specs = sorted(specs, key=lambda spec: (position[spec.cell.input], random.random()))
-        for spec in specs:
-            try:
-                while (runner := self._runners.get(spec.commit)) and runner.can_make(spec):
-                    if runner.cost(spec) >= budget.timeout or not runner.make(spec, budget):
-                        return False
-                    self._after_a_run()
-                    if runner.log.at(spec.cell, spec.kind, spec.round):  # else it must be made again
-                        break
-            except PascalError as error:
-                if spec.commit is Commit.TESTED:
-                    raise
-                self._lose_reference(error)
+        while specs := [spec for spec in specs if self._can_make(spec)]:
+            group = self._turns.next_group(specs)
+            before = self._latest(group)
+            if self._cost(group) >= budget.timeout or not self._maker.make(group, budget):
+                return False
+            if solo := self._turns.solo_run_wanted():
+                self._make([solo], budget)
+                self._turns.solo_run_wanted()
+            # A run that counts is made again with its partners, if it has gone ahead of them.
+            is_made = all(
+                new and new is not old for new, old in zip(self._latest(group), before, strict=True)
+            )
+            rest = [spec for spec in specs if spec not in group]
+            if is_made and not self._turns.has_partners_among(group[0], rest):
+                specs = rest
         return True
+
+    def _can_make(self, spec: RunSpec) -> bool:
+        return spec.commit in self._runners and self._runners[spec.commit].can_make(spec)
+
+    def _latest(self, specs: Sequence[RunSpec]) -> list[Run | None]:
+        """Gives for each the run that counts."""
+        runners = (self._runners.get(spec.commit) for spec in specs)
+        return [
+            runner.log.at(spec.cell, spec.kind, spec.round) if runner else None
+            for runner, spec in zip(runners, specs, strict=True)
+        ]

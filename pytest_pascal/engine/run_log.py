@@ -45,7 +45,13 @@ class RunLog:
 
     def counts(self, run: Run) -> bool:
         latest = self._latest[run.cell, run.kind][run.round] is run
+        if run.by_turns and self.header.why_in_sequence:
+            return False
         return latest and _still_counts(run, self.header.truncations[run.cell.input])
+
+    def timings(self) -> list[Run]:
+        """Lists the runs that were timed as they are, whether or not they count."""
+        return [run for run in self._runs if run.kind in (RunKind.TIMED, RunKind.CALIBRATION)]
 
     def by_round(self, cell: Cell, kind: RunKind = RunKind.TIMED) -> Mapping[int, Run]:
         return {number: run for number, run in self._latest[cell, kind].items() if self.counts(run)}

@@ -7,7 +7,7 @@ import math
 from msgspec.structs import replace
 
 from pytest_pascal.engine import calibration
-from pytest_pascal.engine.budget import Budget, Clock
+from pytest_pascal.engine.budget import Budget
 from pytest_pascal.engine.delivery import Delivery
 from pytest_pascal.engine.job import Journal, Progress
 from pytest_pascal.engine.real_runs import RealRuns
@@ -34,10 +34,15 @@ from pytest_pascal.private.ways import NoPrivateRuns
 from pytest_pascal.settings.measuring import Settings
 
 ROUNDS_WITH_BREAKDOWNS = 7  # their medians are steady by then, and each costs time and room
-WORTH_A_GAUGE = 0.01  # seconds of a run; a shorter one gives it too few samples
 FIRST_GUESS = 1.3  # a new kind of run over a timed one: it records more, or shares the machine
 OVERSTAY = 5  # times its likely cost. A run that the budget ends sooner was only started too late
 PATIENCE, LEAST_PATIENCE = 20, 10.0  # times its like, and seconds: no noise slows a run that much
+TIMEOUT_SETTING, END_OF_BUDGET = "the timeout setting", "the end of the budget"
+
+
+def ended_with(budget: Budget, spec: RunSpec) -> bool:
+    """Whether a run that has timed out did so because the budget is spent."""
+    return spec.timeout_reason == END_OF_BUDGET or (budget.timeout <= 0 and not spec.real)
 
 
 class Runner:
@@ -49,7 +54,6 @@ class Runner:
         executor: Executor,
         progress: Progress,
         journal: Journal | None,
-        clock: Clock,
         surveyor: Surveyor,
         delivery: Delivery,
     ) -> None:
@@ -59,7 +63,7 @@ class Runner:
             settings,
             executor,
         )
-        self._progress, self._journal, self._clock = progress, journal, clock
+        self._progress, self._journal = progress, journal
         self.surveyor, self.delivery = surveyor, delivery
         delivery.delivered.update(surveyor.cached_outputs)
         self.real_runs: RealRuns | None = None  # once no run can be private
@@ -133,44 +137,46 @@ class Runner:
         workers = min(each.workers for each in self.header.asked if each.input == cell.input)
         return seconds * workers / base.cell.workers
 
-    def make(self, spec: RunSpec, budget: Budget) -> bool:
-        """False where the budget ended it. A kind of run that fails, and is not essential, is abandoned."""
+    def prepare(self, spec: RunSpec, budget: Budget) -> RunSpec | None:
+        """Fills a run in. Gives None for one that cannot be made, and is abandoned."""
         if self.real_runs and not (spec.kind.traits.essential and spec.cell in self.header.cells):
             self._abandon(spec, f"it would change the real files: {self._why_real}", crashed=False)
-            return True
-        spec, begun = self._filled_in(spec), self._clock()
-        what = f"round {spec.round + 1}" if spec.round < FIRST_EXTRA_ROUND else "further"
-        whose = " of the other commit" * (self.commit is Commit.REFERENCE)
-        what = what if spec.kind is RunKind.TIMED else str(spec.kind)
-        self._progress.update(f"{what} run{whose}: {self.header.describe(spec.cell)}")
+            return None
+        spec = self._filled_in(spec)
         known = (spec.cell, spec.kind) in self._costs or not spec.kind.traits.essential
         patience = LEAST_PATIENCE + PATIENCE * self.cost(spec) if known and self.cost(spec) else math.inf
         limits = {
-            "the timeout setting": self.settings.timeout,
+            TIMEOUT_SETTING: self.settings.timeout,
             f"over {PATIENCE} times as long as runs like it": patience,
-            "the end of the budget": budget.timeout,
+            END_OF_BUDGET: budget.timeout,
         }
         # A run that is ended on the real files would leave them unfinished.
-        why = "the timeout setting" if spec.real else min(limits, key=limits.__getitem__)
-        try:
-            measurement = self.executor.run(replace(spec, timeout=limits[why], timeout_reason=why))
-        except MakeAgain:  # It is still missing, and is made again if the budget allows.
-            return True
-        except NoPrivateRuns as reason:
-            self._use_the_real_files(reason)
-            return True
-        except RunError as error:
-            out_of_time = isinstance(error, RunTimeout) and limits[why] == limits["the end of the budget"]
-            if out_of_time:
-                self._note_overstay(spec, self._clock() - begun)
-                self._costs[spec.cell, spec.kind] = math.inf
-            elif spec.kind.traits.essential:
-                raise
-            else:  # copies may clash over files, and a program may not run with more threads than CPUs
-                self._abandon(spec, str(error).splitlines()[0], isinstance(error, RunCrash))
-            return not out_of_time
-        self._costs[spec.cell, spec.kind] = self._clock() - begun
-        self._keep(spec, measurement)
+        why = TIMEOUT_SETTING if spec.real else min(limits, key=limits.__getitem__)
+        return replace(spec, timeout=limits[why], timeout_reason=why)
+
+    def announce(self, spec: RunSpec, others: int = 0) -> None:
+        what = f"round {spec.round + 1}" if spec.round < FIRST_EXTRA_ROUND else "further"
+        what = what if spec.kind is RunKind.TIMED else str(spec.kind)
+        whose = " of the other commit" if self.commit is Commit.REFERENCE else ""
+        company = f", by turns with {others} more" if others else ""
+        self._progress.update(f"{what} run{whose}: {self.header.describe(spec.cell)}{company}")
+
+    def take(self, spec: RunSpec, outcome: Measurement | Exception, seconds: float, budget: Budget) -> bool:
+        """Gives False where the budget ended the run. A kind that fails is abandoned, unless essential."""
+        if isinstance(outcome, Measurement):
+            self._costs[spec.cell, spec.kind] = seconds
+            self._keep(spec, outcome)
+        elif isinstance(outcome, NoPrivateRuns):
+            self._use_the_real_files(outcome)
+        elif isinstance(outcome, RunTimeout) and ended_with(budget, spec):
+            self._note_overstay(spec, seconds)
+            self._costs[spec.cell, spec.kind] = math.inf
+            return False
+        elif isinstance(outcome, RunError) and not spec.kind.traits.essential:
+            # Copies may clash over a port, and a program may not run with more threads than CPUs.
+            self._abandon(spec, str(outcome).splitlines()[0], isinstance(outcome, RunCrash))
+        elif not isinstance(outcome, MakeAgain):  # Such a run is still missing.
+            raise outcome
         return True
 
     def close(self) -> None:
@@ -199,18 +205,27 @@ class Runner:
             fewest_blocks=calibration.fewest_blocks(self._widest),
             copies_of=copies_of,
             hooks=hooks,
+            likely_seconds=self._likely_seconds(spec),
+            likely_bytes=max((run.memory or run.peak_bytes for run in self.log.timings()), default=0),
             real=spec.real or bool(self.real_runs),
             lists_files=bool(self.real_runs) or (traits.essential and (cell, spec.kind) not in self._costs),
             keeps_files=self.commit is Commit.TESTED and self.delivery.keeps_files_of(spec),
             whole_output=spec.kind is RunKind.FULL
             or (self.commit is Commit.TESTED and bool(self.settings.same_output)),
             breakdown=timed and early and hooks and cell.workers > 1 and header.instrument == "auto",
-            gauge=not traits.stack_samples
-            and (bool(header.limits) or not 0 < self.cost(spec) < WORTH_A_GAUGE),
         )
         like = self.log.latest(self._firsts.get(cell.input, cell))
         spec = self.surveyor.prepare(spec)
         return calibration.for_replay(spec, like) if traits.one_cpu and like else spec
+
+    def _likely_seconds(self, spec: RunSpec) -> float:
+        """Without a run like it, the program is taken to scale well. 0 where it has had no run at all."""
+        if like := self.log.latest(spec.cell, spec.kind):
+            return like.wall
+        if spec.kind is not RunKind.TIMED or self.header.scaling == "weak":
+            return self._guess(spec)
+        others = [run for run in self.log.timings() if run.cell.input == spec.cell.input]
+        return others[-1].wall * others[-1].cell.workers / spec.cell.workers if others else 0.0
 
     def _note_overstay(self, spec: RunSpec, seconds: float) -> None:
         if 0 < (expected := self.cost(spec)) < seconds / OVERSTAY:

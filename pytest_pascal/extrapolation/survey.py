@@ -9,7 +9,6 @@ from functools import cached_property
 import numpy as np
 
 from pytest_pascal.model import MainLoop, Point, PointKind
-from pytest_pascal.stats.steadying import Sensitivity
 from pytest_pascal.trace.arrays import TINY, Bools, Floats
 from pytest_pascal.trace.progress import Totals
 
@@ -36,7 +35,6 @@ class Survey:
     mpi: bool
     alone: bool  # the program is one process
     complete: bool = True  # False: it was ended after a time
-    sensitivity: Sensitivity | None = None  # of its steps to the machine's speed, where that is clear
 
     @cached_property
     def serial(self) -> Bools:
@@ -128,7 +126,7 @@ class Survey:
         loop = MainLoop(point, self.locations[pace], first, count - first + 1, 0.0)
         start, stop = self.extent(loop)
         share = (stop - start) / max(self.end - self.begin, TINY)
-        return MainLoop(point, loop.location, first, loop.steps, share, self.sensitivity)
+        return MainLoop(point, loop.location, first, loop.steps, share)
 
 
 def loop_end(loop: MainLoop, start: float, last: float, passages: float, program_end: float) -> float:

@@ -27,11 +27,23 @@ class Measurement:
     changes: Mapping[str, Change] = field(default_factory=dict)  # to the files, in its private view
     may_have_changed_more: bool = False  # had its view allowed it
     kept: Mapping[str, str] = field(default_factory=dict)  # where the files that it wrote now are
+    why_no_turns: str = ""  # why pauses would falsify such a run's time
+
+
+class NoTurns(Exception):
+    """These runs cannot take turns. The message says why."""
 
 
 class Executor(Protocol):
     def run(self, spec: RunSpec) -> Measurement:
         """Raises RunError where the program fails, and RunTimeout where it outlasts the spec's timeout.
         Raises MakeAgain where the run does not count, and NoPrivateRuns where only real ones can be made."""
+
+    def run_by_turns(
+        self, runs: Sequence[tuple[Executor, RunSpec]], evenly: bool, seconds: float
+    ) -> list[Measurement | Exception]:
+        """Makes runs of this executor and of others of its kind, one going at a time, and gives for each what
+        `run` would give or raise. `evenly`: turns wait for CPUs that are equally fast and free. Those that
+        are unfinished after `seconds` time out. Raises NoTurns."""
 
     def close(self) -> None: ...

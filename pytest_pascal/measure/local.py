@@ -17,8 +17,7 @@ from pytest_pascal.kernels.program import Program
 from pytest_pascal.kernels.servers import Server
 from pytest_pascal.measure import ending, environment, placement, status
 from pytest_pascal.measure.energy import Meter
-from pytest_pascal.measure.executor import Measurement
-from pytest_pascal.measure.gauge import PERIOD, REPLAY_PERIOD, Gauge
+from pytest_pascal.measure.executor import Executor, Measurement, NoTurns
 from pytest_pascal.measure.machine import Machine, busy_seconds
 from pytest_pascal.measure.output import observed
 from pytest_pascal.measure.placement import Place
@@ -84,6 +83,11 @@ class LocalExecutor:
             launches = [server.forking(launch) if server else launch for launch in launches]
             return self._measure(spec, launches, folders, places, views)
 
+    def run_by_turns(
+        self, runs: Sequence[tuple[Executor, RunSpec]], evenly: bool, seconds: float
+    ) -> list[Measurement | Exception]:
+        raise NoTurns("its runs cannot be paused")
+
     def _server(self, spec: RunSpec, folder: str, places: Sequence[Place]) -> Server | None:
         """A sampler does not fork, and a run on the real files needs its set-up's files there too."""
         servers = self.program.servers
@@ -105,11 +109,9 @@ class LocalExecutor:
         if self.plan.idle:
             time.sleep(self.plan.idle)
         watched = places[0].cpus if spec.counts_queueing else ()
-        gauge = Gauge(self._gauged_cpus(spec, places), REPLAY_PERIOD if spec.kind.traits.one_cpu else PERIOD)
         before, started = busy_seconds(watched) if watched else None, time.time()
         with (
             ending.bells(folders if may_wait and not self._through_srun else ()) as bells,
-            gauge.running(),
             self._watcher.watching(spec, folders[0], places[0].cpus, done) as ends,
         ):
             self._meter.start()
@@ -119,7 +121,7 @@ class LocalExecutor:
                 energy = self._meter.stop()
         after = busy_seconds(watched) if watched else None
         written = [self._files.written(*run) for run in zip(views, folders, exits, strict=True)]
-        copies = [self._readout.read(spec, *run, gauge) for run in zip(launches, exits, folders, strict=True)]
+        copies = [self._readout.read(spec, *run) for run in zip(launches, exits, folders, strict=True)]
         judged = self.plan.region or PROGRAM
         slowest = max(copies, key=lambda copy: copy.run.times.get(judged, copy.run.times[PROGRAM]))
         contention = slowest.run.contention
@@ -130,11 +132,6 @@ class LocalExecutor:
         notes = [*slowest.notes, *(self.program.servers.notes if self.program.servers else ())]
         measurement = dataclasses.replace(slowest, run=run, notes=notes)
         return self._files.completed(measurement, spec, views[0], written[0], exits[0])
-
-    def _gauged_cpus(self, spec: RunSpec, places: Sequence[Place]) -> list[int]:
-        cpus = sorted({cpu for place in places for cpu in place.cpus})
-        has_its_own = spec.kind.traits.one_cpu or len(cpus) == spec.cell.workers
-        return cpus if spec.gauge and has_its_own and not self._through_srun else []
 
     def _alike(self, spec: RunSpec) -> list[Launch]:
         """Of such runs at the plan's other counts, the widest first, and one for each CPU that is left."""

@@ -10,14 +10,12 @@ from msgspec.structs import replace
 
 from pytest_pascal.errors import AbsentKernelError, RunError, RunTimeout
 from pytest_pascal.extrapolation import found_loop
-from pytest_pascal.extrapolation.survey_pace import at_even_speed
 from pytest_pascal.kernels.process import Exit, Launch
 from pytest_pascal.kernels.program import Program
 from pytest_pascal.kernels.python_child.at_commit.sitecustomize import RULES
 from pytest_pascal.kernels.python_child.counterpart import ABSENT_STATUS
 from pytest_pascal.measure import status, surveying, thread_check
 from pytest_pascal.measure.executor import Measurement
-from pytest_pascal.measure.gauge import Gauge
 from pytest_pascal.measure.machine import Machine
 from pytest_pascal.measure.output import read_output
 from pytest_pascal.measure.replay_readout import Watched, Withheld, failure_of, read_watched, with_bounds
@@ -52,14 +50,14 @@ class Readout:
         self._program, self._plan, self._machine = program, plan, machine
         self._symbols = Symbols(program.cwd, program.argv[0] if program.toolchain else "")
 
-    def read(self, spec: RunSpec, launch: Launch, result: Exit, folder: str, gauge: Gauge) -> Measurement:
+    def read(self, spec: RunSpec, launch: Launch, result: Exit, folder: str) -> Measurement:
         self._check_status(spec, launch, result, folder)
         try:
-            return self._read(spec, launch, result, folder, gauge)
+            return self._read(spec, launch, result, folder)
         except Withheld as why:
             raise RunError(self._message(spec, "cannot be replayed", f": {why}")) from None
 
-    def _read(self, spec: RunSpec, launch: Launch, result: Exit, folder: str, gauge: Gauge) -> Measurement:
+    def _read(self, spec: RunSpec, launch: Launch, result: Exit, folder: str) -> Measurement:
         processes = tracefile.read_folder(folder)
         cwd, root = self._program.cwd, Path(self._plan.root)
         followed = "PASCAL_CPUS" in launch.env and thread_check.threads_seen([p.header for p in processes])
@@ -90,7 +88,6 @@ class Readout:
         run = replace(run, told_truncated=asked and spec.truncation.rate < 1)
         traced = watched or spec.cut or spec.surveys or spec.kind.traits.stack_samples
         if not (self._plan.gaps or traced or any(header.chunks for header in headers)):
-            run = replace(run, **gauge.pace(result.start, lambda times: times.clip(0, wall))._asdict())
             return Measurement(run, notes=notes, asked_truncated=asked)
         samples_in = folder if spec.kind.traits.stack_samples else ""
         mpi = bool(self._plan.mpi)
@@ -104,13 +101,11 @@ class Readout:
             alone = not mpi and len(headers) == 1
             survey = surveying.survey_of(progress, trace, places, spec.cell.workers, mpi, alone)
             trace.main_loop = survey.extent(loop) if (loop := survey.main_loop()) else None
-            trace.end, survey = survey.end, at_even_speed(survey, gauge.speeds(result.start))
+            trace.end = survey.end
         elif spec.cut and (progress := next((each for each in every if each.pace), progress)):
             stretched = found_loop.end_at_the_cut(trace, spec.cut, progress)
         summary = RunSummary(trace, wall, self._plan.gaps)
         run = self._summarised(spec, run, summary, watched)
-        if judged := summary.judged_scope(self._plan.region):
-            run = replace(run, **gauge.pace(result.start, judged.weighted)._asdict())
         run = replace(run, ended_early=False) if survey else run
         run = found_loop.with_the_rest(run, spec.cut, stretched) if spec.cut and stretched else run
         passages = (

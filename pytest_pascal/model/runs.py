@@ -79,13 +79,14 @@ class RunSpec(Struct, frozen=True):
     copies_of: Cell | None = None
     hooks: bool = True  # False: they count threads, and record no calls
     breakdown: bool = False
-    gauge: bool = False
     surveys: bool = False  # it keeps totals of its progress points, and lists the files that it uses
     survey_seconds: float = math.inf  # after which a survey ends
     cut: Cut | None = None
     lists_files: bool = False  # those that it reads and writes
     keeps_files: bool = False  # those that it has written, if it turns out to be whole
     real: bool = False  # It is made on the real files, and not in private.
+    likely_seconds: float = 0.0  # Turns are as long as makes the runs of a round end together.
+    likely_bytes: int = 0
     whole_output: bool = False  # keep it however large it is
     # The baseline mostly does, so sleeps stand for work. A replay run cannot tell: with many threads,
     # starting some fills the sleeps of the others.
@@ -93,7 +94,7 @@ class RunSpec(Struct, frozen=True):
 
     @property
     def counts_queueing(self) -> bool:
-        return self.breakdown or (self.gauge and self.kind is RunKind.TIMED)
+        return self.kind is RunKind.TIMED or self.kind.traits.copies
 
     def __hash__(self) -> int:
         return hash((self.cell, self.kind, self.commit, self.round))
@@ -144,6 +145,11 @@ class Run(Struct, frozen=True):
     told_truncated: bool = False  # it called truncated(), and so may have skipped its own checks
     output: Output | None = None
     threads_started: int = 0  # in all; `threads_seen` counts those at one time
+    by_turns: bool = False  # with the other runs of its round. Its pauses are in none of its times.
+    # The share of its time in which one of its CPUs was slower than the fastest of its round, or other
+    # processes wanted one. None where that was not watched, as it is only where turns wait for even CPUs.
+    uneven: float | None = None
+    latency: float | None = None  # seconds for a cache line to pass between two CPUs of its round
 
     @property
     def truncated(self) -> bool:

@@ -36,6 +36,7 @@ class Sweep(Plan, frozen=True):
     reference_name: str = field(name="reference", default="")
     reference: Sweep | None = field(name="earlier", default=None)
     timed_without_hooks: bool = False  # since recording its calls costs too much
+    why_in_sequence: str = ""  # why its runs could not take turns
     out_of_time: bool = False  # the total budget ended it sooner than its own would have
     repeat: str = ""  # the shell command that runs its test again
 

@@ -1,0 +1,101 @@
+"""Makes one run alone, or several by turns, and hands each outcome to its commit's runner."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+
+from pytest_pascal.engine.budget import Budget
+from pytest_pascal.engine.runner import Runner
+from pytest_pascal.engine.turns import TurnTaking
+from pytest_pascal.errors import MakeAgain, PascalError, RunCrash, RunError, RunTimeout
+from pytest_pascal.measure.executor import Measurement, NoTurns
+from pytest_pascal.model import Commit, RunSpec
+from pytest_pascal.private.ways import NoPrivateRuns
+
+Outcome = Measurement | Exception
+
+
+class Maker:
+    def __init__(
+        self,
+        runners: Mapping[Commit, Runner],
+        turns: TurnTaking,
+        lose_reference: Callable[[PascalError], None],
+        after_a_run: Callable[[], None],
+    ) -> None:
+        self._runners, self._turns = runners, turns
+        self._lose_reference, self._after_a_run = lose_reference, after_a_run
+
+    def make(self, group: Sequence[RunSpec], budget: Budget) -> bool:
+        """Gives False where the budget ended a run."""
+        specs = [filled for spec in group if (filled := self._runners[spec.commit].prepare(spec, budget))]
+        if not specs:
+            return True
+        self._runners[specs[0].commit].announce(specs[0], len(specs) - 1)
+        begun = budget.clock()
+        outcomes = self._by_turns(specs, budget) if len(specs) > 1 else [self._alone(specs[0])]
+        costs = _shared_out(budget.clock() - begun, outcomes)
+        in_time = [self._take(*run, budget) for run in zip(specs, outcomes, costs, strict=True)]
+        self._after_a_run()
+        return all(in_time)
+
+    def _alone(self, spec: RunSpec) -> Outcome:
+        try:
+            return self._runners[spec.commit].executor.run(spec)
+        except (PascalError, MakeAgain, NoPrivateRuns) as error:
+            return error
+
+    def _by_turns(self, specs: Sequence[RunSpec], budget: Budget) -> list[Outcome]:
+        runs = [(self._runners[spec.commit].executor, spec) for spec in specs]
+        try:
+            outcomes = runs[0][0].run_by_turns(runs, self._is_for_efficiency(specs), budget.timeout)
+        except NoTurns as why:
+            self._turns.rule_out(str(why))
+            return [MakeAgain()] * len(specs)
+        for spec, outcome in zip(specs, outcomes, strict=True):
+            if self._may_mind_pauses(spec, outcome):
+                self._give_up_turns(spec, str(outcome).splitlines()[0])
+                return [MakeAgain()] * len(specs)
+        # Only a whole round is of use.
+        if all(isinstance(outcome, Measurement) for outcome in outcomes):
+            return outcomes
+        return [MakeAgain() if isinstance(outcome, Measurement) else outcome for outcome in outcomes]
+
+    def _is_for_efficiency(self, specs: Sequence[RunSpec]) -> bool:
+        """Two commits suffer alike from uneven CPUs, but two counts do not."""
+        header = self._runners[Commit.TESTED].header
+        is_judged = bool(header.limits) or Commit.REFERENCE not in self._runners
+        counts = {(spec.cell, spec.kind) for spec in specs if not spec.kind.traits.one_cpu}
+        return is_judged and len(counts) > 1
+
+    def _may_mind_pauses(self, spec: RunSpec, outcome: Outcome) -> bool:
+        """It may clash with its partner over a port, or have a watchdog. A crash is always its own fault."""
+        is_own_fault = isinstance(outcome, (RunCrash, RunTimeout))
+        return spec.kind.traits.essential and isinstance(outcome, RunError) and not is_own_fault
+
+    def _give_up_turns(self, spec: RunSpec, failure: str) -> None:
+        self._turns.rule_out("it failed when runs took turns")
+        if spec.commit is Commit.TESTED:
+            runner = self._runners[spec.commit]
+            warning = f"{failure}, while its runs took turns. If nothing clashes between them, it is flaky."
+            runner.revise(runner.header.with_warnings(warning))
+
+    def _take(self, spec: RunSpec, outcome: Outcome, seconds: float, budget: Budget) -> bool:
+        if not (runner := self._runners.get(spec.commit)):
+            return True
+        try:
+            in_time = runner.take(spec, outcome, seconds, budget)
+        except PascalError as error:
+            if spec.commit is Commit.TESTED:
+                raise
+            self._lose_reference(error)
+            return True
+        if isinstance(outcome, Measurement) and outcome.why_no_turns:
+            self._turns.rule_out(outcome.why_no_turns)
+        return in_time
+
+
+def _shared_out(seconds: float, outcomes: Sequence[Outcome]) -> list[float]:
+    """Each run bears its share of the waiting, and of the reading of the traces."""
+    walls = [outcome.run.wall if isinstance(outcome, Measurement) else 0.0 for outcome in outcomes]
+    return [seconds * wall / sum(walls) if all(walls) else seconds for wall in walls]
