@@ -120,7 +120,7 @@ class LocalExecutor:
             finally:
                 energy = self._meter.stop()
         after = busy_seconds(watched) if watched else None
-        written = [self._files.written(*run) for run in zip(views, folders, exits, strict=True)]
+        written = [self._files.written(spec, *run) for run in zip(views, folders, exits, strict=True)]
         copies = [self._readout.read(spec, *run) for run in zip(launches, exits, folders, strict=True)]
         judged = self.plan.region or PROGRAM
         slowest = max(copies, key=lambda copy: copy.run.times.get(judged, copy.run.times[PROGRAM]))

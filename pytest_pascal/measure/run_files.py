@@ -99,8 +99,8 @@ class RunFiles:
         own_tree = [Path(self._plan.root), self._program.cwd]
         return contextlib.closing(self._private.view_of_own_tree(traces, own_tree))
 
-    def written(self, view: View, traces: str, result: Exit) -> Written:
-        servers = self._program.servers
+    def written(self, spec: RunSpec, view: View, traces: str, result: Exit) -> Written:
+        servers = self._program.servers if spec.surveys or spec.lists_files else None
         use = file_use([*(servers.listed_ahead if servers else ()), *listed(traces)])
         failed = not result.stopped and result.status not in self._program.exit_codes
         complaint = result.text(1) + result.text(0) if failed else ""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 from collections.abc import Iterable
@@ -37,8 +38,11 @@ def listed(folder: str) -> list[bytes]:
 
 def file_use(entries: Iterable[bytes]) -> FileUse:
     paths: dict[str, set[str]] = {letter: set() for letter in EVERYTHING}
+    real_folder = functools.cache(os.path.realpath)  # Imports look for thousands of files in a few folders.
     for entry in map(os.fsdecode, filter(None, dict.fromkeys(entries))):
-        letter, path = entry[0], os.path.realpath(entry[1:])
+        letter, (folder, name) = entry[0], os.path.split(entry[1:])
+        path = os.path.normpath(os.path.join(real_folder(folder), name))
+        path = os.path.realpath(path) if os.path.islink(path) else path
         if letter == "r":
             path = BYTECODE.sub(r"/\1.py", path)
         if path.startswith(THE_SYSTEMS) or any(part in path for part in NOT_THE_PROGRAMS):
