@@ -258,7 +258,8 @@ def test_what_a_command_lacks_at_the_other_commit_is_new_only_if_it_is_code(tmp_
     (now / "main.c").write_text("int main(void) {}")
     relocation = Relocation(now, then, {"run.py": "old.py"})
     moved = Command(("python3", "run.py", "data/mesh"), now).relocated(relocation)
-    assert moved.argv[1:] == (str(then / "old.py"), str(now / "data/mesh"))
+    assert moved.prepare(tmp_path, mpi=False).argv[1:] == (str(then / "old.py"), "data/mesh")
+    assert (then / "data/mesh").is_file()
     for kernel in (Command(("python3", "new.py"), now), Sources((now / "main.c", now / "lib.c"), now)):
         with pytest.raises(AbsentKernelError, match="did not exist yet"):
             kernel.relocated(relocation)

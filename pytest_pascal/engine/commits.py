@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import shutil
 import tempfile
 from collections.abc import Callable
@@ -13,12 +14,12 @@ from pytest_pascal.engine.folders import user_cache
 from pytest_pascal.engine.installs import Install
 from pytest_pascal.engine.projects import BUILD_FILES, COMPILED, Project, find_projects
 from pytest_pascal.errors import BuildError
-from pytest_pascal.files import can_write, check_folder, digest
+from pytest_pascal.files import can_write, check_folder, digest, write_atomically
 from pytest_pascal.kernels.cache import file_digest
 from pytest_pascal.kernels.command import Command
 from pytest_pascal.kernels.function import Function
 from pytest_pascal.kernels.program import Kernel
-from pytest_pascal.kernels.relocation import Relocation
+from pytest_pascal.kernels.relocation import COMMITTED, Relocation
 from pytest_pascal.private.scratch import Scratch
 from pytest_pascal.store.git import Repository
 
@@ -63,8 +64,9 @@ class Export:
     def relocation(self) -> Relocation:
         """To the files alone."""
         target = self._scratch.path / "tree" / self._repository.root.name
-        self._write(target)
-        return Relocation(self._repository.root, target, self._moves())
+        relocation = Relocation(self._repository.root, target, self._moves(), scratch=self._scratch.path)
+        self._fill(relocation)
+        return relocation
 
     def needs_install(self, kernel: Kernel) -> bool:
         return bool(self._command) or (
@@ -113,11 +115,19 @@ class Export:
         how = (self._command, self.project) if self._command else folders
         self._install = install = Install(cache, source.name, (self._contents(), source, *how))
         replaced = tuple(file for project in self.projects for file in project.files)
-        relocation = Relocation(source, install.tree, self._moves(), install.prefix, install.site, replaced)
+        relocation = Relocation(
+            source,
+            install.tree,
+            self._moves(),
+            install.prefix,
+            install.site,
+            replaced,
+            scratch=self._scratch.path,
+        )
 
         def build() -> None:
             announce(f"installing {self.label}")
-            self._write(install.tree)
+            self._fill(relocation)
             self._repository.lend_history(self.commit.hash, install.tree)
             env = replace(relocation, prefix=None).environment({})
             if self._command:
@@ -127,6 +137,11 @@ class Export:
 
         install.ensure(build)
         return relocation
+
+    def _fill(self, relocation: Relocation) -> None:
+        self._write(relocation.target)
+        names = [str(file.relative_to(relocation.target)) for file in relocation.target.rglob("*")]
+        write_atomically(relocation.home / COMMITTED, os.fsencode("\0".join(names)))
 
     def _contents(self) -> str:
         return self.commit.hash

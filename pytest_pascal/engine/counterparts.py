@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from pytest_pascal.engine.job import Job, Reference
 from pytest_pascal.errors import BuildError
 from pytest_pascal.kernels import definitions
 from pytest_pascal.kernels.function import Function
+from pytest_pascal.kernels.lending import lend_data
 from pytest_pascal.kernels.program import Kernel, Unavailable
 from pytest_pascal.model import Sweep
 
@@ -30,9 +32,11 @@ def _kernel_at(
     try:
         needed = installing and export.needs_install(kernel)
         relocation = export.installed(installing) if installing and needed else export.relocation
-        return kernel.relocated(replace(relocation, todays_tests=todays_tests)), relocation.path(
-            export.project
-        )
+        relocation = replace(relocation, todays_tests=todays_tests, since=time.time())
+        moved = kernel.relocated(relocation)
+        if isinstance(kernel, Function):  # The others are lent theirs after their builds.
+            lend_data(relocation, kernel.folder)
+        return moved, relocation.path(export.project)
     except BuildError as error:
         return Unavailable(kernel.identity(), error), export.root
 

@@ -16,13 +16,15 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 
 from pytest_pascal.engine.projects import is_buildable, pyproject
-from pytest_pascal.errors import BuildError
+from pytest_pascal.errors import BuildError, FileError
 from pytest_pascal.files import check_folder, digest, locked
 from pytest_pascal.kernels import toolchain
-from pytest_pascal.kernels.process import run_build
+from pytest_pascal.kernels.apart import build_apart, without_destinations
+from pytest_pascal.kernels.lending import take_back_data
+from pytest_pascal.kernels.own_python import OUTER, OwnPython
 from pytest_pascal.store import git
 
-LAYOUT_VERSION = 1  # raised when the same commit is to be installed in another way
+LAYOUT_VERSION = 2  # raised when the same commit is to be installed in another way
 KEPT = 12  # commits: a bisection of a thousand
 COMPILERS = {"CC": "cc", "CXX": "c++", "FC": "gfortran"}
 BUILD_VARIABLES = (
@@ -43,8 +45,9 @@ def _is_installed(line: str) -> bool:
         return False
 
 
-def _installer(folder: Path, site: Path) -> list[str]:
-    """With the build tools of the user's environment where it has them, as then no network is needed."""
+def _installers(folder: Path, site: Path) -> list[list[str]]:
+    """The commands to try in turn. The first needs no network, where the user's environment has the build
+    tools. That may not be enough: a back end can ask for more as it runs, as setuptools 65 does for wheel."""
     if importlib.util.find_spec("pip"):
         words = [sys.executable, "-m", "pip", "install", "--disable-pip-version-check", "--no-input"]
     elif shutil.which("uv"):
@@ -52,8 +55,8 @@ def _installer(folder: Path, site: Path) -> list[str]:
     else:
         raise BuildError("neither pip nor uv is there to install it: add one, or give --pascal-install")
     required = pyproject(folder).get("build-system", {}).get("requires", USUAL_REQUIREMENTS)
-    words += ["--no-build-isolation"] * all(map(_is_installed, required))
-    return [*words, "--no-deps", f"--target={site}", str(folder)]
+    words += ["--no-deps", f"--target={site}", str(folder)]
+    return [[*words, "--no-build-isolation"], words] if all(map(_is_installed, required)) else [words]
 
 
 def _surroundings() -> list[object]:
@@ -87,7 +90,11 @@ class Install:
         self.folder.with_suffix(".used").touch()
 
     def close(self) -> None:
+        """The last run to leave takes the user's data out of the cache."""
         self._held.close()
+        with contextlib.suppress(OSError, FileError), self.folder.with_suffix(".used").open() as handle:
+            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            take_back_data(self.folder)
 
     def ensure(self, build: Callable[[], None]) -> None:
         with locked(self.folder.with_suffix(".lock")):
@@ -111,43 +118,43 @@ class Install:
             staging = self.folder / f"staging-{number}"
             what = f"the Python package in {os.path.relpath(folder, self.tree.parent)}"
             committed = set(folder.glob("build/lib*"))
-            try:
-                run_build(_installer(folder, staging), what, folder, self._environment(env))
-            except BuildError as error:
-                raise BuildError(f"{error}\nIf it is built in another way, give --pascal-install.") from None
+            self._build_with_any(_installers(folder, staging), what, folder, self._environment(env))
             shutil.copytree(staging, self.site, symlinks=True, dirs_exist_ok=True)
             # setuptools' copies of the sources would be reported as edited files too.
             for spent in {staging, *folder.glob("build/lib*")} - committed:
                 shutil.rmtree(spent, ignore_errors=True)
 
+    def _build_with_any(self, commands: list[list[str]], what: str, cwd: Path, env: dict[str, str]) -> None:
+        failures = []
+        for command in commands:
+            try:
+                build_apart(command, what, cwd, env, [self.folder])
+                return
+            except BuildError as error:
+                failures.append(str(error))
+        raise BuildError("\n".join([*failures, "If it is built in another way, give --pascal-install."]))
+
     def with_command(self, command: str, cwd: Path, env: dict[str, str]) -> None:
         """It runs in a virtual environment of its own, which sees the user's packages and cannot change
         them. So a plain `pip install .` is safe."""
-        venv = self.folder / "venv"
-        run_build([sys.executable, "-m", "venv", "--without-pip", str(venv)], "a virtual environment", None)
-        packages = Path(
-            sysconfig.get_path(
-                "purelib", "venv" if sys.version_info >= (3, 11) else "posix_prefix", {"base": str(venv)}
-            )
-        )
+        python = OwnPython(self.folder / "venv")
+        python.create(sys.executable)
+        packages = python.packages
         shutil.rmtree(packages)
         packages.symlink_to(self.site)
-        seen = self.site / "pascal-outer.pth"
+        seen = self.site / OUTER
         seen.write_text("".join(f"{folder}\n" for folder in sys.path if folder.endswith("-packages")))
-        for name in ("pip", "pip3"):
-            (venv / "bin" / name).write_text('#!/bin/sh\nexec "$VIRTUAL_ENV/bin/python" -m pip "$@"\n')
-            (venv / "bin" / name).chmod(0o755)
-        before = set(os.listdir(venv / "bin"))
-        env = self._environment(env) | {"VIRTUAL_ENV": str(venv), "UV_PROJECT_ENVIRONMENT": str(venv)}
-        env |= {"PATH": f"{venv}/bin:{env['PATH']}", "PASCAL_PREFIX": str(self.prefix)}
-        run_build(["sh", "-c", command], "the commit with --pascal-install", cwd, env)
+        before = set(os.listdir(python.scripts))
+        env = python.environment(self._environment(env)) | {"PASCAL_PREFIX": str(self.prefix)}
+        line = ["sh", "-c", python.text(command)]
+        build_apart(line, "the commit with --pascal-install", cwd, env, [self.folder])
         seen.unlink()
-        for script in set(os.listdir(venv / "bin")) - before:
-            (self.site / "bin" / script).symlink_to(venv / "bin" / script)
+        for script in set(os.listdir(python.scripts)) - before:
+            (self.site / "bin" / script).symlink_to(python.scripts / script)
 
     def _environment(self, relocated: dict[str, str]) -> dict[str, str]:
         """Tools such as meson and ninja are beside the interpreter, be its environment activated or not."""
-        env = git.environment() | relocated
+        env = without_destinations(git.environment() | relocated)
         env.pop("PYTHONPATH", None)
         return env | {"PATH": os.pathsep.join([sysconfig.get_path("scripts"), env.get("PATH", os.defpath)])}
 

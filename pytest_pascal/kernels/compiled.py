@@ -10,10 +10,12 @@ from pathlib import Path
 from pytest_pascal.errors import AbsentKernelError, BuildError
 from pytest_pascal.files import digest
 from pytest_pascal.kernels import fortran, native, toolchain
+from pytest_pascal.kernels.apart import build_apart
 from pytest_pascal.kernels.cache import cached, file_digest
+from pytest_pascal.kernels.lending import lend_data
 from pytest_pascal.kernels.mpi import find_mpi, find_wrapper
 from pytest_pascal.kernels.ordering import has_main, in_module_order, main_source
-from pytest_pascal.kernels.process import run_build
+from pytest_pascal.kernels.process import Exit, run_build
 from pytest_pascal.kernels.program import Program
 from pytest_pascal.kernels.relocation import Relocation
 from pytest_pascal.kernels.toolchain import CXX, FORTRAN, LANGUAGES, C, Language, language_of
@@ -95,6 +97,7 @@ class Sources:
         env = self.relocation.environment({}) if self.relocation else {}
         if self.relocation:
             self.relocation.check_libraries(str(path), self.folder, env)
+            lend_data(self.relocation, self.relocation.origin(self.folder))
         return Program(
             name=main.name,
             argv=(str(path),),
@@ -118,7 +121,6 @@ class Sources:
         compile_flags = [flag for flag in flags if not linking.match(flag)]
         sources = [*([native.FORTRAN_MODULE] if FORTRAN in used else []), *in_module_order(self.sources)]
         objects, read = [], [str(source) for source in sources]
-        env = {**os.environ, **self.relocation.environment({})} if self.relocation else None
         for number, source in enumerate(sources):
             language = language_of(source)
             if not language:
@@ -135,15 +137,22 @@ class Sources:
             else:
                 read += fortran.files_read(source, command, self.folder)
                 command += ["-J", str(product.parent)]
-            run_build([*command, "-c", str(source), "-o", str(output)], source.name, self.folder, env)
+            self._run([*command, "-c", str(source), "-o", str(output)], source.name, product)
             objects.append(str(output))
             read += _prerequisites(depends)
         libraries = [*(lib if lib.startswith("-") else f"-l{lib}" for lib in self.libs), "-lm"]
         libraries += ["-lstdc++"] if CXX in used[:-1] else []
         command = [*compilers[used[-1]], *objects, *flags, *libraries, *native.link_flags(), "-Wl,-t"]
-        linked = run_build([*command, "-o", str(product)], self.sources[0].name, self.folder, env)
+        linked = self._run([*command, "-o", str(product)], self.sources[0].name, product)
         read += [line for line in linked.text(0).splitlines() if (self.folder / line).is_file()]
         return [os.path.normpath(self.folder / path) for path in read]
+
+    def _run(self, argv: list[str], what: str, product: Path) -> Exit:
+        if not self.relocation:
+            return run_build(argv, what, self.folder)
+        env = {**os.environ, **self.relocation.environment({})}
+        own = [self.relocation.workshop, self.relocation.home, product.parent]
+        return build_apart(argv, what, self.folder, env, own)
 
 
 def _prerequisites(makefile: Path) -> list[str]:

@@ -154,6 +154,7 @@ class Function:
     uses: tuple[_Use, ...] = ()
     test_file: str = ""
     caveat: str = ""  # at another commit: how its kernel relates to today's
+    relocation: Relocation | None = field(default=None, repr=False)  # at another commit
 
     @classmethod
     def of(
@@ -224,6 +225,7 @@ class Function:
             local_files=(*map(relocation.text, self.local_files), *sorted(installed), str(relocation.site)),
             env=relocation.environment(self.env, python=True, lent=tests if borrowed else {}),
             caveat=caveat,
+            relocation=relocation,
         )
 
     def _test_modules(self, relocation: Relocation) -> Iterator[tuple[str, str]]:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import collections
+import functools
 import marshal
 import os
 import re
 import shutil
 import sys
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -22,7 +25,9 @@ SEARCH_PATHS = (
     *("CMAKE_PREFIX_PATH", "PKG_CONFIG_PATH"),
 )
 FOLDER_FLAG = re.compile(r"-[IL](?=.)")
+PATH_ENDS = r"\s\"'`:;,=&|)}<>"  # in a line for the shell
 PLUGIN = native.ROOT.parent
+COMMITTED = "committed"  # beside a tree: the names of the files that it had before any build
 
 
 def _joined(*folders: object) -> str:
@@ -64,20 +69,60 @@ class Relocation:
     site: Path | None = None  # and their modules
     replaced: tuple[str, ...] = ()  # files of today's installed packages, which these stand in for
     todays_tests: bool = False  # even a Python kernel that the commit has is taken from today's test file
+    scratch: Path | None = None  # lasts for this pytest run alone, which the tree may outlast
+    outside: Mapping[Path, Path] = field(default_factory=dict)  # places that a build uses, and their copies
+    built_site: Path | None = None  # modules that the commit's `build=` line has installed
+    since: float = field(default_factory=time.time)  # before either side's build
 
     @property
     def home(self) -> Path:
         """Of all that belongs to that commit."""
         return self.target.parent.parent
 
+    @property
+    def workshop(self) -> Path:
+        """Where that commit's builds get their own Python, and their copies of other places."""
+        return self.scratch or self.home
+
+    @property
+    def _sites(self) -> list[Path]:
+        return [site for site in (self.built_site, self.site) if site]
+
+    @functools.cached_property
+    def namesakes(self) -> Mapping[str, list[Path]]:
+        """The commit's own files, by their names."""
+        listing, found = self.home / COMMITTED, collections.defaultdict(list)
+        for name in os.fsdecode(listing.read_bytes()).split("\0") if listing.exists() else ():
+            found[os.path.basename(name)].append(self.target / name)
+        return found
+
+    def is_fresh(self, file: Path) -> bool:
+        """Whether a build or a run of this comparison has written it."""
+        return os.path.exists(file) and file.stat().st_ctime > self.since
+
+    def is_shared(self, file: Path) -> bool:
+        return str(file).startswith(self._shared())
+
+    def origin(self, path: Path) -> Path:
+        """Today's path for one of that commit's."""
+        for place, copy in self.outside.items():
+            if path.is_relative_to(copy):
+                return place / path.relative_to(copy)
+        if not path.is_relative_to(self.target):
+            return path
+        name = str(path.relative_to(self.target))
+        return self.source / next((now for now, then in self.moved.items() if then == name), name)
+
     def holds(self, path: Path) -> bool:
         """Installed packages are not part of a commit, even where they sit inside the checkout."""
         real = path.parent.resolve() / path.name
-        return real.is_relative_to(self.source) and not self._in_environment(real)
+        return real.is_relative_to(self.source) and not self.in_environment(real)
 
     def path(self, path: Path) -> Path:
         if not self.holds(path):
-            return path
+            plain = Path(os.path.normpath(path))
+            places = filter(plain.is_relative_to, self.outside)
+            return next((self.outside[place] / plain.relative_to(place) for place in places), path)
         name = os.path.relpath(path.parent.resolve() / path.name, self.source)
         if name in self.moved or (self.target / name).exists():
             return self.target / self.moved.get(name, name)
@@ -92,17 +137,28 @@ class Relocation:
         moved.mkdir(parents=True, exist_ok=True)
         return moved
 
-    def text(self, text: str) -> str:
-        if text.startswith("/") and self._in_environment(Path(text)):
-            return text
-        return f"{text}/".replace(f"{self.source}/", f"{self.target}/")[:-1]
+    def text(self, text: str, cwd: Path | None = None) -> str:
+        """With `cwd`, relative paths from there to places outside the repository are followed too."""
+        copies = {str(place): str(copy) for place, copy in self.outside.items()}
+        if cwd and self.holds(cwd):
+            copies |= {os.path.relpath(place, cwd): str(copy) for place, copy in self.outside.items()}
+        copies[str(self.source)] = str(self.target)
+        names = "|".join(map(re.escape, sorted(copies, key=len, reverse=True)))
+
+        def moved(found: re.Match[str]) -> str:
+            flag, folder, rest = found.groups("")
+            return found[0] if self.in_environment(Path(folder + rest)) else flag + copies[folder] + rest
+
+        return re.sub(
+            rf"(?<![\w./-])(-[\w-]*|file://)?({names})(/[^{PATH_ENDS}]*)?(?![^{PATH_ENDS}])", moved, text
+        )
 
     def word(self, word: str, cwd: Path) -> str:
         """Of a command line that runs in `cwd`. It follows a file that has moved."""
         flag = found[0] if (found := FOLDER_FLAG.match(word)) else ""
         name = word.removeprefix(flag)
         if not name or not os.path.exists(cwd / name):
-            return self.text(word)
+            return self.text(word, cwd)
         moved = self.path(Path(os.path.normpath(cwd / name)))
         return word if os.path.normpath(self.path(cwd) / name) == str(moved) else f"{flag}{moved}"
 
@@ -126,7 +182,7 @@ class Relocation:
                 folder = Path(file).resolve().parent
                 folders.append(folder.parent if Path(file).stem == "__init__" else folder)
         own = [self.path(folder) for folder in dict.fromkeys(folders) if self.holds(folder)]
-        every = [*filter(None, [self.site]), *own, self.target, self.target / "src"]
+        every = [*self._sites, *own, self.target, self.target / "src"]
         return list(dict.fromkeys(map(str, every)))
 
     def environment(
@@ -159,9 +215,9 @@ class Relocation:
         return {name for name in names if name.rpartition(".")[0] not in names} - {"__main__", "__mp_main__"}
 
     def _import_rules(self, lent: Mapping[str, str]) -> str:
-        pinned = dict.fromkeys(sorted(self._todays_packages()), "") | (
-            _packages_in(self.site) if self.site else {}
-        )
+        pinned = dict.fromkeys(sorted(self._todays_packages()), "")
+        for site in reversed(self._sites):
+            pinned |= _packages_in(site)
         names = [
             (module_name(self.source / now), module_name(self.target / then))
             for now, then in self.moved.items()
@@ -174,7 +230,7 @@ class Relocation:
             "replaced": frozenset(self.replaced),
             "shared": self._shared(),
             "lent": dict(lent),
-            "site": str(self.site or ""),
+            "sites": list(map(str, self._sites)),
         }
         file = self.home / f"imports-{digest({**rules, 'replaced': self.replaced})[:16]}"
         write_atomically(file, marshal.dumps(rules, 2))  # a version that every Python reads
@@ -182,7 +238,8 @@ class Relocation:
 
     def _shared(self) -> tuple[str, ...]:
         """Folders that may lie in the checkout, and yet are no part of it."""
-        folders = {Path(each).resolve() for each in (sys.prefix, sys.base_prefix, PLUGIN, self.home)}
+        named = (sys.prefix, sys.base_prefix, PLUGIN, self.home, self.workshop)
+        folders = {Path(each).resolve() for each in named}
         return tuple(f"{folder}/" for folder in sorted(folders) if not self.source.is_relative_to(folder))
 
     def check_libraries(self, program: str, cwd: Path, env: Mapping[str, str]) -> None:
@@ -192,13 +249,13 @@ class Relocation:
         listing = run_tool(["ldd", program], cwd, {**os.environ, **env}).text(0)
         for library in re.findall(r"^\s*(?:\S+ => )?(/.*) \(0x", listing, re.MULTILINE):
             real = Path(library).resolve()
-            if self.holds(real) and not str(real).startswith(self._shared()):
+            if self.path(real) != real and not self.is_shared(real):
                 raise BuildError(
                     f"{os.path.basename(program)} would load {library} from the checkout, so both commits "
                     "would run the same code. Build that library too, with build= or --pascal-install."
                 )
 
-    def _in_environment(self, path: Path) -> bool:
+    def in_environment(self, path: Path) -> bool:
         inner = [folder for folder in (path, *path.parents) if not self.source.is_relative_to(folder)]
         return any(
             folder.name == "site-packages"

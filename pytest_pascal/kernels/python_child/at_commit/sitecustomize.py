@@ -128,8 +128,8 @@ class Imports:
 def _start() -> Imports:
     with open(os.environ[RULES], "rb") as file:
         imports = Imports(rules := marshal.load(file))
-    if rules["site"]:
-        sys.modules["site"].addsitedir(rules["site"])  # --pascal-install may have made an editable install
+    for site in rules["sites"]:
+        sys.modules["site"].addsitedir(site)  # The commit's build may have made an editable install.
     sys.meta_path.insert(0, imports)
     atexit.register(imports.check)
     # The system's own file of this name still has its turn.
