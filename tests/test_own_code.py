@@ -1,7 +1,9 @@
 """Each side of a comparison runs its own code, and what was not compared is never green."""
 
+import select
 import shlex
 import site
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -15,7 +17,7 @@ from pytest_pascal.kernels.relocation import Relocation
 from pytest_pascal.store.git import GitError, Repository
 from tests.conftest import need, with_serial
 
-# Which code ran is read from a log that the kernels write, so no test here needs a verdict on time.
+# Which code ran is told by the kernels themselves, so no test here needs a verdict on time.
 QUICK = (
     "--pascal-against=HEAD",
     "--pascal-repetitions=1",
@@ -68,24 +70,28 @@ BACKENDS = {
     },
 }
 LOGGING = """
-import os
+import os, socket
 def log(*words):
-    with open(os.environ["SEEN"], "a") as file:
-        print(*words, file=file)
+    with socket.socket(type=socket.SOCK_DGRAM) as channel:
+        channel.sendto(" ".join(words).encode(), ("127.0.0.1", int(os.environ["SEEN"])))
 """
 SOLVER = LOGGING + "def solve(threads, _):\n    log('old')\n"
 
 
 @pytest.fixture
-def seen(tmp_path, monkeypatch):
-    monkeypatch.setenv("SEEN", str(log := tmp_path / "seen"))
+def seen(monkeypatch):
+    """It listens on a socket, since the other commit's runs leave no file behind."""
 
     def lines():
-        found = set(log.read_text().splitlines()) if log.exists() else set()
-        log.unlink(missing_ok=True)
+        found = set()
+        while select.select([channel], [], [], 0)[0]:
+            found.add(channel.recv(256).decode())
         return found
 
-    return lines
+    with socket.socket(type=socket.SOCK_DGRAM) as channel:
+        channel.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("SEEN", str(channel.getsockname()[1]))
+        yield lines
 
 
 def edit(project, name, old="old", new="new"):
