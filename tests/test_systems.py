@@ -1,12 +1,15 @@
 """Runs the tests of private runs as other users, and on systems that forbid one thing or another."""
 
 import os
+import socket
 import subprocess
 import sys
 
 import pytest
 
+from pytest_pascal.kernels.command import Command
 from tests.conftest import ROOT, need
+from tests.on_any_system.test_private_runs import main
 
 FEW = "doctor or sets_an_input_aside"
 # This user owns what root does, and has none of its powers.
@@ -77,7 +80,8 @@ def test_mount(pascal):
 )
 def test_a_full_disk_or_a_mount_inside_the_project_loses_nothing(tmp_path, test, user):
     need("unshare")
-    script = """mount -t tmpfs -o size=8m small "$PWD" && cd "$PWD" && mkdir inner && mount -t tmpfs inner inner &&
+    script = """mount -t tmpfs -o size=8m small "$PWD" && cd "$PWD" &&
+        mkdir inner && mount -t tmpfs inner inner &&
         printf "the user's" >out && printf %s "$0" >test_it.py && exec "$@" """
     apart = ["unshare", "--mount", *([] if os.geteuid() == 0 else ["--map-root-user"])]
     command = [*apart, "sh", "-c", script, test, *user, sys.executable, "-m", "pytest", "-q"]
@@ -94,18 +98,13 @@ def test_two_pytests_at_once_leave_whole_files(project):
 
 
 def test_a_wait_for_the_disk_is_not_left_out(measure):
-    from tests.on_any_system.test_private_runs import main
-
-    body = 'fsync(open("out", O_CREAT | O_WRONLY, 0600)); steps(1); system("grep -c ^pascal.*volatile /proc/mounts");'
+    body = 'fsync(open("out", O_CREAT | O_WRONLY, 0600)); steps(1);'
+    body += 'system("grep -c ^pascal.*volatile /proc/mounts");'
     assert measure(main(body), repetitions=1, budget=0).output(1) == "0\n"
     assert measure(main(body.replace("fsync", "")), repetitions=1, budget=0).output(1) != "0\n"
 
 
 def test_a_socket_of_the_test_can_be_reached(measure, tmp_path):
-    import socket
-
-    from pytest_pascal.kernels.command import Command
-
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as server:
         server.bind(str(tmp_path / "s"))
         code = "import socket as s; s.socket(s.AF_UNIX, s.SOCK_DGRAM).sendto(b'hello', 's')"

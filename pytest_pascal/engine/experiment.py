@@ -21,7 +21,6 @@ from pytest_pascal.checks.thresholds import StructureCheck
 from pytest_pascal.diagnosis import curve, extra_runs
 from pytest_pascal.diagnosis.keeping import with_sources
 from pytest_pascal.engine import dry_run, judge, plan
-from pytest_pascal.engine.apart import check_apart
 from pytest_pascal.engine.budget import Budget, Clock
 from pytest_pascal.engine.delivery import Delivery
 from pytest_pascal.engine.job import Job, Journal, Progress, Wanted
@@ -77,7 +76,7 @@ class LocalExperiment:
         self._machine = machine or detect(allowed=set(job.cpus))
         self._executor, self._clock = executor, clock
         self._runners: dict[Commit, Runner] = {}
-        self._rounds = Rounds(self._runners, self._lose_reference, self._keep_commits_apart)
+        self._rounds = Rounds(self._runners, self._lose_reference)
         self._reference = job.reference
         self._checks: Sequence[Check] = ()
         self._verdicts: list[Verdict] = []
@@ -176,15 +175,16 @@ class LocalExperiment:
         executor = self._executor(job, program, sweep, self._machine)
         delivery = Delivery(sweep.cells, self._start, job.cache)
         self._runners[commit] = Runner(
-            sweep, commit, self.settings, executor, self._progress, self._journal, surveyor, delivery
+            sweep,
+            commit,
+            self.settings,
+            executor,
+            self._progress,
+            self._journal,
+            surveyor,
+            delivery,
+            job.kernel,
         )
-
-    def _keep_commits_apart(self) -> None:
-        if self._paired and self._reference and self._reference.kernel:
-            try:
-                check_apart(self._runners, self._reference.kernel)
-            except PascalError as error:
-                self._lose_reference(error)
 
     def _lose_reference(self, error: PascalError) -> None:
         """A kernel that the other commit lacks is new. One that it cannot build or run fails the test."""

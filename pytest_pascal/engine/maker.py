@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 
+from pytest_pascal.engine.apart import check_apart
 from pytest_pascal.engine.budget import Budget
 from pytest_pascal.engine.runner import Runner
 from pytest_pascal.engine.turns import TurnTaking
@@ -21,10 +22,9 @@ class Maker:
         runners: Mapping[Commit, Runner],
         turns: TurnTaking,
         lose_reference: Callable[[PascalError], None],
-        after_a_run: Callable[[], None],
     ) -> None:
         self._runners, self._turns = runners, turns
-        self._lose_reference, self._after_a_run = lose_reference, after_a_run
+        self._lose_reference = lose_reference
 
     def make(self, group: Sequence[RunSpec], budget: Budget) -> bool:
         """Gives False where the budget ended a run."""
@@ -36,8 +36,16 @@ class Maker:
         outcomes = self._by_turns(specs, budget) if len(specs) > 1 else [self._alone(specs[0])]
         costs = _shared_out(budget.clock() - begun, outcomes)
         in_time = [self._take(*run, budget) for run in zip(specs, outcomes, costs, strict=True)]
-        self._after_a_run()
+        self._keep_commits_apart()
         return all(in_time)
+
+    def _keep_commits_apart(self, other_has_failed: bool = False) -> bool:
+        """Gives True where the other commit lacked data, and starts over with it."""
+        try:
+            return Commit.REFERENCE in self._runners and check_apart(self._runners, other_has_failed)
+        except PascalError as error:
+            self._lose_reference(error)
+            return False
 
     def _alone(self, spec: RunSpec) -> Outcome:
         try:
@@ -88,7 +96,8 @@ class Maker:
         except PascalError as error:
             if spec.commit is Commit.TESTED:
                 raise
-            self._lose_reference(error)
+            if not self._keep_commits_apart(other_has_failed=True) and spec.commit in self._runners:
+                self._lose_reference(error)
             return True
         if isinstance(outcome, Measurement) and outcome.why_no_turns:
             self._turns.rule_out(outcome.why_no_turns)

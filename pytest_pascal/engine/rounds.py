@@ -27,11 +27,10 @@ class Rounds:
         self,
         runners: dict[Commit, Runner],
         lose_reference: Callable[[PascalError], None],
-        after_a_run: Callable[[], None],
     ) -> None:
         """`lose_reference` is told why the other commit cannot be run, and takes it out of `runners`."""
         self._runners, self._turns = runners, TurnTaking(runners)
-        self._maker = Maker(runners, self._turns, lose_reference, after_a_run)
+        self._maker = Maker(runners, self._turns, lose_reference)
         self.surveying = 0.0  # seconds of the surveys that count against the budget
 
     def planned(

@@ -15,6 +15,8 @@ from pytest_pascal.engine.run_log import RunLog
 from pytest_pascal.engine.surveyor import Surveyor
 from pytest_pascal.errors import MakeAgain, NotMeasuredError, RunCrash, RunError, RunTimeout
 from pytest_pascal.extrapolation.extrapolators import method_of
+from pytest_pascal.kernels.program import Kernel
+from pytest_pascal.kernels.servers import close_resting
 from pytest_pascal.measure.executor import Executor, Measurement
 from pytest_pascal.measure.thread_check import fixed_threads
 from pytest_pascal.model import (
@@ -56,6 +58,7 @@ class Runner:
         journal: Journal | None,
         surveyor: Surveyor,
         delivery: Delivery,
+        kernel: Kernel,
     ) -> None:
         self.log, self.commit, self.settings, self.executor = (
             RunLog(surveyor.begin(sweep)),
@@ -68,7 +71,9 @@ class Runner:
         delivery.delivered.update(surveyor.cached_outputs)
         self.real_runs: RealRuns | None = None  # once no run can be private
         self._why_real = ""
-        self.files_read: set[str] = set()
+        self.kernel, self._planned = kernel, sweep
+        self.files_read, self.cells_listed = set(surveyor.cached_reads), set[Cell]()
+        self.reads_compared = 0, 0  # how many each commit had made when they were last compared
         self.files_written: set[str] = set()
         self._costs: dict[tuple[Cell, RunKind], float] = {}
         self._widest = max((cell.workers for cell in sweep.cells), default=1)
@@ -182,6 +187,14 @@ class Runner:
     def close(self) -> None:
         self.executor.close()
 
+    def start_over(self) -> None:
+        """Forgets every run, since the program's data has changed."""
+        self.executor.close()
+        close_resting()
+        self.surveyor = self.surveyor.anew(self._planned)
+        self.log = RunLog(replace(self._planned, runs=(), why_in_sequence=self.header.why_in_sequence))
+        self.files_read, self.cells_listed, self._costs, self.real_runs = set(), set(), {}, None
+
     def _use_the_real_files(self, reason: NoPrivateRuns) -> None:
         self.real_runs, self._why_real = RealRuns(reason.is_known_to_write), str(reason)
         note = f"Runs cannot be private, so all were whole, one after another, on the real files: {reason}."
@@ -254,6 +267,7 @@ class Runner:
         if self._journal:
             self._journal.keep(self.commit, header, run)
         self.files_read |= measurement.files.read
+        self.cells_listed |= {spec.cell} if spec.kind is RunKind.TIMED else set()
         self.files_written |= measurement.files.written
         self.delivery.take(spec, measurement)
         if self.real_runs:

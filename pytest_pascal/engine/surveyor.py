@@ -63,12 +63,15 @@ class _Input:
 class Surveyor:
     def __init__(self, header: Sweep, settings: Settings, cache: SurveyCache) -> None:
         self.allowance = FOR_SURVEYS * settings.budget
-        self.cached_outputs: set[str] = set()
+        self.cached_reads, self.cached_outputs = set[str](), set[str]()
         self._settings, self._cache = settings, cache
         self._cuts_timed_runs = settings.rate not in (None, 1)
         self._wanted = settings.survey is not False or self._cuts_timed_runs
         fitting = sorted(header.cells, key=lambda cell: (cell.workers not in header.crowded, cell.workers))
         self._inputs = {cell.input: _Input(cell) for cell in fitting} if self._wanted else {}
+
+    def anew(self, header: Sweep) -> Surveyor:
+        return Surveyor(header, self._settings, self._cache)
 
     def begin(self, header: Sweep) -> Sweep:
         """With what cached surveys say."""
@@ -78,6 +81,7 @@ class Surveyor:
                 continue
             known.tried, known.compared, known.unsteady = True, entry.compared, set(entry.unsteady)
             known.surveys, known.sources = [entry.survey] if entry.survey else [], entry.sources
+            self.cached_reads.update(entry.sources.files)
             self.cached_outputs.update(entry.outputs)
             loops = {**header.surveyed_loops, index: entry.loops} if entry.loops else header.surveyed_loops
             header = self._planned(replace(header, surveyed_loops=loops), known)

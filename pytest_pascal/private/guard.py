@@ -67,6 +67,10 @@ def _is_small(entry: os.DirEntry[str]) -> bool:
     return False
 
 
+def _are_alike(path: str, other: str) -> bool:
+    return (Path(path).parent, Path(path).suffix) == (Path(other).parent, Path(other).suffix)
+
+
 class _CopyPlan:
     """What a copy holds. Every real path has a counterpart in it, most of them through links."""
 
@@ -96,14 +100,17 @@ class _CopyPlan:
                 if child.is_dir(follow_symlinks=False) and not (is_environment or child.name in NEVER_COPIED):
                     waiting.append(child.path)
 
-    def add(self, path: str) -> None:
-        """Makes a place for a file that the program changes, and for those like it."""
+    def add(self, path: str, is_one_of_many: bool = False) -> None:
+        """Makes a place for a file that the program changes, and for those like it that it may change too."""
         folder = os.path.dirname(path)
         if not any(is_within(folder, each) for each in self.folders):
             self.folders.append(path if os.path.dirname(folder) == "/" else folder)
         self._open(path if os.path.isdir(path) else folder)
         for child in _children(folder):
-            if Path(child.name).suffix == Path(path).suffix and child.is_file(follow_symlinks=False):
+            is_wanted = child.path == path or (
+                _are_alike(child.path, path) and (is_one_of_many or _is_small(child))
+            )
+            if is_wanted and child.is_file(follow_symlinks=False):
                 self.entries[child.path] = Entry(child.path)
 
 
@@ -193,10 +200,12 @@ class Guards:
             raise Unsuitable("the guard cannot follow the calls of a 32-bit program")
         if path in self._refused:
             raise Unsuitable(f"it changes {path}, and a copy cannot stand in for that path")
-        self._refused.add(path)
         if not self.copies:
             self._plan.add_working_folder(self._cwd)
-        self._plan.add(path)
+            if is_within(path, self._cwd):
+                return
+        self._plan.add(path, is_one_of_many=any(_are_alike(path, other) for other in self._refused))
+        self._refused.add(path)
 
     def link_to(self, folders: Iterable[str]) -> None:
         self._plan.entries.update((folder, Entry(folder, linked=True)) for folder in folders)
@@ -224,6 +233,7 @@ class Guards:
 
     def close(self) -> None:
         self.spare.clear()
+        self._plan, self._refused = _CopyPlan(), set()  # The real files may have changed by the next run.
         if self._scratch:
             self._scratch.close()
             self._scratch = None

@@ -55,6 +55,7 @@ def _close(path: Path, lock: IO[str], janitor: subprocess.Popen[bytes], owner: i
 
 class Scratch:
     def __init__(self, parent: Path) -> None:
+        parent.mkdir(parents=True, exist_ok=True)
         _remove_abandoned(parent)
         self.path = Path(tempfile.mkdtemp(prefix=PREFIX, dir=parent)).resolve()
         janitor = subprocess.Popen(

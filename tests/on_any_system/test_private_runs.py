@@ -110,7 +110,8 @@ def test_random_file_operations_leave_the_tree_that_a_plain_run_does(
 def test_a_script_that_sets_an_input_aside_gets_it_back(measure, kernel, tmp_path):
     solver = kernel(main("steps(60);")).prepare(tmp_path / "cache", False).argv[0]
     (tmp_path / "deck").write_text("1000000")
-    script = f"sed -i.bak s/1000000/200/ deck; mkdir scratch; {solver} 2>/dev/null; rm -r scratch; mv deck.bak deck"
+    script = f"sed -i.bak s/1000000/200/ deck; mkdir scratch; {solver} 2>/dev/null; "
+    script += "rm -r scratch; mv deck.bak deck"
     result = measure(Command(("sh", "-c", script), tmp_path), min_structural_efficiency={2: 0.1}, **BRIEF)
     assert (tmp_path / "deck").read_text() == "1000000"
     assert not {"deck.bak", "scratch"} & set(os.listdir(tmp_path))
@@ -170,7 +171,11 @@ def test_a_path_in_the_arguments_is_private_too(measure, tmp_path_factory):
 @private
 def test_without_a_whole_run_the_files_are_unchanged_and_a_note_says_so(measure, tmp_path):
     body = """FILE *file = fopen("out", "w");
-        for (int step = 0; step < 100; step++) { if (!pascal_step(1, step, 100)) continue; steps(1); pascal_stop(1); }
+        for (int step = 0; step < 100; step++) {
+            if (!pascal_step(1, step, 100)) continue;
+            steps(1);
+            pascal_stop(1);
+        }
         fclose(file);"""
     (tmp_path / "out").write_text("the user's")
     result = measure(main(body), survey=False, **BRIEF)
