@@ -21,9 +21,16 @@ static struct binding *_Atomic bindings;
 
 /* The C library */
 
+static bool in_one_object(const void *first, const void *second) {
+    Dl_info ours, theirs;
+    return dladdr(first, &ours) && dladdr(second, &theirs) && ours.dli_fbase == theirs.dli_fbase;
+}
+
+/* The loader lets a definition without a version, such as a sanitiser's, stand for any. dlvsym does not. */
 void *find_in_libc(struct libc_function *function) {
-    void *address = function->version ? dlvsym(RTLD_NEXT, function->name, function->version)
-                                      : dlsym(RTLD_NEXT, function->name);
+    void *address = dlsym(RTLD_NEXT, function->name);
+    void *of_version = function->version ? dlvsym(RTLD_NEXT, function->name, function->version) : NULL;
+    if (of_version && in_one_object(address, of_version)) address = of_version;
     function->address = address;
     return address;
 }

@@ -27,12 +27,13 @@ struct libc_function {
 
 void *find_in_libc(struct libc_function *function);
 
-#define NEXT_OF_VERSION(name, version)                                                  \
+#define NEXT_ADDRESS(text, version)                                                     \
     __extension__({                                                                     \
-        static struct libc_function function IN_TABLE(libc_functions) = {#name, version, NULL}; \
+        static struct libc_function function IN_TABLE(libc_functions) = {text, version, NULL}; \
         void *next = atomic_load_explicit(&function.address, memory_order_relaxed);     \
-        (__typeof__(&name))(UNLIKELY(!next) ? find_in_libc(&function) : next);          \
+        UNLIKELY(!next) ? find_in_libc(&function) : next;                               \
     })
+#define NEXT_OF_VERSION(name, version) (__extension__(__typeof__(&name)) NEXT_ADDRESS(#name, version))
 #define NEXT(name) NEXT_OF_VERSION(name, NULL)
 
 /* It may have several OpenMP runtimes, as Python wheels each bring a copy. A caller that was sent to

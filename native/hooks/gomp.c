@@ -135,23 +135,20 @@ static bool runtime_schedule_is_dynamic(void) {
     return (kind & 0xFF) == 2 || (kind & 0xFF) == 3;
 }
 
-#define GIVE(INDEX, piece) (*first = (INDEX)(piece).first, *last = (INDEX)(piece).bound, true)
 #define DISPATCH(name, INDEX, dynamic, parameters, arguments, loop_step) \
     EXPORT bool name(UNPACK parameters INDEX *first, INDEX *last) {     \
         IN_GOMP(true);                                                  \
         __typeof__(&name) real = REAL(name);                            \
         bool recorded = dynamic, counted = recorded && counts_iterations(); \
-        struct piece piece;                                             \
-        if (counted && next_piece(&piece)) return GIVE(INDEX, piece);   \
+        if (counted) iterations_finished();                             \
         if (recorded) chunk_ask();                                      \
         bool more = real(UNPACK arguments first, last);                 \
         finished_loop = more ? NULL : latest_binding;                   \
         if (recorded) chunk_answer(more, more ? (int64_t)*first : 0);   \
-        if (counted && !more) last_piece();                             \
-        if (!counted || !more) return more;                             \
-        pascal_member->step = (int64_t)(loop_step);                     \
-        piece = first_piece((struct piece){(uint64_t)*first, (uint64_t)*last, false}, pascal_member->step, false); \
-        return GIVE(INDEX, piece);                                      \
+        if (counted) pascal_member->step = (int64_t)(loop_step);        \
+        if (counted && more) iterations_given((uint64_t)*first, (uint64_t)*last, pascal_member->step); \
+        if (counted && !more) iterations_end();                         \
+        return more;                                                    \
     }
 #define LOOP(schedule, dynamic, chunk_parameter, ull_chunk_parameter, chunk_argument)               \
     DISPATCH(GOMP_loop_##schedule##_next, long, dynamic, (), (), pascal_member->step)               \

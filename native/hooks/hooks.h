@@ -20,18 +20,12 @@ struct team {
     int64_t step; /* of a loop that is combined with the region */
 };
 
-/* Iterations from `first` to `bound`, in the values of the loop's variable. */
-struct piece {
-    uint64_t first, bound;
-    bool is_last; /* of the whole loop */
-};
-
 /* A thread's way through a self-scheduled loop (iterations.c). */
 struct iterations {
-    bool counted, inclusive, same_size;
-    struct piece rest;
-    int64_t step;
-    uint64_t size, left, piece, done, since, shrinks;
+    bool counted;
+    uint64_t size, running;       /* of the latest chunk, and how many of those are still to be counted */
+    uint64_t done, chunks, since; /* the batch that is not yet reported */
+    uint64_t batch_chunks, shrinks;
 };
 
 /* One thread's share of it. */
@@ -46,6 +40,7 @@ struct member {
     uint64_t asked;
     bool outer_self_scheduled;
     bool sets_the_pace; /* the first thread of an outermost team */
+    bool in_dynamic_loop; /* of those that LLVM's runtime dispatches */
     int64_t step;
     struct iterations iterations;
 };
@@ -57,7 +52,8 @@ extern THREAD_LOCAL struct member *pascal_member;
 extern THREAD_LOCAL bool pascal_in_gomp;
 
 extern THREAD_LOCAL unsigned held_count; /* of locks whose holds are being timed */
-extern bool is_replay_run;
+extern bool is_replay_run, uses_llvm_runtime;
+extern atomic_bool signals_only_on_cpu; /* see blocking_calls.c */
 
 void team_fork(struct team *team, const void *code);
 void team_declined(int (*max_threads)(void), int (*thread_limit)(void));
@@ -71,13 +67,15 @@ struct span hook_begin(enum kind kind, const void *code, const void *object);
 void hook_end(struct span *span);
 void lock_acquired(struct span *wait, const void *code, const void *object);
 bool end_hold(const void *object);
-struct piece first_piece(struct piece chunk, int64_t step, bool inclusive);
-bool next_piece(struct piece *piece);
-void last_piece(void);
+void iterations_given(uint64_t first, uint64_t end, int64_t step);
+void iterations_finished(void); /* those that were given last */
+void iterations_end(void);
 void note_loaded_objects(void);
 void stack_samples_attach(void);
 void stack_samples_begin(void);
 void stack_samples_end(void);
+void stack_samples_restart(void);
+long undisturbed_syscall(long number, long *words);
 unsigned unwind_stack(void **zeroed_frames, unsigned room);
 void unwinding_reset(void); /* in a forked child, whose other threads are gone */
 

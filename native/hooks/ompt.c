@@ -20,6 +20,7 @@ enum { SYNC_IMPLICIT = 2, SYNC_TASKWAIT = 5, SYNC_TASKGROUP = 6, SYNC_REDUCTION 
 enum { TASK_COMPLETE = 1, TASK_CANCEL = 3, TASK_DETACH = 4, TASK_LATE_FULFILL = 6, TASK_EARLY_FULFILL = 5 };
 enum { MAX_NESTING = 256 };
 
+bool uses_llvm_runtime;
 static int (*max_threads)(void), (*thread_limit)(void);
 
 /* Waits and tasks nest inside each other on one thread. */
@@ -153,6 +154,7 @@ static void mutex_released(int kind, uint64_t object, const void *code) {
 
 static int initialise(ompt_function (*look_up)(const char *), int device, ompt_data *data) {
     (void)device, (void)data;
+    uses_llvm_runtime = true;
     int (*set)(int, ompt_function) = (int (*)(int, ompt_function))look_up("ompt_set_callback");
     set(ON_PARALLEL_BEGIN, (ompt_function)parallel_begin);
     set(ON_PARALLEL_END, (ompt_function)parallel_end);
@@ -186,8 +188,6 @@ EXPORT void *ompt_start_tool(unsigned version, const char *runtime) {
 /* OMPT in LLVM 14 reports no chunks, so the dispatcher is interposed. Loops reach it only when
  * they are self-scheduled, ordered or scheduled at run time. */
 
-static THREAD_LOCAL bool dispatch_is_dynamic;
-
 static bool is_dynamic(int schedule) {
     enum { DYNAMIC = 35, GUIDED = 36, RUNTIME = 37, AUTO = 38 };
     int kind = 0, chunk;
@@ -196,29 +196,26 @@ static bool is_dynamic(int schedule) {
     return schedule == DYNAMIC || schedule == GUIDED || schedule == AUTO || (kind & 0xFF) > 1;
 }
 
-#define GIVE(INDEX, STEP, piece)                                                                   \
-    (*first = (INDEX)(piece).first, *last = (INDEX)(piece).bound, is_last ? *is_last = (piece).is_last : 0, \
-     step ? *step = (STEP)pascal_member->iterations.step : 0, 1)
 #define DISPATCHER(suffix, INDEX, STEP)                                                            \
     EXPORT void __kmpc_dispatch_init_##suffix(void *place, int thread, int schedule, INDEX first,  \
                                               INDEX last, STEP step, STEP chunk) {                 \
         BOUND(__kmpc_dispatch_init_##suffix, CALLER)(place, thread, schedule, first, last, step, chunk); \
-        dispatch_is_dynamic = is_dynamic(schedule);                                                \
+        if (!pascal_member || pascal_in_gomp) return;                                              \
+        pascal_member->in_dynamic_loop = is_dynamic(schedule);                                     \
+        pascal_member->step = step;                                                                \
     }                                                                                              \
     EXPORT int __kmpc_dispatch_next_##suffix(void *place, int thread, int *is_last, INDEX *first,  \
                                              INDEX *last, STEP *step) {                            \
-        bool recorded = dispatch_is_dynamic && !pascal_in_gomp;                                    \
+        struct member *member = pascal_member;                                                     \
+        bool recorded = member && member->in_dynamic_loop && !pascal_in_gomp;                      \
         bool counted = recorded && counts_iterations();                                            \
-        struct piece piece;                                                                        \
-        if (counted && next_piece(&piece)) return GIVE(INDEX, STEP, piece);                        \
+        if (counted) iterations_finished();                                                        \
         if (recorded) chunk_ask();                                                                 \
         int more = BOUND(__kmpc_dispatch_next_##suffix, CALLER)(place, thread, is_last, first, last, step); \
         if (recorded) chunk_answer(more, more ? (int64_t)*first : 0);                              \
-        if (counted && !more) last_piece();                                                        \
-        if (!counted || !more) return more;                                                        \
-        piece = (struct piece){(uint64_t)*first, (uint64_t)*last, is_last && *is_last};            \
-        piece = first_piece(piece, step ? *step : 0, true);                                        \
-        return GIVE(INDEX, STEP, piece);                                                           \
+        if (counted && more) iterations_given((uint64_t)*first, (uint64_t)*last + (uint64_t)member->step, member->step); \
+        if (counted && !more) iterations_end();                                                    \
+        return more;                                                                               \
     }
 DISPATCHER(4, int32_t, int32_t)
 DISPATCHER(4u, uint32_t, int32_t)

@@ -351,7 +351,7 @@ EXPORT long syscall(long number, ...) {
     struct span span = {0};
     if (operation == FUTEX_WAIT || operation == FUTEX_WAIT_BITSET) span = wait_begin(WAIT, CALLER, (void *)arguments[0]);
     else if (operation == FUTEX_WAKE && calling(CALLER) != OPENMP_RUNTIME) signal_event(CALLER, (void *)arguments[0]);
-    long result = NEXT(syscall)(number, arguments[0], arguments[1], arguments[2], arguments[3], arguments[4], arguments[5]);
+    long result = undisturbed_syscall(number, arguments);
     hook_end(&span);
     return result;
 }

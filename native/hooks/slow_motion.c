@@ -2,11 +2,9 @@
 #include "slow_motion.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -51,12 +49,7 @@ static void map_roster(void) {
     char path[4096];
     int saved = errno;
     snprintf(path, sizeof path, "%s/" ROSTER_FILE, pascal_folder);
-    int file = (int)syscall(SYS_openat, AT_FDCWD, path, O_RDWR | O_CLOEXEC);
-    void *memory = file < 0 ? MAP_FAILED : mmap(NULL, sizeof *roster, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-    if (file >= 0) close(file);
-    if (memory != MAP_FAILED) {
-        madvise(memory, sizeof *roster, MADV_RANDOM);
-        roster = memory;
+    if ((roster = pascal_map_file(path, sizeof *roster, false))) {
         if ((own_entry = earlier_entry())) spin_checks_begin();
         else sign_in(FIRST_THREAD);
     }

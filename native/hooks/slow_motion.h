@@ -31,6 +31,7 @@ unsigned pretended_cpus(void);
 
 void spin_checks_begin(void);
 void spin_checks_end(void);
+void spin_checks_stay_on_cpu(void);
 void spin_checks_resume(void); /* after a wait, during which they pause */
 
 static inline uint64_t cpu_time(void) { return read_nanoseconds(CLOCK_THREAD_CPUTIME_ID); }

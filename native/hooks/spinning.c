@@ -7,11 +7,11 @@
 
 #include <errno.h>
 #include <execinfo.h>
-#include <fcntl.h>
 #include <link.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <ucontext.h>
@@ -30,6 +30,7 @@ enum {
     FRAMES = 12,
     LONGEST_NS = 500000000, /* of an interval: far beyond any wait for a turn */
     PAGE = 4096,
+    PLACE_BYTES = FRAMES * PAGE,
 };
 
 static bool checks_closely;
@@ -102,6 +103,7 @@ static void set_timer(int timer, long nanoseconds, bool repeats) {
 /* Setting a timer can be slow, and the thread can lose its CPU meanwhile. Close rechecks count even so: they
  * follow a repeat that had time to run, and must all fit into one turn, before the flag changes. */
 static void check_again(long nanoseconds) {
+    if (signals_only_on_cpu) return;
     uint64_t due = read_nanoseconds(CLOCK_MONOTONIC) + (uint64_t)nanoseconds;
     own.armed = true;
     set_timer(own.wall_timer, nanoseconds, false);
@@ -114,20 +116,22 @@ static void write_place(uintptr_t code) {
     char path[4096], program[1024] = "";
     void *frames[FRAMES];
     snprintf(path, sizeof path, "%s/spin", pascal_folder);
-    int file = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    if (file < 0) return;
+    char *text = pascal_map_file(path, PLACE_BYTES, true);
+    size_t length = 0;
+    if (!text) return;
     if (pascal_self) pascal_self->muted++;
     int depth = readlink("/proc/self/exe", program, sizeof program - 1) > 0 ? backtrace(frames, FRAMES) : 0, at = 0;
     while (at < depth && (uintptr_t)frames[at] != code) at++;
-    for (; at < depth; at++) {
+    for (; at < depth && length < PLACE_BYTES; at++) {
         Dl_info symbol;
         struct link_map *object;
         if (in_hooks(frames[at]) || !dladdr1(frames[at], &symbol, (void **)&object, RTLD_DL_LINKMAP)) continue;
         size_t address = (uintptr_t)frames[at] + ((uintptr_t)frames[at] == code) - object->l_addr;
-        dprintf(file, "%zu %s\n", address, object->l_name[0] ? object->l_name : program);
+        const char *name = object->l_name[0] ? object->l_name : program;
+        length += (size_t)snprintf(text + length, PLACE_BYTES - length, "%zu %s\n", address, name);
     }
     if (pascal_self) pascal_self->muted--;
-    close(file);
+    munmap(text, PLACE_BYTES);
 }
 
 static bool has_slept(void) {
@@ -195,7 +199,7 @@ static void on_timer(int signal, siginfo_t *info, void *context) {
     bool is_tick = info->si_value.sival_int;
     if (!own.running || !own_entry || (is_tick && own.armed)) return;
     int saved = errno;
-    if (own.too_short) check_again(own.too_short < LONGEST_NS / 2 ? 2 * own.too_short : LONGEST_NS);
+    if (own.too_short && !signals_only_on_cpu) check_again(own.too_short < LONGEST_NS / 2 ? 2 * own.too_short : LONGEST_NS);
     else check(&((const ucontext_t *)context)->uc_mcontext, is_tick);
     errno = saved;
 }
@@ -222,6 +226,12 @@ void spin_checks_begin(void) {
 
 void spin_checks_resume(void) {
     if (checks_closely && own.running && !own.armed) check_again(TURN_NS);
+}
+
+void spin_checks_stay_on_cpu(void) {
+    if (own.running) set_timer(own.wall_timer, 0, false);
+    own.armed = false;
+    own.too_short = 0;
 }
 
 void spin_checks_end(void) {

@@ -1,6 +1,6 @@
 /* Samples each thread's stack, many times a second, to learn which lines it works on between the calls
  * that the trace records. This disturbs the program, so it is done in runs of their own, whose time is
- * not used. trace/stack_samples.py reads the files.
+ * not used. trace/stack_samples.py reads the file.
  *
  * Everything is written as it is seen, so a process may end in any way and nothing is lost. */
 #undef _FORTIFY_SOURCE
@@ -12,10 +12,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
-#include <sys/select.h>
 #include <sys/syscall.h>
-#include <threads.h>
 #include <ucontext.h>
 #include <unistd.h>
 
@@ -25,7 +24,11 @@ enum {
     REGISTERS = 16,
     FIRST_PERIOD = 250000,     /* nanoseconds, by the wall clock, so that blocking calls are seen too */
     SAMPLES_AT_A_PERIOD = 500, /* then it doubles, which bounds the file */
+    MAX_SAMPLES = 1 << 17,     /* of a process */
     MAX_MAPPINGS = 4096,
+    LISTING_BYTES = 1 << 20,
+    PAGE = 4096,
+    POPULATE_WRITE = 23, /* MADV_POPULATE_WRITE, which older headers lack */
     VAIN_LISTINGS = 16, /* a broken stack holds addresses that no listing will explain */
 };
 
@@ -43,10 +46,16 @@ struct stack_sample {
     void *frames[OWN_FRAMES + FRAMES];
 };
 
-static int file = -1, listing = -1;
+static struct {
+    _Atomic uint64_t samples; /* that were begun: one whose depth is 0 was not finished */
+    uint64_t listed;          /* bytes */
+    char listing[LISTING_BYTES];
+    struct stack_sample sample[MAX_SAMPLES];
+} *file;
+
 static THREAD_LOCAL struct {
     int timer;
-    bool running;
+    bool running, on_cpu;
     unsigned samples;
     uint64_t since;
     struct usage used;
@@ -59,6 +68,12 @@ static struct {
 static atomic_uint mapping_count, vain_listings;
 static atomic_flag is_listing = ATOMIC_FLAG_INIT;
 
+/* On a full disk, a plain write to the mapping would end the program. Kernels before 5.14 cannot tell. */
+static bool has_room(void *start, size_t size) {
+    size_t offset = (uintptr_t)start % PAGE;
+    return madvise((char *)start - offset, offset + size, POPULATE_WRITE) == 0 || errno == EINVAL;
+}
+
 static bool is_listed(uintptr_t address) {
     for (unsigned number = 0, count = mapping_count; number < count; number++)
         if (address >= mappings[number].start && address < mappings[number].end) return true;
@@ -69,7 +84,9 @@ static void list_mapping(const char *line, size_t length) {
     char *rest;
     uintptr_t start = strtoul(line, &rest, 16), end = strtoul(rest + 1, &rest, 16);
     if (rest[3] != 'x' || mapping_count == MAX_MAPPINGS || (is_listed(start) && is_listed(end - 1))) return;
-    syscall(SYS_write, listing, line, length);
+    if (file->listed + length > LISTING_BYTES || !has_room(file->listing + file->listed, length)) return;
+    memcpy(file->listing + file->listed, line, length);
+    file->listed += length;
     mappings[mapping_count].start = start;
     mappings[mapping_count].end = end;
     mapping_count++;
@@ -82,7 +99,7 @@ static void list_new_mappings(void) {
     unsigned before = mapping_count;
     long maps = syscall(SYS_openat, AT_FDCWD, "/proc/self/maps", O_RDONLY | O_CLOEXEC), got;
     size_t held = 0;
-    while ((got = syscall(SYS_read, maps, text + held, sizeof text - held)) > 0) {
+    for (long at = 0; (got = syscall(SYS_pread64, maps, text + held, sizeof text - held, at)) > 0; at += got) {
         char *line = text, *end = text + held + got;
         for (char *last; (last = memchr(line, '\n', (size_t)(end - line))); line = last + 1)
             list_mapping(line, (size_t)(last + 1 - line));
@@ -91,15 +108,6 @@ static void list_new_mappings(void) {
     syscall(SYS_close, maps);
     vain_listings += mapping_count == before;
     atomic_flag_clear(&is_listing);
-}
-
-static uint64_t queued_nanoseconds(void) {
-    char text[96] = "", *rest;
-    long schedstat = syscall(SYS_openat, AT_FDCWD, "/proc/thread-self/schedstat", O_RDONLY | O_CLOEXEC);
-    syscall(SYS_read, schedstat, text, sizeof text - 1);
-    syscall(SYS_close, schedstat);
-    strtoull(text, &rest, 10);
-    return strtoull(rest, NULL, 10);
 }
 
 static uint64_t cpu_nanoseconds(void) {
@@ -115,14 +123,31 @@ static struct usage read_usage(void) {
     used.kernel = (uint64_t)counts.ru_stime.tv_sec * 1000000000u + (uint64_t)counts.ru_stime.tv_usec * 1000;
     used.faults = (uint32_t)(counts.ru_minflt + counts.ru_majflt);
     used.switches = (uint32_t)(counts.ru_nvcsw + counts.ru_nivcsw);
-    uint64_t queued = used.switches == own.used.switches ? 0 : queued_nanoseconds();
-    if (queued > used.queued) used.queued = queued;
+    long long queued = used.switches == own.used.switches ? 0 : pascal_queued();
+    if (queued > (long long)used.queued) used.queued = (uint64_t)queued;
     return used;
 }
 
 static void set_period(long nanoseconds) {
     struct timespec period = {nanoseconds / 1000000000, nanoseconds % 1000000000};
     syscall(SYS_timer_settime, own.timer, 0, &(struct itimerspec){period, period}, NULL);
+}
+
+static bool keep(const struct stack_sample *sample) {
+    uint64_t number = file->samples++;
+    if (number >= MAX_SAMPLES || !has_room(&file->sample[number], sizeof *sample)) return false;
+    struct stack_sample unfinished = *sample;
+    unfinished.depth = 0;
+    file->sample[number] = unfinished;
+    atomic_signal_fence(memory_order_release);
+    file->sample[number].depth = sample->depth;
+    return true;
+}
+
+static uint32_t faults_so_far(void) {
+    struct rusage counts = {0};
+    getrusage(RUSAGE_THREAD, &counts);
+    return (uint32_t)(counts.ru_minflt + counts.ru_majflt);
 }
 
 static void take_sample(int signal, siginfo_t *details, void *context) {
@@ -145,29 +170,39 @@ static void take_sample(int signal, siginfo_t *details, void *context) {
     self->muted--;
     for (unsigned depth = OWN_FRAMES; depth < sample.depth; depth++)
         if (!is_listed((uintptr_t)sample.frames[depth])) list_new_mappings();
-    if (syscall(SYS_write, file, &sample, sizeof sample) < 0) own.running = false;
-    if (++own.samples % SAMPLES_AT_A_PERIOD == 0) set_period((long)FIRST_PERIOD << own.samples / SAMPLES_AT_A_PERIOD);
+    if (!keep(&sample)) stack_samples_end();
+    else if (++own.samples % SAMPLES_AT_A_PERIOD == 0) set_period((long)FIRST_PERIOD << own.samples / SAMPLES_AT_A_PERIOD);
     own.used = used;
+    own.used.faults = faults_so_far(); /* those of the file are not the program's */
     own.used.cpu = cpu_nanoseconds();
     own.since = pascal_ticks();
+    if (own.on_cpu != signals_only_on_cpu) stack_samples_restart();
     errno = saved;
 }
 
 void stack_samples_begin(void) {
-    if (!pascal_takes_looks) return;
+    if (!file) return;
     struct sigevent event = {.sigev_notify = SIGEV_THREAD_ID, .sigev_signo = STACK_SAMPLE_SIGNAL};
     event._sigev_un._tid = (pid_t)syscall(SYS_gettid);
     own.used = (struct usage){0};
     own.used = read_usage();
     own.samples = 0;
     own.since = pascal_ticks();
-    own.running = syscall(SYS_timer_create, CLOCK_MONOTONIC, &event, &own.timer) == 0;
+    own.on_cpu = signals_only_on_cpu;
+    clockid_t clock = own.on_cpu ? CLOCK_THREAD_CPUTIME_ID : CLOCK_MONOTONIC;
+    own.running = syscall(SYS_timer_create, clock, &event, &own.timer) == 0;
     if (own.running) set_period(FIRST_PERIOD);
 }
 
 void stack_samples_end(void) {
     if (own.running) syscall(SYS_timer_delete, own.timer);
     own.running = false;
+}
+
+void stack_samples_restart(void) {
+    if (!own.running) return;
+    stack_samples_end();
+    stack_samples_begin();
 }
 
 /* Threads that the caller starts while this is on are ours: they are not counted, traced or sampled. */
@@ -177,20 +212,18 @@ EXPORT void pascal_hide_new_threads(int on) {
     else if (self) self->muted--;
 }
 
-static int open_beside_trace(const char *suffix) {
-    char path[4096];
-    const struct header *header = &pascal_trace->header;
-    snprintf(path, sizeof path, "%s/%u-%llu.%s", pascal_folder, header->pid,
-             (unsigned long long)header->born.nanoseconds, suffix);
-    return open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
-}
-
 static void start_in_process(void) {
     own.running = false; /* a forked child has no timer */
     unwinding_reset();
+    if (file) munmap(file, sizeof *file);
+    file = NULL;
     if (!pascal_trace) return;
-    file = open_beside_trace("samples");
-    listing = open_beside_trace("mappings");
+    char path[4096];
+    const struct header *header = &pascal_trace->header;
+    snprintf(path, sizeof path, "%s/%u-%llu.samples", pascal_folder, header->pid,
+             (unsigned long long)header->born.nanoseconds);
+    file = pascal_map_file(path, sizeof *file, true);
+    if (file && !has_room(file, 1)) file = NULL;
     mapping_count = vain_listings = 0;
     atomic_flag_clear(&is_listing);
     stack_samples_begin();
@@ -206,20 +239,3 @@ void stack_samples_attach(void) {
     start_in_process();
     pthread_atfork(NULL, NULL, start_in_process);
 }
-
-/* A signal would cut these short. The sample that falls due in one is taken as it ends, and stands for it. */
-#define UNDISTURBED(RESULT, name, parameters, arguments) \
-    EXPORT RESULT name parameters {                      \
-        bool held = pascal_hold_stack_samples();         \
-        RESULT result = NEXT(name) arguments;            \
-        pascal_release_stack_samples(held);              \
-        return result;                                   \
-    }
-UNDISTURBED(unsigned, sleep, (unsigned seconds), (seconds))
-UNDISTURBED(int, usleep, (useconds_t time), (time))
-UNDISTURBED(int, nanosleep, (const struct timespec *time, struct timespec *left), (time, left))
-UNDISTURBED(int, thrd_sleep, (const struct timespec *time, struct timespec *left), (time, left))
-UNDISTURBED(int, clock_nanosleep, (clockid_t clock, int flags, const struct timespec *time, struct timespec *left),
-            (clock, flags, time, left))
-UNDISTURBED(int, select, (int count, fd_set *in, fd_set *out, fd_set *errors, struct timeval *time),
-            (count, in, out, errors, time))

@@ -46,7 +46,7 @@ static long long read_queued(const char *schedstat) {
     char text[96], *rest;
     long file = syscall(SYS_openat, AT_FDCWD, schedstat, O_RDONLY | O_CLOEXEC);
     if (file < 0) return -1;
-    long length = syscall(SYS_read, file, text, sizeof text - 1);
+    long length = syscall(SYS_pread64, file, text, sizeof text - 1, 0L);
     syscall(SYS_close, file);
     text[length > 0 ? length : 0] = 0;
     strtoull(text, &rest, 10);

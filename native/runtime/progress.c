@@ -12,7 +12,6 @@
 #include "runtime.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -32,7 +31,7 @@ enum stamp { FIRST, BEGIN, END, STAMPS };
 
 struct point {
     uint64_t address, kind;
-    uint64_t longest, shrinking; /* ticks of one chunk, and whether chunks get smaller */
+    uint64_t longest, shrinking; /* ticks of one chunk, and whether chunks get smaller as the team grows */
     char object[480];
 };
 
@@ -48,6 +47,7 @@ struct snapshot {
 
 static struct progress {
     uint64_t points, snapshots, segments, begun, stamps[STAMPS], pace;
+    uint64_t before_window; /* passages of the pace, which a chunk may take beyond the plan's */
     struct point point[MAX_POINTS];
     struct snapshot now, snapshot[MAX_SNAPSHOTS];
     uint64_t segment[MAX_SEGMENTS]; /* of the window: ticks since its start << POINT_BITS | point */
@@ -74,14 +74,8 @@ static bool map_progress(void) {
     const struct header *header = &pascal_trace->header;
     snprintf(path, sizeof path, "%s/%u-%llu.progress", pascal_folder, header->pid,
              (unsigned long long)header->born.nanoseconds);
-    int file = open(path, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-    void *memory = file >= 0 && ftruncate(file, sizeof *progress) == 0
-                       ? mmap(NULL, sizeof *progress, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0)
-                       : MAP_FAILED;
-    if (file >= 0) close(file);
-    if (memory == MAP_FAILED) return pascal_counts_points = false;
-    madvise(memory, sizeof *progress, MADV_RANDOM);
-    progress = memory;
+    unlink(path); /* that of an earlier start */
+    if (!(progress = pascal_map_file(path, sizeof *progress, true))) return pascal_counts_points = false;
     progress->points = 1; /* point 0 is the start of the program */
     progress->begun = progress->now.ticks = state.period;
     state.period = FIRST_PERIOD_TICKS;
@@ -171,9 +165,14 @@ static bool reaches_the_end(unsigned number) {
         if (!takes_snapshot() || !plan.limit || state.passed < FEWEST_BEFORE_LIMIT) return false;
         if (pascal_nanoseconds() - state.first_nanoseconds > plan.limit) progress->stamps[END] = progress->now.ticks;
     }
-    for (int stamp = 0; number == progress->pace && stamp < STAMPS; stamp++)
-        if (plan.passages[stamp] && !progress->stamps[stamp] && progress->now.tallies[number].count >= plan.passages[stamp])
-            progress->stamps[stamp] = progress->now.ticks;
+    uint64_t passages = progress->now.tallies[number].count;
+    for (int stamp = 0; number == progress->pace && stamp < STAMPS; stamp++) {
+        if (!plan.passages[stamp] || progress->stamps[stamp] || passages < plan.passages[stamp]) continue;
+        progress->stamps[stamp] = progress->now.ticks;
+        if (stamp != BEGIN) continue;
+        progress->before_window = passages;
+        break; /* a window is never empty */
+    }
     return progress->stamps[END] != 0;
 }
 

@@ -113,6 +113,8 @@ void pascal_settle(struct thread *self, bool prompt);
 long long pascal_queued(void); /* nanoseconds that this thread has waited for a CPU, or -1 */
 void pascal_stop_recording_stalls(void);
 void pascal_record_exit(void);
+/* NULL on failure. A file that it creates is sparse, and must not exist yet. */
+void *pascal_map_file(const char *path, size_t size, bool creates);
 void pascal_announce(const char *name);
 void pascal_program_begin(void);
 void pascal_program_end(void);
@@ -186,7 +188,7 @@ static inline bool pascal_mask_stack_samples(int how) {
     return sigismember(&before, STACK_SAMPLE_SIGNAL) != (how == SIG_BLOCK);
 }
 
-/* Round calls that a signal would interrupt (hooks/stack_samples.c). */
+/* Round calls that a signal would interrupt (hooks/blocking_calls.c). */
 static inline bool pascal_hold_stack_samples(void) {
     return UNLIKELY(pascal_takes_looks || pascal_checks_spins) && pascal_mask_stack_samples(SIG_BLOCK);
 }

@@ -26,23 +26,14 @@ int pascal_abi(void) { return PASCAL_ABI; }
 
 static void map_trace(void) {
     char path[4000];
-    int file = -1;
-    pascal_trace = NULL;
+    struct trace *trace = pascal_trace = NULL;
     /* One pid has several files when it calls exec, and pids repeat across nodes. */
-    for (int attempt = 0; file < 0 && attempt < 1000; attempt++) {
+    for (int attempt = 0; !trace && attempt < 1000; attempt++) {
         snprintf(path, sizeof path, "%s/%d-%d.trace", pascal_folder, (int)getpid(), attempt);
-        file = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-        if (file < 0 && access(path, F_OK) != 0) return;
+        trace = pascal_map_file(path, sizeof *trace, true);
+        if (!trace && errno != EEXIST) return;
     }
-    if (file < 0) return;
-    void *memory = MAP_FAILED;
-    if (ftruncate(file, sizeof(struct trace)) == 0)
-        memory = mmap(NULL, sizeof(struct trace), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-    close(file);
-    if (memory == MAP_FAILED) return;
-    madvise(memory, sizeof(struct trace), MADV_RANDOM); /* no read-ahead through the holes */
-
-    struct trace *trace = memory;
+    if (!trace) return;
     trace->header.abi = PASCAL_ABI;
     trace->header.pid = (uint32_t)getpid();
     trace->header.rank = -1;

@@ -24,6 +24,7 @@ DEAREST = 2.3  # times the window's cost that noise can make a later step: a sha
 MOST_UNSEEN = 0.05  # of the whole may scale in a way that the window does not show
 LEAST_SAVED = 0.2  # of the whole
 COARSE = 0.1  # of a thread's share of a loop: a chunk this long decides when the loop ends
+FEWEST_CHUNKS = 4  # that each thread runs before the cut: one warms up, as with steps
 SAME_PACE = 0.03  # relative; stretches of one run agree no better
 FINE_STRETCHES = 5  # in each stretch as long as the window, whose median then passes over heavy steps
 MOST_STRETCHES = 40  # more would show no other phase
@@ -57,6 +58,8 @@ def choose_cut(survey: Survey, loop: MainLoop, demands: Demands) -> Cut | str:
     wanted = min(demands.share or long_enough, long_enough if demands.brief else 1)
     least = min(wanted, demands.most_points / survey.passages(start, stop))
     fewest = FEWEST_STEPS if demands.share else FEWEST_AUTOMATIC_STEPS
+    chunk = survey.longest[survey.points.index(loop.pace)] / ((stop - start) * survey.workers)  # of the loop
+    fewest = max(fewest, math.ceil(FEWEST_CHUNKS * demands.workers * chunk * loop.steps))
     why = "too little of the time would be saved"
     for share in _shares_from(least):
         steps = max(math.ceil(share * loop.steps), fewest)
@@ -84,11 +87,13 @@ def _why_chunks_matter(survey: Survey, loop: MainLoop, workers: int) -> str | No
     if loop.pace.kind is not PointKind.ITERATIONS:
         return None
     pace, (start, stop) = survey.points.index(loop.pace), survey.extent(loop)
+    if survey.shrinking[pace]:
+        return (
+            "one thread would get its whole loop as a single chunk, as under a guided schedule or LLVM's "
+            f"OpenMP runtime. A mark in the loop at {loop.location} would help"
+        )
     if survey.longest[pace] > COARSE * (stop - start) * survey.workers / workers:
         return "single chunks are long enough to decide when the loop ends"
-    thirds = np.diff(survey.passed(pace, np.linspace(loop.first, loop.first + loop.steps - 1, 4)))
-    if survey.shrinking[pace] and thirds.max() > (1 + 2 * COARSE) * thirds.min():
-        return "its iterations differ in cost, and a guided schedule deals them out by the thread count"
     return None
 
 

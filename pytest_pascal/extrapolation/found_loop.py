@@ -39,6 +39,15 @@ def _weights(cut: Cut, progress: Progress, seconds: Floats) -> tuple[Floats, flo
     return usual + (own - usual) * trust + cut.parallel_in_loop * scales, float(seconds @ scales)
 
 
+def _for_whole_chunks(cut: Cut, progress: Progress) -> float:
+    """Scales the weights to the window that ran, which begins and ends only where a chunk does."""
+    last, passed = cut.loop.first + cut.loop.steps, float(progress.totals.count[-1, progress.pace])
+    if passed <= progress.before_window or last <= cut.end:
+        return 1.0
+    planned = (last - cut.end) / (cut.end - cut.begin)
+    return max(last - passed, 0) / (passed - progress.before_window) / planned
+
+
 def end_at_the_cut(trace: Trace, cut: Cut, progress: Progress) -> Stretched | None:
     """Notes the loop's extent in the trace, and ends that where the run was ended. None if it ran whole."""
     pace, totals = progress.pace, progress.totals
@@ -52,6 +61,7 @@ def end_at_the_cut(trace: Trace, cut: Cut, progress: Progress) -> Stretched | No
     spans = Spans(progress.start, np.append(progress.start[1:], progress.end))
     seconds = group_sum(progress.point, spans.lengths, len(progress.points))
     weights, scalable = _weights(cut, progress, seconds)
+    weights *= _for_whole_chunks(cut, progress)
     trace.time_map = TimeMap().then(spans, spans.lengths * weights[progress.point])
     serial = {LOOP: cut.serial_in_loop, PROGRAM: cut.serial_in_loop + cut.serial_after}
     return Stretched(trace.time_map, serial, cut.parallel_after * scalable, spans.seconds)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pytest_pascal.errors import PascalError
 
-ABI = 2
+ABI = 3
 OLDEST_ABI = 1  # whose traces can still be read: a program may have the released runtime linked in
 ROOT = Path(__file__).resolve().parent.parent / "_native"
 INCLUDE = ROOT / "include"

@@ -26,6 +26,7 @@ FILE = np.dtype(
         *((name, "i8") for name in ("points", "snapshots", "segments", "begun")),
         ("stamps", "i8", 3),
         ("pace", "i8"),
+        ("before_window", "i8"),
         ("point", POINT, MAX_POINTS),
         ("now", SNAPSHOT),
         ("snapshot", SNAPSHOT, MAX_SNAPSHOTS),
@@ -52,9 +53,10 @@ class Progress:
     points: list[Point]
     codes: list[tuple[str, int]]  # each point's object file, and an address in it
     longest: Floats  # seconds of each point's longest chunk
-    shrinking: list[bool]  # whether its chunks get smaller, as a guided loop's
+    shrinking: list[bool]  # whether its chunks get smaller as the team grows, as a guided loop's
     totals: Totals
     pace: int  # the point that the run was told to count
+    before_window: int  # its passages when the window began
     # When the run met the passages that it was told of.
     first: float | None
     begin: float | None
@@ -110,6 +112,7 @@ def read_progress(folder: str, process: Process, origin: int) -> Progress | None
         shrinking=table["shrinking"].astype(bool).tolist(),
         totals=totals,
         pace=int(data["pace"]) % size,
+        before_window=int(data["before_window"]),
         first=first,
         begin=begin,
         end=end,

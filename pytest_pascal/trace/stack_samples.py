@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import os
+import struct
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +15,8 @@ from pytest_pascal.trace.tracefile import Header
 
 # As in the runtime.
 OWN_FRAMES, MAX_FRAMES = 3, 64
+MAX_SAMPLES, LISTING_BYTES = 1 << 17, 1 << 20
+COUNTS = struct.Struct("2Q")  # of samples, and of the listing's bytes
 REGISTERS = (
     *(f"r{number}" for number in range(8, 16)),
     "rdi",
@@ -57,10 +60,10 @@ class Mapping(NamedTuple):
     path: str
 
 
-def _mappings(listing: Path) -> list[Mapping]:
+def _mappings(listing: bytes) -> list[Mapping]:
     """Lines of /proc/self/maps."""
     found = []
-    for line in os.fsdecode(listing.read_bytes()).split("\n"):
+    for line in os.fsdecode(listing).split("\n"):
         if len(fields := line.split(None, 5)) == 6 and fields[5].startswith("/"):
             start, end, offset = (int(text, 16) for text in (*fields[0].split("-"), fields[2]))
             found.append(Mapping(start, end, offset, fields[5]))
@@ -68,10 +71,13 @@ def _mappings(listing: Path) -> list[Mapping]:
 
 
 def read_stack_samples(folder: str, header: Header, symbols: Symbols) -> list[RawSample]:
-    stem = Path(folder, f"{header.pid}-{header.born_nanoseconds}")
     try:
-        data, code = stem.with_suffix(".samples").read_bytes(), _mappings(stem.with_suffix(".mappings"))
-    except (OSError, ValueError):
+        with Path(folder, f"{header.pid}-{header.born_nanoseconds}.samples").open("rb") as file:
+            count, listed = COUNTS.unpack(file.read(COUNTS.size))
+            code = _mappings(file.read(min(listed, LISTING_BYTES)))
+            file.seek(COUNTS.size + LISTING_BYTES)
+            data = file.read(min(count, MAX_SAMPLES) * SAMPLE.itemsize)
+    except (OSError, ValueError, struct.error):
         return []
     rows = np.frombuffer(data, SAMPLE, len(data) // SAMPLE.itemsize)
     known: dict[int, Frame] = {}
