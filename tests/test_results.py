@@ -10,7 +10,8 @@ import pytest
 import scipy.sparse
 
 import pytest_pascal
-from pytest_pascal.checks.agreement import difference
+from pytest_pascal.checks.agreement import Tolerance, difference
+from pytest_pascal.checks.same_output import DEFAULT_TOLERANCE
 from pytest_pascal.errors import NotMeasuredError, RunError, SettingError
 from pytest_pascal.kernels.function import Function
 from pytest_pascal.kernels.python_child.outcome import threads_must_succeed
@@ -34,6 +35,12 @@ class Fit:
         (1.0, float("nan"), "it"),
         (10**400, 10**400 + 1, "it"),
         (None, 0, "it"),
+        (100, 99.9999999, None),
+        ("sum 100", "sum 99.9999999", None),
+        ("sum 1e+09", "sum 1000000001", None),
+        ("-0 007", "0 7", None),
+        pytest.param("9" * 5000, "9" * 4999 + "8", "it", id="long integers"),
+        (np.array([10**9]), np.array([1e9 + 1]), None),
         (np.array([1.0, 1e-17]), np.array([1.0, -2e-17]), None),
         (np.array([1e9, 1.0]), np.array([1e9, 2.0]), "it[1]"),
         (np.zeros((2, 2)), np.zeros(4), "the shape of it"),
@@ -51,14 +58,40 @@ class Fit:
     ],
 )
 def test_results_agree_but_for_rounding(first, second, place):
-    found = difference(first, second, 1e-6, "it")
+    found = difference(first, second, DEFAULT_TOLERANCE, "it")
     assert (found and found.place) == place
+
+
+@pytest.mark.parametrize(
+    "form",
+    [int, np.int32, "{} primes".format, "Found {}.".format, "-{},0.5".format, lambda n: np.array([1, n])],
+)
+def test_integers_agree_exactly_unless_a_tolerance_is_stated(form):
+    assert difference(form(50847534), form(50847500), DEFAULT_TOLERANCE, "it")
+    assert not difference(form(50847534), form(50847500), Tolerance(1e-6, 1e-6), "it")
+
+
+def test_a_data_frames_integers_stay_exact_beside_floats():
+    pandas = pytest.importorskip("pandas")
+    first, rounded, other = (
+        pandas.DataFrame({"count": [count], "mean": [mean]})
+        for count, mean in ((50847534, 1.0), (50847534, 1 + 1e-9), (50847500, 1.0))
+    )
+    assert not difference(first, rounded, DEFAULT_TOLERANCE, "it")
+    assert difference(first, other, DEFAULT_TOLERANCE, "it").place == "it['count'][0]"
+
+
+@pytest.mark.parametrize(("given", "outcome"), [({}, "fail"), ({"output_tolerance": 1e-6}, "pass")])
+def test_a_count_that_is_slightly_off_fails_by_default(measure, given, outcome):
+    code = 'int main(void) { printf("%d primes", 50847534 - THREADS); }'
+    sweep = measure(code, same_output=True, thread_check=False, repetitions=1, **given).sweep
+    assert sweep.outcome == outcome
 
 
 def test_no_tolerance_means_exactly():
     for first, second in ((2**63, 2**63 + 1), ("9007199254740992", "9007199254740993")):
-        assert difference(first, second, 0, "it")
-    assert difference(np.array([2**62]), np.array([2**62 + 1]), 0, "it")
+        assert difference(first, second, Tolerance(0, 0), "it")
+    assert difference(np.array([2**62]), np.array([2**62 + 1]), Tolerance(0, 0), "it")
 
 
 PRINTS = """

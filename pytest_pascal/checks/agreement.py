@@ -9,6 +9,7 @@ import numbers
 import re
 import reprlib
 from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ import numpy as np
 NUMBER = re.compile(r"((?<![\w.])[-+]?(?:(?:\d+\.\d*|\.\d+)(?:[eEdD][-+]?\d+)?|\d+(?:[eE][-+]\d+)?(?!\w)))")
 # An element that should be zero holds the rounding errors of the largest, up to about this many.
 ROUNDINGS = 1000
+INTEGER = re.compile(r"[-+]?\d+\.?")  # a full stop may follow it
 LONGEST_LINE = 200  # characters that a message shows
 
 
@@ -24,6 +26,13 @@ class Difference(NamedTuple):
     place: str
     baseline: str
     other: str
+
+
+class Tolerance(NamedTuple):
+    """Relative differences that are allowed. A pair counts as integers only if both are."""
+
+    floats: float
+    integers: float
 
 
 def _shown(value: object) -> str:
@@ -41,27 +50,24 @@ def _close(first: Any, second: Any, tolerance: float) -> bool:
         return False
 
 
-def _same_line(first: str, second: str, tolerance: float) -> bool:
+def _same_line(first: str, second: str, tolerance: Tolerance) -> bool:
     """Blanks do not count, since they pad numbers."""
     ours, theirs = NUMBER.split(first), NUMBER.split(second)
     if [text.split() for text in ours[::2]] != [text.split() for text in theirs[::2]]:
         return False
-
-    def value(text: str) -> float:
-        return float(text.lower().replace("d", "e"))
-
     pairs = zip(ours[1::2], theirs[1::2], strict=True)
-    return all(
-        a == b or (_is_rounded(a, b, tolerance) and _close(value(a), value(b), tolerance)) for a, b in pairs
-    )
+    return all(a == b or _same_number(a, b, tolerance) for a, b in pairs)
 
 
-def _is_rounded(first: str, second: str, tolerance: float) -> bool:
-    """Two long integers can differ and still be one float."""
-    return tolerance > 0 or not (first.lstrip("+-").isdecimal() and second.lstrip("+-").isdecimal())
+def _same_number(first: str, second: str, tolerance: Tolerance) -> bool:
+    if INTEGER.fullmatch(first) and INTEGER.fullmatch(second):
+        ours, theirs = Decimal(first), Decimal(second)  # two long integers can differ and still be one float
+        return abs(ours - theirs) <= Decimal(tolerance.integers) * max(abs(ours), abs(theirs))
+    first, second = (text.lower().replace("d", "e") for text in (first, second))
+    return _close(float(first), float(second), tolerance.floats)
 
 
-def _in_text(first: str, second: str, tolerance: float, place: str) -> Difference | None:
+def _in_text(first: str, second: str, tolerance: Tolerance, place: str) -> Difference | None:
     lines = list(itertools.zip_longest(first.rstrip().splitlines(), second.rstrip().splitlines()))
     for number, pair in enumerate(lines, 1):
         if pair[0] != pair[1] and (None in pair or not _same_line(pair[0], pair[1], tolerance)):
@@ -70,18 +76,19 @@ def _in_text(first: str, second: str, tolerance: float, place: str) -> Differenc
     return None
 
 
-def _in_arrays(first: Any, second: Any, tolerance: float, place: str) -> Difference | None:
+def _in_arrays(first: Any, second: Any, tolerance: Tolerance, place: str) -> Difference | None:
     if first.shape != second.shape:
         return Difference(f"the shape of {place}", str(first.shape), str(second.shape))
     if not {first.dtype.kind, second.dtype.kind} <= set("biufc"):
         return _in_items(first.tolist(), second.tolist(), tolerance, place, listed=bool(first.ndim))
     same = first == second
-    if tolerance or first.dtype.kind in "fc":
+    allowed = tolerance.integers if {first.dtype.kind, second.dtype.kind} <= set("biu") else tolerance.floats
+    if allowed or first.dtype.kind in "fc":
         floor = 0.0
         if first.dtype.kind in "fc":
             largest = float(np.abs(first[np.isfinite(first)]).max(initial=0))
-            floor = largest * min(tolerance, ROUNDINGS * float(np.finfo(first.dtype).eps))
-        same = np.isclose(second, first, rtol=tolerance, atol=floor, equal_nan=True)
+            floor = largest * min(allowed, ROUNDINGS * float(np.finfo(first.dtype).eps))
+        same = np.isclose(second, first, rtol=allowed, atol=floor, equal_nan=True)
     if same.all():
         return None
     index = np.unravel_index(np.argmin(same), same.shape)
@@ -90,14 +97,14 @@ def _in_arrays(first: Any, second: Any, tolerance: float, place: str) -> Differe
     return Difference(place + position + count, _shown(first[index]), _shown(second[index]))
 
 
-def _first(parts: Iterable[tuple[object, object, str]], tolerance: float) -> Difference | None:
+def _first(parts: Iterable[tuple[object, object, str]], tolerance: Tolerance) -> Difference | None:
     return next(
         filter(None, (difference(ours, theirs, tolerance, place) for ours, theirs, place in parts)), None
     )
 
 
 def _in_items(
-    first: Any, second: Any, tolerance: float, place: str, listed: bool = True
+    first: Any, second: Any, tolerance: Tolerance, place: str, listed: bool = True
 ) -> Difference | None:
     if not listed:
         return difference(first, second, tolerance, place)
@@ -108,11 +115,22 @@ def _in_items(
 
 
 def _in_mappings(
-    first: Mapping[Any, Any], second: Mapping[Any, Any], tolerance: float, place: str
+    first: Mapping[Any, Any], second: Mapping[Any, Any], tolerance: Tolerance, place: str
 ) -> Difference | None:
     if first.keys() != second.keys():
         return Difference(f"the keys of {place}", _shown(list(first)), _shown(list(second)))
     return _first(((first[key], second[key], f"{place}[{_shown(key)}]") for key in first), tolerance)
+
+
+def _in_columns(first: Any, second: Any, tolerance: Tolerance, place: str) -> Difference | None:
+    """As one array, a data frame's integers would be floats if any of its columns is."""
+    columns = zip(first.items(), second.items(), strict=True)
+    integers = (
+        (ours, theirs, f"{place}[{_shown(name)}]")
+        for (name, ours), (_, theirs) in columns
+        if ours.dtype.kind in "iu"
+    )
+    return _first(integers, tolerance)
 
 
 def _parts(value: Any) -> Mapping[str, Any] | None:
@@ -129,8 +147,8 @@ def _parts(value: Any) -> Mapping[str, Any] | None:
     return None if has_equality else getattr(value, "__dict__", None)
 
 
-def difference(first: Any, second: Any, tolerance: float, place: str) -> Difference | None:
-    """`tolerance` is relative. `place` names the two in words."""
+def difference(first: Any, second: Any, tolerance: Tolerance, place: str) -> Difference | None:
+    """`place` names the two in words."""
     pair = first, second
 
     def both(kind: Any) -> bool:
@@ -139,11 +157,15 @@ def difference(first: Any, second: Any, tolerance: float, place: str) -> Differe
     if both(str):
         return _in_text(first, second, tolerance, place)
     if both(numbers.Number):
-        return None if _close(first, second, tolerance) else Difference(place, *map(_shown, pair))
+        allowed = tolerance.integers if both(numbers.Integral) else tolerance.floats
+        return None if _close(first, second, allowed) else Difference(place, *map(_shown, pair))
     if both(Mapping):
         return _in_mappings(first, second, tolerance, place)
     if all(hasattr(each, "__array__") for each in pair):
-        return _in_arrays(np.asarray(first), np.asarray(second), tolerance, place)
+        found = _in_arrays(np.asarray(first), np.asarray(second), tolerance, place)
+        if found or not all(hasattr(each, "select_dtypes") for each in pair):
+            return found
+        return _in_columns(first, second, tolerance, place)
     if both(Sequence) and not any(isinstance(each, (str, bytes, bytearray)) for each in pair):
         return _in_items(first, second, tolerance, place)
     if (ours := _parts(first)) and (theirs := _parts(second)) and ours.keys() == theirs.keys():

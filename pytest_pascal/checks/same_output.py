@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pytest_pascal.checks.agreement import Difference, difference
+from pytest_pascal.checks.agreement import Difference, Tolerance, difference
 from pytest_pascal.checks.decision import Decision, Reason
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.whole_runs import whole_runs
@@ -19,6 +19,7 @@ from pytest_pascal.settings.measuring import SameOutput
 from pytest_pascal.stats import Look
 
 RETURNED, PRINTED = "the return value", "stdout"
+DEFAULT_TOLERANCE = Tolerance(floats=1e-6, integers=0.0)  # only floats are rounded
 
 
 def outputs(sweep: Sweep, cell: Cell) -> list[Output]:
@@ -51,10 +52,19 @@ class OutputCheck:
     cell: Cell
     baseline: Cell
     how: SameOutput
-    tolerance: float
+    stated_tolerance: float | None
     required: bool = True
     name: str = "same_output"
     _known: dict[tuple[int, int], Decision] = field(default_factory=dict, compare=False)
+
+    @property
+    def allowed(self) -> Tolerance:
+        stated = self.stated_tolerance
+        return DEFAULT_TOLERANCE if stated is None else Tolerance(floats=stated, integers=stated)
+
+    @property
+    def tolerance(self) -> float:
+        return self.allowed.floats
 
     def decide(self, evidence: Estimates, look: Look) -> Decision:
         ours, theirs = outputs(evidence.sweep, self.baseline), outputs(evidence.sweep, self.cell)
@@ -88,7 +98,7 @@ class OutputCheck:
             return self._in_matches(self.how, _stdout(first), _stdout(second))
         what = RETURNED if first.returned else PRINTED
         if not callable(self.how):
-            return difference(result_of(first), result_of(second), self.tolerance, what)
+            return difference(result_of(first), result_of(second), self.allowed, what)
         try:
             agreed = self.how(result_of(first), result_of(second))
         except AssertionError as error:
@@ -109,5 +119,5 @@ class OutputCheck:
         if len(ours) != len(theirs):
             return Difference("the number of matches in stdout", str(len(ours)), str(len(theirs)))
         pairs = enumerate(zip(ours, theirs, strict=True), 1)
-        found = (difference(*pair, self.tolerance, f"match {number} in stdout") for number, pair in pairs)
+        found = (difference(*pair, self.allowed, f"match {number} in stdout") for number, pair in pairs)
         return next(filter(None, found), None)

@@ -193,7 +193,9 @@ class Settings:
         "true, false, a regular expression, or a function agree(baseline, other)",
         "the result must agree between counts",
     )
-    output_tolerance: float = _share_setting(1e-6, "relative difference allowed in results (default 1e-6)")
+    output_tolerance: float | None = _share_setting(
+        None, "relative difference allowed in results (default: 1e-6 for floats, none for integers)"
+    )
 
     @property
     def predicted_counts(self) -> tuple[int, ...]:
