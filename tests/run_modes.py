@@ -23,7 +23,7 @@ def run_alone(program: Path, *arguments: str, **variables: str) -> str:
     """Returns what it prints. It must succeed, and print nothing to stderr."""
     env = os.environ | SLEEP_WHEN_IDLE | {"OMP_NUM_THREADS": "3"} | variables
     done = subprocess.run(
-        [program, *arguments], env=env, cwd=program.parent, capture_output=True, text=True, timeout=120
+        [program, *arguments], env=env, cwd=program.parent, capture_output=True, text=True, timeout=40
     )
     assert (done.returncode, done.stderr) == (0, ""), done.stderr
     return done.stdout
