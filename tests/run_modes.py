@@ -25,7 +25,7 @@ def run_alone(program: Path, *arguments: str, **variables: str) -> str:
     done = subprocess.run(
         [program, *arguments], env=env, cwd=program.parent, capture_output=True, text=True, timeout=40
     )
-    assert (done.returncode, done.stderr) == (0, ""), done.stderr
+    assert (done.returncode, done.stderr) == (0, ""), (done.returncode, done.stderr, variables)
     return done.stdout
 
 

@@ -55,19 +55,34 @@ static bool on_top(const void *owner) {
     return stack->depth > MAX_NESTING || (stack->depth && stack->owners[stack->depth - 1] == owner);
 }
 
+/* The regions that the thread has begun, innermost first. At a nested one's end, LLVM's runtime may have
+ * given its data to another thread's region already. */
+static THREAD_LOCAL struct region {
+    struct region *outer;
+    bool recorded;
+    struct team team;
+} *regions;
+
 static void parallel_begin(ompt_data *task, const void *frame, ompt_data *parallel, unsigned threads,
                            int flags, const void *code) {
     (void)task, (void)frame, (void)flags;
-    parallel->pointer = NULL;
-    if (pascal_in_gomp) return;
+    struct region *region = malloc(sizeof *region);
+    if (!region) abort();
+    *region = (struct region){.outer = regions, .recorded = !pascal_in_gomp};
+    regions = region;
+    parallel->pointer = region->recorded ? &region->team : NULL;
+    if (!region->recorded) return;
     if (threads == 1) team_declined(max_threads, thread_limit);
-    if ((parallel->pointer = malloc(sizeof(struct team)))) team_fork(parallel->pointer, code);
+    team_fork(&region->team, code);
 }
 
 static void parallel_end(ompt_data *parallel, ompt_data *task, int flags, const void *code) {
-    (void)task, (void)flags, (void)code;
-    if (parallel->pointer) team_join(parallel->pointer);
-    free(parallel->pointer);
+    (void)parallel, (void)task, (void)flags, (void)code;
+    struct region *region = regions;
+    if (!region) return;
+    regions = region->outer;
+    if (region->recorded) team_join(&region->team);
+    free(region);
 }
 
 static void end_implicit_task(ompt_data *task) {
