@@ -25,7 +25,14 @@ PROGRAMS = {
 # What users compile against, and the MPI layer, which is built with their own compiler wrapper.
 SHIPPED = {
     "include": ["include/pascalops.h", "include/pascalops.f90"],
-    "mpi": ["mpi/mpi.c", "runtime/caller.h", "runtime/runtime.h", "runtime/trace.h", "include/pascalops.h"],
+    "mpi": [
+        "mpi/mpi.c",
+        "runtime/caller.h",
+        "runtime/runtime.h",
+        "runtime/pauses.h",
+        "runtime/trace.h",
+        "include/pascalops.h",
+    ],
     "cmake": ["include/PascalConfig.cmake"],
 }
 FLAGS = ["-std=c11", "-O2", "-Wall", "-Wextra", "-fPIC", "-fvisibility=hidden", "-pthread"]

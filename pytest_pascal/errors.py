@@ -33,7 +33,7 @@ class RunTimeout(RunError):
 
 
 class RunCrash(RunError):
-    """A replay run ended by a fault of the program's own."""
+    """A run ended by a fault of the program's own."""
 
 
 class FileError(PascalError):

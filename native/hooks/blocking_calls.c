@@ -41,18 +41,41 @@ static long undisturbed(call next, long *words, int set, int (*change)(sigset_t 
     return result;
 }
 
-#define HOOK(name, set, change)                                                              \
+/* A sleep loses to a pause what is left of it, which on average grows with the square of its length. Those of
+ * a thread that only keeps watch hold nothing up. */
+static long sleeps(call next, long *words, int set, int (*change)(sigset_t *, int)) {
+    uint64_t begun = pascal_nanoseconds();
+    long result = undisturbed(next, words, set, change);
+    uint64_t slept = pascal_nanoseconds() - begun, whole = 2 * SHORTEST_TURN_NS;
+    bool holds_up = pascal_self && !pascal_self->muted && (pascal_member || pascal_self->record == pascal_trace->threads);
+    if (holds_up) pascal_pauses->sleep_at_risk += slept < whole ? slept * slept / whole : slept;
+    return result;
+}
+
+/* With no descriptors, select is a sleep. */
+static long selects(call next, long *words, int set, int (*change)(sigset_t *, int)) {
+    return ((int)words[0] ? undisturbed : sleeps)(next, words, set, change);
+}
+
+/* These fail with EINTR after a stop, even without a handler. So a program that makes one is never paused. */
+static long minds_pauses(call next, long *words, int set, int (*change)(sigset_t *, int)) {
+    note_interruptible_wait();
+    return undisturbed(next, words, set, change);
+}
+
+#define HOOK(name, way, set, change)                                                         \
     EXPORT long hook_##name(long, long, long, long, long, long) __asm__(#name);              \
     long hook_##name(long a, long b, long c, long d, long e, long f) {                       \
-        return undisturbed(__extension__(call) NEXT_ADDRESS(#name, NULL), (long[]){a, b, c, d, e, f}, set, change); \
+        return way(__extension__(call) NEXT_ADDRESS(#name, NULL), (long[]){a, b, c, d, e, f}, set, change); \
     }
-#define BLOCKS(name) HOOK(name, NO_MASK, NULL)
-#define BLOCKS_UNDER_MASK(name, position) HOOK(name, position, sigaddset)
-#define TAKES_SIGNALS(name, position) HOOK(name, position, sigdelset)
+#define BLOCKS(name) HOOK(name, undisturbed, NO_MASK, NULL)
+#define SLEEPS(name) HOOK(name, sleeps, NO_MASK, NULL)
+#define BLOCKS_UNDER_MASK(name, position) HOOK(name, undisturbed, position, sigaddset)
+#define TAKES_SIGNALS(name, position) HOOK(name, undisturbed, position, sigdelset)
 
-BLOCKS(sleep) BLOCKS(usleep) BLOCKS(nanosleep) BLOCKS(clock_nanosleep) BLOCKS(thrd_sleep) BLOCKS(pause)
-BLOCKS(select) BLOCKS(__poll_chk) BLOCKS(aio_suspend) BLOCKS(aio_suspend64) BLOCKS(gai_suspend)
-BLOCKS(msgrcv) BLOCKS(msgsnd) BLOCKS(semop) BLOCKS(semtimedop)
+SLEEPS(sleep) SLEEPS(usleep) SLEEPS(nanosleep) SLEEPS(clock_nanosleep) SLEEPS(thrd_sleep) BLOCKS(pause)
+HOOK(select, selects, NO_MASK, NULL) BLOCKS(__poll_chk) BLOCKS(aio_suspend) BLOCKS(aio_suspend64) BLOCKS(gai_suspend)
+BLOCKS(msgrcv) BLOCKS(msgsnd) HOOK(semop, minds_pauses, NO_MASK, NULL) HOOK(semtimedop, minds_pauses, NO_MASK, NULL)
 BLOCKS(accept) BLOCKS(accept4) BLOCKS(connect)
 BLOCKS(recv) BLOCKS(recvfrom) BLOCKS(recvmsg) BLOCKS(recvmmsg) BLOCKS(__recv_chk) BLOCKS(__recvfrom_chk)
 BLOCKS(send) BLOCKS(sendto) BLOCKS(sendmsg) BLOCKS(sendmmsg) BLOCKS(sendfile) BLOCKS(sendfile64)
@@ -61,13 +84,16 @@ BLOCKS(pread) BLOCKS(pread64) BLOCKS(__pread_chk) BLOCKS(__pread64_chk)
 BLOCKS(splice) BLOCKS(vmsplice) BLOCKS(tee) BLOCKS(copy_file_range) BLOCKS(tcdrain) BLOCKS(ioctl)
 BLOCKS(fallocate) BLOCKS(fallocate64) BLOCKS(posix_fallocate) BLOCKS(posix_fallocate64) BLOCKS(__xpg_sigpause)
 BLOCKS_UNDER_MASK(ppoll, 3) BLOCKS_UNDER_MASK(__ppoll_chk, 3) BLOCKS_UNDER_MASK(pselect, 5)
-BLOCKS_UNDER_MASK(epoll_pwait, 4) BLOCKS_UNDER_MASK(epoll_pwait2, 4) BLOCKS_UNDER_MASK(sigsuspend, 0)
-TAKES_SIGNALS(sigwait, 0) TAKES_SIGNALS(sigwaitinfo, 0) TAKES_SIGNALS(sigtimedwait, 0) TAKES_SIGNALS(signalfd, 1)
+HOOK(epoll_pwait, minds_pauses, 4, sigaddset) HOOK(epoll_pwait2, minds_pauses, 4, sigaddset) BLOCKS_UNDER_MASK(sigsuspend, 0)
+TAKES_SIGNALS(sigwait, 0) TAKES_SIGNALS(signalfd, 1)
+HOOK(sigwaitinfo, minds_pauses, 0, sigdelset) HOOK(sigtimedwait, minds_pauses, 0, sigdelset)
 
 /* No call on a socket that has a time limit is restarted, and the C library reads a stream past the hooks. */
 EXPORT int setsockopt(int socket, int level, int option, const void *value, socklen_t size) {
     bool is_sampled = has_timers() && !(pascal_self && pascal_self->muted); /* MPI's own calls are not */
-    if (is_sampled && level == SOL_SOCKET && (option == SO_RCVTIMEO || option == SO_SNDTIMEO)) {
+    bool sets_a_limit = level == SOL_SOCKET && (option == SO_RCVTIMEO || option == SO_SNDTIMEO);
+    if (sets_a_limit) note_interruptible_wait();
+    if (is_sampled && sets_a_limit) {
         signals_only_on_cpu = true;
         stack_samples_restart();
         spin_checks_stay_on_cpu();

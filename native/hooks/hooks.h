@@ -79,6 +79,10 @@ long undisturbed_syscall(long number, long *words);
 unsigned unwind_stack(void **zeroed_frames, unsigned room);
 void unwinding_reset(void); /* in a forked child, whose other threads are gone */
 
+static inline void note_interruptible_wait(void) {
+    if (!pascal_pauses->interruptible) pascal_pauses->interruptible = 1;
+}
+
 static inline bool counts_iterations(void) { return pascal_member && UNLIKELY(pascal_member->iterations.counted); }
 
 /* Whether the thread was holding it. */

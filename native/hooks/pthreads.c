@@ -375,7 +375,7 @@ __attribute__((constructor)) static void look_for_python(void) {
     }
 BLOCKS(ssize_t, read, (int file, void *buffer, size_t size), (file, buffer, size))
 BLOCKS(int, poll, (struct pollfd *files, nfds_t count, int timeout), (files, count, timeout))
-BLOCKS(int, epoll_wait, (int set, struct epoll_event *events, int room, int timeout), (set, events, room, timeout))
+BLOCKS(int, epoll_wait, (int set, struct epoll_event *events, int room, int timeout), ((note_interruptible_wait(), set), events, room, timeout))
 
 /* So does any parent that waits for its children. */
 #define REAPS(RESULT, name, parameters, arguments)                        \

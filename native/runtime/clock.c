@@ -5,11 +5,14 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 bool pascal_counts_cycles, pascal_checks_spins;
+static struct pauses no_pauses;
+struct pauses *pascal_pauses = &no_pauses;
 static bool records_stalls, counts_queueing;
 
 enum {
@@ -32,7 +35,18 @@ static struct clock_pair read_pair(void) {
     return best;
 }
 
+/* A fork keeps its parent's, unless a Python server has made it for a run of its own. */
+static void map_pauses(void) {
+    static char mapped[sizeof pascal_folder + sizeof PAUSES_FILE];
+    char path[sizeof mapped];
+    snprintf(path, sizeof path, "%s/" PAUSES_FILE, pascal_folder);
+    if (!strcmp(path, mapped)) return;
+    struct pauses *pauses = pascal_map_file(strcpy(mapped, path), sizeof *pauses, false);
+    pascal_pauses = pauses ? pauses : &no_pauses;
+}
+
 void pascal_clock_start(void) {
+    map_pauses();
     pascal_counts_cycles = getenv("PASCAL_CYCLE_COUNTER") != NULL;
     records_stalls = getenv("PASCAL_STALLS") != NULL;
     counts_queueing = getenv("PASCAL_QUEUEING") != NULL;

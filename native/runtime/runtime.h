@@ -12,6 +12,7 @@
 #include <time.h>
 
 #include "pascalops.h"
+#include "pauses.h"
 #include "trace.h"
 
 #define EXPORT __attribute__((visibility("default")))
@@ -91,6 +92,7 @@ struct batch {
 
 extern struct trace *pascal_trace; /* NULL unless pytest-pascal started this process */
 extern char pascal_folder[3900];   /* of the run's traces */
+extern struct pauses *pascal_pauses; /* never NULL */
 extern bool pascal_counts_cycles;
 extern bool pascal_takes_looks;   /* stack samples, in a profile run */
 extern bool pascal_checks_spins;  /* in a replay run, with the same signal */
@@ -157,15 +159,24 @@ struct pick pascal_pick(struct loop_plan plan, long i, long total, uint64_t salt
 long pascal_prefix(double rate, long total);
 long pascal_paramount_count(long id, long own, long total);
 
-static inline uint64_t pascal_nanoseconds(void) {
+static inline uint64_t monotonic_nanoseconds(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (uint64_t)now.tv_sec * 1000000000u + (uint64_t)now.tv_nsec;
 }
 
+/* Both of the runtime's clocks stand still while the run is paused. */
+static inline uint64_t pascal_nanoseconds(void) {
+    return without_pauses(&pascal_pauses->nanoseconds, monotonic_nanoseconds);
+}
+
+#if defined(__x86_64__)
+static inline uint64_t cycle_counter(void) { return __builtin_ia32_rdtsc(); }
+#endif
+
 static inline uint64_t pascal_ticks(void) {
 #if defined(__x86_64__)
-    if (__builtin_expect(pascal_counts_cycles, 1)) return __builtin_ia32_rdtsc();
+    if (__builtin_expect(pascal_counts_cycles, 1)) return without_pauses(&pascal_pauses->ticks, cycle_counter);
 #endif
     return pascal_nanoseconds();
 }

@@ -17,8 +17,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "processes.h"
+
 enum {
-    MOST_PROCESSES = 4096,
     SHORTEST_PAUSE_MS = 10,
     /* Pauses, in multiples of the CPU time that the reading took. Each costs a CPU the inverse share. */
     SAMPLE_PAUSE = 200,
@@ -26,11 +27,6 @@ enum {
     WALK_PAUSE_AFTER_CHANGE = 20, /* until then, nothing is known of the new set of processes */
     STEADY_WITHIN = 100,          /* one part in this many */
     BLOCK_BYTES = 512,
-};
-
-struct processes {
-    int count;
-    int pids[MOST_PROCESSES];
 };
 
 static struct processes seen, walked;
@@ -44,35 +40,13 @@ static long long cpu_time(void) {
     return time.tv_sec * 1000000000ll + time.tv_nsec;
 }
 
-static FILE *open_proc(int pid, const char *name) {
-    char path[NAME_MAX + 64];
-    snprintf(path, sizeof path, "/proc/%d/%s", pid, name);
-    return fopen(path, "re");
-}
-
-static void add_children(int pid, struct processes *found) {
-    char path[NAME_MAX + 32];
-    snprintf(path, sizeof path, "/proc/%d/task", pid);
-    DIR *threads = opendir(path);
-    for (struct dirent *thread; threads && (thread = readdir(threads));) {
-        snprintf(path, sizeof path, "task/%s/children", thread->d_name);
-        FILE *children = thread->d_name[0] == '.' ? NULL : open_proc(pid, path);
-        if (!children) continue;
-        while (found->count < MOST_PROCESSES && fscanf(children, "%d", &found->pids[found->count]) == 1)
-            found->count++;
-        fclose(children);
-    }
-    if (threads) closedir(threads);
-}
-
 static int by_number(const void *first, const void *second) { return *(const int *)first - *(const int *)second; }
 
 /* Those that the last sample saw too. A child of vfork has its parent's memory until it calls exec. */
 static void find_settled(struct processes *settled) {
     static struct processes found;
-    found.count = settled->count = 0;
-    add_children(getpid(), &found);
-    for (int i = 0; i < found.count; i++) add_children(found.pids[i], &found);
+    settled->count = 0;
+    find_descendants(&found);
     qsort(found.pids, (size_t)found.count, sizeof(int), by_number);
     for (int i = 0; i < found.count; i++)
         if (bsearch(&found.pids[i], seen.pids, (size_t)seen.count, sizeof(int), by_number))

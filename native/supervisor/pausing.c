@@ -21,6 +21,7 @@ enum {
 
 static struct pauses *pauses;
 static struct processes stopped;
+static pid_t spared;
 
 static uint64_t ticks(void) {
 #if defined(__x86_64__)
@@ -35,7 +36,7 @@ static void freeze(void) {
     pauses->nanoseconds.frozen = read_nanoseconds(CLOCK_MONOTONIC);
 }
 
-int pausing_begin(const char *traces, long long start) {
+int pausing_begin(const char *traces) {
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/" PAUSES_FILE, traces);
     int file = open(path, O_RDWR | O_CLOEXEC);
@@ -43,11 +44,12 @@ int pausing_begin(const char *traces, long long start) {
     if (memory == MAP_FAILED) return errno;
     close(file);
     pauses = memory;
-    (void)start;
     freeze();
     pauses->is_paused = 1;
     return 0;
 }
+
+void spare(pid_t process) { spared = process; }
 
 static bool is_busy(int pid, int thread, void *states) {
     char name[48], text[128] = "";
@@ -59,22 +61,22 @@ static bool is_busy(int pid, int thread, void *states) {
     return after_name && after_name[1] && after_name[2] && strchr(states, after_name[2]);
 }
 
-static void signal_all(int number, pid_t spared) {
+static void signal_all(int number) {
     for (int i = 0; i < stopped.count; i++)
         if (stopped.pids[i] != spared) kill(stopped.pids[i], number);
 }
 
 /* A thread goes on working while it is in a long system call, and a process may have started another.
  * So the turn lasts for as long as any is seen to run. */
-void pause_run(pid_t spared) {
+void pause_run(void) {
     find_descendants(&stopped); /* A number from the last turn could be someone else's by now. */
-    signal_all(SIGSTOP, spared);
+    signal_all(SIGSTOP);
     freeze();
     for (uint64_t begun = pauses->nanoseconds.frozen, waited = 0; waited < LONGEST_SETTLING_NS;) {
         usleep(SETTLING_US);
         int known = stopped.count;
         find_descendants(&stopped);
-        signal_all(SIGSTOP, spared);
+        signal_all(SIGSTOP);
         bool runs = stopped.count != known;
         for (int i = 0; i < stopped.count && !runs; i++)
             runs = stopped.pids[i] != spared && any_thread(stopped.pids[i], is_busy, waited < LONGEST_DISK_WAIT_NS ? "RD" : "R");
@@ -107,8 +109,7 @@ void resume_run(int cpu) {
     syscall(SYS_futex, &pauses->is_paused, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
     thaw(&pauses->ticks, ticks());
     thaw(&pauses->nanoseconds, read_nanoseconds(CLOCK_MONOTONIC));
-    for (int i = stopped.count; i-- > 0;)
-        if (any_thread(stopped.pids[i], is_busy, "TRSD")) kill(stopped.pids[i], SIGCONT);
+    signal_all(SIGCONT);
 }
 
 bool is_paused(void) { return pauses && pauses->is_paused; }

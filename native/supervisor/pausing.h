@@ -5,11 +5,13 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
-/* The run starts paused, from the time `start`. Gives 0, or an errno. */
-int pausing_begin(const char *traces, long long start);
+/* The run starts paused. Gives 0, or an errno. */
+int pausing_begin(const char *traces);
 
-/* `spared` is a process that is never stopped, or 0. */
-void pause_run(pid_t spared);
+/* Names a process that is never stopped. */
+void spare(pid_t process);
+
+void pause_run(void);
 
 /* Unless `cpu` is negative, every thread first moves there. */
 void resume_run(int cpu);

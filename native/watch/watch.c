@@ -7,6 +7,7 @@
  */
 #define _GNU_SOURCE
 #include <fcntl.h>
+#include <linux/futex.h>
 #include <poll.h>
 #include <pthread.h>
 #include <semaphore.h>
@@ -20,6 +21,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "pauses.h"
 #include "roster.h"
 #include "scheduling.h"
 
@@ -27,6 +29,7 @@ enum {
     PAUSE_NS = 30000,        /* between looks, from a CPU of its own: well under a time slice */
     LONG_PAUSE_NS = 300000,  /* while turns are long, or where looking takes the program's CPU */
     LONG_SLICE_NS = 3 * TURN_NS, /* a longer one lets threads drift apart */
+    REST_NS = 100000000,
     TICKERS = 12, /* each gets one thread's share of the CPU, which alone is too little beside a hundred */
 };
 
@@ -44,7 +47,15 @@ static FILE *turns;
 static int program_cpu;
 static sem_t ticking;
 
-static uint64_t now(void) { return read_nanoseconds(CLOCK_MONOTONIC); }
+static struct pauses *pauses;
+
+static uint64_t monotonic(void) { return read_nanoseconds(CLOCK_MONOTONIC); }
+static uint64_t now(void) { return without_pauses(&pauses->nanoseconds, monotonic); }
+
+/* Another run has its turn, and must have the CPUs to itself. */
+static void rest_while_paused(void) {
+    if (pauses->is_paused) syscall(SYS_futex, &pauses->is_paused, FUTEX_WAIT, 1, &(struct timespec){0, REST_NS}, NULL, 0);
+}
 
 static int open_about(const struct roster_entry *entry, const char *name) {
     char path[64];
@@ -130,7 +141,8 @@ static void *tick(void *number) {
     while (sem_wait(&ticking) != 0) {}
     for (;;) {
         uint64_t offset = (uintptr_t)number * TURN_NS;
-        sleep_until(((now() - offset) / period + 1) * period + offset);
+        rest_while_paused();
+        sleep_until(((monotonic() - offset) / period + 1) * period + offset);
     }
     return NULL;
 }
@@ -147,6 +159,8 @@ int main(int argc, char **argv) {
     if (file < 0 || ftruncate(file, sizeof *roster) != 0 || !(turns = fopen("turns", "w"))) return 1;
     roster = mmap(NULL, sizeof *roster, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     if (roster == MAP_FAILED) return 1;
+    pauses = mmap(NULL, sizeof *pauses, PROT_READ | PROT_WRITE, MAP_SHARED, open(PAUSES_FILE, O_RDWR), 0);
+    if (pauses == MAP_FAILED) return 1;
     madvise(roster, sizeof *roster, MADV_RANDOM);
 
     struct rlimit files;
@@ -166,6 +180,7 @@ int main(int argc, char **argv) {
     do {
         start_ticking_if_asked();
         look();
+        rest_while_paused();
         pause.tv_nsec = cpu != program_cpu && roster->short_turns ? PAUSE_NS : LONG_PAUSE_NS;
     } while (ppoll(&(struct pollfd){STDIN_FILENO, POLLIN, 0}, 1, &pause, NULL) <= 0);
     look();

@@ -39,6 +39,10 @@ class Launch:
     traces: str = ""  # their folder. With one, the memory of all its processes is sampled
     descriptors: Sequence[int] = ()  # that its supervisor inherits
 
+    def by_turns(self, has_launcher: bool) -> Launch:
+        """An MPI launcher is never stopped, since it would pass the signals on."""
+        return replace(self, env={**self.env, "PASCAL_TURNS": "launcher" if has_launcher else "all"})
+
     def confined(self, confinement: Confinement) -> Launch:
         """Gives the same launch in a private view. A compiled program is started from where it is."""
         redirect = confinement.redirect
@@ -75,6 +79,7 @@ class Exit:
     memory: int = 0  # the peak of all together, without their traces; 0 if it was not sampled
     timed_out: bool = False
     stopped: bool = False  # ended on purpose
+    ran_out_of_turn: bool = False  # since its supervisor heard nothing from here
     heads: list[bytearray] = field(default_factory=lambda: [bytearray(), bytearray()])
     tails: list[bytearray] = field(default_factory=lambda: [bytearray(), bytearray()])
     cut: list[bool] = field(default_factory=lambda: [False, False])  # something is missing between them
@@ -115,7 +120,7 @@ class Exit:
         return "\n".join(parts)
 
 
-class _Child:
+class Child:
     def __init__(self, launch: Launch) -> None:
         self.exit = Exit()
         self.echo, self.kept_output = launch.echo, launch.kept_output
@@ -123,6 +128,7 @@ class _Child:
         self.channel, theirs = socket.socketpair()
         pipes = [os.pipe(), os.pipe()]
         self.streams = {read: stream for stream, (read, _) in enumerate(pipes)}
+        self.open_streams = set(self.streams)
         cpus = ",".join(map(str, launch.cpus))
         try:
             self.process = launch.spawn(
@@ -150,7 +156,15 @@ class _Child:
         self.exit.keep(self.streams[descriptor], data, self.kept_output)
         if self.echo:
             self._echo(self.streams[descriptor], data)
+        if not data:
+            self.open_streams.discard(descriptor)
         return bool(data)
+
+    def take_pause(self) -> bool:
+        """Reads its supervisor's word that a turn is over. Gives False if a report comes instead."""
+        with contextlib.suppress(ConnectionError):
+            return self.channel.recv(1, socket.MSG_PEEK) == b"\n" and bool(self.channel.recv(1))
+        return False
 
     def _echo(self, stream: int, data: bytes) -> None:
         """Passes on whole lines only, since a log's command or a secret may arrive in two parts."""
@@ -168,7 +182,11 @@ class _Child:
 
     def collect(self) -> None:
         try:
-            report = self.channel.recv(512).split()
+            while self.take_pause():
+                pass
+            report = []
+            with contextlib.suppress(ConnectionError):  # Someone has killed it.
+                report = self.channel.recv(512).split()
             self.process.wait()
             for descriptor in self.streams:
                 os.set_blocking(descriptor, False)
@@ -178,7 +196,8 @@ class _Child:
         finally:
             self._close()
         if report:
-            self.exit.start, self.exit.stop, status, errno, cpu, peak, tree_cpu, memory = map(int, report)
+            self.exit.start, self.exit.stop, status, errno, *usage, out_of_turn = map(int, report)
+            (cpu, peak, tree_cpu, memory), self.exit.ran_out_of_turn = usage, bool(out_of_turn)
             self.exit.status = os.waitstatus_to_exitcode(status)
             self.exit.start_error = os.strerror(errno) if errno else ""
             self.exit.cpu, self.exit.peak_bytes = cpu / 1e9, peak * 1024
@@ -198,10 +217,10 @@ def run_together(
 ) -> list[Exit]:
     """Runs programs side by side. `finished` ends them early when it is true. It is asked now and then,
     and whenever one of the descriptors in `bells` can be read."""
-    children: list[_Child] = []
+    children: list[Child] = []
     try:
         for launch in launches:
-            children.append(_Child(launch))
+            children.append(Child(launch))
         _attend(children, timeout, finished, bells)
     finally:
         for child in children:
@@ -212,7 +231,7 @@ def run_together(
 
 
 def _attend(
-    children: list[_Child], timeout: float, finished: Callable[[], bool] | None, bells: Sequence[int]
+    children: list[Child], timeout: float, finished: Callable[[], bool] | None, bells: Sequence[int]
 ) -> None:
     deadline = time.monotonic() + timeout
     running = {child.channel.fileno(): child for child in children}

@@ -12,13 +12,13 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pytest_pascal.errors import RunError, RunTimeout
-from pytest_pascal.kernels.process import Launch, _Child
+from pytest_pascal.errors import MakeAgain, RunError, RunTimeout
+from pytest_pascal.kernels.process import Child, Launch
 from pytest_pascal.kernels.python_child.inputs import CUTS
 from pytest_pascal.kernels.python_child.server import SERVE, Depth, Prepare, Start, receive, send
 from pytest_pascal.private.file_use import EVERYTHING, listed
@@ -66,6 +66,7 @@ class Server:
         self.folder = tempfile.mkdtemp(dir=parent)  # for traces that nobody reads
         self.view = new_view(self.folder)
         self._own = {"PASCAL_TRACE": self.folder, "PASCAL_FILES": EVERYTHING}
+        self.users = 0
         self.inputs: set[str] = set()
         self.runs, self.start_seconds, self.run_seconds = 0, 0.0, 0.0
         self._channel, theirs = socket.socketpair()
@@ -76,11 +77,24 @@ class Server:
         with theirs:
             env = {**launch.env, **self._own, SERVE: "1"}
             own = Launch(launch.argv, env, launch.cwd, launch.cpus, launch.preload, spawn=spawn)
-            self._child = _Child(own.confined(self.view.confinement))
+            self._child = Child(own.confined(self.view.confinement))
+
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[None]:
+        """A run is about to be forked from it, while the other runs of its round are prepared."""
+        self.users += 1
+        try:
+            yield
+        finally:
+            self.users -= 1
 
     @property
     def is_due(self) -> bool:
-        return self.runs >= FEWEST_RUNS and self.run_seconds >= RUNS_PER_START * self.start_seconds
+        return (
+            not self.users
+            and self.runs >= FEWEST_RUNS
+            and self.run_seconds >= RUNS_PER_START * self.start_seconds
+        )
 
     def prepare(self, launch: Launch, depth: Depth, timeout: float) -> tuple[Depth, str]:
         """A failure is left for a run to meet again, and to report in the usual way."""
@@ -180,8 +194,9 @@ class Servers:
             if server and server.is_due:
                 server.close()
                 server = None
-            while self._servers and (len(self._servers) >= MOST_SERVERS or _memory_is_short()):
-                self._servers.pop(next(iter(self._servers))).close()
+            for key in [key for key, other in self._servers.items() if not other.users]:
+                if len(self._servers) >= MOST_SERVERS or _memory_is_short():
+                    self._servers.pop(key).close()
             ahead = [] if server else self._start_ahead(launch, coming, new_view)
             server = server or Server(launch, self.folder(), new_view)
             reached = (
@@ -193,7 +208,10 @@ class Servers:
                 return server
             self._depth = reached  # for every count alike
             server.close()
+            was_in_use = any(other.users for other in self._servers.values())
             self.close()
+            if was_in_use:
+                raise MakeAgain
         return None
 
     def _start_ahead(self, launch: Launch, coming: Coming, new_view: NewView) -> list[tuple[Launch, Server]]:

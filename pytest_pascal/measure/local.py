@@ -6,11 +6,13 @@ import contextlib
 import dataclasses
 import shutil
 import time
-from collections.abc import Sequence
+from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
+from typing import cast
 
 from msgspec.structs import replace
 
+from pytest_pascal.errors import MakeAgain, PascalError
 from pytest_pascal.kernels import native
 from pytest_pascal.kernels.process import Launch, run_together
 from pytest_pascal.kernels.program import Program
@@ -20,15 +22,28 @@ from pytest_pascal.measure.energy import Meter
 from pytest_pascal.measure.executor import Executor, Measurement, NoTurns
 from pytest_pascal.measure.machine import Machine, busy_seconds
 from pytest_pascal.measure.output import observed
+from pytest_pascal.measure.pauses import make_pauses_file, why_no_pauses
 from pytest_pascal.measure.placement import Place
 from pytest_pascal.measure.readout import Readout
 from pytest_pascal.measure.run_files import RunFiles
 from pytest_pascal.measure.scratch import scratch_for_traces
+from pytest_pascal.measure.turns import Lane, Ran, take_turns
 from pytest_pascal.measure.watching import Watcher
-from pytest_pascal.model import PROGRAM, Plan, RunKind, RunSpec
+from pytest_pascal.model import PROGRAM, Plan, Run, RunKind, RunSpec
 from pytest_pascal.private.scratch import Scratch
 from pytest_pascal.private.start import Start
 from pytest_pascal.private.view import UNCONFINED, Confinement, View
+from pytest_pascal.private.ways import NoPrivateRuns
+
+Steps = Generator[Lane, Ran, Measurement]
+
+
+def _completed(steps: Steps, ran: Ran) -> Measurement:
+    try:
+        steps.send(ran)
+    except StopIteration as end:
+        return cast(Measurement, end.value)
+    raise AssertionError("a run yields once")
 
 
 class LocalExecutor:
@@ -66,6 +81,42 @@ class LocalExecutor:
             self._scratch = None
 
     def run(self, spec: RunSpec) -> Measurement:
+        with contextlib.closing(self._steps(spec)) as steps:
+            lane = next(steps)
+            if self.plan.idle:
+                time.sleep(self.plan.idle)
+            self._meter.start()
+            try:
+                exits = run_together(lane.launches, lane.timeout, lane.finished, lane.bells)
+            finally:
+                energy = self._meter.stop()
+            return _completed(steps, Ran(exits, energy))
+
+    def run_by_turns(
+        self, runs: Sequence[tuple[Executor, RunSpec]], evenly: bool, seconds: float
+    ) -> list[Measurement | Exception]:
+        if self._on_other_nodes:
+            raise NoTurns("its ranks are started by the scheduler")
+        if self.plan.idle:
+            raise NoTurns("the machine is to idle between runs")
+        every = [cast(LocalExecutor, executor)._steps(spec) for executor, spec in runs]
+        outcomes: list[Measurement | Exception] = [MakeAgain()] * len(runs)
+        position, lanes = 0, []
+        try:
+            for position, steps in enumerate(every):  # noqa: B007 - it names the run that raises
+                lanes.append(next(steps))
+            results = take_turns(lanes, seconds, self.machine.online if evenly else None, self._meter)
+            for position, (steps, ran) in enumerate(zip(every, results, strict=True)):
+                outcomes[position] = _completed(steps, ran)
+        except (PascalError, MakeAgain, NoPrivateRuns) as error:
+            outcomes[position] = error
+        finally:
+            for steps in every:
+                steps.close()
+        return outcomes
+
+    def _steps(self, spec: RunSpec) -> Steps:
+        """Prepares a run and yields it. Once it has been sent how that went, it reads what the run left."""
         if not self._scratch:
             ranks = max(other.ranks for other in self.plan.cells)
             self._scratch = scratch_for_traces(ranks, self._cache if self._on_other_nodes else None)
@@ -74,19 +125,68 @@ class LocalExecutor:
             folders = [str(self._scratch.new_folder()) for _ in places]
             for folder in folders:
                 stack.callback(shutil.rmtree, folder, ignore_errors=True)
-            server = self._server(spec, folders[0], places)
+                if not self._on_other_nodes:
+                    make_pauses_file(folder)
+            if server := self._server(spec, folders[0], places):
+                stack.enter_context(server.in_use())
             views = [stack.enter_context(self._files.view(spec, folder, server)) for folder in folders]
             launches = [
                 self._launch(spec, folder, place, len(places), view.confinement)
                 for folder, place, view in zip(folders, places, views, strict=True)
             ]
             launches = [server.forking(launch) if server else launch for launch in launches]
-            return self._measure(spec, launches, folders, places, views)
+            watched = places[0].cpus if spec.counts_queueing else ()
+            before, started = busy_seconds(watched), time.time()
+            with self._lane(spec, launches, folders, places[0]) as lane:
+                ran = yield lane
+            busy, stolen = (now - then for now, then in zip(busy_seconds(watched), before, strict=True))
+            written = [self._files.written(spec, *run) for run in zip(views, folders, ran.exits, strict=True)]
+            measurement = self._slowest(spec, launches, ran, folders)
+            run = measurement.run
+            if watched:  # Its threads may also have queued behind each other.
+                others = max(busy - ran.exits[0].cpu - ran.partners_cpu, 0.0)
+                run = replace(
+                    run, contention=min(run.contention, others) + run.timed_share * ran.share * stolen
+                )
+            run = replace(run, started=started, energy=ran.energy, by_turns=ran.by_turns)
+            run = replace(run, uneven=ran.uneven, latency=ran.latency)
+            measurement = dataclasses.replace(
+                measurement, run=run, why_no_turns=self._why_no_turns(spec, run, folders[0], views[0])
+            )
+            return self._files.completed(measurement, spec, views[0], written[0], ran.exits[0])
 
-    def run_by_turns(
-        self, runs: Sequence[tuple[Executor, RunSpec]], evenly: bool, seconds: float
-    ) -> list[Measurement | Exception]:
-        raise NoTurns("its runs cannot be paused")
+    @contextlib.contextmanager
+    def _lane(
+        self, spec: RunSpec, launches: Sequence[Launch], folders: Sequence[str], place: Place
+    ) -> Iterator[Lane]:
+        may_wait = self.program.mpi or environment.waits_to_be_ended(spec)
+        done = (lambda: all(map(ending.is_done, folders))) if may_wait else None
+        with (
+            ending.bells(folders if may_wait and not self._through_srun else ()) as bells,
+            self._watcher.watching(spec, folders[0], place.cpus, done) as ends,
+        ):
+            yield Lane(
+                *(launches, spec.timeout, ends, bells, spec.likely_seconds, spec.likely_bytes),
+                is_replay=spec.kind.traits.one_cpu,
+                has_launcher=bool(self.program.mpi),
+            )
+
+    def _slowest(
+        self, spec: RunSpec, launches: Sequence[Launch], ran: Ran, folders: Sequence[str]
+    ) -> Measurement:
+        """Reads each copy. The slowest stands for all."""
+        copies = [self._readout.read(spec, *run) for run in zip(launches, ran.exits, folders, strict=True)]
+        judged = self.plan.region or PROGRAM
+        slowest = max(copies, key=lambda copy: copy.run.times.get(judged, copy.run.times[PROGRAM]))
+        notes = [*slowest.notes, *(self.program.servers.notes if self.program.servers else ())]
+        return dataclasses.replace(slowest, notes=notes)
+
+    def _why_no_turns(self, spec: RunSpec, run: Run, folder: str, view: View) -> str:
+        if self._on_other_nodes or not spec.kind.traits.essential or spec.real:
+            return ""
+        if view.shares_temporary_files:
+            return "it makes temporary files, which only an overlay can keep apart"
+        return why_no_pauses(folder, run, bool(self.program.mpi))
 
     def _server(self, spec: RunSpec, folder: str, places: Sequence[Place]) -> Server | None:
         """A sampler does not fork, and a run on the real files needs its set-up's files there too."""
@@ -95,43 +195,6 @@ class LocalExecutor:
             return None
         launch = self._launch(spec, folder, places[0], len(places))
         return servers.server_for(launch, spec.timeout, lambda: self._alike(spec), self._files.server_view)
-
-    def _measure(
-        self,
-        spec: RunSpec,
-        launches: Sequence[Launch],
-        folders: Sequence[str],
-        places: Sequence[Place],
-        views: Sequence[View],
-    ) -> Measurement:
-        may_wait = self.program.mpi or environment.waits_to_be_ended(spec)
-        done = (lambda: all(map(ending.is_done, folders))) if may_wait else None
-        if self.plan.idle:
-            time.sleep(self.plan.idle)
-        watched = places[0].cpus if spec.counts_queueing else ()
-        before, started = busy_seconds(watched) if watched else None, time.time()
-        with (
-            ending.bells(folders if may_wait and not self._through_srun else ()) as bells,
-            self._watcher.watching(spec, folders[0], places[0].cpus, done) as ends,
-        ):
-            self._meter.start()
-            try:
-                exits = run_together(launches, spec.timeout, ends, bells)
-            finally:
-                energy = self._meter.stop()
-        after = busy_seconds(watched) if watched else None
-        written = [self._files.written(spec, *run) for run in zip(views, folders, exits, strict=True)]
-        copies = [self._readout.read(spec, *run) for run in zip(launches, exits, folders, strict=True)]
-        judged = self.plan.region or PROGRAM
-        slowest = max(copies, key=lambda copy: copy.run.times.get(judged, copy.run.times[PROGRAM]))
-        contention = slowest.run.contention
-        if before and after:  # its threads may also have queued behind each other
-            others = max(after[0] - before[0] - exits[0].cpu, 0.0)
-            contention = min(contention, others) + slowest.run.timed_share * (after[1] - before[1])
-        run = replace(slowest.run, started=started, energy=energy, contention=contention)
-        notes = [*slowest.notes, *(self.program.servers.notes if self.program.servers else ())]
-        measurement = dataclasses.replace(slowest, run=run, notes=notes)
-        return self._files.completed(measurement, spec, views[0], written[0], exits[0])
 
     def _alike(self, spec: RunSpec) -> list[Launch]:
         """Of such runs at the plan's other counts, the widest first, and one for each CPU that is left."""

@@ -7,7 +7,7 @@ import itertools
 import math
 import os
 import platform
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from pytest_pascal.kernels.toolchain import processor
 from pytest_pascal.model import Hardware
 
 SAME_KIND = 0.85  # cores within this share of the fastest count as one kind
+NO_LIMIT = 1 << 60  # bytes; version 1 of cgroups writes a number above this
 
 
 @dataclass(frozen=True)
@@ -76,17 +77,19 @@ def _limit(folder: Path) -> float | None:
     return int(quota) / int(period) if quota.isdigit() and period.isdigit() and int(period) else None
 
 
-def _quota(root: Path) -> float | None:
-    """The tightest limit on this process's cgroup or any above it, in version 1 or 2."""
-    limits = []
+def _cgroups(root: Path, controller: str) -> Iterator[Path]:
+    """Gives the folders of this process's cgroup and of those above it, in version 1 or 2."""
     for line in _read(root / "proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
+        if controllers and controller not in controllers.split(","):
             continue
         group = Path(path.lstrip("/"))
-        for mount in {controllers, "cpu"} if controllers else {"", "unified"}:
-            limits += [_limit(root / "sys/fs/cgroup" / mount / folder) for folder in (group, *group.parents)]
-    return min(filter(None, limits), default=None)
+        for mount in {controllers, controller} if controllers else {"", "unified"}:
+            yield from (root / "sys/fs/cgroup" / mount / folder for folder in (group, *group.parents))
+
+
+def _quota(root: Path) -> float | None:
+    return min(filter(None, map(_limit, _cgroups(root, "cpu"))), default=None)
 
 
 def _kernel() -> str:
@@ -121,6 +124,34 @@ def detect(root: Path = Path("/"), allowed: set[int] | None = None) -> Machine:
         nodes=int(os.environ.get("SLURM_JOB_NUM_NODES") or 1),
         hardware=Hardware(processor()[0], platform.machine(), len(fast), platform.node(), _kernel(), cache),
     )
+
+
+def available_bytes() -> int:
+    """Gives the memory that can still be had, on the machine and within this process's cgroups."""
+    left = [_sizes(Path("/proc/meminfo")).get("MemAvailable:", 1 << 50) << 10]
+    for limit, used, statistics in _memory_cgroups():
+        sizes = _sizes(statistics)
+        reclaimable = sizes.get("total_inactive_file", sizes.get("inactive_file", 0))
+        left.append(limit - int(_read(used) or 0) + reclaimable)
+    return min(left)
+
+
+def _sizes(file: Path) -> dict[str, int]:
+    return {name: int(size) for name, size, *_ in map(str.split, _read(file).splitlines())}
+
+
+@functools.cache
+def _memory_cgroups() -> list[tuple[int, Path, Path]]:
+    """Lists the limit of each that has one, and its files of use and of statistics."""
+    found = []
+    for folder in _cgroups(Path("/"), "memory"):
+        for limit, used in (
+            ("memory.max", "memory.current"),
+            ("memory.limit_in_bytes", "memory.usage_in_bytes"),
+        ):
+            if (text := _read(folder / limit)).isdigit() and int(text) < NO_LIMIT:
+                found.append((int(text), folder / used, folder / "memory.stat"))
+    return found
 
 
 def busy_seconds(cpus: Collection[int]) -> tuple[float, float]:

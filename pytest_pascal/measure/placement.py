@@ -82,6 +82,8 @@ def launcher(mpi: Mpi, cell: Cell, place: Place, machine: Machine, env: dict[str
     if mpi.implementation == OPEN_MPI:
         # As variables, so that a launcher of the wrong kind still starts, and is then named as the cause.
         env["OMPI_MCA_hwloc_base_binding_policy"] = env["PRTE_MCA_hwloc_default_binding_policy"] = "none"
+        # Runs that overlap would otherwise share a folder in /tmp, which one of them removes.
+        env["OMPI_MCA_orte_tmpdir_base"] = env["PRTE_MCA_prte_tmpdir_base"] = env["PASCAL_TRACE"]
         env["OMPI_MCA_rmaps_base_oversubscribe"] = "1"
         env["OMPI_MCA_odls_base_sigkill_timeout"] = "0"  # else ranks that are told to end run on for seconds
         env["PRTE_MCA_rmaps_default_mapping_policy"] = ":oversubscribe"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from pytest_pascal.errors import AbsentKernelError, RunError, RunTimeout
+from pytest_pascal.errors import AbsentKernelError, RunCrash, RunError, RunTimeout
 from pytest_pascal.extrapolation import found_loop
 from pytest_pascal.kernels.process import Exit, Launch
 from pytest_pascal.kernels.program import Program
@@ -18,7 +18,14 @@ from pytest_pascal.measure import status, surveying, thread_check
 from pytest_pascal.measure.executor import Measurement
 from pytest_pascal.measure.machine import Machine
 from pytest_pascal.measure.output import read_output
-from pytest_pascal.measure.replay_readout import Watched, Withheld, failure_of, read_watched, with_bounds
+from pytest_pascal.measure.replay_readout import (
+    FAULTS,
+    Watched,
+    Withheld,
+    failure_of,
+    read_watched,
+    with_bounds,
+)
 from pytest_pascal.measure.summary import RunSummary
 from pytest_pascal.model import PROGRAM, Plan, Run, RunSpec
 from pytest_pascal.trace import assembly, tracefile
@@ -125,7 +132,9 @@ class Readout:
             message = self._message(spec, failure + after, f"{command}\n{result.output()}")
             if spec.kind.traits.one_cpu and not result.timed_out:
                 raise failure_of(message, result, self._program)
-            raise RunTimeout(message) if result.timed_out else RunError(message)
+            if result.timed_out:
+                raise RunTimeout(message)
+            raise RunCrash(message) if -result.status in FAULTS else RunError(message)
 
     def _check_processes(
         self, spec: RunSpec, launch: Launch, result: Exit, processes: list[Process]

@@ -121,6 +121,11 @@ class GuardView:
         self._way, self.log, self._copy, self.confinement = way, log, copy, confinement
         self._is_closed = False
 
+    @property
+    def shares_temporary_files(self) -> bool:
+        """Names in shared memory belong to runtimes, which make them unique."""
+        return any(not path.startswith("/dev/shm/") for path in _logged(self.log, MADE))
+
     def changes(self, outcome: Outcome) -> dict[str, Change]:
         if refused := _logged(self.log, REFUSED):
             self._way.make_room_for(refused[0])

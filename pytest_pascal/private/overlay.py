@@ -71,6 +71,8 @@ class _Layers:
 
 
 class OverlayView:
+    shares_temporary_files = False
+
     def __init__(
         self, way: Overlays, layers: _Layers, namespaces: Mapping[str, int], inherited: Mapping[str, Change]
     ) -> None:

@@ -50,6 +50,10 @@ class View(Protocol):
     confinement: Confinement
     sees_everything: bool  # Even without the hooks, no change that the run tried goes unnoticed.
 
+    @property
+    def shares_temporary_files(self) -> bool:
+        """Whether a run beside this one would have seen files that it made."""
+
     def changes(self, outcome: Outcome) -> dict[str, Change]:
         """Gives what the run has changed. Raises Unsuitable or Adapted where the run must not count."""
 
@@ -62,7 +66,7 @@ class View(Protocol):
 class RealFiles:
     """The view of a run whose changes are meant to stay."""
 
-    confinement, sees_everything = UNCONFINED, True
+    confinement, sees_everything, shares_temporary_files = UNCONFINED, True, True
 
     def changes(self, outcome: Outcome) -> dict[str, Change]:
         return {}
