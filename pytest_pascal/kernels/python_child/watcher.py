@@ -10,6 +10,7 @@ import contextlib
 import ctypes
 import dis
 import inspect
+import itertools
 import json
 import linecache
 import os
@@ -105,12 +106,12 @@ def _sample(forked: bool) -> bytes:
 def _watch(forked: bool) -> None:
     """Each sample is written at once, since the process may be ended at any moment."""
     path = os.path.join(os.environ["PASCAL_TRACE"], f"{os.getpid()}{SUFFIX}")
-    with contextlib.suppress(OSError), open(path, "ab", buffering=0) as file:
-        count = 0
-        while True:
-            time.sleep(FIRST_PERIOD * 2 ** (count // SAMPLES_AT_A_PERIOD))
-            file.write(_sample(forked))
-            count += 1
+    for count in itertools.count():
+        time.sleep(FIRST_PERIOD * 2 ** (count // SAMPLES_AT_A_PERIOD))
+        sample = _sample(forked)
+        # No descriptor is kept, since the program may close it and get its number back.
+        with contextlib.suppress(OSError), open(path, "ab", buffering=0) as file:
+            file.write(sample)
 
 
 def start() -> None:
