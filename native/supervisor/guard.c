@@ -52,6 +52,9 @@ enum entry {
 };
 enum { PROCEED = 0, REFUSE = -1, MOST_LINKS = 8, OPEN_FOLDERS = 16 };
 
+/* A scheduler makes these for the ranks of one step, and removes them after it. */
+static const char *const LAUNCHER_FOLDERS[] = {"PMIX_SERVER_TMPDIR", "PMIX_DSTORE_ESH_BASE_PATH", "PMIX_DSTORE_21_BASE_PATH", NULL};
+
 static int policy = -1, listener = -1;
 static char *entries, **made;
 static size_t entries_size, made_count;
@@ -274,8 +277,12 @@ static int install_filter(void) {
 int guard_begin(const char *policy_file) {
     pthread_t thread;
     if ((policy = open(policy_file, O_RDWR | O_APPEND | O_CLOEXEC)) < 0) return errno;
-    read_new_entries();
     sem_init(&listening, 0, 0);
+    for (const char *const *name = LAUNCHER_FOLDERS; *name; name++) {
+        char folder[PATH_MAX];
+        if (getenv(*name) && realpath(getenv(*name), folder) && strstr(folder, "/pmix")) add_entry(WRITABLE, folder);
+    }
+    read_new_entries();
     int failure = pthread_create(&thread, NULL, answer_calls, NULL); /* It starts first, and so stays free. */
     if (failure || (listener = install_filter()) < 0) return failure ? failure : errno;
     sem_post(&listening);

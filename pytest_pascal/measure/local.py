@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from pytest_pascal.errors import MakeAgain, PascalError
 from pytest_pascal.kernels import native
+from pytest_pascal.kernels.mpi import Mpi
 from pytest_pascal.kernels.process import Launch, run_together
 from pytest_pascal.kernels.program import Program
 from pytest_pascal.kernels.servers import Server
@@ -29,10 +30,10 @@ from pytest_pascal.measure.run_files import RunFiles
 from pytest_pascal.measure.scratch import scratch_for_traces
 from pytest_pascal.measure.turns import Lane, Ran, take_turns
 from pytest_pascal.measure.watching import Watcher
-from pytest_pascal.model import PROGRAM, Plan, Run, RunKind, RunSpec
+from pytest_pascal.model import PROGRAM, Cell, Plan, Run, RunKind, RunSpec
 from pytest_pascal.private.scratch import Scratch
 from pytest_pascal.private.start import Start
-from pytest_pascal.private.view import UNCONFINED, Confinement, View
+from pytest_pascal.private.view import GUARD, UNCONFINED, Confinement, View
 from pytest_pascal.private.ways import NoPrivateRuns
 
 Steps = Generator[Lane, Ran, Measurement]
@@ -218,30 +219,23 @@ class LocalExecutor:
         env = environment.run_environment(sized, spec, folder, self.plan) | self._watcher.environment(spec)
         argv = [word.replace("__nt__", str(cell.threads)) for word in program.argv]
         argv += program.arguments(self.inputs[cell.input], cell.threads)
-        preload = environment.preload(program, self.plan, env)
-        if program.mpi:  # the launcher itself is not what we measure
-            own = [
-                *(_guard_for_a_rank(confinement) if self._on_other_nodes else ()),
-                *status.around_rank(program),
-                str(native.BIND_RANK),
-                "env",
-                f"LD_PRELOAD={preload}",
-                *(["sh", "-c", 'exec "$@"', "sh"] if "=" in argv[0] else []),
-            ]
-            argv, preload = (
-                [*placement.launcher(program.mpi, cell, place, self.machine, env), *own, *argv],
-                "",
-            )
-            env["PASCAL_COPIES"] = str(copies)
-        cpus = () if self._through_srun else place.cpus
-        launch = Launch(argv, env, program.cwd, cpus, preload, self.echo and spec.kind is RunKind.TIMED)
-        # A launcher that starts its ranks elsewhere needs rights that a guard would take away.
-        launch = launch.confined(
-            dataclasses.replace(confinement, env={}) if self._on_other_nodes else confinement
-        )
+        echo, cpus = self.echo and spec.kind is RunKind.TIMED, () if self._through_srun else place.cpus
+        launch = Launch(argv, env, program.cwd, cpus, environment.preload(program, self.plan, env), echo)
+        launch = launch.confined(confinement)
+        if program.mpi:
+            launch = self._under_launcher(launch, program.mpi, cell, place, copies)
         return observed(launch, spec, "" if self._through_srun else folder)
 
-
-def _guard_for_a_rank(confinement: Confinement) -> list[str]:
-    settings = [f"{name}={value}" for name, value in confinement.env.items()]
-    return ["env", *settings, str(native.SUPERVISOR), "-1", "", "", ""] if settings else []
+    def _under_launcher(self, launch: Launch, mpi: Mpi, cell: Cell, place: Place, copies: int) -> Launch:
+        """The launcher itself is not measured. One that starts ranks elsewhere passes their guard on."""
+        env = {**launch.env, "PASCAL_COPIES": str(copies)}
+        policy = env.pop(GUARD, None) if self._on_other_nodes else None
+        argv = [
+            *placement.launcher(mpi, cell, place, self.machine, env),
+            *(["env", f"{GUARD}={policy}", str(native.SUPERVISOR), "-1", "", "", ""] if policy else []),
+            *status.around_rank(self.program),
+            *(str(native.BIND_RANK), "env", f"LD_PRELOAD={launch.preload}"),
+            *(["sh", "-c", 'exec "$@"', "sh"] if "=" in launch.argv[0] else []),
+            *launch.argv,
+        ]
+        return dataclasses.replace(launch, argv=argv, env=env, preload="")

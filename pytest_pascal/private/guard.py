@@ -24,6 +24,7 @@ from pytest_pascal.private.view import GUARD, NATIVE, Adapted, Confinement, Outc
 POLICY = "guard"  # in the trace's folder
 WRITABLE, TEMPORARY, COPY, STRICT, MADE, LEFT, REFUSED = "atcsmlx"  # the letters of guard.c
 MOST_COPIED = 2000  # entries, nearest first, which takes about a tenth of a second. The rest are links.
+MOST_REFUSALS = 8  # Each costs a run, and a program may make up a new name in each.
 NEVER_COPIED = (".git", ".pascal", "__pycache__", "site-packages", "node_modules")
 
 
@@ -203,7 +204,7 @@ class Guards:
         """Has later runs made in a copy, where they can change this path."""
         if not path:
             raise Unsuitable("the guard cannot follow the calls of a 32-bit program")
-        if path in self._refused:
+        if path in self._refused or len(self._refused) >= MOST_REFUSALS:
             raise Unsuitable(f"it changes {path}, and a copy cannot stand in for that path")
         if not self.copies:
             self._plan.add_working_folder(self._cwd)
