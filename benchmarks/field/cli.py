@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from benchmarks.field import table
+from benchmarks.field import files, table
 from benchmarks.field.catalogue import CATALOGUE
 from benchmarks.field.figures import figures
 from benchmarks.field.install import default_cache
@@ -43,6 +43,7 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("names", nargs="*", metavar="NAME", help=f"any of {', '.join(CATALOGUE)} (default: all)")
     add("--long", action="store_true", help="sizes of 20 s or more, for the programs that iterate")
+    add("--files", action="store_true", help="only checks that a test leaves the files of a plain run")
     add("--scale", type=float, default=1.0, metavar="X", help="multiplies the sizes, for a slow machine")
     add("--rounds", type=_count, metavar="N", help="plain runs at each count (default: 8; 4 with --long)")
     add("--rate", default=Plan.rate, help="given to --pascal-rate (default: %(default)s)")
@@ -79,10 +80,24 @@ def _save(path: Path, plan: Plan, measurements: Sequence[Measurement]) -> None:
     path.write_text(json.dumps(document, indent=1, default=str))
 
 
+def _check_files(programs: Sequence[Program], cache: Path, rate: str) -> int:
+    status = 0
+    for program in programs:
+        line, wrong = files.differences(program, cache, rate)
+        print(
+            f"{program.name:16}{line}; {f'differs in {wrong}' if wrong else 'as after a plain run'}",
+            flush=True,
+        )
+        status |= bool(wrong)
+    return status
+
+
 def main(words: Sequence[str]) -> int:
     parser = _parser()
     given = parser.parse_args(words)
     programs = _chosen(parser, given.names, given.long)
+    if given.files:
+        return _check_files(programs, given.cache.resolve(), given.rate)
     plan = Plan(
         cache=given.cache.resolve(),
         long=given.long,
