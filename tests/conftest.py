@@ -24,6 +24,7 @@ from pytest_pascal.result import Result
 from pytest_pascal.settings.measuring import resolve
 from pytest_pascal.store.reading import read_back
 from tests.scripted import Silence
+from tests.side_channel import TELL_IN_C, VARIABLE, SideChannel
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -83,7 +84,7 @@ def write_source(path, code):
     path.parent.mkdir(parents=True, exist_ok=True)
     code = textwrap.dedent(code)
     if path.suffix in (".c", ".cpp"):
-        (path.parent / "prelude.h").write_text(HEADER)
+        (path.parent / "prelude.h").write_text(HEADER + TELL_IN_C)
         code = PRELUDE + (code if code.startswith("\n") else "\n" + code)
     path.write_text(code)
     return path
@@ -119,6 +120,14 @@ def own_environment(monkeypatch, tmp_path_factory):
         monkeypatch.delenv(name, raising=False)
     for name in ("GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY", "CC", "CXX", "FC", "MPICC", "MPIEXEC"):
         monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture
+def side_channel(monkeypatch):
+    channel = SideChannel()
+    monkeypatch.setenv(VARIABLE, channel.name)
+    yield channel
+    channel.close()
 
 
 @pytest.fixture
