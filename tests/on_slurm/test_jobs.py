@@ -13,11 +13,11 @@ import pytest
 
 from pytest_pascal.cluster import experiment as experiment
 from tests.conftest import EVEN, ROOT, with_serial
+from tests.side_channel import TELL_IN_SHELL
 
 SLURM = "--pascal-scheduler=slurm"
-COUNTED = EVEN.replace(
-    "int n =", 'FILE *log = fopen("runs", "a"); fputs("x", log); fclose(log); nap(100); int n ='
-)
+ROUND = 'int round = atoi(getenv("PASCAL_ROUND"));'
+COUNTED = EVEN.replace("int n =", 'tell("run"); nap(100); int n =')
 
 
 def slurm(*command):
@@ -31,9 +31,11 @@ def wait_until(condition):
         time.sleep(0.05)
 
 
-def runs_made(project):
-    path = project.path / "runs"
-    return path.stat().st_size if path.exists() else 0
+@pytest.fixture
+def runs_made(side_channel):
+    """Gives how many runs have begun so far."""
+    told = []
+    return lambda: told.extend(side_channel.take()) or len(told)
 
 
 @pytest.fixture(autouse=True)
@@ -90,17 +92,15 @@ def test_ranks_get_their_cpus_on_each_node(project, monkeypatch, implementation)
     assert {"first/2/a;b", "second/2/a;b"} <= set((project.path / "nodes").read_text().split())
 
 
-def test_a_loss_that_no_replay_shows_fails_against_copies_on_both_nodes(project):
+def test_a_loss_that_no_replay_shows_fails_against_copies_on_both_nodes(project, side_channel):
     kernel = """#include <mpi.h>
     int sched_getcpu(void);
     int main(int argc, char **argv) {
         int ranks;
         MPI_Init(&argc, &argv);
         MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-        FILE *log = fopen("places", "a");
         if (ranks == 1 && atoi(getenv("PASCAL_COPIES")) > 1)
-            fprintf(log, "%s/%d ", getenv("SLURMD_NODENAME"), sched_getcpu());
-        fclose(log);
+            tell("%s/%d", getenv("SLURMD_NODENAME"), sched_getcpu());
         nap(200); /* every rank repeats all the work */
         MPI_Finalize();
     }"""
@@ -110,14 +110,11 @@ def test_a_loss_that_no_replay_shows_fails_against_copies_on_both_nodes(project)
     ).run(SLURM)
     result.assert_outcomes(failed=1)
     result.stdout.fnmatch_lines(["*Independent copies do not slow down*"])
-    assert len(set((project.path / "places").read_text().split())) == 4
+    assert len(set(side_channel.take())) == 4
 
 
-def test_jobs_run_side_by_side_after_one_build(project):
-    project.write(
-        "meet.sh",
-        'touch "here-$1"; until [ -e here-a ] && [ -e here-b ] && [ -e here-c ]; do sleep 0.05; done',
-    )
+def test_jobs_run_side_by_side_after_one_build(project, side_channel):
+    project.write("meet.sh", TELL_IN_SHELL + 'tell "$1"; until ls | grep -q all-here; do sleep 0.05; done')
     project.write("pytest.ini", "[pytest]\npascal_threads = 1\npascal_repetitions = 1\npascal_timeout = 60")
     project.write(
         "test_it.py",
@@ -130,18 +127,40 @@ def test_jobs_run_side_by_side_after_one_build(project):
             pascal.run(pascal.command("sh meet.sh"), inputs=["c"])
         """,
     )
-    project.spawn(SLURM, "--pascal-exclusive=no", "-n2").assert_outcomes(passed=2)
+    with project.start(SLURM, "--pascal-exclusive=no", "-n2") as process:
+        assert {side_channel.wait() for _ in "abc"} == set("abc")
+        project.write("all-here", "")
+        assert "2 passed" in process.communicate()[0]
     assert (project.path / "built.sh").read_text() == (project.path / "meet.sh").read_text()
     assert not any("marker)" in path.read_text() for path in project.path.glob(".pascal/jobs/*/*/job.sh"))
 
 
-def test_a_job_at_its_time_limit_resumes(project):
+def test_jobs_and_ranks_start_from_the_same_files_and_leave_those_of_a_plain_run(project):
+    kernel = """#include <mpi.h>
+    int main(int argc, char **argv) {
+        int rank;
+        MPI_Init(&argc, &argv);
+        MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+        if (!rank && (!fopen("lock", "wx") || !fopen(argv[1], "wx"))) MPI_Abort(MPI_COMM_WORLD, 3);
+        MPI_Barrier(MPI_COMM_WORLD);
+        if (access("lock", F_OK)) MPI_Abort(MPI_COMM_WORLD, 4);
+        MPI_Finalize();
+    }"""
+    body = """
+    result = pascal.run(pascal.build('kernel.c', mpi=True, openmp=False))
+    assert all(map(__import__("os").path.exists, ["lock", "first", "second"]))
+    assert result.structural_efficiency(1, ranks=3) > 0
+    """
+    marker = "threads=[1], ranks=[1, 4], inputs=['first', 'second'], repetitions=1, budget=0"
+    project.test(marker, body, kernel).run(SLURM).assert_outcomes(passed=1)
+
+
+def test_a_job_at_its_time_limit_resumes(project, side_channel):
     """The last runs that finish are long, or the one that hangs would be ended before the job is."""
-    waiting = COUNTED.replace(
-        "nap(100);", 'nap(runs > 6 && access("go", F_OK) ? 1e6 : 2000 * (runs > 4 && runs < 7));'
-    ).replace("fclose(log);", "long runs = ftell(log); fclose(log);")
+    length = 'nap(round > 2 && access("go", F_OK) ? 1e6 : 2000 * (round == 2));'
+    waiting = COUNTED.replace('tell("run"); nap(100);', f'{ROUND} tell("%d", round); {length}')
     with project.test("repetitions=5, survey=False", kernel=waiting).start(SLURM) as first:
-        wait_until(lambda: runs_made(project) > 6)
+        wait_until(lambda: "3" in side_channel.take())
         job = slurm("squeue", "--noheader", "--format=%i")
         slurm("scontrol", "update", f"jobid={job}", "endtime=now+2")  # a limit cannot be under a minute
         text = first.communicate()[0]
@@ -164,47 +183,47 @@ def test_against_and_later_questions_work_inside_jobs(project):
     result.stdout.fnmatch_lines(["  changed: serial-section*", "*1 compared, 0 new, 0 missing"])
 
 
-def test_a_cancelled_job_resumes_with_nothing_lost_and_nothing_stale(project):
+def test_a_cancelled_job_resumes_with_nothing_lost_and_nothing_stale(project, runs_made):
     project.test("repetitions=10, survey=False", kernel=COUNTED)
     with project.start(SLURM) as first:
-        wait_until(lambda: runs_made(project) >= 8)
+        wait_until(lambda: runs_made() >= 8)
         slurm("scancel", *slurm("squeue", "--noheader", "--format=%i").split())
         text = first.communicate()[0]
     assert "CANCELLED" in text
     assert "--pascal-resume" in text
-    before, kept = runs_made(project), project.documents()[0]["data"]
+    before, kept = runs_made(), project.documents()[0]["data"]
     assert len(kept) >= 7
     project.run(SLURM, "--pascal-resume").assert_outcomes(passed=1)
     data = project.documents()[0]["data"]
     assert len(data) == 20
-    assert runs_made(project) - before < 20 - 3
+    assert runs_made() - before < 20 - 3
     assert (
         len({run["start_time"] for run in kept.values()} & {run["start_time"] for run in data.values()}) >= 4
     )
 
     project.write("kernel.c", COUNTED.replace("nap(100)", "nap(1)"))
-    before = runs_made(project)
+    before = runs_made()
     project.run(SLURM, "--pascal-resume", "-v").stdout.fnmatch_lines(
         ["*not resumed: the kernel*has changed*"]
     )
-    assert runs_made(project) - before >= 20
+    assert runs_made() - before >= 20
 
 
-def test_ctrl_c_cancels_our_jobs_and_a_lost_connection_does_not(project):
+def test_ctrl_c_cancels_our_jobs_and_a_lost_connection_does_not(project, runs_made):
     project.test("repetitions=15", kernel=COUNTED)
     with project.start(SLURM) as interrupted:
-        wait_until(lambda: runs_made(project) >= 2)
+        wait_until(lambda: runs_made() >= 2)
         interrupted.send_signal(signal.SIGINT)
         interrupted.communicate()
     wait_until(lambda: not slurm("squeue", "--noheader"))
-    assert runs_made(project) < 25
-    (project.path / "runs").unlink()
+    assert runs_made() < 25
+    before = runs_made()
     with project.start(SLURM) as lost:
-        wait_until(lambda: runs_made(project) >= 2)
+        wait_until(lambda: runs_made() >= before + 2)
         lost.kill()
     project.run(SLURM, "--pascal-resume").assert_outcomes(passed=1)
     assert len(project.documents()[0]["data"]) == 30
-    assert 30 <= runs_made(project) < 45
+    assert 30 <= runs_made() - before < 45
 
 
 def test_an_existing_allocation_is_used(project):
