@@ -2,12 +2,12 @@
 
 import math
 import random
-import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from msgspec import structs
 
+from pytest_pascal import clock
 from pytest_pascal.cluster import node
 from pytest_pascal.cluster.scheduler import Status
 from pytest_pascal.engine.conduct import conduct
@@ -18,7 +18,7 @@ from pytest_pascal.kernels.mpi import Mpi
 from pytest_pascal.kernels.program import Program
 from pytest_pascal.measure.executor import Measurement, NoTurns
 from pytest_pascal.measure.machine import Machine
-from pytest_pascal.model import PROGRAM, Hardware, Run
+from pytest_pascal.model import PROGRAM, Hardware, Replay, Run
 from pytest_pascal.settings.measuring import resolve
 
 UNWRITABLE = Path("/dev/null/cache")
@@ -43,7 +43,7 @@ class ScriptedKernel:
     bandwidth: float = 1.0  # the same, but not of a cache-resident loop
     alone: float = 1.0  # slowdown of the one-thread run only
     noise: float = 0.0
-    drift: float = 0.0  # the most by which the CPUs slow a run and its gauge alike
+    drift: float = 0.0  # the most by which the CPUs slow all runs of a round
     contention: float = 0.0  # CPUs that other processes keep busy
     slow_runs: tuple = ()  # positions of runs that take twice as long
     hanging_runs: tuple = ()
@@ -52,7 +52,8 @@ class ScriptedKernel:
     hook_cost: float = 0.0  # the share by which recording slows it
     replay_cost: float = 1.0  # times a run on one thread
     turns_cost: float = 0.0  # what each thread of a replay adds to that
-    gauged: bool = True  # runs that srun starts are not
+    uneven: float = 0.0  # the share of a parallel run's time in which one of its CPUs has half speed
+    gauged: bool = True  # says whether the CPUs' crowding is known
     sleeps: bool = False  # so that its runs cannot take turns
     mpi: bool = False
     seed: int = 0
@@ -89,9 +90,8 @@ class ScriptedExecutor:
             begun = executor.elapsed
             try:
                 run = executor.run(structs.replace(spec, timeout=min(spec.timeout, seconds)), luck).run
-                outcomes.append(
-                    Measurement(structs.replace(run, by_turns=True, uneven=0.0 if evenly else None))
-                )
+                uneven = executor.kernel.uneven if evenly else None
+                outcomes.append(Measurement(structs.replace(run, by_turns=True, uneven=uneven)))
             except (RunTimeout, MakeAgain) as error:
                 outcomes.append(error)
             seconds -= executor.elapsed - begun
@@ -110,7 +110,7 @@ class ScriptedExecutor:
             )
         seconds *= kernel.seconds * self._noise() * (1 + kernel.hook_cost * spec.hooks)
         pace = 1 + kernel.drift * (luck or self.random.random()) if kernel.drift else 1
-        seconds *= pace
+        seconds *= pace / (1 - kernel.uneven / 2 if workers > 1 and not traits.one_cpu else 1)
         seconds *= 2 if self.count in kernel.slow_runs else 1
         seconds *= 1e6 if self.count in kernel.hanging_runs else 1
         seconds *= 2 if workers > 1 and spec.round < kernel.disturbed_in_parallel else 1
@@ -120,16 +120,16 @@ class ScriptedExecutor:
         if seconds > spec.timeout:
             raise RunTimeout(f"scripted timed out ({spec.timeout_reason})")
         bound = min(1 / workers / ideal * math.exp(self.random.gauss(0, kernel.noise / 20)), 1.0)
-        gauged = kernel.gauged
-        gauge = (kernel.crowding if workers > 1 else 1) * self._noise() * pace if gauged else None
+        work = kernel.seconds * self._noise() * pace
         run = Run(
             *(spec.cell, spec.kind, spec.round, 1.7e9, seconds, {PROGRAM: seconds}),
             contention=kernel.contention * seconds * (workers > 1) + queued,
             bounds={PROGRAM: (bound, bound)} if traits.one_cpu else {},
             hooks=spec.hooks,
             hook_cost=kernel.hook_cost * spec.hooks,
-            gauge=gauge,
-            slowest_gauge=gauge,
+            replay=Replay(work) if traits.one_cpu else None,
+            peak_bytes=1 << (30 if kernel.bandwidth > 1 else 20),
+            crowding=kernel.crowding if kernel.gauged and workers > 1 and not traits.one_cpu else None,
         )
         return Measurement(run)
 
@@ -149,7 +149,7 @@ def scripted_job(kernel, against=None, stored=None, replay=False, cache=None, to
         cache or UNWRITABLE,
         reference=earlier,
         replay=replay,
-        deadline=time.time() + total,
+        deadline=clock.now() + total,
     )
 
 
@@ -160,11 +160,11 @@ def scripted_sweep(kernel, on=None, **settings):
         executors.append(ScriptedExecutor(*arguments))
         return executors[-1]
 
-    def clock():
+    def elapsed():
         return sum(each.elapsed for each in executors)
 
     random.seed(kernel.seed)
-    experiment = LocalExperiment(job, Silence(), machine=on or machine(), executor=executor, clock=clock)
+    experiment = LocalExperiment(job, Silence(), machine=on or machine(), executor=executor, clock=elapsed)
     return conduct(job, experiment, lambda sweep: None)
 
 

@@ -36,15 +36,9 @@ def stated(
 
     runs = []
     for number in range(ROUNDS):
-        runs.append(run(one, RunKind.TIMED, number, 1.0, slowest_gauge=1.0))
-        runs.append(
-            run(many, RunKind.TIMED, number, seconds, slowest_gauge=gauge, breakdown=breakdown, **fields)
-        )
-        runs += (
-            [run(many, RunKind.CONTROL, number, copies, slowest_gauge=copies_gauge or gauge)]
-            if copies
-            else []
-        )
+        runs.append(run(one, RunKind.TIMED, number, 1.0))
+        runs.append(run(many, RunKind.TIMED, number, seconds, crowding=gauge, breakdown=breakdown, **fields))
+        runs += [run(many, RunKind.CONTROL, number, copies, crowding=copies_gauge or gauge)] if copies else []
     for cell, costs in zip(sweep.cells, profiles, strict=False):
         profile = Profile(costs, runnable if runnable and cell == many else cell.workers, dict(callers))
         runs += [run(cell, RunKind.PROFILE, 0, 1.0, profile=profile)] if costs else []

@@ -78,12 +78,12 @@ def trace_of(kernel, workers, chance):
 
 
 class OddExecutor(ScriptedExecutor):
-    def run(self, spec):
+    def run(self, spec, luck=None):
         kernel, workers = self.kernel, spec.cell.workers
         if self.count == kernel.crashes_at:
             self.count += 1
             raise RunError(f"{kernel.file} crashed\nwith <output>")
-        run = replace(super().run(spec).run, memory=kernel.peak_bytes * workers)
+        run = replace(super().run(spec, luck).run, memory=kernel.peak_bytes * workers)
         if kernel.regions is None:
             return Measurement(run)
         summary = RunSummary(trace_of(kernel, 1 if spec.copies_of else workers, self.random), run.wall)

@@ -57,7 +57,7 @@ def test_a_journal_cut_off_mid_line_resumes(run, tmp_path):
     (journal,) = tmp_path.glob("jobs/*/0/journal.jsonl")
     journal.write_bytes(journal.read_bytes()[:-30])
     sweep = run(ScriptedKernel(), resume=True, threads=[2])
-    assert (len(sweep.runs), sweep.notes) == (6, ["Resumed: 5 runs were kept from an earlier job."])
+    assert (len(sweep.timed_runs), sweep.notes) == (6, ["Resumed: 6 runs were kept from an earlier job."])
 
 
 @pytest.mark.parametrize(

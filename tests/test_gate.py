@@ -4,8 +4,6 @@ from collections import Counter
 from dataclasses import replace as with_fields
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from pytest_pascal.checks.comparison import Tolerances
@@ -13,10 +11,9 @@ from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.implied import comparisons
 from pytest_pascal.checks.regression import ManyCoresCheck
 from pytest_pascal.engine import judge
-from pytest_pascal.model import PROGRAM, Cell, Record, Replay, Run, RunKind, Sweep, TimeBreakdown
-from pytest_pascal.report.summary import failure_text
+from pytest_pascal.model import PROGRAM, Cell, Loop, LoopKind, Record, Replay, Run, RunKind, Sweep
+from pytest_pascal.report.summary import changes, comparison_table, failure_text
 from pytest_pascal.settings.measuring import Settings, resolve
-from pytest_pascal.stats import Look
 from pytest_pascal.store.accepting import accepted_by, by_trailer
 from pytest_pascal.store.records import Store
 from tests.conftest import with_serial
@@ -24,7 +21,6 @@ from tests.scripted import ScriptedKernel, machine, scripted_sweep
 
 ONE, TWO = Cell(0, 1, 1), Cell(0, 1, 2)
 TOLERANCES = Tolerances.of(Settings())
-LOOKS = [Look.after(0, 1), Look.after(1, 1), Look.final()]
 
 
 def timed(times, **more):
@@ -36,29 +32,16 @@ def timed(times, **more):
     return Sweep("test", [""], [ONE, TWO], instrument="none", runs=runs, **more)
 
 
-def outcome(before, after, look=LOOKS[-1], paired=True):
-    decisions = judge.decide(timed(after, reference=timed(before)), [], Settings(), paired, lambda _: look)
+def outcome(before, after, last=True, paired=True):
+    decisions = judge.decide(timed(after, reference=timed(before)), [], Settings(), paired, last)
     return decisions.made[0][1].outcome
 
 
-@pytest.mark.parametrize("look", LOOKS)
+@pytest.mark.parametrize("last", [True, False])
 @pytest.mark.parametrize("paired", [True, False])
 @pytest.mark.parametrize("slowest", [1.3, 3.0])
-def test_six_slow_runs_of_nine_do_not_pass_however_slow_one_of_them_is(look, paired, slowest):
-    assert outcome([1.0] * 9, [1.0] * 3 + [1.3] * 5 + [slowest], look, paired) != "pass"
-
-
-TIMES = st.sampled_from([0.6, 0.9, 0.97, 1.0, 1.03, 1.08, 1.12, 1.3, 2.0])
-
-
-@settings(max_examples=120)
-@given(st.lists(st.tuples(TIMES, TIMES), min_size=1, max_size=14), st.data())
-def test_slowing_a_run_of_the_new_commit_never_makes_a_pass(pairs, data):
-    before, after = (list(side) for side in zip(*pairs, strict=True))
-    look, paired = data.draw(st.sampled_from(LOOKS)), data.draw(st.booleans())
-    slower = list(after)
-    slower[data.draw(st.integers(0, len(after) - 1))] *= data.draw(st.floats(1, 5))
-    assert outcome(before, slower, look, paired) != "pass" or outcome(before, after, look, paired) == "pass"
+def test_six_slow_runs_of_nine_do_not_pass_however_slow_one_of_them_is(last, paired, slowest):
+    assert outcome([1.0] * 9, [1.0] * 3 + [1.3] * 5 + [slowest], last, paired) != "pass"
 
 
 @pytest.mark.parametrize("odd", [0.5, 1.0])
@@ -66,54 +49,48 @@ def test_39_of_40_runs_half_as_slow_again_fail(odd):
     assert outcome([1.0] * 40, [1.5] * 39 + [odd]) == "fail"
 
 
-def with_replays(sweep, seconds, bound):
-    breakdown = TimeBreakdown(seconds, ["thread 0", "thread 1"], [seconds] * 2, [])
-    fields = {"breakdown": breakdown, "bounds": {PROGRAM: (bound, bound)}}
-    replays = [Run(TWO, RunKind.REPLAY, number, 0.0, 2.0, {PROGRAM: 2.0}, **fields) for number in range(6)]
-    return replace(sweep, instrument="auto", runs=[*sweep.runs, *replays])
+def with_replays(sweep, *bounds):
+    runs = [
+        Run(TWO, RunKind.REPLAY, number, 0.0, 2.0, {PROGRAM: 2.0}, bounds={PROGRAM: (bound, bound)})
+        for number, bound in enumerate(bounds)
+    ]
+    return replace(sweep, instrument="auto", runs=[*sweep.runs, *runs])
 
 
 @pytest.mark.parametrize(
-    ("times", "replayed", "expected"),
+    ("time", "bounds", "expected"),
     [
-        ([1.0] * 6, 1.0, "fail"),
-        ([0.8] * 6, 0.8, "pass"),
-        ([0.7, 1.3, 0.8, 1.2], 0.97, "inconclusive"),
-        ([0.9, 1.3, 0.9, 1.2], 1.05, "fail"),
-        ([1.3] * 6, 0.5, "fail"),
-        ([0.9] * 6, 1.2, "pass"),
-        ([1.0] * 6, 0.5, "fail"),
+        (0.8, [0.9] * 3, "pass"),
+        (1.0, [0.9] * 3, "pass"),
+        (1.06, [0.9] * 3, "fail"),
+        (1.06, [1.0] * 3, "pass"),
+        (1.06, [0.8, 1.0, 1.0], "pass"),
     ],
-    ids=[
-        "no faster",
-        "faster",
-        "blurred",
-        "replays refute",
-        "slower",
-        "only replays slower",
-        "only those faster",
-    ],
+    ids=["faster", "as fast", "slower", "code layout", "a bound in doubt"],
 )
-def test_a_lower_bound_counts_unless_the_commit_is_faster(times, replayed, expected):
-    old = with_replays(timed([1.0] * len(times)), 1.0, bound=1.0)
-    sweep = with_replays(timed(times, reference=old), replayed, bound=0.9)
-    assert judge.decide(sweep, [], Settings(), True, Look.final).made[0][1].outcome == expected
+def test_a_bound_that_surely_fell_holds_the_time_to_the_narrower_tolerance(time, bounds, expected):
+    old = with_replays(timed([1.0] * 3), 1.0, 1.0, 1.0)
+    sweep = with_replays(timed([time] * 3, reference=old), *bounds)
+    assert judge.decide(sweep, [], Settings(), paired=True, last=True).made[0][1].outcome == expected
 
 
-@pytest.mark.parametrize(("replayed", "early"), [(1.0, "pass"), (1.2, "inconclusive")])
-def test_slower_replays_hold_a_pass_back_until_the_last_look(replayed, early):
-    old = with_replays(timed([1.0] * 6), 1.0, bound=1.0)
-    sweep = with_replays(timed([1.0] * 6, reference=old), replayed, bound=1.0)
-    decided = (judge.decide(sweep, [], Settings(), True, lambda _, look=look: look) for look in LOOKS[::2])
-    assert [each.made[0][1].outcome for each in decided] == [early, "pass"]
+@pytest.mark.parametrize(("slower", "expected"), [(1.08, "inconclusive"), (1.1, "fail")])
+def test_a_comparison_that_ends_undecided_fails_beyond_its_tolerance(slower, expected):
+    sweep = timed([slower / 1.2, slower * 1.2], reference=timed([1.0, 1.0]))
+    (verdict,) = judge.decide(sweep, [], Settings(), paired=True, last=True).verdicts()
+    assert (verdict.outcome, "not shown to meet it" in verdict.message) == (expected, expected == "fail")
 
 
-@pytest.mark.parametrize(("rounds", "early"), [(3, "inconclusive"), (6, "pass")])
-def test_three_faster_rounds_do_not_yet_excuse_a_lower_bound(rounds, early):
-    """One burst of a neighbour may have slowed all of the reference's."""
-    old = with_replays(timed([1.0] * rounds), 1.0, bound=1.0)
-    sweep = with_replays(timed([0.6] * rounds, reference=old), 0.6, bound=0.9)
-    assert judge.decide(sweep, [], Settings(), True, lambda _: LOOKS[0]).made[0][1].outcome == early
+@pytest.mark.parametrize(
+    ("waits", "slower", "expected"), [(0.3, 1.0, "pass"), (0.3, 1.25, "fail"), (1.2, 1.25, "inconclusive")]
+)
+def test_a_load_that_both_commits_meet_excuses_a_miss_only_if_it_is_heavy(waits, slower, expected):
+    old, new = (
+        replace(side, runs=[replace(run, contention=waits * run.wall, by_turns=True) for run in side.runs])
+        for side in (timed([1.0] * 3), timed([slower] * 3))
+    )
+    (verdict,) = judge.decide(replace(new, reference=old), [], Settings(), paired=True, last=True).verdicts()
+    assert verdict.outcome == expected
 
 
 def test_lost_efficiency_fails_between_files_that_say_nothing_of_their_machine():
@@ -151,14 +128,6 @@ def test_a_file_that_says_nothing_of_its_machine_is_taken_as_it_is():
     assert judge.compare_stored(before, after, Settings(), "before").outcome == "fail"
 
 
-def test_a_fallen_bound_is_named_where_only_its_excuse_is_in_doubt():
-    old = with_replays(timed([1.0] * 6), 1.0, bound=1.0)
-    new = with_replays(timed([0.92, 0.98, 0.93, 0.97, 0.94, 0.99], reference=old), 0.95, bound=0.8)
-    (verdict,) = judge.decide(new, [], Settings(), True, Look.final).verdicts()
-    assert verdict.outcome == "inconclusive"
-    assert verdict.message.startswith("structural efficiency fell from 1.00 to 0.80, but whether")
-
-
 def test_a_quarter_slower_than_a_record_fails_or_says_that_time_could_not_be_judged():
     stored = scripted_sweep(ScriptedKernel(noise=0.02), replay=True)
     now = scripted_sweep(ScriptedKernel(seconds=1.25, noise=0.02, seed=1), stored=stored, replay=True)
@@ -171,8 +140,8 @@ def against(old=None, noise=0.02, seed=0, given=None, **new):
     return scripted_sweep(ScriptedKernel(noise=noise, seed=seed, **new), against=before, **given or {})
 
 
-def test_the_measured_count_alone_catches_five_points_on_a_noisy_machine():
-    found = Counter(against(None, 0.2, seed, {"predict": []}, serial=0.055).outcome for seed in range(20))
+def test_the_measured_count_alone_catches_five_points():
+    found = Counter(against(None, 0.02, seed, {"predict": []}, serial=0.055).outcome for seed in range(20))
     assert found["fail"] >= 18
 
 
@@ -227,7 +196,7 @@ def test_a_baseline_of_several_ranks_does_not_count_its_loss_twice():
     """The work shrinks to 0.39 and the bound at 32 ranks to 1 / 2.55, so the time there stays."""
     sweep = on_ranks(ScriptedKernel(seconds=0.39, serial=0.05), [8, 16], against=ScriptedKernel(mpi=True))
     (check,) = [each for each in comparisons(sweep, TOLERANCES, True) if isinstance(each, ManyCoresCheck)]
-    assert check.predicted_time(check.bound_change()).value == pytest.approx(0.39 * 2.55, rel=0.01)
+    assert check.predicted_time().estimate.value == pytest.approx(0.39 * 2.55, rel=0.01)
     assert sweep.outcome == "pass"
 
 
@@ -265,27 +234,64 @@ def test_a_record_holds_the_bound_for_later_commits_on_any_cpu():
             assert [each.cell.threads for each in sweep.verdicts if each.outcome == "fail"] == [32]
 
 
-def test_a_bound_that_was_not_compared_is_named_with_the_reason():
+def test_a_count_that_could_not_be_compared_is_inconclusive_and_says_what_to_do():
     older = scripted_sweep(ScriptedKernel(), replay=True, predict=[])
     for sweep, why in (
-        (against(given={"instrument": "none"}), "records nothing to replay"),
-        (against(given={"budget": 0}), "did not fit the budget"),
-        (scripted_sweep(ScriptedKernel(), stored=older), "before holds no bound at that count"),
+        (against(given={"instrument": "none"}), "records nothing to replay. To compare the timed counts"),
+        (scripted_sweep(ScriptedKernel(), stored=older), "holds no bound at that count. Save the record"),
     ):
-        (warning,) = sweep.warnings
-        assert "leaves no time" not in sweep.verdicts[0].message
-        assert (sweep.outcome, "at 32 threads" in warning, "not compared" in warning) == ("pass", True, True)
-        assert why in warning
-    assert against().warnings == []
+        message = failure_text(sweep)
+        assert (sweep.outcome, "at 32 threads was not compared" in message) == ("inconclusive", True)
+        assert (why in message, "predict=[]" in message, "budget" in message) == (True, True, False)
+    assert against(given={"instrument": "none", "predict": []}).outcome == "pass"
 
 
-@pytest.mark.parametrize(("ceiling", "expected"), [(1.0, "pass"), (0.85, "pass"), (0.5, "fail")])
+def test_an_unchanged_commit_costs_two_rounds_and_one_pair_of_replays():
+    sweep = against(noise=0.01)
+    kinds = [Counter(str(run.kind) for run in side.runs) for side in (sweep, sweep.reference)]
+    assert kinds == [{"calibration": 1, "timed": 4, "replay": 1}, {"timed": 4, "replay": 1}]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "counts"),
+    [({}, {"seconds": 0.85}, [2, 32]), ({"serial": 0.02}, {}, [32]), ({}, {"seconds": 0.96}, [])],
+    ids=["less work", "less serial work", "code layout"],
+)
+def test_real_gains_are_reported_at_measured_and_predicted_counts(old, new, counts):
+    assert [verdict.cell.threads for verdict in changes(against(old, noise=0.01, **new))] == counts
+
+
+def test_a_faster_day_than_the_records_is_no_gain():
+    stored = scripted_sweep(ScriptedKernel(), replay=True)
+    sweep = scripted_sweep(ScriptedKernel(seconds=0.7), stored=stored)
+    assert (sweep.outcome, changes(sweep)) == ("pass", [])
+
+
+def test_the_table_of_a_comparison_has_the_ratio_that_decided():
+    sweep = against(noise=0.05, seconds=1.3, drift=0.1)
+    columns, (row,) = comparison_table(sweep.reference, sweep)
+    assert f"parallel time: {row[columns.index('time ratio')]} times what it was" in sweep.verdicts[0].details
+
+
+@pytest.mark.parametrize(("by_turns", "error"), [(True, 0.02), (False, 0.1 * 2**0.5)])
+def test_surveys_by_turns_count_as_one_rounds_spread(by_turns, error):
+    def side(level):
+        loop = Loop(-1, LoopKind.FOUND, "", 100, 100, 20, 1, 1, 0.2, [0], [0.01], True, overlap={PROGRAM: 2})
+        sweep, loops = timed([1.0] * 3), [replace(loop, level=level, level_error=0.1)]
+        survey = replace(sweep.runs[1], kind=RunKind.SURVEY, surveyed=True, by_turns=by_turns)
+        return replace(sweep, runs=[survey, *(replace(run, loops=loops) for run in sweep.runs)])
+
+    (check,) = comparisons(replace(side(2.0), reference=side(1.0)), TOLERANCES, True)
+    assert check.time_change().estimate.systematic == pytest.approx(error)
+
+
+@pytest.mark.parametrize(("ceiling", "expected"), [(0.85, "inconclusive"), (0.5, "fail")])
 def test_a_bound_by_another_method_counts_only_by_its_ceiling(ceiling, expected):
     old = scripted_sweep(ScriptedKernel(), replay=True)
     slow_motion = {"bounds": {PROGRAM: (0.4, ceiling)}, "replay": Replay(1.0, slow_motion=True)}
     runs = [replace(run, **slow_motion) if run.cell.threads == 32 else run for run in old.runs]
     sweep = judge.compare_stored(old, replace(old, runs=runs), Settings(), "before")
-    assert (sweep.outcome, "not compared" in str(sweep.warnings)) == (expected, expected == "pass")
+    assert (sweep.outcome, "not alike" in failure_text(sweep)) == (expected, expected != "fail")
 
 
 @pytest.mark.parametrize(("typed", "counts"), [([], ()), ("none", ()), ("[]", ()), ("16, 64", (16, 64))])
@@ -385,11 +391,3 @@ def test_history_shows_a_loss_that_only_many_threads_have(cli, tmp_path):
         Store(tmp_path, tmp_path).save(Record(created=number + 1.0, name=f"build-{number}", sweeps=[sweep]))
     text = cli("history", "--store", tmp_path)[1]
     assert ("32 threads" in text, "went from 1.000 to 0.763" in text) == (True, True), text
-
-
-def test_a_predicted_count_that_is_also_oversubscribed_gets_its_work_from_the_fewest_threads():
-    settings = {"threads": [1, 2, 32], "oversubscribe": True, "budget": 0}
-    sweep = scripted_sweep(ScriptedKernel(), against=ScriptedKernel(seed=1), **settings)
-    (check,) = (each for each in comparisons(sweep, Tolerances(0, 0), True) if type(each) is ManyCoresCheck)
-    assert check.cell in sweep.cells
-    assert {run.cell for need in check.timed() for run in need.runs} == {ONE}

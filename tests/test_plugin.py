@@ -89,14 +89,14 @@ def test_a_failure_leads_with_the_figures_then_the_line_and_still_writes_json(pr
     assert len(project.documents()) == 1
 
 
-def test_a_loaded_file_gives_the_same_figures(project):
+def test_a_loaded_file_gives_the_same_times_and_divides_their_medians(project):
     body = """
         import pytest_pascal
         result = pascal.run(pascal.build('kernel.c'), inputs=[40, [60, 'two words']])
         loaded = pytest_pascal.load(result.path)
-        for figure in ('time', 'efficiency'):
-            ours, theirs = (getattr(each, figure)(2, [60, 'two words']) for each in (result, loaded))
-            assert theirs == pytest.approx(ours, rel=1e-3) and isinstance(ours, float)
+        given = [60, 'two words']
+        assert loaded.efficiency(2, given) == pytest.approx(loaded.time(1, given) / loaded.time(2, given) / 2)
+        assert loaded.time(2, given) == pytest.approx(result.time(2, given), rel=1e-3)
     """
     project.test(body=body).run().assert_outcomes(passed=1)
 
@@ -133,7 +133,7 @@ def test_a_toml_list_is_no_warning(project):
 
 
 def test_too_few_cores_is_inconclusive_and_strict_fails_it(project):
-    project.test("threads=[1, 999], oversubscribe=False, min_efficiency=0.5")
+    project.test("threads=[1, 999], oversubscribe=False, min_efficiency=1.01")
     result = project.run()
     result.assert_outcomes(skipped=1)
     result.stdout.fnmatch_lines(["*999*left out", "SKIPPED*: inconclusive: too few cores*"])

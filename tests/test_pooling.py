@@ -7,7 +7,6 @@ from pytest_pascal.checks.thresholds import ScalingCheck
 from pytest_pascal.engine.judge import compare_stored
 from pytest_pascal.model import FIRST_EXTRA_ROUND, PROGRAM, Cell, Loop, LoopKind, Run, RunKind, Sweep
 from pytest_pascal.settings.measuring import Settings
-from pytest_pascal.stats import Look
 
 EVEN, HELD_UP, ALONE = ([0.5, 0.5], 0.005), ([1.2, 0.5], 0.3), ([1.0], 0.005)
 ONE, TWO = Cell(0, 1, 1), Cell(0, 1, 2)
@@ -33,6 +32,7 @@ def sweep_of(timed, beside_copies=EVEN):
         ]
     for number in range(FIRST_EXTRA_ROUND, FIRST_EXTRA_ROUND + 9):
         runs += [sampled_run(TWO, RunKind.CONTROL, number, *ALONE)]
+        runs += [sampled_run(ONE, RunKind.TIMED, number, *ALONE)]
         runs += [sampled_run(TWO, RunKind.TIMED, number, *beside_copies)]
     return Sweep("pooled", [""], [ONE, TWO], runs=runs)
 
@@ -43,9 +43,9 @@ def test_a_thread_held_up_in_some_rounds_is_no_regression():
 
 
 def test_a_thread_held_up_in_some_rounds_is_not_blamed_on_the_program():
-    estimates = Estimates(sweep_of([HELD_UP, EVEN, HELD_UP]), deciding=True)
+    estimates = Estimates(sweep_of([HELD_UP, EVEN, HELD_UP]))
     assert estimates.controlled_efficiency(TWO) == pytest.approx(1)
-    assert ScalingCheck(TWO, 0.9, 0.9).decide(estimates, Look.final()).outcome != "fail"
+    assert ScalingCheck(TWO, 0.9, 0.9).decide(estimates, last=True).outcome != "fail"
 
 
 def test_a_real_imbalance_is_not_explained_away_by_a_noisy_round():

@@ -1,77 +1,91 @@
 """The one estimator and the one decision rule."""
 
+import math
+from collections import Counter
+
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from msgspec.structs import astuple, replace
 
 from pytest_pascal import stats
 from pytest_pascal.checks import needs
-from pytest_pascal.checks.decision import Decision, Reason, decided
+from pytest_pascal.checks.decision import Reason, judged
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.estimation_error import errors_inside
+from pytest_pascal.checks.ratios import BETWEEN_COMMITS, BETWEEN_COUNTS, IN_SEQUENCE, Ratio
+from pytest_pascal.checks.regression import BEYOND_LAYOUT
 from pytest_pascal.checks.thresholds import StructureCheck
 from pytest_pascal.model import PROGRAM, Cell, Loop, LoopKind, Run, RunKind, Sweep
-from pytest_pascal.stats import Look
-from pytest_pascal.stats.rule import EARLY_LOOKS
+from pytest_pascal.settings.measuring import AUTOMATIC_ROUNDS
+from pytest_pascal.stats import Limit
 from tests.scripted import ScriptedKernel, scripted_sweep
 
 ONE, MANY = Cell(0, 1, 1), Cell(0, 1, 32)
+ROUNDS = stats.FEWEST_ROUNDS + int(0.85 * AUTOMATIC_ROUNDS)  # that a long program gets by default
+NOISES = {
+    "normal": lambda random, shape: random.normal(size=shape),
+    "heavy tails": lambda random, shape: random.standard_t(3, shape) / math.sqrt(3),
+    "outliers": lambda random, shape: random.normal(size=shape) * np.where(random.random(shape) < 0.03, 8, 1),
+}
 
 
-@given(st.lists(st.floats(0.5, 2), min_size=1, max_size=20), st.integers(0, 19), st.floats(0.1, 1))
-def test_a_worse_run_never_brings_a_pass(values, position, factor):
-    worse = list(values)
-    worse[position % len(values)] *= factor
-    before, after = (Look.final().meets(stats.estimate(each, 0.08), 1) for each in (values, worse))
-    assert before or not after
+def simulated(truth, limit, spread, usual, noise="normal", trials=600):
+    """Gives the share of each outcome and of claimed gains, and the mean number of rounds."""
+    found = Counter()
+    for values in truth * np.exp(spread * NOISES[noise](np.random.default_rng(0), (trials, ROUNDS))):
+        for rounds in range(stats.FEWEST_ROUNDS, ROUNDS + 1):
+            estimate = stats.estimate(values[:rounds], usual)
+            if (outcome := judged(Ratio(estimate), limit, rounds == ROUNDS).outcome) != "inconclusive":
+                break
+        found.update({outcome: 1, "rounds": rounds, "gain": int(estimate.high * BEYOND_LAYOUT < 1)})
+    return Counter({name: count / trials for name, count in found.items()})
 
 
-RANK = {"fail": 0, "inconclusive": 1, "pass": 2}
+@pytest.mark.parametrize("noise", NOISES)
+@pytest.mark.parametrize("spread", [0.01, 0.03])
+def test_comparisons_by_turns_meet_their_targets_in_few_rounds(spread, noise):
+    same, slower, slightly = (
+        simulated(truth, Limit.rise_of(tolerance), spread, BETWEEN_COMMITS, noise)
+        for truth, tolerance in ((1, 0.09), (1.15, 0.09), (1.06, 0.03))
+    )
+    assert (same["pass"] >= 0.95, same["fail"] + same["gain"] <= 0.005) == (True, True), same
+    assert (slower["fail"] >= 0.95, slightly["fail"] >= 0.9) == (True, True), (slower, slightly)
+    assert max(same["rounds"], slower["rounds"]) < 2.5
 
 
-@pytest.mark.parametrize("one", Reason)
-def test_and_gives_the_worse_decision_and_or_the_better_in_any_order(one):
-    for other in Reason:
-        first, second = Decision(one), Decision(other)
-        assert RANK[(first & second).outcome] == min(RANK[one.outcome], RANK[other.outcome])
-        assert RANK[(first | second).outcome] == max(RANK[one.outcome], RANK[other.outcome])
-        assert (first & second, first | second) == (second & first, second | first)
+@pytest.mark.parametrize("noise", NOISES)
+@pytest.mark.parametrize("spread", [0.03, 0.08])
+@pytest.mark.parametrize(("limit", "right", "wrong"), [(0.7, "pass", "fail"), (0.9, "fail", "pass")])
+def test_a_threshold_a_tenth_from_the_truth_is_decided_rightly(limit, right, wrong, spread, noise):
+    found = simulated(0.8, Limit.at_least(limit, 0.03), spread, BETWEEN_COUNTS, noise)
+    assert (found[right] >= 0.85, found[wrong] <= 0.01, found["rounds"] < 4) == (True, True, True), found
 
 
-def test_only_a_question_that_can_still_change_the_outcome_gets_runs():
-    timed, full = needs.timed(ONE), needs.full_run(ONE)
-    time, result = decided(False, False, timed), decided(False, False, full)
-    met, missed = decided(True, False, full), decided(False, True, full)
-    assert [(time & other).needs for other in (result, met, missed)] == [timed + full, timed, ()]
-    assert [(time | other).needs for other in (result, met, missed)] == [timed + full, (), timed]
+def test_runs_in_sequence_take_more_rounds_and_are_seldom_wrong():
+    same, slower = (simulated(truth, Limit.rise_of(0.09), 0.1, IN_SEQUENCE) for truth in (1, 1.25))
+    assert (same["pass"] >= 0.9, same["fail"] <= 0.01, slower["fail"] >= 0.99) == (True, True, True)
 
 
-def fails(values, limit):
-    looks = [(Look.after(extra, 1), 3 + extra) for extra in EARLY_LOOKS] + [(Look.final(), len(values))]
-    estimates = ((look, stats.estimate(values[:runs], 0.11)) for look, runs in looks)
-    return any(look.misses(estimate, limit) for look, estimate in estimates)
+@pytest.mark.parametrize(("value", "reason"), [(0.8, Reason.MET), (0.799, Reason.MISSED)])
+def test_noiseless_rounds_decide_at_once(value, reason):
+    ratio = Ratio(stats.estimate([value] * 2, IN_SEQUENCE))
+    assert judged(ratio, Limit.at_least(0.8, 0.03), last=False).reason is reason
 
 
-def test_a_program_exactly_at_its_limit_seldom_fails_over_all_looks():
-    trials = np.exp(np.random.default_rng(0).normal(0, 0.1, (2000, 48)))
-    assert sum(fails(values, 1) for values in trials) <= 10
-    assert all(fails(values, 1.11) for values in trials[:100])
+@pytest.mark.parametrize(
+    ("centre", "reason"), [(0.76, Reason.NOT_SHOWN), (0.78, Reason.NOISE), (0.85, Reason.NOISE)]
+)
+def test_runs_that_end_undecided_fail_beyond_the_margin(centre, reason):
+    ratio, limit = Ratio(stats.estimate([centre / 1.2, centre * 1.2], 0.05)), Limit.at_least(0.8, 0.03)
+    assert [judged(ratio, limit, last).reason for last in (False, True)] == [Reason.NOISE, reason]
 
 
-def test_rounds_that_agree_while_the_machine_is_slow_seldom_fail_it():
-    """Trimming hides the few good rounds of a short test. The plain interval fails a fifth of these."""
-    random = np.random.default_rng(0)
-    slow, good = random.normal(0, 0.01, (1000, 48)), random.uniform(0.1, 0.7, (1000, 48))
-    trials = np.exp(np.where(random.random((1000, 48)) < 0.65, slow, good))
-    truth = stats.estimate(trials.ravel(), 0).value
-    assert sum(fails(values, truth) for values in trials) <= 10
-
-
-def test_a_clear_miss_on_a_noisy_machine_fails():
-    sweep = scripted_sweep(ScriptedKernel(bandwidth=1 / 0.57, noise=0.15), min_efficiency=0.7, budget=100)
-    assert sweep.outcome == "fail"
+def test_the_rounds_that_it_says_would_decide_do():
+    limit, pair = Limit.at_least(0.8, 0.03), [0.79, 0.85]
+    more = limit.rounds_to_decide(stats.estimate(pair, 0.05))
+    assert 1 < more < 8
+    assert limit.is_met(stats.estimate(pair * (1 + math.ceil(more / 2)), 0.05))
+    assert limit.rounds_to_decide(stats.estimate(pair, 0.05).with_systematic(0.05)) == math.inf
 
 
 def replayed(bounds, ceiling=None):
@@ -85,40 +99,40 @@ def replayed(bounds, ceiling=None):
 @pytest.mark.parametrize("bounds", [[0.17], [0.15, 0.19], [0.15, 0.17, 0.19]])
 def test_a_bound_far_below_its_limit_fails(bounds):
     evidence = Estimates(replayed(bounds))
-    assert StructureCheck(MANY, 0.5).decide(evidence, Look.final()).outcome == "fail"
+    assert StructureCheck(MANY, 0.5).decide(evidence, last=True).outcome == "fail"
 
 
 @pytest.mark.parametrize(("bound", "settled"), [(0.79, False), (0.5, True)])
 def test_replays_go_on_until_a_bound_is_surely_below_a_limit_that_its_ceiling_meets(bound, settled):
     sweep = replayed([bound - 0.01, bound, bound + 0.01], ceiling=0.85)
-    decision = StructureCheck(MANY, 0.8).decide(Estimates(sweep), Look.after(3, 1))
-    assert decision.reason is (Reason.CEILING_MAY if settled else Reason.NOISE)
+    decision = StructureCheck(MANY, 0.8).decide(Estimates(sweep), last=False)
+    assert decision.reason is Reason.CEILING_MAY
     assert any(needs.is_unmet(sweep, need) for need in decision.needs) != settled
 
 
-@pytest.mark.parametrize(("limit", "outcome"), [(0.5, "pass"), (0.7, "inconclusive")])
+@pytest.mark.parametrize(("limit", "outcome"), [(0.5, "pass"), (0.78, "inconclusive")])
 def test_one_replay_settles_only_a_bound_far_above_its_limit(limit, outcome):
     evidence = Estimates(replayed([0.8]))
-    assert StructureCheck(MANY, limit).decide(evidence, Look.after(0, 1)).outcome == outcome
+    assert StructureCheck(MANY, limit).decide(evidence, last=False).outcome == outcome
 
 
 @pytest.mark.parametrize("bounds", [[0.45, 1.0], [0.3, 1.0, 1.0]])
 def test_replays_on_both_sides_of_a_limit_do_not_pass_by_their_average(bounds):
-    decision = StructureCheck(MANY, 0.5).decide(Estimates(replayed(bounds)), Look.after(1, 1))
+    decision = StructureCheck(MANY, 0.5).decide(Estimates(replayed(bounds)), last=False)
     assert decision.reason is Reason.NOISE
 
 
 def test_a_bound_is_held_against_a_timed_count_before_it_passes():
     sweep = scripted_sweep(ScriptedKernel(), min_structural_efficiency={32: 0.5})
     unchecked = replace(sweep, runs=[run for run in sweep.runs if not run.bounds or run.cell == MANY])
-    decision = StructureCheck(MANY, 0.5).decide(Estimates(unchecked), Look.after(0, 1))
+    decision = StructureCheck(MANY, 0.5).decide(Estimates(unchecked), last=False)
     assert (sweep.outcome, decision.outcome) == ("pass", "inconclusive")
     assert [spec.cell.workers for need in decision.needs for spec in need.runs] == [2]
 
 
 def test_an_interval_that_says_nothing_is_not_printed():
     assert stats.estimate([1, 9], 0.08).figure().shown() == "3.00 (too few runs)"
-    assert stats.estimate([1, 1.1, 1.21], 0.08).figure().shown() == "1.10 (0.87 to 1.39)"
+    assert stats.estimate([1, 1.1, 1.21], 0.08).figure().shown() == "1.10 (0.97 to 1.25)"
 
 
 def test_a_samples_error_inside_the_full_runs_is_its_own():

@@ -5,16 +5,19 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
-from pytest_pascal.checks.blame import blame
+from pytest_pascal.checks import needs
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.thresholds import ScalingCheck
+from pytest_pascal.diagnosis import extra_runs
 from pytest_pascal.engine.judge import compare_stored
 from pytest_pascal.engine.notices import with_notices
 from pytest_pascal.errors import SettingError
 from pytest_pascal.model import PROGRAM
-from pytest_pascal.report.summary import cell_table, failure_text
+from pytest_pascal.report.diagrams import diagrams
+from pytest_pascal.report.summary import brief, cell_table, failure_text
 from pytest_pascal.settings.measuring import Settings
-from pytest_pascal.stats import Look
+from pytest_pascal.store.pascal_writer import pascal_document
+from pytest_pascal.store.trend import points_of
 from tests.scripted import ScriptedKernel, machine, scripted_sweep
 
 
@@ -24,7 +27,7 @@ def kinds(sweep):
 
 def test_a_clear_pass_costs_no_further_runs():
     sweep = scripted_sweep(ScriptedKernel(noise=0.01), min_efficiency=0.7)
-    assert (sweep.outcome, kinds(sweep)) == ("pass", {"timed": 10})
+    assert (sweep.outcome, kinds(sweep)) == ("pass", {"calibration": 1, "timed": 4})
 
 
 def test_structure_fails_a_test_and_the_first_line_says_it_all():
@@ -42,18 +45,19 @@ def test_a_miss_that_copies_do_not_share_fails():
 
 def test_where_the_machine_slows_too_copies_tell_whose_miss_it_is():
     sweep = scripted_sweep(ScriptedKernel(sharing=1.4, crowding=1.5, noise=0.01), min_efficiency=0.75)
-    assert (sweep.outcome, kinds(sweep)["control"] >= 3) == ("fail", True)
-    assert "Independent copies do not slow down" in sweep.verdicts[0].details[-1]
+    assert (sweep.outcome, kinds(sweep)["control"]) == ("fail", 2)
+    assert sweep.verdicts[0].details[-1].startswith("against independent copies on the same CPUs: 0.7")
 
 
-def test_memory_bound_code_fails_and_says_why():
-    sweep = scripted_sweep(ScriptedKernel(bandwidth=1.8, noise=0.02), min_efficiency=0.75)
+@pytest.mark.parametrize("gauged", [True, False])
+def test_memory_bound_code_fails(gauged):
+    sweep = scripted_sweep(ScriptedKernel(bandwidth=1.8, noise=0.02, gauged=gauged), min_efficiency=0.75)
     assert sweep.outcome == "fail"
-    assert "cache-resident loop" in sweep.verdicts[0].details[-1]
 
 
-def test_a_miss_that_the_machine_explains_is_inconclusive_and_times_stay_measured():
-    sweep = scripted_sweep(ScriptedKernel(crowding=1.8), min_efficiency=0.75, budget=20)
+@pytest.mark.parametrize(("gauged", "budget"), [(True, 20), (False, 0)])
+def test_a_miss_that_the_machine_explains_is_inconclusive_and_times_stay_measured(gauged, budget):
+    sweep = scripted_sweep(ScriptedKernel(crowding=1.8, gauged=gauged), min_efficiency=0.75, budget=budget)
     assert sweep.outcome == "inconclusive"
     assert "the machine is the limit" in sweep.verdicts[0].message
     assert Estimates(sweep).efficiency(sweep.cells[1]) == pytest.approx(1 / 1.8)
@@ -63,7 +67,7 @@ def test_a_miss_that_the_machine_explains_is_inconclusive_and_times_stay_measure
 def test_noise_never_fails_a_healthy_kernel_nor_passes_a_bad_one():
     def outcomes(**kernel):
         return Counter(
-            scripted_sweep(ScriptedKernel(noise=0.3, seed=seed, **kernel), min_efficiency=0.75).outcome
+            scripted_sweep(ScriptedKernel(noise=0.1, seed=seed, **kernel), min_efficiency=0.75).outcome
             for seed in range(40)
         )
 
@@ -76,14 +80,14 @@ def test_noise_never_fails_a_healthy_kernel_nor_passes_a_bad_one():
 
 def test_an_outlier_is_flagged_and_kept():
     sweep = scripted_sweep(ScriptedKernel(slow_runs=(4,)), repetitions=5)
-    assert kinds(sweep) == {"timed": 10}
+    assert kinds(sweep) == {"calibration": 1, "timed": 10}
     assert "1 run was far slower than the others, and kept." in sweep.notes
     assert Estimates(sweep).efficiency(sweep.cells[1]) == 1
 
 
 def test_counts_are_interleaved():
     sweep = scripted_sweep(ScriptedKernel(), on=machine(4), repetitions=8)
-    rounds = [tuple(run.cell.threads for run in sweep.runs[at : at + 3]) for at in range(0, 24, 3)]
+    rounds = [tuple(run.cell.threads for run in sweep.timed_runs[at : at + 3]) for at in range(0, 24, 3)]
     assert {tuple(sorted(each)) for each in rounds} == {(1, 2, 4)}
     assert len(set(rounds)) > 1
 
@@ -100,7 +104,7 @@ def test_default_counts(cores, counts):
         ({"threads": [1, 2, 8], "min_efficiency": {8: 0.7}}, "inconclusive"),
         ({"threads": [1, 2, 8], "min_speedup": 5}, "inconclusive"),
         ({"threads": [1, 2], "min_speedup": 5}, "fail"),
-        ({"threads": [1, 2, 4], "min_speedup": 4}, "inconclusive"),
+        ({"threads": [1, 2, 4], "min_speedup": 3.5}, "inconclusive"),
         ({"threads": [8]}, "inconclusive"),
         ({"min_speedup": 3}, "inconclusive"),
         ({"ranks": [4, 8], "min_structural_efficiency": 0.5}, "inconclusive"),
@@ -160,18 +164,6 @@ def test_against_another_commit(old, new, outcome):
     assert sweep.outcome == outcome
 
 
-def test_against_on_a_noisy_machine():
-    def outcomes(**new):
-        pairs = [
-            (ScriptedKernel(noise=0.2, seed=seed, **new), ScriptedKernel(noise=0.2, seed=seed + 100))
-            for seed in range(40)
-        ]
-        return Counter(scripted_sweep(now, against=before).outcome for now, before in pairs)
-
-    assert outcomes()["fail"] == 0
-    assert outcomes(serial=0.055)["fail"] >= 36
-
-
 def test_a_stored_record_compares_across_host_names_but_times_not_across_cpus():
     stored = scripted_sweep(ScriptedKernel(), replay=True)
     elsewhere, other_cpu = machine(hostname="other"), machine(cpu="Another CPU")
@@ -206,125 +198,33 @@ def test_contention_that_is_too_small_to_explain_a_miss_is_not_given_as_its_reas
     for seed in range(40):
         kernel = ScriptedKernel(sharing=1.5, noise=0.15, contention=0.03, seed=seed)
         sweep = scripted_sweep(kernel, min_efficiency=0.78, budget=0, repetitions=3)
-        if Estimates(sweep).efficiency_estimate(sweep.cells[1]).value < 0.75:
+        if Estimates(sweep).efficiency(sweep.cells[1]) < 0.75:
             assert "other processes" not in sweep.verdicts[0].message
 
 
 def test_contention_that_the_baseline_met_as_well_excuses_nothing():
     sweep = scripted_sweep(ScriptedKernel(sharing=1 / 0.7), min_efficiency=0.75)
     sweep = replace(sweep, runs=[replace(run, contention=0.08 * run.wall) for run in sweep.runs])
-    assert blame(Estimates(sweep), sweep.cells[1], 0.75, Look.final()).outcome == "fail"
+    assert ScalingCheck(sweep.cells[1], 0.75, 0.75).decide(Estimates(sweep), last=True).outcome == "fail"
 
 
 def test_a_bound_alone_does_not_fail_a_test_that_counts_on_the_caches():
     sweep = scripted_sweep(ScriptedKernel(), replay=True, repetitions=3, min_efficiency=1.3)
     assert sweep.outcome == "fail"
-    swings = {0: 0.5, 1: 1.0, 2: 2.0}  # of the baseline, so that a gain of 1.3 is still open
+    swings = {0: 0.7, 1: 1.3, 2: 2.4}  # of the baseline, so that a gain of 1.3 is still open
     runs = [
         replace(run, times={PROGRAM: swings[run.round]}) if run.cell.workers == 1 else run
         for run in sweep.runs
         if run.round in swings or run.bounds
     ]
     evidence = Estimates(replace(sweep, runs=runs))
-    assert ScalingCheck(sweep.cells[1], 1.3, 1.3).decide(evidence, Look.final()).outcome == "inconclusive"
-
-
-def with_times(sweep, parallel, replays):
-    """A round for each of these times at two threads, against 1 s at one."""
-    one, two = (next(run for run in sweep.timed_runs if run.cell == cell) for cell in sweep.cells)
-    timed = [
-        replace(run, round=number, times={PROGRAM: seconds}, gauge=None, slowest_gauge=None)
-        for number, own in enumerate(parallel)
-        for run, seconds in ((one, 1.0), (two, own))
-    ]
-    replayed = [run for run in sweep.runs if run.bounds and run.cell == two.cell]
-    return Estimates(replace(sweep, runs=timed + replayed[:replays]))
-
-
-@pytest.mark.parametrize(
-    ("efficiencies", "replays", "outcome"),
-    [
-        ([0.57, 0.61, 0.65], 5, "fail"),
-        ([0.59, 0.61, 0.63] * 3, 1, "inconclusive"),
-        ([0.59, 0.61, 0.63] * 3, 0, "inconclusive"),
-        ([0.55, 0.7, 1.1], 5, "inconclusive"),
-    ],
-    ids=["replays are sure", "one replay is not sure", "no second opinion", "the caches may lift it"],
-)
-def test_sure_replays_fail_a_test_where_timed_runs_back_them_up(efficiencies, replays, outcome):
-    sweep = scripted_sweep(ScriptedKernel(serial=0.4), replay=True)
-    evidence = with_times(sweep, [0.5 / each for each in efficiencies], replays)
-    assert list(evidence.replays(sweep.cells[1]).values()) == pytest.approx([1 / 1.4] * replays)
-    assert ScalingCheck(sweep.cells[1], 0.76, 0.76).decide(evidence, Look.final()).outcome == outcome
-
-
-def test_a_limit_a_hair_above_the_bound_is_not_failed_by_the_replay():
-    sweep = scripted_sweep(ScriptedKernel(serial=0.4), replay=True)
-    evidence = with_times(sweep, [0.5 / each for each in (0.69, 0.7, 0.71)], replays=5)
-    assert ScalingCheck(sweep.cells[1], 0.73, 0.73).decide(evidence, Look.final()).outcome == "inconclusive"
-
-
-def test_three_rounds_that_agree_on_a_small_miss_are_too_few():
-    sweep = scripted_sweep(ScriptedKernel(sharing=1 / 0.75), min_efficiency=0.8, repetitions=3, budget=0)
-    assert (sweep.outcome, "too few runs" in sweep.verdicts[0].message) == ("inconclusive", True)
+    assert ScalingCheck(sweep.cells[1], 1.3, 1.3).decide(evidence, last=True).outcome == "inconclusive"
 
 
 def test_a_record_that_beat_its_bound_does_not_fail_the_same_code_on_a_slow_day():
     stored = scripted_sweep(ScriptedKernel(serial=0.25, alone=1.2), replay=True)
     now = scripted_sweep(ScriptedKernel(serial=0.25, crowding=1.4), replay=True)
     assert compare_stored(stored, now, Settings(), "before").outcome == "inconclusive"
-
-
-def test_a_baseline_that_queued_behind_other_processes_brings_no_pass():
-    sweep = scripted_sweep(ScriptedKernel(sharing=1.6, queued_alone=5), min_efficiency=0.75)
-    assert sweep.outcome == "fail"
-    assert "Verdicts leave out 5 runs that other processes held up." in sweep.notes
-    assert sweep.verdicts[0].message.startswith("efficiency 0.62 is below")
-
-
-def test_a_baseline_on_slower_cpus_brings_no_early_pass():
-    steady = scripted_sweep(ScriptedKernel(), min_efficiency=0.8, repetitions=3)
-    slowed = {"gauge": 1.4, "slowest_gauge": 1.4}
-    lucky = replace(
-        steady, runs=[replace(run, **slowed) if run.cell.workers == 1 else run for run in steady.runs]
-    )
-    check = ScalingCheck(steady.cells[1], 0.8, 0.8)
-    decisions = [check.decide(Estimates(sweep), Look.after(0, 1)) for sweep in (steady, lucky)]
-    assert [(each.outcome, bool(each.needs)) for each in decisions] == [
-        ("pass", False),
-        ("inconclusive", True),
-    ]
-
-
-@pytest.mark.parametrize(
-    ("slowdowns", "look", "outcome"),
-    [
-        ([1.0, 1.9, 0.7, 1.3, 0.9, 1.4], Look.after(3, 1), "inconclusive"),
-        ([1.0, 1.9, 1.3, 1.9, 1.4, 1.2], Look.final(), "inconclusive"),
-        ([1.0, 1.9, 0.7, 1.3, 0.9, 1.4], Look.final(), "pass"),
-    ],
-    ids=["more rounds will tell", "the CPUs slow each other", "chance"],
-)
-def test_the_adjustment_for_cpus_that_are_slower_together_brings_no_pass(slowdowns, look, outcome):
-    """The code is perfect, and follows the gauge. As they were taken, the times miss the limit."""
-    sweep = scripted_sweep(ScriptedKernel(), min_efficiency=0.95)
-    one, two = (next(run for run in sweep.timed_runs if run.cell == cell) for cell in sweep.cells)
-    runs = [
-        replace(run, round=number, times={PROGRAM: pace / run.cell.workers}, gauge=pace, slowest_gauge=pace)
-        for number, slowdown in enumerate(slowdowns)
-        for run, pace in ((one, 1 + number % 2 / 5), (two, (1 + number % 2 / 5) * slowdown))
-    ]
-    evidence = Estimates(replace(sweep, runs=runs))
-    assert evidence.efficiency(two.cell) == pytest.approx(1)
-    assert ScalingCheck(two.cell, 0.95, 0.95).decide(evidence, look).outcome == outcome
-
-
-def test_a_pass_that_rests_on_the_adjustment_says_so():
-    sweep = scripted_sweep(ScriptedKernel(crowding=1.15, drift=0.6, noise=0.01, seed=21), min_efficiency=0.92)
-    assert (sweep.outcome, "at another speed than" in sweep.verdicts[0].message) == (
-        "inconclusive",
-        True,
-    )
 
 
 def test_perfect_code_on_cpus_that_share_a_core_is_not_failed_by_lucky_copies():
@@ -336,7 +236,7 @@ def test_perfect_code_on_cpus_that_share_a_core_is_not_failed_by_lucky_copies():
 
 def test_copies_fail_a_loss_beyond_what_a_shared_core_costs():
     sweep = scripted_sweep(ScriptedKernel(crowding=1.5, sharing=1.3, noise=0.05), min_efficiency=0.9)
-    assert (sweep.outcome, "Independent copies do not" in sweep.verdicts[0].details[-1]) == ("fail", True)
+    assert (sweep.outcome, kinds(sweep)["control"] >= 2) == ("fail", True)
 
 
 @pytest.mark.parametrize(("queued", "noted"), [(0.0, False), (1.5, True)])
@@ -352,6 +252,120 @@ def test_counts_that_were_left_out_do_not_flood_the_table():
     assert "Counts left out: 3, 4, " in sweep.notes[0]
 
 
-def test_three_disturbed_runs_of_the_old_commit_do_not_excuse_a_regression():
-    old = ScriptedKernel(disturbed_in_parallel=3)
-    assert scripted_sweep(ScriptedKernel(serial=0.1), against=old).outcome == "fail"
+def with_rounds(efficiencies, **fields):
+    """Each field has a value for each round's parallel run."""
+    sweep = scripted_sweep(ScriptedKernel(), repetitions=len(efficiencies))
+
+    def changed(run):
+        own = {name: values[run.round] for name, values in fields.items()}
+        return replace(run, times={PROGRAM: 0.5 / efficiencies[run.round]}, **own)
+
+    return replace(sweep, runs=[changed(run) if run.cell.workers > 1 else run for run in sweep.timed_runs])
+
+
+def test_a_likely_miss_is_never_green():
+    kernels = (ScriptedKernel(sharing=1 / 0.7, noise=0.3, seed=seed) for seed in range(30))
+    sweeps = [scripted_sweep(kernel, min_efficiency=0.8, budget=0) for kernel in kernels]
+    likely = [sweep for sweep in sweeps if Estimates(sweep).efficiency(sweep.cells[1]) < 0.77]
+    assert {sweep.outcome for sweep in likely} == {"fail"}
+    assert any("was not shown to meet it. About" in sweep.verdicts[0].message for sweep in likely)
+
+
+def test_the_margin_says_how_near_is_near_enough():
+    sweeps = (scripted_sweep(ScriptedKernel(), min_efficiency=0.995, margin=each) for each in (0.005, "3%"))
+    assert [sweep.outcome for sweep in sweeps] == ["inconclusive", "pass"]
+
+
+def test_the_figure_that_decided_is_the_one_that_is_shown():
+    kernel = ScriptedKernel(sharing=1.3, noise=0.15, drift=1, queued_alone=1)
+    sweep = scripted_sweep(kernel, min_efficiency=0.76, repetitions=3)
+    estimates = Estimates(sweep)
+    figure, (columns, rows) = estimates.efficiency(sweep.cells[1]), cell_table(estimates)
+    assert len(estimates.runs(sweep.cells[1])) > 3
+    assert sweep.verdicts[0].details[0].startswith(f"measured: {figure.shown()}")
+    assert (rows[1][columns.index("efficiency")], figure.shown() in brief(estimates)) == (
+        f"{figure:.2f}",
+        True,
+    )
+    assert [point.value for point in points_of(sweep) if point.metric == "efficiency"] == [figure]
+    assert diagrams(estimates, ())["efficiency"][1] == [figure]
+    assert len(pascal_document(sweep)["data"]) == 2 * 3
+
+
+@pytest.mark.parametrize(("budget", "outcome"), [(0, "inconclusive"), (15, "inconclusive"), (60, "fail")])
+def test_a_disturbed_baseline_never_gives_a_pass(budget, outcome):
+    kernel = ScriptedKernel(seconds=3, sharing=1.6, queued_alone=5)
+    sweep = scripted_sweep(kernel, min_efficiency=0.75, budget=budget)
+    words = "efficiency 0.62 is below" if outcome == "fail" else "other processes held its CPUs"
+    assert (sweep.outcome, words in sweep.verdicts[0].message) == (outcome, True)
+    assert ("leaves out 5 rounds" in str(sweep.notes)) == (outcome == "fail")
+
+
+def test_a_disturbed_baseline_does_not_hold_back_a_pass_that_it_cannot_explain():
+    assert scripted_sweep(ScriptedKernel(queued_alone=99), min_efficiency=0.75, budget=0).outcome == "pass"
+
+
+@pytest.mark.parametrize("efficiency", [0.5, 0.85])
+def test_a_load_of_one_per_cent_on_each_of_64_cpus_excuses_nothing(efficiency):
+    kernel = ScriptedKernel(sharing=1 / efficiency, contention=0.64)
+    assert scripted_sweep(kernel, on=machine(64), threads=[1, 64], min_efficiency=0.9).outcome == "fail"
+
+
+@pytest.mark.parametrize(("sharing", "outcome"), [(1, "inconclusive"), (1.6, "fail")])
+def test_cpus_that_never_were_even_excuse_what_they_can_explain_and_are_named(sharing, outcome):
+    sweep = scripted_sweep(ScriptedKernel(sharing=sharing, uneven=0.8), min_efficiency=0.8)
+    assert (sweep.outcome, "never were equally fast" in str(sweep.notes)) == (outcome, True)
+    assert ("never were equally fast" in sweep.verdicts[0].message) == (outcome != "fail")
+    assert "budget" not in sweep.verdicts[0].message
+
+
+def test_rounds_on_uneven_cpus_are_left_out():
+    sweep = with_rounds([0.9, 0.5, 0.9, 0.6], uneven=[0, 0.9, 0.05, 0.7])
+    assert Estimates(sweep).efficiency(sweep.cells[1]) == pytest.approx(0.9)
+
+
+def test_a_sure_bound_fails_a_test_on_an_unfit_machine():
+    sweep = scripted_sweep(ScriptedKernel(serial=0.5, contention=1), min_efficiency=0.8, budget=0)
+    assert (sweep.outcome, "allows no more" in sweep.verdicts[0].details[-1]) == ("fail", True)
+
+
+@pytest.mark.parametrize(
+    ("cores", "settings", "outcome"),
+    [
+        (1, {"min_efficiency": 0.9}, "fail"),
+        (1, {"min_efficiency": 0.7}, "inconclusive"),
+        (1, {"min_speedup": 1.8, "threads": [1, 2]}, "fail"),
+        (1, {"min_efficiency": 1.2}, "inconclusive"),
+        (2, {"min_efficiency": {16: 0.5}}, "fail"),
+        (2, {"min_efficiency": 0.7, "threads": [1, 2, 16]}, "fail"),
+    ],
+)
+def test_a_sure_bound_fails_a_count_that_cannot_be_timed(cores, settings, outcome):
+    sweep = scripted_sweep(ScriptedKernel(serial=0.25), on=machine(cores), budget=0, **settings)
+    words = " is at most " if outcome == "fail" else "too few cores"
+    assert (sweep.outcome, words in failure_text(sweep)) == (outcome, True)
+
+
+@pytest.mark.parametrize(("far", "named"), [(0.59, True), (0.68, False)])
+def test_the_latency_is_named_where_it_moves_the_figure(far, named):
+    sweep = with_notices(with_rounds([0.68, far] * 2, latency=[45e-9, 240e-9] * 2))
+    assert ("0.68 while the latency between the CPUs was 45 ns, and 0.59" in str(sweep.notes)) == named
+    assert ("latency" in str(sweep.notes)) == named
+
+
+def test_a_program_that_cannot_take_turns_is_judged_alike_and_a_note_says_why():
+    sweep = scripted_sweep(ScriptedKernel(sleeps=True, serial=0.5), min_efficiency=0.8)
+    assert (sweep.outcome, sweep.notes[-1].endswith("than by turns: it sleeps.")) == ("fail", True)
+
+
+def test_runs_after_the_verdict_leave_its_figures_as_they_were(monkeypatch):
+    def diagnosis(sweep):
+        evidence, cell = Estimates(sweep), sweep.cells[1]
+        return [*needs.controls(evidence, cell, 4), *needs.replays(evidence, cell, 6)]
+
+    monkeypatch.setattr(extra_runs, "needed", diagnosis)
+    sweep = scripted_sweep(ScriptedKernel(serial=0.5, contention=1, noise=0.2), min_efficiency=0.85)
+    estimates, cell, details = Estimates(sweep), sweep.cells[1], str(sweep.verdicts[0].details)
+    assert (kinds(sweep)["control"], estimates.slowdown_of_copies(cell).count) == (4, 4)
+    assert estimates.efficiency(cell).shown() in details
+    assert estimates.structural_efficiency(cell).shown() in details

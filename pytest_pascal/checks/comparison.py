@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from statistics import median
 
 from pytest_pascal import stats
-from pytest_pascal.checks import needs
-from pytest_pascal.checks.evidence import BOUND, CEILING, REPLAYED_TIME, TIME, ByRound, Metric
-from pytest_pascal.checks.matching import Side, same_hardware
-from pytest_pascal.model import Cell, Commit, Need, RunKind
-from pytest_pascal.model.runs import DISTURBED
+from pytest_pascal.checks import needs, ratios
+from pytest_pascal.checks.estimates import SURVEYED_SERIAL_ERROR
+from pytest_pascal.checks.evidence import BOUND, CEILING, PREDICTED_TIME, REPLAY_SPREAD, TIME, Metric
+from pytest_pascal.checks.matching import Side, same_hardware, surveyed_by_turns
+from pytest_pascal.checks.ratios import BETWEEN_COMMITS, Ratio, Samples
+from pytest_pascal.model import Cell, Commit, Need
 from pytest_pascal.settings.measuring import Settings
-from pytest_pascal.stats import Estimate, Figure
+from pytest_pascal.stats import Figure
 
 REGRESSION = "regression"
 TIME_TOLERANCES = 3  # code layout alone moves times by several per cent
@@ -43,7 +43,7 @@ class Tolerances:
 
 @dataclass(frozen=True)
 class Comparison:
-    """One cell at two commits. `paired`: they are measured in turns, and so meet the same machine."""
+    """One cell at two commits. `paired` says that both are measured now, and neither is a record."""
 
     old: Side
     new: Side
@@ -54,10 +54,6 @@ class Comparison:
     @property
     def cell(self) -> Cell:
         return self.new.cell
-
-    @property
-    def margin(self) -> float:
-        return 1 + self.tolerances.time
 
     @property
     def timeable(self) -> bool:
@@ -76,77 +72,64 @@ class Comparison:
     def same_baseline(self) -> bool:
         return self.old.baseline().cell.workers == self.new.baseline().cell.workers
 
-    def record_was_held_up(self) -> bool:
-        """Whether other processes took more of its time than of today's, which would hide a rise."""
-        old, new = (estimates.contended_share(cell) for estimates, cell in (self.old, self.new))
-        return old - new > DISTURBED
-
     @property
     def commits(self) -> tuple[Commit, ...]:
         """Those that can still be run."""
         return tuple(Commit) if self.paired else (Commit.TESTED,)
 
-    def _values(self, metric: Metric, kind: RunKind) -> list[ByRound]:
-        """Old and new. The event replay and slow motion err differently, so only like is set against like."""
-        by_method = (
-            [side.values(metric, kind, slow_motion) for side in (self.old, self.new)]
-            for slow_motion in (False, True)
-        )
-        return max(by_method, key=lambda pair: min(map(len, pair)))
+    @property
+    def _surveyed_by_turns(self) -> bool:
+        return surveyed_by_turns(self.old.estimates.sweep, self.new.estimates.sweep)
 
-    def time_change(self) -> Estimate | None:
-        """New over old."""
-        old, new = self._values(TIME, RunKind.TIMED)
+    def _ratio(self, new: Samples, old: Samples, spread_by_turns: float) -> Ratio:
+        return ratios.paired(new, old, spread_by_turns) if self.paired else ratios.unpaired(new, old)
+
+    def time_change(self) -> Ratio | None:
+        """Gives the new time over the old."""
+        sides = self.new, self.old
+        new, old = (estimates.samples(TIME, cell) for estimates, cell in sides)
         if not (old and new and self.timeable and self.same_cpus):
             return None
-        surveys = math.hypot(*(estimates.common_error(cell) for estimates, cell in (self.old, self.new)))
-        return stats.compare(new, old, TIME.assumed_spread, self.paired).with_systematic(surveys)
+        surveys = math.hypot(*(estimates.common_error(cell) for estimates, cell in sides))
+        surveys = min(surveys, BETWEEN_COMMITS) if self._surveyed_by_turns else surveys
+        return self._ratio(new, old, BETWEEN_COMMITS).with_systematic(surveys)
 
-    def _ratios(self, metric: Metric, kind: RunKind) -> list[float]:
-        """The same, for each new run."""
-        old, new = self._values(metric, kind)
-        if not old:
-            return []
-        typical, beside = median(old.values()), old if self.paired else {}
-        return [value / max(beside.get(number, typical), stats.SHORTEST) for number, value in new.items()]
+    def _replays(self, metric: Metric) -> list[Samples]:
+        """Gives the new and the old. The two ways to replay err differently, so like is set against like."""
+        by_method = ([side.replays(metric, slow) for side in (self.new, self.old)] for slow in (False, True))
+        return max(by_method, key=lambda pair: min(map(len, pair)))
 
-    def replayed_change(self, others: Sequence[float] = ()) -> Estimate | None:
-        """In the time that the replays give, with any `others` as further samples of it."""
-        samples = [*self._ratios(REPLAYED_TIME, RunKind.REPLAY), *others]
-        return stats.estimate(samples, TIME.assumed_spread) if samples and self.timeable else None
-
-    def _work_ratios(self) -> list[float]:
-        """From the baselines' times. That of several ranks also holds what their own bound has lost."""
-        base = replace(self, old=self.old.baseline(), new=self.new.baseline())
-        times = base._ratios(TIME, RunKind.TIMED) if self.same_baseline else []
-        if base.cell.workers == 1:
-            return times
-        return [ratio * kept.value for ratio in times] if (kept := base.bound_change()) else []
-
-    def predicted_time(self, bound_change: Estimate) -> Estimate | None:
-        """New over old. Every change of the work is a sample, over the bound's change."""
-        return self.replayed_change([ratio / bound_change.value for ratio in self._work_ratios()])
+    def predicted_time(self) -> Ratio | None:
+        """Gives the new time over the old, had every worker a CPU. A replay takes out its own waits."""
+        new, old = self._replays(PREDICTED_TIME)
+        if not (old and new and self.timeable):
+            return None
+        return Ratio(self._ratio(new, old, REPLAY_SPREAD).estimate.with_systematic(self._surveyed_error()))
 
     def allowed_fall(self) -> float:
-        """The old bound over the lowest that the tolerance allows."""
+        """Gives the share by which the time rises, if the bound falls by its tolerance."""
         before = median(self.old.estimates.replays(self.old.cell).values() or [1])
-        return 1 / max(1 - self.tolerances.efficiency / before, stats.SHORTEST)
+        return 1 / max(1 - self.tolerances.efficiency / before, stats.SHORTEST) - 1
 
-    def bound_change(self) -> Estimate | None:
-        """Where the methods differ, it takes a ceiling far below the old bound to show anything."""
-        old, new = self._values(BOUND, RunKind.REPLAY)
-        if old and new:  # the machine's speed cancels within each replay, so pairs would gain nothing
-            return stats.compare(new, old, BOUND.assumed_spread, paired=False)
-        old, new = (
-            self.old.estimates.replays(self.old.cell),
-            self.new.estimates.replays(self.cell, (), CEILING),
-        )
-        change = stats.compare(new, old, BOUND.assumed_spread, self.paired) if old and new else None
-        return change if change and change.value * METHODS_DIFFER < 1 else None
+    def bound_fall(self) -> Ratio | None:
+        """Gives the old bound over the new. Across methods, only a far lower ceiling shows a fall."""
+        new, old = ([sample.value for sample in side.values()] for side in self._replays(BOUND))
+        is_alike = bool(old and new)
+        if not is_alike:
+            old = list(self.old.estimates.replays(self.old.cell).values())
+            new = list(self.new.estimates.replays(self.cell, (), CEILING).values())
+        if not (old and new):
+            return None
+        # The machine's speed cancels within each replay, so pairs would gain nothing.
+        fall = stats.compare(new, old, BOUND.usual_spread).inverse().with_systematic(self._surveyed_error())
+        return Ratio(fall) if is_alike or fall.value > METHODS_DIFFER else None
 
-    def surveyed_error(self) -> float:
+    def _surveyed_error(self) -> float:
         """Each commit has a survey of its own, whose noise would pass for a change of the bound."""
-        return math.hypot(*(estimates.surveyed_error(cell) for estimates, cell in (self.old, self.new)))
+        errors = [estimates.surveyed_error(cell) for estimates, cell in (self.old, self.new)]
+        if self._surveyed_by_turns:
+            return max(errors) * BETWEEN_COMMITS / SURVEYED_SERIAL_ERROR
+        return math.hypot(*errors)
 
     def bounds(self) -> dict[str, Figure | None]:
         sides = {"bound before": self.old, "bound now": self.new}
@@ -157,13 +140,9 @@ class Comparison:
         cells = [self.cell] if self.paired else [self.cell, self.new.estimates.baseline(self.cell)]
         return needs.timed(*cells, commits=self.commits)
 
-    def replays(self) -> tuple[Need, ...]:
+    def replays(self, most: float = math.inf, least: int = stats.FEWEST_ROUNDS) -> tuple[Need, ...]:
         """None where a side has no bound to give."""
         had = needs.can_replay(*self.old) if self.paired else self.old.estimates.replays(self.old.cell)
         made = min(len(estimates.replays(cell)) for estimates, cell in (self.old, self.new))
-        in_vain = made >= stats.FEWEST and not self.bound_change()
-        return needs.replays(*self.new, commits=self.commits) if had and not in_vain else ()
-
-    def gave_up(self) -> bool:
-        """Whether a side's bound was withheld after some of its replay runs."""
-        return not all(needs.can_replay(*side) for side in (self.old, self.new))
+        in_vain = made >= stats.FEWEST and not self.bound_fall()
+        return needs.replays(*self.new, most, least, self.commits) if had and not in_vain else ()

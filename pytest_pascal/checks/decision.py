@@ -1,31 +1,34 @@
-"""A check takes evidence and gives a decision. wording.py turns that into a verdict.
-
-A check says what would pass it and what would fail it. Its parts are joined with `&` and `|`, in
-three-valued logic."""
+"""A check takes evidence and gives a decision. wording.py turns that into a verdict."""
 
 from __future__ import annotations
 
 import enum
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
+from pytest_pascal import stats
 from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.checks.ratios import Ratio
 from pytest_pascal.model import SEVERITY, Cell, Need, Outcome
-from pytest_pascal.stats import Figure, Look
+from pytest_pascal.stats import Figure, Limit
+
+MOST_FOR_A_QUIET_MOMENT = 12  # A machine that disturbs this many rounds is always busy.
+MOST_IN_VAIN = 5  # After this many rounds, an estimate no longer moves far.
 
 
 class Reason(enum.Enum):
     """Of two with the same outcome, the earlier one is given."""
 
+    GAIN = enum.auto()
     MET = enum.auto()
     NOTHING_ESTIMATED = enum.auto()
-    NOT_COMPARED = enum.auto()  # no verdict: gaps.py says what was left out
+    NOT_COMPARED = enum.auto()  # no verdict: another cell speaks for this one
     NO_SIGN = enum.auto()  # no verdict: nobody asked, and nothing is amiss
 
     STRUCTURE = enum.auto()  # the replay allows no more
-    GAUGE_STEADY = enum.auto()  # and so the machine is not the cause
-    COPIES_STEADY = enum.auto()  # the same
+    NOT_SHOWN = enum.auto()  # the runs ended undecided, on a likely miss
     MISSED = enum.auto()
     WRONG_TOTAL = enum.auto()
     CRASHED = enum.auto()  # in a replay run
@@ -35,18 +38,13 @@ class Reason(enum.Enum):
     LESS_THAN_BEFORE = enum.auto()  # less work, which the other commit did
 
     OTHER_DAY = enum.auto()
-    BUSY_RECORD = enum.auto()
-    MACHINE = enum.auto()
-    CONTENTION = enum.auto()
-    UNBLAMED = enum.auto()
-    FLATTERED = enum.auto()  # by the speeds that the two counts met
-    NOISY_STRUCTURE = enum.auto()
-    UNEXCUSED = enum.auto()  # the bound fell, and the time may or may not make up for it
+    MACHINE = enum.auto()  # its CPUs slow each other
+    DISTURBED = enum.auto()  # by other processes or uneven CPUs
     NOISE = enum.auto()
     DISTRUSTED = enum.auto()
+    TOO_FEW_CORES = enum.auto()
     NO_REPLAY = enum.auto()
     CEILING_MAY = enum.auto()  # meet the limit that the bound misses
-    CONTRADICTED = enum.auto()  # timed runs disagree with the replay
     NO_FULL_RUN = enum.auto()
     NOT_COMPARABLE = enum.auto()
     NO_OUTPUT = enum.auto()
@@ -55,7 +53,7 @@ class Reason(enum.Enum):
 
     @property
     def outcome(self) -> Outcome:
-        """By the three groups above."""
+        """Follows from the three groups above."""
         if self.value < Reason.STRUCTURE.value:
             return "pass"
         return "fail" if self.value < Reason.OTHER_DAY.value else "inconclusive"
@@ -65,42 +63,44 @@ class Reason(enum.Enum):
 class Decision:
     reason: Reason
     figures: Mapping[str, Figure | None] = field(default_factory=dict)
-    needs: tuple[Need, ...] = ()  # the runs that could settle it, the most telling first
+    needs: tuple[Need, ...] = ()  # the runs that could change it, the most telling first
     facts: Mapping[str, str] = field(default_factory=dict)  # what it found besides figures
+    more_rounds: float = 1  # of its first need, that are likely to settle a doubt from noise
 
     @property
     def outcome(self) -> Outcome:
         return self.reason.outcome
 
-    @property
-    def is_cut_short(self) -> bool:
-        return bool(self.needs) and self.outcome == "inconclusive"
-
-    def __and__(self, other: Decision) -> Decision:
-        """The worse of the two. A failure settles it. A pass may still need runs that could undo it."""
-        worse = min(self, other, key=lambda each: (SEVERITY.index(each.outcome), each.reason.value))
-        return worse if worse.outcome == "fail" else replace(worse, needs=self.needs + other.needs)
-
     def __or__(self, other: Decision) -> Decision:
-        """The better of the two. A pass settles it."""
-        better = min(self, other, key=lambda each: (-SEVERITY.index(each.outcome), each.reason.value))
-        return better if better.outcome == "pass" else replace(better, needs=self.needs + other.needs)
+        """Gives the better of the two."""
+        return min(
+            self, other, key=lambda each: (-SEVERITY.index(each.outcome), each.reason.value, each.more_rounds)
+        )
 
     def showing(self, figures: Mapping[str, Figure | None]) -> Decision:
         return replace(self, figures=figures)
 
+    def needing(self, needs: tuple[Need, ...]) -> Decision:
+        return replace(self, needs=self.needs + needs)
 
-def decided(
-    passes: bool,
-    fails: bool,
-    needs: tuple[Need, ...] = (),
-    miss: Reason = Reason.MISSED,
-    doubt: Reason = Reason.NOISE,
-) -> Decision:
-    """`needs`: the runs that could settle it, if it does neither."""
-    if passes or fails:
-        return Decision(Reason.MET if passes else miss)
-    return Decision(doubt, needs=needs)
+
+def judged(ratio: Ratio, limit: Limit, last: bool, more: tuple[Need, ...] = ()) -> Decision:
+    """Applies the rule. A verdict must hold whatever an unfit machine may have done to the figure.
+
+    `more` are the runs of one further round, and `last` says that no more will be made."""
+    estimate, cases = ratio.estimate, ratio.cases
+    if all(map(limit.is_met, cases)):
+        return Decision(Reason.MET)
+    if all(map(limit.is_missed, cases)) and (last or estimate.count >= stats.FEWEST_ROUNDS):
+        return Decision(Reason.MISSED)
+    if last and all(map(limit.is_likely_missed, cases)):
+        return Decision(Reason.NOT_SHOWN, needs=more, more_rounds=max(map(limit.rounds_to_decide, cases)))
+    if len({(limit.allows(case), limit.is_likely_missed(case)) for case in cases}) > 1:
+        quieter = tuple(need._replace(most=min(need.most, MOST_FOR_A_QUIET_MOMENT)) for need in more)
+        return Decision(Reason.DISTURBED, needs=quieter)
+    rounds = max(map(limit.rounds_to_decide, cases))
+    in_vain = rounds == math.inf and estimate.count >= MOST_IN_VAIN
+    return Decision(Reason.NOISE, needs=() if in_vain else more, more_rounds=rounds)
 
 
 class Check(Protocol):
@@ -111,4 +111,5 @@ class Check(Protocol):
     @property
     def cell(self) -> Cell: ...
 
-    def decide(self, evidence: Estimates, look: Look) -> Decision: ...
+    def decide(self, evidence: Estimates, last: bool) -> Decision:
+        """`last` says that no more runs will be made."""

@@ -1,17 +1,16 @@
-"""A sweep's figures. Each is made of medians, as PaScal defines it, and has the estimator's interval."""
+"""A sweep's figures, which are both shown and judged. A time is a median, and a ratio is formed by rounds."""
 
 from __future__ import annotations
 
-import functools
 import math
 from statistics import fmean, median
 
 from pytest_pascal import stats
 from pytest_pascal.checks.evidence import BOUND, CEILING, ENERGY, TIME, Evidence, Keys, Metric
 from pytest_pascal.checks.growth import work_growth
+from pytest_pascal.checks.ratios import BETWEEN_COUNTS, Ratio, paired
 from pytest_pascal.model import PROGRAM, Cell, RunKind
 from pytest_pascal.stats import SHORTEST, Estimate, Figure
-from pytest_pascal.stats.rule import FALSE_ALARM
 
 # The errors of two counts' estimates come from the same iterations, and mostly cancel in their ratio.
 UNCANCELLED = 0.7
@@ -39,49 +38,55 @@ class Estimates(Evidence):
     def _median(self, cell: Cell, keys: Keys = (), kind: RunKind = RunKind.TIMED) -> float:
         return median(self.seconds(cell, keys, kind).values())
 
+    @property
+    def by_medians(self) -> bool:
+        """PaScal defines efficiency by medians, and its files do not say which runs were made together."""
+        return self.sweep.foreign or self.sweep.by_medians
+
     def time(self, cell: Cell, keys: Keys = (), kind: RunKind = RunKind.TIMED) -> Figure:
         estimate = self.estimate(TIME, cell, kind, keys)
         if kind is RunKind.TIMED:  # rounds can agree by all missing a rare costly iteration
             sampling = self.sampling_spread(cell, keys) / math.sqrt(estimate.count)
             unseen = math.sqrt(max(sampling**2 - estimate.error**2, 0))
             own, common = self.systematic_error(cell, keys), self.common_error(cell, keys)
-            estimate = estimate.with_systematic(math.hypot(own, common, unseen, self.steadying.level_error))
+            estimate = estimate.with_systematic(math.hypot(own, common, unseen))
         return estimate.figure(self._median(cell, keys, kind))
 
     def energy(self, cell: Cell) -> Figure | None:
         joules = self.values(ENERGY, cell)
         return self.estimate(ENERGY, cell).figure(median(joules.values())) if joules else None
 
-    def efficiency_estimate(self, cell: Cell, keys: Keys = (), kind: RunKind = RunKind.TIMED) -> Estimate:
-        pair = cell, self.baseline(cell)
-        parallel, base = (self.values(TIME, each, kind, keys) for each in pair)
-        estimate = self.efficiency_of(cell, parallel, base)
+    def efficiency_ratio(self, cell: Cell, keys: Keys = (), kind: RunKind = RunKind.TIMED) -> Ratio:
+        pair = self.baseline(cell), cell
+        base, parallel = (self.samples(TIME, each, kind, keys) for each in pair)
+        ratio = paired(base, parallel, BETWEEN_COUNTS).scaled(1 / self.ideal(cell))
         if kind is not RunKind.TIMED:
-            return estimate
-        projection = UNCANCELLED * max(self.systematic_error(each, keys) for each in pair)
-        return estimate.with_systematic(math.hypot(projection, self.steadying.unevenness_error(cell.workers)))
-
-    def efficiency_of(self, cell: Cell, parallel: dict[int, float], base: dict[int, float]) -> Estimate:
-        return stats.compare(parallel, base, TIME.assumed_spread).inverse().scaled(1 / self.ideal(cell))
+            return ratio
+        return ratio.with_systematic(UNCANCELLED * max(self.systematic_error(each, keys) for each in pair))
 
     def efficiency(self, cell: Cell, keys: Keys = (), kind: RunKind = RunKind.TIMED) -> Figure:
         if self.is_baseline(cell):
             return Figure(1.0)
+        estimate = self.efficiency_ratio(cell, keys, kind).estimate
+        if not self.by_medians:
+            return estimate.figure()
         base, own = (max(self._median(each, keys, kind), SHORTEST) for each in (self.baseline(cell), cell))
-        return self.efficiency_estimate(cell, keys, kind).figure(base / own / self.ideal(cell))
+        return estimate.figure(base / own / self.ideal(cell))
 
     def speedup(self, cell: Cell, keys: Keys = ()) -> Figure:
         return self.efficiency(cell, keys).scaled(self.growth(cell))
 
-    def controlled_efficiency(self, cell: Cell) -> Figure | None:
-        """Against copies of the baseline that ran side by side, and so met the same machine."""
-        evidence = self.for_deciding
-        copies = evidence.values(TIME, cell, RunKind.CONTROL)
-        return self.efficiency_of(cell, evidence.values(TIME, cell), copies).figure() if copies else None
+    def _copies_over(self, cell: Cell, other: Cell) -> Estimate | None:
+        copies, timed = self.samples(TIME, cell, RunKind.CONTROL), self.with_late_times(other)
+        return paired(copies, timed, BETWEEN_COUNTS).estimate if copies and timed else None
 
-    @functools.cached_property
-    def for_deciding(self) -> Estimates:
-        return Estimates(self.sweep, deciding=True)
+    def controlled_efficiency(self, cell: Cell) -> Figure | None:
+        """Gives the efficiency against copies of the baseline that ran side by side on the same CPUs."""
+        speedup = self._copies_over(cell, cell)
+        return speedup.scaled(1 / self.ideal(cell)).figure() if speedup else None
+
+    def slowdown_of_copies(self, cell: Cell) -> Estimate | None:
+        return self._copies_over(cell, self.baseline(cell))
 
     def replays(self, cell: Cell, keys: Keys = (), metric: Metric = BOUND) -> dict[int, float]:
         return self.values(metric, cell, RunKind.REPLAY, keys)
@@ -108,7 +113,7 @@ class Estimates(Evidence):
     def straddles(self, cell: Cell, limit: float) -> bool:
         """Whether the limit lies surely above the bound, but not above its ceiling."""
         bound, ceiling = (self.bound_estimate(cell, metric=metric) for metric in (BOUND, CEILING))
-        return bool(bound and ceiling and bound.most(FALSE_ALARM) < limit <= ceiling.value)
+        return bool(bound and ceiling and bound.high < limit <= ceiling.value)
 
     def structural_efficiency(self, cell: Cell, keys: Keys = ()) -> Figure | None:
         if self.is_baseline(cell):
@@ -124,7 +129,9 @@ class Estimates(Evidence):
         """Estimated time over that of full runs."""
         estimated, full = self.values(TIME, cell, keys=keys), self.seconds(cell, keys, RunKind.FULL)
         return (
-            stats.compare(estimated, full, TIME.assumed_spread, paired=False) if estimated and full else None
+            stats.compare(estimated.values(), full.values(), TIME.usual_spread)
+            if estimated and full
+            else None
         )
 
     def error(self, cell: Cell, keys: Keys = ()) -> Figure | None:

@@ -9,11 +9,12 @@ import numpy as np
 
 from pytest_pascal import stats
 from pytest_pascal.checks import needs
-from pytest_pascal.checks.decision import Decision, Reason, decided
+from pytest_pascal.checks.decision import Decision, Reason
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.extrapolation.extrapolators import method_of
 from pytest_pascal.model import Cell, RunKind
-from pytest_pascal.stats import Figure, Look
+from pytest_pascal.settings.measuring import DEFAULT_MARGIN
+from pytest_pascal.stats import Figure, Limit
 
 INSIDE_SPREAD = 0.02  # of the method's error inside one full run, where the machine's speed cancels
 
@@ -38,9 +39,10 @@ def errors_inside(evidence: Estimates, cell: Cell) -> list[float]:
 class ErrorCheck:
     cell: Cell
     limit: float
+    margin: float = DEFAULT_MARGIN
     name: str = "max_error"
 
-    def decide(self, evidence: Estimates, look: Look) -> Decision:
+    def decide(self, evidence: Estimates, last: bool) -> Decision:
         """Compares cut runs with full ones, and also each full run with the method's estimate of it."""
         cell, more = self.cell, needs.beside_a_timed_run(self.cell, RunKind.FULL)
         if not evidence.is_estimated(cell):
@@ -55,8 +57,13 @@ class ErrorCheck:
         if wrong_total(evidence, cell):
             return Decision(Reason.WRONG_TOTAL, figures)
         signs = [ratio, stats.estimate([1 + each for each in inside], INSIDE_SPREAD)] if inside else [ratio]
-        least, most = 1 - self.limit, 1 + self.limit
-        within = any(look.meets(sign, least) and look.stays_under(sign, most) for sign in signs)
-        beyond = any(look.misses(sign, least) or look.exceeds(sign, most) for sign in signs)
+        limits = Limit.at_least(1 - self.limit, self.margin), Limit.at_most(1 + self.limit, self.margin)
         # Either sign can confirm what the reported error says, and neither can overrule it.
-        return decided(within and error <= self.limit, beyond and error > self.limit, more).showing(figures)
+        if error <= self.limit and any(all(limit.is_met(sign) for limit in limits) for sign in signs):
+            return Decision(Reason.MET, figures)
+        if error > self.limit and any(limit.is_missed(sign) for limit in limits for sign in signs):
+            return Decision(Reason.MISSED, figures)
+        likely = all(any(limit.is_likely_missed(sign) for limit in limits) for sign in signs)
+        rounds = min(max(limit.rounds_to_decide(sign) for limit in limits) for sign in signs)
+        reason = Reason.NOT_SHOWN if last and likely and error > self.limit else Reason.NOISE
+        return Decision(reason, figures, more, more_rounds=rounds)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -10,15 +9,24 @@ from statistics import fmean, median
 from typing import NamedTuple
 
 from pytest_pascal import stats
+from pytest_pascal.checks.ratios import ONE_RUN, Sample, Samples
 from pytest_pascal.extrapolation.extrapolators import Extrapolator, method_of
 from pytest_pascal.extrapolation.extrapolators.step import AS_FAR
-from pytest_pascal.model import FIRST_EXTRA_ROUND, Cell, Loop, LoopKind, Run, RunKind, Sweep, region_ids
+from pytest_pascal.model import (
+    FIRST_EXTRA_ROUND,
+    FIRST_LATE_ROUND,
+    Cell,
+    Loop,
+    LoopKind,
+    Run,
+    RunKind,
+    Sweep,
+    region_ids,
+)
 from pytest_pascal.stats import Estimate
-from pytest_pascal.stats.steadying import Conditions, Observation, Steadying
 
 SLOW_DRIFT = 0.01  # what runs close in time cannot show of the machine
-TIME_SPREAD = 0.08  # between runs on a shared machine
-REPLAY_SPREAD = 0.03  # less, since the machine's speed cancels within a replay
+REPLAY_SPREAD = 0.03  # of one replay's bound, within which the machine's speed cancels
 
 Keys = tuple[str, ...]
 ByRound = dict[int, float]
@@ -26,7 +34,7 @@ ByRound = dict[int, float]
 
 class Metric(NamedTuple):
     of: Callable[[Evidence, Run, Keys], float | None]
-    assumed_spread: float = TIME_SPREAD  # of one run, for where there are too few to tell
+    usual_spread: float = ONE_RUN
 
 
 def _bound(evidence: Evidence, run: Run, keys: Keys, which: int) -> float | None:
@@ -42,48 +50,36 @@ def _bound(evidence: Evidence, run: Run, keys: Keys, which: int) -> float | None
     return 1 / ((1 - share) / bound[which] + share * run.cell.workers) if share else bound[which]
 
 
+def _time_on_many_cores(evidence: Evidence, run: Run, keys: Keys) -> float | None:
+    """Divides the work by the count and the bound. The oldest records know only the baseline's work."""
+    alone = evidence.values(TIME, evidence.baseline(run.cell)).values()
+    work, bound = run.replay.work if run.replay else median(alone or [0]), _bound(evidence, run, keys, 0)
+    return work / run.cell.workers / bound if work and bound else None
+
+
 TIME = Metric(lambda evidence, run, keys: evidence.projected(run, keys))
 ENERGY = Metric(lambda _, run, __: run.energy)
-GAUGE = Metric(lambda evidence, run, _: evidence.steadied(run, run.slowest_gauge))
-MEAN_GAUGE = Metric(lambda evidence, run, _: evidence.steadied(run, run.gauge))
-ADJUSTMENT = Metric(lambda evidence, run, _: evidence.steadied(run, 1.0))
-REPLAYED_TIME = Metric(
-    lambda evidence, run, _: evidence.steadied(run, run.breakdown.seconds if run.breakdown else None)
-)
+PREDICTED_TIME = Metric(_time_on_many_cores)
 BOUND = Metric(lambda evidence, run, keys: _bound(evidence, run, keys, 0), REPLAY_SPREAD)
 CEILING = Metric(lambda evidence, run, keys: _bound(evidence, run, keys, 1), REPLAY_SPREAD)
-
-
-def conditions(run: Run) -> Conditions | None:
-    if not (run.gauge and run.slowest_gauge):
-        return None
-    workers = 1 if run.kind.traits.one_cpu else run.cell.workers
-    return Conditions(run.round, workers, math.log(run.gauge), math.log(run.slowest_gauge / run.gauge))
 
 
 def _prefix_seen(run: Run) -> float:
     return math.prod(loop.seen for loop in run.loops if method_of(loop).shorter_runs_count)
 
 
-def _undisturbed(runs: Sequence[Run]) -> Sequence[Run]:
-    """Runs are chosen by what else ran, and not by their times. Too few are no better than all."""
-    clean = [run for run in runs if not run.disturbed]
-    return clean if len(clean) >= stats.FEWEST else runs
-
-
 class Evidence:
-    """`keys` name the regions to add up; none means the judged one. `deciding` is the checks' view: it has
-    the rounds that were made for them alone, and no values of runs that other processes disturbed. Without
-    `level`, a found loop's later steps cost what those of its window did, whatever the survey saw."""
+    """`keys` name the regions to add up; none means the judged one. Without `level`, a found loop's later
+    steps cost what those of its window did, whatever the survey saw."""
 
-    def __init__(
-        self, sweep: Sweep, region: str | None = None, deciding: bool = False, level: bool = True
-    ) -> None:
-        self.sweep, self._deciding, self._level = sweep, deciding, level
+    def __init__(self, sweep: Sweep, region: str | None = None, level: bool = True) -> None:
+        self.sweep, self._level = sweep, level
         self._runs: dict[tuple[Cell, RunKind], list[Run]] = defaultdict(list)
+        self._late: dict[Cell, list[Run]] = defaultdict(list)  # timed runs that only copies are set against
+        first_late = FIRST_EXTRA_ROUND if sweep.by_medians else FIRST_LATE_ROUND
         for run in sweep.runs:
-            if deciding or run.kind is not RunKind.TIMED or run.round < FIRST_EXTRA_ROUND:
-                self._runs[run.cell, run.kind].append(run)
+            is_late = run.kind is RunKind.TIMED and run.round >= first_late
+            (self._late[run.cell] if is_late else self._runs[run.cell, run.kind]).append(run)
         for runs in self._runs.values():  # where a loop ran further, the first run stands for the cell
             furthest = max(map(_prefix_seen, runs))
             runs.sort(key=lambda run: _prefix_seen(run) < AS_FAR * furthest)
@@ -124,40 +120,8 @@ class Evidence:
             self._extrapolators[key] = method_of(loop)(self.loops(cell, loop) or [loop], published, surveys)
         return self._extrapolators[key]
 
-    def _observations(self) -> list[Observation]:
-        """No time that is spent asleep follows the CPUs' speed."""
-        runs = [
-            run for cell in self.cells for run in self._having(cell, RunKind.TIMED, self.judged) if run.gauge
-        ]
-        if not runs or 2 * sum(run.sleeps for run in runs) >= len(runs):
-            return []
-        return [
-            Observation((id(self), run.cell), met, math.log(seconds))
-            for run in runs
-            if (met := conditions(run)) and (seconds := self._as_it_ran(run, self.judged))
-        ]
-
-    @functools.cached_property
-    def steadying(self) -> Steadying:
-        return self._steadying(self._observations())
-
-    def _steadying(self, observations: list[Observation]) -> Steadying:
-        surveyed = (loop.sensitivity for loop in self.sweep.main_loops.values())
-        return Steadying(observations, next(filter(None, surveyed), None))
-
-    def share_steadying(self, other: Evidence) -> None:
-        """Times that are compared must be brought to the same speed."""
-        self.steadying = other.steadying = self._steadying(self._observations() + other._observations())
-
-    def steadied(self, run: Run, seconds: float | None) -> float | None:
-        """As if the run had met the machine's average speed."""
-        return seconds and seconds * self.steadying.factor(conditions(run))
-
     def projected(self, run: Run, keys: Keys, pooled: bool = False) -> float | None:
-        """The regions' time in a full run."""
-        return self.steadied(run, self._as_it_ran(run, keys, pooled))
-
-    def _as_it_ran(self, run: Run, keys: Keys, pooled: bool = False) -> float | None:
+        """Gives the regions' time in a full run."""
         if not any(key in run.times for key in keys):
             return None
         seconds = sum(run.times.get(key, 0.0) for key in keys)
@@ -181,25 +145,28 @@ class Evidence:
     def estimate(
         self, metric: Metric, cell: Cell, kind: RunKind = RunKind.TIMED, keys: Keys = ()
     ) -> Estimate:
-        return stats.estimate(self.values(metric, cell, kind, keys).values(), metric.assumed_spread)
+        return stats.estimate(self.values(metric, cell, kind, keys).values(), metric.usual_spread)
 
-    def over_baseline(self, metric: Metric, cell: Cell) -> Estimate | None:
-        own, base = self.values(metric, cell), self.values(metric, self.baseline(cell))
-        return stats.compare(own, base, metric.assumed_spread) if own and base else None
+    def samples(self, metric: Metric, cell: Cell, kind: RunKind = RunKind.TIMED, keys: Keys = ()) -> Samples:
+        """Gives the values with their runs."""
+        values, runs = self.values(metric, cell, kind, keys), self._having(cell, kind, keys or self.judged)
+        return {run.round: Sample(run, values[run.round]) for run in runs if run.round in values}
+
+    def with_late_times(self, cell: Cell) -> Samples:
+        late = ((run, self.projected(run, self.judged)) for run in self._late.get(cell, ()))
+        return {**self.samples(TIME, cell), **{run.round: Sample(run, time) for run, time in late if time}}
+
+    def _bound_has_decided(self, cell: Cell) -> bool:
+        verdicts = (each for each in self.sweep.verdicts if each.cell == cell)
+        return any(each.outcome == "fail" or each.check == "min_structural_efficiency" for each in verdicts)
 
     def _having(self, cell: Cell, kind: RunKind, keys: Keys) -> Sequence[Run]:
         """Only runs with hooks know OpenMP's regions."""
         runs = self.runs(cell, kind)
+        if kind is RunKind.REPLAY and self._bound_has_decided(cell):
+            return [run for run in runs if run.round < FIRST_LATE_ROUND] or runs
         lacking = kind is RunKind.TIMED and not any(key in run.times for run in runs for key in keys)
-        return self.traced_runs(cell) if lacking else _undisturbed(runs) if self._deciding else runs
-
-    def contended_share(self, cell: Cell) -> float:
-        """Of the timed runs that its values come from."""
-        return median([run.contended_share for run in self._having(cell, RunKind.TIMED, self.judged)] or [0])
-
-    def left_out(self) -> int:
-        """How many timed runs the checks do not use."""
-        return sum(len(runs) - len(_undisturbed(runs)) for runs in map(self.runs, self.cells))
+        return self.traced_runs(cell) if lacking else runs
 
     def seconds(self, cell: Cell, keys: Keys = (), kind: RunKind = RunKind.TIMED) -> ByRound:
         """Each round's time as it is reported. Timed runs are pooled, which is right on average, but spreads

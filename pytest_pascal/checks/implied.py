@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from pytest_pascal.checks.comparison import REGRESSION, Tolerances
+from pytest_pascal.checks.comparison import REGRESSION, Comparison, Tolerances
 from pytest_pascal.checks.less_work import LEAST_WORK, WORK, WorkCheck, work_ratio
 from pytest_pascal.checks.matching import Side, comparable_views, matching_cells, predicted_pairs
 from pytest_pascal.checks.memory import MemoryRegressionCheck
 from pytest_pascal.checks.regression import ManyCoresCheck, RegressionCheck
 from pytest_pascal.checks.whole_runs import widest_cells
-from pytest_pascal.model import Sweep
+from pytest_pascal.model import Cell, Sweep
+from pytest_pascal.stats import Figure
 
 AnyComparison = RegressionCheck | ManyCoresCheck | MemoryRegressionCheck
 
@@ -37,6 +38,13 @@ def comparisons(sweep: Sweep, tolerances: Tolerances, paired: bool) -> list[AnyC
             for old, new in measured
         ]
     return checks
+
+
+def time_changes(old: Sweep, new: Sweep) -> dict[Cell, Figure]:
+    """Gives the ratios that the comparisons judge. Commits that were measured together share a seed."""
+    is_paired = bool(new.seed) and old.seed == new.seed
+    checks = (Comparison(*sides, Tolerances(0, 0), is_paired) for sides in _measured_pairs(old, new))
+    return {check.cell: time.estimate.figure() for check in checks if (time := check.time_change())}
 
 
 def work_checks(sweep: Sweep) -> list[WorkCheck]:

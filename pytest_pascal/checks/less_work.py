@@ -13,9 +13,9 @@ from pytest_pascal.checks.decision import Decision, Reason
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.evidence import Metric
 from pytest_pascal.checks.matching import Side
+from pytest_pascal.checks.ratios import BETWEEN_COUNTS, Samples, paired
 from pytest_pascal.model import Cell, Need, Output, Run, RunKind, RunSpec
-from pytest_pascal.stats import Estimate, Look
-from pytest_pascal.stats.rule import is_below
+from pytest_pascal.stats import Estimate
 
 WORK = "work"
 LEAST_WORK = 2 / 3  # of the baseline's. Larger caches seldom save more, and the usual mistakes lose half
@@ -35,10 +35,10 @@ def _cpu_of_all(run: Run) -> float | None:
 CPU = Metric(lambda _, run, __: _cpu_of_all(run))
 
 
-def _baseline_cpu(estimates: Estimates, cell: Cell) -> dict[int, float]:
+def _baseline_cpu(estimates: Estimates, cell: Cell) -> Samples:
     runs = estimates.runs(base := estimates.baseline(cell))
     busy = median(run.cpu / max(run.wall - run.contention, stats.SHORTEST) for run in runs) >= LEAST_BUSY
-    return estimates.values(CPU, base) if busy else {}
+    return estimates.samples(CPU, base) if busy else {}
 
 
 def work_ratio(estimates: Estimates, cell: Cell) -> Estimate | None:
@@ -48,11 +48,11 @@ def work_ratio(estimates: Estimates, cell: Cell) -> Estimate | None:
     base = estimates.baseline(cell)
     if cell == base or not estimates.has_ratio(cell) or estimates.time(base) < SHORTEST_BASELINE:
         return None
-    limits = [estimates.efficiency_estimate(cell).inverse()]
+    limits = [estimates.efficiency_ratio(cell).cases[0].inverse()]
     theirs, expected = _baseline_cpu(estimates, cell), estimates.growth(cell) / estimates.ideal(cell)
     for kind in (RunKind.TIMED, RunKind.REPLAY):
-        if (ours := estimates.values(CPU, cell, kind)).keys() & theirs.keys():
-            limits.append(stats.compare(ours, theirs, CPU.assumed_spread).scaled(1 / expected))
+        if (ours := estimates.samples(CPU, cell, kind)).keys() & theirs.keys():
+            limits.append(paired(ours, theirs, BETWEEN_COUNTS).estimate.scaled(1 / expected))
     return min(limits, key=lambda limit: limit.value)
 
 
@@ -75,7 +75,7 @@ def _prints_otherwise(estimates: Estimates, cell: Cell) -> bool:
     base = estimates.baseline(cell)
     counts = {cell.threads, cell.ranks, base.threads, base.ranks}
     ours, theirs = ([_lines(each, counts) for each in timed_outputs(estimates, own)] for own in (cell, base))
-    if not ours or len(theirs) < stats.FEWEST:
+    if not ours or len(theirs) < stats.FEWEST_ROUNDS:
         return False
     lacking = set.intersection(*theirs) - set.union(*ours)
     return any(not TIMING.search(line) for line in lacking)
@@ -89,7 +89,7 @@ class WorkCheck:
     old: Side | None = None
     name: str = WORK
 
-    def decide(self, evidence: Estimates, look: Look) -> Decision:
+    def decide(self, evidence: Estimates, last: bool) -> Decision:
         cell, work = self.cell, work_ratio(evidence, self.cell)
         if not work or work.value >= WORTH_A_REPLAY:
             return Decision(Reason.NO_SIGN)
@@ -97,19 +97,14 @@ class WorkCheck:
         if work.value >= LEAST_WORK:
             return Decision(Reason.NO_SIGN, needs=replays)
         figures, more = {"work": work.figure()}, needs.timed(cell, evidence.baseline(cell)) + replays
-        if work.count < FEWEST_TO_DOUBT and not look.last:
+        if work.count < FEWEST_TO_DOUBT and not last:
             return Decision(Reason.NO_SIGN, needs=more)
-        if not is_below(work, LEAST_WORK):
-            return Decision(Reason.NO_SIGN, needs=more * (work.count < 2 * FEWEST_TO_DOUBT))
+        if work.high >= LEAST_WORK:
+            return Decision(Reason.NO_SIGN, needs=more if work.count < 2 * FEWEST_TO_DOUBT else ())
         if _prints_otherwise(evidence, cell):
             return Decision(Reason.OTHER_OUTPUT, figures)
-        if not self._is_new(evidence, work):
-            return Decision(Reason.SUPERLINEAR, figures)
-        sure = look.misses(work, LEAST_WORK)
-        return (
-            Decision(Reason.LESS_THAN_BEFORE, figures)
-            if sure
-            else Decision(Reason.SUPERLINEAR, figures, more)
+        return Decision(
+            Reason.LESS_THAN_BEFORE if self._is_new(evidence, work) else Reason.SUPERLINEAR, figures
         )
 
     def _replays(self, evidence: Estimates) -> tuple[Need, ...]:

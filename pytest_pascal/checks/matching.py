@@ -8,7 +8,8 @@ from collections.abc import Sequence, Set
 from typing import NamedTuple
 
 from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.checks.evidence import ByRound, Metric
+from pytest_pascal.checks.evidence import Metric
+from pytest_pascal.checks.ratios import Samples
 from pytest_pascal.extrapolation.extrapolators import method_of
 from pytest_pascal.model import PROGRAM, Cell, Plan, RunKind, Sweep
 
@@ -21,11 +22,14 @@ class Side(NamedTuple):
     estimates: Estimates
     cell: Cell
 
-    def values(self, metric: Metric, kind: RunKind, slow_motion: bool) -> ByRound:
-        """Of its runs that were, or were not, followed in slow motion."""
-        runs, values = self.estimates.runs(self.cell, kind), self.estimates.values(metric, self.cell, kind)
-        slow = {run.round for run in runs if run.replay and run.replay.slow_motion}
-        return {number: value for number, value in values.items() if (number in slow) == slow_motion}
+    def replays(self, metric: Metric, slow_motion: bool) -> Samples:
+        """Gives those that were, or were not, followed in slow motion."""
+        samples = self.estimates.samples(metric, self.cell, RunKind.REPLAY).items()
+        return {
+            n: each
+            for n, each in samples
+            if bool(each.run.replay and each.run.replay.slow_motion) == slow_motion
+        }
 
     def baseline(self) -> Side:
         return Side(self.estimates, self.estimates.baseline(self.cell))
@@ -33,11 +37,18 @@ class Side(NamedTuple):
 
 def comparable_views(old: Sweep, new: Sweep) -> tuple[Estimates, Estimates]:
     region = PROGRAM if old.judged_region != new.judged_region else None  # marks were added or removed
-    level = not _same_level(old, new)
-    before, after = Estimates(old, region, True, level), Estimates(new, region, True, level)
-    if same_hardware(old, new) and old.gauge_version == new.gauge_version:
-        after.share_steadying(before)
-    return before, after
+    level = surveyed_by_turns(old, new) or not _same_level(old, new)
+    return Estimates(old, region, level), Estimates(new, region, level)
+
+
+def surveyed_by_turns(old: Sweep, new: Sweep) -> bool:
+    """Says whether their surveys met the same machine, so that most of their errors cancel in a ratio."""
+    before, after = (
+        {run.cell.input: run.round if run.by_turns else None for run in sweep.runs if run.surveyed}
+        for sweep in (old, new)
+    )
+    is_whole = before.keys() == {cell.input for cell in new.cells} and None not in before.values()
+    return is_whole and before == after and old.seed == new.seed
 
 
 def _same_level(old: Sweep, new: Sweep) -> bool:

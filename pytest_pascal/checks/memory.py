@@ -9,16 +9,18 @@ from statistics import median
 from pytest_pascal import stats
 from pytest_pascal.checks import needs
 from pytest_pascal.checks.comparison import Comparison
-from pytest_pascal.checks.decision import Decision, Reason, decided
+from pytest_pascal.checks.decision import Decision, Reason, judged
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.evidence import Evidence, Metric
 from pytest_pascal.checks.matching import comparable_views, matching_cells
+from pytest_pascal.checks.ratios import Ratio
 from pytest_pascal.checks.whole_runs import whole_runs
 from pytest_pascal.model import Cell, Need, Run, Sweep
-from pytest_pascal.stats import Estimate, Figure, Look
+from pytest_pascal.stats import Estimate, Figure, Limit
 
 # Runs differ only by how their threads' allocations overlap, and by which pages of libraries are read.
 MEMORY = Metric(lambda _, run, __: run.memory or None, 0.02)
+MARGIN = 0.03  # A peak within this share of its limit may get either verdict.
 MOST_RUNS = 6  # full runs are costly, and memory that six leave in doubt is at its limit
 NOTABLE_RISE, LEAST_NOTABLE = 0.2, 10e6  # a share and bytes, beyond which a rise gets a warning
 LEAST_RISE = 1e6  # bytes: the loader and the allocator move a small program's peak by less
@@ -37,8 +39,13 @@ def _whole_values(evidence: Evidence, cell: Cell) -> list[float]:
     return _values(evidence, whole_runs(evidence.sweep, cell))
 
 
+def _peak(values: list[float]) -> Estimate:
+    estimate = stats.estimate(values, MEMORY.usual_spread)
+    return estimate.scaled(median(values) / estimate.value)
+
+
 def _figure(values: list[float]) -> Figure | None:
-    return stats.estimate(values, MEMORY.assumed_spread).figure(median(values)) if values else None
+    return _peak(values).figure(median(values)) if values else None
 
 
 def peak_memory(evidence: Evidence, cell: Cell) -> Figure | None:
@@ -81,10 +88,11 @@ def rise_warnings(old: Sweep, new: Sweep) -> list[str]:
     ]
 
 
-def _within(estimate: Estimate, limit: float, more: tuple[Need, ...]) -> Decision:
-    """Memory repeats well enough for one run to decide, so every look is taken as the last."""
-    look = Look.final(MOST_RUNS)
-    return decided(look.stays_under(estimate, limit), look.exceeds(estimate, limit), more)
+def _within(estimate: Estimate, limit: Limit, last: bool, more: tuple[Need, ...]) -> Decision:
+    """Memory repeats well enough for one run to show a miss."""
+    return (
+        Decision(Reason.MISSED) if limit.is_missed(estimate) else judged(Ratio(estimate), limit, last, more)
+    )
 
 
 @dataclass(frozen=True)
@@ -96,22 +104,24 @@ class MemoryCheck:
     required: bool = True
     name: str = "max_memory"
 
-    def decide(self, evidence: Estimates, look: Look) -> Decision:
+    def decide(self, evidence: Estimates, last: bool) -> Decision:
         if not (values := _whole_values(evidence, self.cell)):
             return Decision(Reason.NO_FULL_RUN if self.required else Reason.NOT_COMPARED)
-        peak, more = stats.estimate(values, MEMORY.assumed_spread), needs.full_run(self.cell, count=MOST_RUNS)
-        return _within(peak, self.limit, more).showing({"memory": _figure(values)})
+        peak, more = _peak(values), needs.full_run(self.cell, count=MOST_RUNS)
+        return _within(peak, Limit.at_most(self.limit, MARGIN * self.limit), last, more).showing(
+            {"memory": _figure(values)}
+        )
 
 
 @dataclass(frozen=True)
 class MemoryRegressionCheck(Comparison):
     required: bool = True
 
-    def decide(self, evidence: Estimates, look: Look) -> Decision:
+    def decide(self, evidence: Estimates, last: bool) -> Decision:
         old, new = _whole_values(*self.old), _whole_values(*self.new)
         if not old or not new:
             return Decision(Reason.NO_FULL_RUN if self.required else Reason.NOT_COMPARED)
-        rise = stats.compare(dict(enumerate(new)), dict(enumerate(old)), MEMORY.assumed_spread, paired=False)
-        limit = 1 + max(self.tolerances.memory or 0, LEAST_RISE / median(old))
-        decision = _within(rise, limit, needs.full_run(self.cell, self.commits, MOST_RUNS))
+        rise = stats.compare(new, old, MEMORY.usual_spread)
+        limit = Limit.rise_of(max(self.tolerances.memory or 0, LEAST_RISE / median(old)))
+        decision = _within(rise, limit, last, needs.full_run(self.cell, self.commits, MOST_RUNS))
         return decision.showing({"before": _figure(old), "now": _figure(new)})

@@ -2,104 +2,100 @@
 
 from __future__ import annotations
 
-import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from pytest_pascal.checks import needs
-from pytest_pascal.checks.blame import blame
+from pytest_pascal import stats
 from pytest_pascal.checks.comparison import Comparison
-from pytest_pascal.checks.decision import Decision, Reason, decided
+from pytest_pascal.checks.decision import Decision, Reason, judged
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.growth import work_growth
+from pytest_pascal.checks.ratios import Ratio
 from pytest_pascal.checks.self_check import disagreement
-from pytest_pascal.model import Need
-from pytest_pascal.stats import SHORTEST, Estimate, Look
-from pytest_pascal.stats.rule import is_below
+from pytest_pascal.checks.thresholds import by_timed_runs
+from pytest_pascal.stats import Limit
 
 BEYOND_DRIFT = 2.3  # from one day to another, a shared core can fall to half its speed
-FEWEST_TO_EXCUSE = 6  # one burst of a neighbour can slow all of the reference's first three runs
-# An excuse is looked for in every round, and overrules other evidence. So it clears its limit by this many
-# standard errors more than a pass does.
-EXCUSE_ERRORS = 2
+BEYOND_LAYOUT = 1.05  # Where the linker puts the same code moves its time by several per cent.
+MOST_REPLAYS = 6  # for a bound that can only undo a pass
 
 
-def _bound_holds(check: Comparison, change: Estimate | None, limit: float, look: Look) -> Decision:
-    if change:
-        holds = look.stays_under(change.inverse(), limit)
-        fell = look.regressed(change.inverse().with_systematic(check.surveyed_error()), limit)
-        if holds or fell or not check.gave_up():
-            return decided(holds, fell, check.replays(), Reason.STRUCTURE, Reason.NOISY_STRUCTURE)
-    return Decision(Reason.NOT_COMPARED, needs=check.replays())
-
-
-def _excuse(check: Comparison, time: Estimate | None, limit: float, look: Look) -> Decision:
-    """A bound also falls when the parallel part gets faster, so it does not count if the time is within
-    `limit`. Replayed times, which no busy neighbour blurs, can show that it is not."""
-    if not time:
-        return Decision(Reason.MISSED)
-    surely = limit if look.last else limit / math.exp(EXCUSE_ERRORS * time.least_error)
-    within = (look.last or time.count >= FEWEST_TO_EXCUSE) and look.stays_under(time, surely)
-    beyond = any(is_below(sign.inverse(), 1 / limit) for sign in (time, check.replayed_change() or time))
-    return decided(within, beyond and not is_below(time, limit), check.timed(), doubt=Reason.UNEXCUSED)
+def _is_gain(check: Comparison, time: Ratio, fall: Ratio | None) -> bool:
+    """Against a record, the machine may have gained as well, which the bound does not show."""
+    rose = fall and fall.estimate.high * BEYOND_LAYOUT < 1
+    least = BEYOND_LAYOUT if check.paired or rose else BEYOND_DRIFT
+    return time.estimate.count >= stats.FEWEST_ROUNDS and all(case.high * least < 1 for case in time.cases)
 
 
 @dataclass(frozen=True)
 class RegressionCheck(Comparison):
-    """The time must hold, and so must the bound unless the time fell."""
+    """The time may rise by its tolerance. That is wide because of code layout, which moves no bound. So where
+    the bound has surely fallen, the time is held to the efficiency's tolerance."""
 
-    def decide(self, evidence: Estimates, look: Look) -> Decision:
-        time = self.time_change()
-        figures = {"time": time.figure() if time else None, **self.bounds()}
-        bound = _bound_holds(self, self.bound_change(), self.allowed_fall(), look)
+    def decide(self, evidence: Estimates, last: bool) -> Decision:
+        time, fall = self.time_change(), self.bound_fall()
+        figures = {"time": time.estimate.figure() if time else None, **self.bounds()}
+        allowed = Limit.rise_of(self.allowed_fall())
+        bound = judged(fall, allowed, last, self.replays()) if fall else None
         if not time:
-            nothing = bound.reason is Reason.NOT_COMPARED
-            return (bound & Decision(Reason.NOT_COMPARABLE if nothing else Reason.MET)).showing(figures)
-        doubt = Reason.NOISE if self.paired else Reason.OTHER_DAY
-        holds = decided(
-            look.stays_under(time, self.margin), look.regressed(time, self.margin), self.timed(), doubt=doubt
-        )
-        if not self.paired:
-            holds |= self._another_day(time, look)
-            holds &= Decision(Reason.BUSY_RECORD if self.record_was_held_up() else Reason.MET)
-        elif not look.last and (replayed := self.replayed_change()) and replayed.value > self.margin:
-            holds &= Decision(Reason.NOISE, needs=self.timed())  # a pass now could be luck
-        gain = _excuse(self, time, max(1 - self.tolerances.efficiency, SHORTEST), look)
-        return (holds & (bound | gain)).showing(figures)
+            return (bound or Decision(Reason.NOT_COMPARABLE, needs=self.replays())).showing(figures)
+        decision, strict = self._by_time(time, last), Limit.rise_of(self._rise_with_a_lower_bound)
+        if decision.outcome == "fail":
+            return decision.showing(figures)
+        if bound and bound.reason is Reason.MISSED:
+            found = judged(time, strict, last, self.timed())
+            found = replace(found, reason=Reason.STRUCTURE) if found.outcome == "fail" else found
+            decision = decision if found.outcome == "pass" else found
+        elif not strict.allows(time.estimate) and (not bound or bound.outcome != "pass"):
+            decision = decision.needing(self.replays(MOST_REPLAYS, least=0))
+        if decision.outcome == "pass" and _is_gain(self, time, fall):
+            decision = replace(decision, reason=Reason.GAIN)
+        return decision.showing(figures)
 
-    def _another_day(self, time: Estimate, look: Look) -> Decision:
-        """A stored time met another day's machine. What that cannot explain is a slowdown beyond any drift,
-        or lost efficiency that is the code's."""
-        if look.exceeds(time, BEYOND_DRIFT):
+    @property
+    def _rise_with_a_lower_bound(self) -> float:
+        """A record's time met another day's machine, so it takes a fall to show that there is no rise."""
+        efficiency = self.tolerances.efficiency
+        return min(efficiency, self.tolerances.time) if self.paired else -efficiency
+
+    def _by_time(self, time: Ratio, last: bool) -> Decision:
+        decision = judged(time, Limit.rise_of(self.tolerances.time), last, self.timed())
+        if self.paired or decision.outcome == "pass":
+            return decision
+        if time.estimate.value <= 1 + self.tolerances.time:
+            return decision
+        return self._against_another_day(time, last).needing(decision.needs)
+
+    def _against_another_day(self, time: Ratio, last: bool) -> Decision:
+        """Another day's machine explains neither a slowdown beyond any drift, nor lost efficiency."""
+        if all(case.low > BEYOND_DRIFT for case in time.cases):
             return Decision(Reason.MISSED)
         if not self.same_baseline:
             return Decision(Reason.OTHER_DAY)
         lowest = min(self.old.estimates.efficiency(self.old.cell).low, 1) - self.tolerances.efficiency
-        now, cell = self.new
-        cause = blame(now, cell, lowest, look, by_replay=False)  # the bounds have their own comparison
-        at_face_value = cause.reason is Reason.UNBLAMED and now.sweep.says_nothing_of_its_machine
-        if at_face_value or cause.outcome == "fail":
-            return Decision(Reason.MISSED)
-        kept = look.meets(now.efficiency_estimate(cell), lowest)
-        return Decision(Reason.OTHER_DAY, needs=() if kept else cause.needs)
+        kept = by_timed_runs(*self.new, Limit.at_least(lowest, 0), last)
+        return kept if kept.reason is Reason.MISSED else Decision(Reason.OTHER_DAY, needs=kept.needs)
 
 
 @dataclass(frozen=True)
 class ManyCoresCheck(Comparison):
-    """The time on p cores is the work over p times the bound. A commit fails if the bound fell, unless the
-    work shrank enough to make up for it. The fall is taken as a ratio: from 0.10 to 0.08 costs a quarter."""
+    """The time on p cores is the work over p times the bound. A commit fails where that time has risen and
+    the bound has fallen. More work alone is for the timed counts to judge."""
 
-    def timed(self) -> tuple[Need, ...]:
-        """They show the work. Runs at this count, if there are any, share too few CPUs to show more."""
-        return needs.timed(self.new.baseline().cell, commits=self.commits)
-
-    def decide(self, evidence: Estimates, look: Look) -> Decision:
+    def decide(self, evidence: Estimates, last: bool) -> Decision:
         if evidence.sweep.crash(self.cell) and self.old.estimates.replays(self.old.cell):
             return Decision(Reason.CRASHED)
-        if not (change := self.bound_change()) or disagreement(*self.old) or disagreement(*self.new):
-            return Decision(Reason.NOT_COMPARED, needs=() if change else self.replays())
+        if not (fall := self.bound_fall()) or disagreement(*self.old) or disagreement(*self.new):
+            return Decision(Reason.NO_REPLAY, needs=() if fall else self.replays())
         # Work that grows with the threads lowers the bound too. The new commit gets the benefit of the doubt.
-        change = change.scaled(work_growth(*self.old).likely / work_growth(*self.new).least)
-        time = self.predicted_time(change)
-        bound = _bound_holds(self, change, 1 + self.tolerances.predicted_bound, look)
-        less_work = _excuse(self, time, self.margin, look)
-        return (bound | less_work).showing({"time": time.figure() if time else None, **self.bounds()})
+        growth, time, more = work_growth(*self.new), self.predicted_time(), self.replays()
+        fall = fall.scaled(growth.least / work_growth(*self.old).likely)
+        decision = judged(fall, Limit.rise_of(self.tolerances.predicted_bound), last, more)
+        if growth.needs_pairs and decision.outcome == "pass":
+            decision = decision.needing(more)
+        if time:
+            decision = judged(time, Limit.rise_of(self.tolerances.time), last, more) | decision
+            if decision.outcome == "pass" and _is_gain(self, time, fall):
+                decision = Decision(Reason.GAIN)
+            elif self.paired and time.estimate.value * BEYOND_LAYOUT < 1:
+                decision = decision.needing(self.replays(stats.FEWEST, least=0))
+        return decision.showing({"time": time.estimate.figure() if time else None, **self.bounds()})

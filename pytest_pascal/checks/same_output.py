@@ -16,7 +16,6 @@ from pytest_pascal.checks.whole_runs import whole_runs
 from pytest_pascal.errors import NotMeasuredError, SettingError
 from pytest_pascal.model import Cell, Output, Sweep
 from pytest_pascal.settings.measuring import SameOutput
-from pytest_pascal.stats import Look
 
 RETURNED, PRINTED = "the return value", "stdout"
 DEFAULT_TOLERANCE = Tolerance(floats=1e-6, integers=0.0)  # only floats are rounded
@@ -66,7 +65,7 @@ class OutputCheck:
     def tolerance(self) -> float:
         return self.allowed.floats
 
-    def decide(self, evidence: Estimates, look: Look) -> Decision:
+    def decide(self, evidence: Estimates, last: bool) -> Decision:
         ours, theirs = outputs(evidence.sweep, self.baseline), outputs(evidence.sweep, self.cell)
         if not ours or not theirs:
             return Decision(Reason.NO_FULL_RUN if self.required else Reason.NOT_COMPARED)

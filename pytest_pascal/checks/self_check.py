@@ -42,10 +42,10 @@ def disagreement(evidence: Estimates, cell: Cell) -> str | None:
     timed = timed_counterpart(evidence, cell)
     if not timed or not (bound := evidence.structural_efficiency(timed)):
         return None
-    if len(evidence.runs(timed)) < stats.FEWEST:
+    if len(evidence.runs(timed)) < stats.FEWEST_ROUNDS:
         return None
     where, measured = evidence.sweep.describe(timed), evidence.efficiency(timed)
-    if min(measured.low, 1.0) > bound.high + ABOVE_THE_BOUND:
+    if min(evidence.efficiency_ratio(timed).cases[0].low, 1.0) > bound.high + ABOVE_THE_BOUND:
         return f"at {where}, the replay allows {bound:.2f}, but timed runs reached {measured:.2f}"
     idle, replayed = _idle_share(evidence, timed), min(evidence.values(BOUND, timed, RunKind.REPLAY).values())
     if idle > 1 - replayed + IDLE_MARGIN and measured < bound - IDLE_MARGIN:
@@ -60,5 +60,6 @@ def needed(evidence: Estimates, cell: Cell) -> tuple[Need, ...]:
     """One replay does where it agrees. To withhold a bound takes more."""
     if not (timed := timed_counterpart(evidence, cell)) or not needs.can_replay(evidence, cell):
         return ()
-    wanted = needs.replays(evidence, timed, stats.FEWEST if disagreement(evidence, cell) else 1)
+    count = stats.FEWEST if disagreement(evidence, cell) else 1
+    wanted = needs.replays(evidence, timed, count, count)
     return tuple(need for need in wanted if needs.is_unmet(evidence.sweep, need))

@@ -5,48 +5,44 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping
 
+from pytest_pascal.checks.comparison import Comparison
 from pytest_pascal.checks.decision import Check, Decision, Reason
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.estimation_error import ErrorCheck, wrong_total
 from pytest_pascal.checks.evidence import CEILING
+from pytest_pascal.checks.fitness import was_never_even
 from pytest_pascal.checks.growth import work_growth
 from pytest_pascal.checks.less_work import WorkCheck, timed_outputs
 from pytest_pascal.checks.memory import MemoryCheck, MemoryRegressionCheck, like_for_like, shown_size
+from pytest_pascal.checks.needs import can_replay
 from pytest_pascal.checks.regression import ManyCoresCheck, RegressionCheck
 from pytest_pascal.checks.same_output import OutputCheck
 from pytest_pascal.checks.self_check import disagreement
 from pytest_pascal.checks.systematic import distrust
-from pytest_pascal.checks.thresholds import ScalingCheck, StructureCheck
+from pytest_pascal.checks.thresholds import ScalingCheck, StructureCheck, UntimedCheck
 from pytest_pascal.checks.whole_runs import whole_runs
-from pytest_pascal.model import Cell, RunKind, Verdict
+from pytest_pascal.model import Cell, Plan, RunKind, Verdict
 from pytest_pascal.stats import Figure
 
 Words = tuple[str, list[str]]  # the message, and the details under it
 
 SHOWN_LINES, LONGEST_LINE = 5, 200  # of a program's output
 
-DOUBTS = {
-    Reason.NOISE: "the runs scatter too much to be sure",
-    Reason.MACHINE: "independent copies slow down too, so the machine is the limit",
-    Reason.CONTENTION: "other processes held its CPUs for long enough to explain that",
-    Reason.UNBLAMED: "that could not be told from the machine's own slowdown",
-    Reason.FLATTERED: "that rests on its CPUs having run at another speed than the baseline's, "
-    "as where they share a core",
-}
-CAUSES = {
-    Reason.STRUCTURE: "The way the work is shared out allows no more, on any machine.",
-    Reason.GAUGE_STEADY: "A cache-resident loop on the same CPUs does not slow down like this, so the cause "
-    "is the program, and not the machine's noise.",
-    Reason.COPIES_STEADY: "Independent copies do not slow down like this, so the machine is not the cause.",
-}
+GAINS = ("parallel time fell", "predicted parallel time fell")  # begin the messages that reports lead with
+NO_MORE = "The way the work is shared out allows no more, on any machine."
+NOT_SHOWN = "and was not shown to meet it"
 
 
-def verdict_of(check: Check, decision: Decision, evidence: Estimates, unfinished: str = "") -> Verdict:
-    """`unfinished`: why the runs that it still needs were not made."""
+def verdict_of(check: Check, decision: Decision, evidence: Estimates, advice: str = "") -> Verdict:
     message, details = _words(check, decision, evidence)
     return Verdict(
-        check.name, decision.outcome, message + f" ({unfinished})" * bool(unfinished), check.cell, details
+        check.name, decision.outcome, f"{message}. {advice}" if advice else message, check.cell, details
     )
+
+
+def too_few_cores(sweep: Plan, what: str) -> str:
+    why = sweep.why_left_out if not sweep.unjudged else "larger counts " + next(iter(sweep.unjudged.values()))
+    return f"too few cores to judge {what}: {why}. Run it on a machine with more"
 
 
 def why_no_replay(evidence: Estimates, cell: Cell) -> str:
@@ -70,10 +66,17 @@ def _known(decision: Decision) -> Mapping[str, Figure]:
     return {name: figure for name, figure in decision.figures.items() if figure is not None}
 
 
-def _but(decision: Decision, figure: Figure, limit: float) -> str:
-    if decision.reason is Reason.NOISE and (figure.rough or not figure.low <= limit <= figure.high):
-        return ", but there are too few runs to be sure"
-    return f", but {DOUBTS[decision.reason]}" if decision.reason in DOUBTS else ""
+def _but(decision: Decision, evidence: Estimates, cell: Cell) -> str:
+    """Ends a message that has set a figure against its limit."""
+    doubts = {
+        Reason.NOT_SHOWN: f", {NOT_SHOWN}",
+        Reason.NOISE: ", but its interval is too wide to be sure",
+        Reason.MACHINE: ", but these CPUs slow each other down as much, so the machine is the limit",
+        Reason.DISTURBED: ", but its CPUs never were equally fast and free, which may explain that"
+        if was_never_even(evidence, cell)
+        else ", but other processes held its CPUs or slowed them, by enough to explain that",
+    }
+    return doubts.get(decision.reason, "")
 
 
 def _grown_work(evidence: Estimates, cell: Cell) -> list[str]:
@@ -98,17 +101,32 @@ def _scaling(check: ScalingCheck, decision: Decision, evidence: Estimates) -> Wo
     )
     figures = {name: figure.scaled(scale) for name, figure in _known(decision).items()}
     measured = figures.pop("measured")
-    relation = "is below" if measured < check.limit else "meets"
+    if decision.reason is Reason.STRUCTURE and measured >= check.limit:
+        return _untimed(check, decision, evidence)
+    relation = "is below" if measured < check.limit and decision.outcome != "pass" else "meets"
     message = f"{what} {measured:.2f} {relation} {check.name} {check.limit:g}"
-    message += f" at {evidence.sweep.describe(check.cell)}{_but(decision, measured, check.limit)}"
+    message += f" at {evidence.sweep.describe(check.cell)}{_but(decision, evidence, check.cell)}"
     message += f", but {distrust(evidence, check.cell)}" if decision.reason is Reason.DISTRUSTED else ""
     labels = {"bound": "structural, an upper bound", "copies": "against independent copies on the same CPUs"}
+    rounds = evidence.efficiency_ratio(check.cell).estimate.count
     return message, [
-        f"{evidence.basis(check.cell)}: {measured.shown()}, {_runs(len(evidence.seconds(check.cell)))}",
+        f"{evidence.basis(check.cell)}: {measured.shown()}, {_runs(rounds)}",
         *(f"{labels[name]}: {figure.shown()}" for name, figure in figures.items()),
         *_grown_work(evidence, check.cell),
-        *([CAUSES[decision.reason]] if decision.reason in CAUSES else []),
+        *([NO_MORE] if decision.reason is Reason.STRUCTURE else []),
     ]
+
+
+@_words.register(UntimedCheck)
+def _untimed(check: ScalingCheck, decision: Decision, evidence: Estimates) -> Words:
+    bound, sweep = _known(decision).get("bound"), evidence.sweep
+    replayed = [f"replayed: {bound.shown()}, {_runs(len(evidence.replays(check.cell)))}"] if bound else []
+    if decision.reason is not Reason.STRUCTURE or not bound:
+        return too_few_cores(sweep, f"{check.name} at {_count(evidence, check.cell)}"), replayed
+    what = "speedup" if check.name == "min_speedup" else "efficiency"
+    message = f"{what} is at most {bound * check.limit / check.lowest:.2f}, which is below {check.name}"
+    details = [*replayed, *_grown_work(evidence, check.cell), NO_MORE]
+    return f"{message} {check.limit:g} at {sweep.describe(check.cell)}", details
 
 
 def _why_the_ceiling_may(check: StructureCheck, evidence: Estimates) -> str:
@@ -123,14 +141,14 @@ def _structure(check: StructureCheck, decision: Decision, evidence: Estimates) -
     where = evidence.sweep.describe(check.cell)
     if decision.reason is Reason.CRASHED:
         return evidence.sweep.crash(check.cell), []
-    if decision.reason in (Reason.NO_REPLAY, Reason.CONTRADICTED):
+    if decision.reason is Reason.NO_REPLAY:
         return f"no structural efficiency at {where}: {why_no_replay(evidence, check.cell)}", []
     bound = _known(decision)["bound"]
-    relation = "is below" if bound < check.limit else "meets"
+    relation = "is below" if bound < check.limit and decision.outcome != "pass" else "meets"
     message = f"structural efficiency {bound:.2f} (an upper bound) {relation} {check.name}"
     message += f" {check.limit:g} at {where}"
     message += _why_the_ceiling_may(check, evidence) if decision.reason is Reason.CEILING_MAY else ""
-    return message + _but(decision, bound, check.limit), [
+    return message + _but(decision, evidence, check.cell), [
         f"replayed: {bound.shown()}, {_runs(len(evidence.replays(check.cell)))}",
         *_grown_work(evidence, check.cell),
     ]
@@ -149,7 +167,7 @@ def _error(check: ErrorCheck, decision: Decision, evidence: Estimates) -> Words:
     if decision.reason is Reason.WRONG_TOTAL:
         message = message if error > check.limit else f"max_error cannot be trusted at {where}"
         message += f": {wrong_total(evidence, cell)}"
-    return message + _but(decision, error, check.limit), [
+    return message + _but(decision, evidence, cell), [
         f"estimated {evidence.time(cell).shown(4)} s, "
         f"full runs {evidence.time(cell, kind=RunKind.FULL).shown(4)} s",
         *(
@@ -166,20 +184,23 @@ def _error(check: ErrorCheck, decision: Decision, evidence: Estimates) -> Words:
 def _regression(check: RegressionCheck, decision: Decision, evidence: Estimates) -> Words:
     figures, sweep = _known(decision), evidence.sweep
     time, before, now = (figures.get(name, Figure(1.0)) for name in ("time", "bound before", "bound now"))
-    faster = time.high * check.margin < 1
     fell = f"structural efficiency fell from {before:.2f} to {now:.2f}"
+    lower = f"{fell}, more than tolerance {check.tolerances.efficiency:g},"
+    rose = f"parallel time rose by {time - 1:.0%}, more than the {100 * check.tolerances.time:.3g}% allowed,"
+    change = f"the change in parallel time ({time - 1:+.0%})"
+    if "time" not in figures:
+        rose, change = lower, "the change in structural efficiency"
     differs = "the CPU model differs" if not check.timeable else "the count had another number of CPUs"
+    held_up = "its runs" if check.paired else "the record's runs or today's"
     headlines = {
-        Reason.MET: f"parallel time fell by {1 - time:.0%}" if faster else "no regression",
-        Reason.STRUCTURE: f"{fell}, more than tolerance {check.tolerances.efficiency:g},",
-        Reason.UNEXCUSED: f"{fell}, but whether a shorter time makes up for that cannot be told from noise,",
-        Reason.MISSED: f"parallel time rose by {time - 1:.0%}, more than the {check.margin - 1:.0%} allowed,",
-        Reason.NOISE: f"the change in parallel time ({time - 1:+.0%}) cannot be told from noise",
-        Reason.NOISY_STRUCTURE: "the change in structural efficiency cannot be told from noise",
-        Reason.OTHER_DAY: f"the change in parallel time ({time - 1:+.0%}) could not be judged, "
-        "since the machine may have changed its speed (--pascal-against measures both commits now),",
-        Reason.BUSY_RECORD: "the parallel time could not be judged, since other processes held up the "
-        "record's runs (save it again on a quiet machine),",
+        Reason.GAIN: f"{GAINS[0]} by {1 - time:.0%}",
+        Reason.MET: "no regression",
+        Reason.STRUCTURE: lower,
+        Reason.MISSED: rose,
+        Reason.NOT_SHOWN: f"{rose} {NOT_SHOWN},",
+        Reason.NOISE: f"{change} cannot be told from noise",
+        Reason.DISTURBED: f"{change} could not be judged, since other processes held up {held_up},",
+        Reason.OTHER_DAY: f"{change} could not be judged, since the machine may have changed its speed,",
         Reason.NOT_COMPARABLE: f"nothing is comparable, since {differs} and there is no replay,",
     }
     basis = evidence.basis(check.cell)
@@ -201,27 +222,43 @@ def _regression(check: RegressionCheck, decision: Decision, evidence: Estimates)
     )
 
 
+def _why_no_bounds(check: Comparison) -> str:
+    """A side that was tried in vain says more than one that was then not tried."""
+    name = check.new.estimates.sweep.reference_name
+    for side, when in ((check.new, ""), (check.old, f"at {name}, ")):
+        if not can_replay(*side) or disagreement(*side):
+            return when + why_no_replay(*side)
+    if all(estimates.replays(cell) for estimates, cell in (check.old, check.new)):
+        return "only one commit's threads could be followed call by call, so the bounds are not alike"
+    if not check.paired and not check.old.estimates.replays(check.old.cell):
+        return f"{name} holds no bound at that count"
+    return "no replay run was completed"
+
+
 @_words.register
 def _many_cores(check: ManyCoresCheck, decision: Decision, evidence: Estimates) -> Words:
     figures, sweep = _known(decision), evidence.sweep
     if decision.reason is Reason.CRASHED:
         return f"{sweep.crash(check.cell)}; {sweep.reference_name} does not", []
+    if decision.reason is Reason.NO_REPLAY:
+        return f"scaling at {sweep.describe(check.cell)} was not compared: {_why_no_bounds(check)}", []
     before, now, time = figures["bound before"], figures["bound now"], figures.get("time", Figure(1.0))
     where, fell = sweep.describe(check.cell), f"structural efficiency fell from {before:.2f} to {now:.2f}"
     count, _, given = where.partition(", ")
-    slower = f"at {count} this commit would be {time:.{1 + (time < 1.5)}f} times slower"
-    slower += f" ({given})" * (len(sweep.inputs) > 1)
+    slower = f"at {count} this commit would be {time:.{1 if time >= 1.5 else 2}f} times slower"
+    slower += f" ({given})" if len(sweep.inputs) > 1 else ""
+    worse = f"{slower}: {fell}," if "time" in figures else f"{fell} at {where},"
     headlines = {
+        Reason.GAIN: f"{GAINS[1]} by {1 - time:.0%} at {where},",
         Reason.MET: f"no regression predicted at {where},",
-        Reason.STRUCTURE: f"{slower}: {fell}," if "time" in figures else f"{fell} at {where},",
-        Reason.UNEXCUSED: f"{fell} at {where}, but whether less work makes up for that "
-        "cannot be told from noise,",
-        Reason.NOISY_STRUCTURE: f"the change in structural efficiency at {where} cannot be told from noise,",
+        Reason.MISSED: worse,
+        Reason.NOT_SHOWN: f"{worse} and it was not shown to meet its tolerance,",
+        Reason.NOISE: f"the change in structural efficiency at {where} cannot be told from noise,",
     }
     return f"{headlines[decision.reason]} against {sweep.reference_name}", [
         f"structural efficiency, an upper bound: {before.shown(3)} before, {now.shown(3)} now",
         *_grown_work(*check.new),
-        f"predicted time: {time.shown()} times what it was, where {check.margin:.2f} is allowed"
+        f"predicted time: {time.shown()} times what it was, where {1 + check.tolerances.time:.2f} is allowed"
         if "time" in figures
         else "times are not comparable" + ": the CPU model differs" * (not check.timeable),
     ]
@@ -241,7 +278,7 @@ def _memory(check: MemoryCheck, decision: Decision, evidence: Estimates) -> Word
     peak = _known(decision)["memory"]
     relation = "exceeds" if peak > check.limit else "meets"
     message = f"peak memory {shown_size(peak)} {relation} max_memory {shown_size(check.limit)} at {where}"
-    return message + ", but is too near it to be sure" * (decision.reason is Reason.NOISE), []
+    return message + _but(decision, evidence, check.cell), []
 
 
 @_words.register
@@ -256,6 +293,7 @@ def _more_memory(check: MemoryRegressionCheck, decision: Decision, evidence: Est
     return {
         Reason.MET: f"no regression: peak memory went {went}, within {allowed}, {where}",
         Reason.MISSED: f"peak memory rose by {now / before - 1:.0%}, {went}, more than {allowed}, {where}",
+        Reason.NOT_SHOWN: f"peak memory went {went}, beyond {allowed}, {NOT_SHOWN}, {where}",
         Reason.NOISE: f"peak memory went {went}, too near {allowed} to be sure, {where}",
     }[decision.reason], []
 

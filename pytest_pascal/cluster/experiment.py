@@ -16,6 +16,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from pytest_pascal import clock
 from pytest_pascal.checks.needs import is_unmet
 from pytest_pascal.cluster import parts
 from pytest_pascal.cluster.journal import unfinished_sweep
@@ -216,8 +217,8 @@ class ClusterExperiment:
             ending.raise_error()
             return
         if status.state != part.state:
-            part.state, part.since = status.state, time.monotonic()
-        waited = time.monotonic() - part.since
+            part.state, part.since = status.state, clock.now()
+        waited = clock.now() - part.since
         if status.state == "stuck" and waited > STUCK_SECONDS:
             raise SchedulerError(f"job {job_id} cannot start, and was cancelled. Slurm says: {status.words}")
         if status.state == "ended" and waited > LATE_FILE_SECONDS:

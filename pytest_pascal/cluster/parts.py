@@ -60,7 +60,7 @@ def resources(job: Job, cluster: ClusterSettings, node_cpus: int, cpus_per_core:
 def needs_of(index: int, needs: list[Need]) -> list[Need]:
     """Those of one input, as its own job numbers it."""
     return [
-        Need(tuple(structs.replace(spec, cell=_at(0, spec.cell)) for spec in need.runs), need.most)
+        need._replace(runs=tuple(structs.replace(spec, cell=_at(0, spec.cell)) for spec in need.runs))
         for need in needs
         if need.runs[0].cell.input == index
     ]

@@ -5,8 +5,8 @@ from __future__ import annotations
 import dataclasses
 from dataclasses import dataclass, field
 
-from pytest_pascal.checks.blame import is_contended
 from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.checks.fitness import is_contended
 from pytest_pascal.diagnosis import contention_rules, inflation_rules, ledger, message_rules, thread_rules
 from pytest_pascal.diagnosis.facts import SMALLEST_FINDING, Case, Finding, Idle, Inflated, derive
 from pytest_pascal.diagnosis.keeping import sources_of

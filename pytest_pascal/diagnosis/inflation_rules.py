@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from pytest_pascal.checks.fitness import FITS_IN_CACHE, peak_bytes
 from pytest_pascal.diagnosis.directives import LOOP, TASK
 from pytest_pascal.diagnosis.facts import (
     CLEAR_INFLATION,
@@ -33,7 +34,6 @@ from pytest_pascal.trace.accounting import GIL, IMBALANCE, OVERHEAD, SERIAL, TRA
 
 RULE = "work-inflation"
 BANDWIDTH_SLOWDOWN = 1.05  # of copies, beyond noise; the last of them to end is a little late anyway
-FITS_IN_CACHE = 8 << 20  # bytes; a program this small puts no load on memory
 HANDS_OUT = re.compile(r"GOMP_(task|loop_)|__kmpc_(omp_task|dispatch)|tbb::.*::(spawn|allocate)")
 OF_CROWDING = (Cause.SPINNING, Cause.UNTOLD)
 OWN_VARIABLE = "Give each thread its own variable and merge them at the end, as a reduction does"
@@ -57,7 +57,7 @@ WORDS: dict[Cause | Sign, tuple[str, str]] = {
         "Allocate each thread's memory once and reuse it, and do not free or unmap it inside the loop",
     ),
     Cause.MEMORY_BANDWIDTH: (
-        "memory bandwidth runs out: independent copies slow down too, and a cache-resident loop does not",
+        "memory bandwidth runs out: independent copies slow down too, though they share no data",
         "Move less data: block the loop for the cache, fuse passes, or use smaller types",
     ),
     Cause.DATA_TRANSFER: (
@@ -120,7 +120,7 @@ def _finding(growth: Growth, because: tuple[Fact, ...], absorbs: bool = False) -
 
 
 def _streams(case: Case, copies: Copies) -> bool:
-    peak = max((run.peak_bytes for run in case.estimates.runs(case.cell)), default=0)
+    peak = peak_bytes(case.estimates, case.cell)
     return copies.own_slowdown > BANDWIDTH_SLOWDOWN and not 0 < peak < FITS_IN_CACHE
 
 

@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from statistics import median
 
 from pytest_pascal import stats
-from pytest_pascal.checks.blame import is_contended
 from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.checks.evidence import GAUGE, TIME
+from pytest_pascal.checks.fitness import gauged_slowdown, is_contended
 from pytest_pascal.diagnosis.facts import (
     CLEAR_INFLATION,
     Bound,
@@ -26,8 +25,6 @@ from pytest_pascal.diagnosis.growth import STARTS_WORKERS, Cause, Growth, find_g
 from pytest_pascal.diagnosis.ledger import busy_share, inflation, pooled_breakdown, useful_share
 from pytest_pascal.model import PROGRAM, Cell, RunKind
 from pytest_pascal.model.profile import Cost, Sign
-from pytest_pascal.stats.estimator import TAIL
-from pytest_pascal.stats.steadying import MOST_SENSITIVITY
 from pytest_pascal.trace import accounting
 
 LONG_QUEUE = 0.15  # threads for each CPU; a main thread that only hands work out stays far below it
@@ -47,12 +44,11 @@ WORDS = {
 
 def _is_beyond_noise(estimates: Estimates, cell: Cell) -> bool:
     """Whether inflation remains when the runs' spread and the machine get the benefit of the doubt."""
-    efficiency, gauge = estimates.efficiency(cell), estimates.for_deciding.over_baseline(GAUGE, cell)
-    if not gauge or is_contended(estimates, cell):
+    gauged, ratio = gauged_slowdown(estimates, cell), estimates.efficiency_ratio(cell)
+    is_watched = gauged or all(run.uneven is not None for run in estimates.runs(cell))
+    if not is_watched or is_contended(estimates, cell):
         return False
-    most = (
-        useful_share(estimates, cell) * efficiency.high / efficiency * max(gauge.value, 1) ** MOST_SENSITIVITY
-    )
+    most = useful_share(estimates, cell) * ratio.cases[1].high / ratio.estimate.value * (gauged or 1)
     return bool(busy_share(estimates, cell) - most > CLEAR_INFLATION)
 
 
@@ -101,14 +97,11 @@ def _crowding(estimates: Estimates, cell: Cell) -> Iterator[Fact]:
 
 
 def _own_slowdown(estimates: Estimates, cell: Cell) -> float:
-    """Of copies against one alone in the same round, with the gauges of those very runs."""
-    copies, their_gauge = (estimates.values(metric, cell, RunKind.CONTROL) for metric in (TIME, GAUGE))
-    alone, its_gauge = (estimates.values(metric, estimates.baseline(cell)) for metric in (TIME, GAUGE))
-    speeds = [
-        alone[number] / copies[number] * max(their_gauge[number] / its_gauge[number], 1) ** MOST_SENSITIVITY
-        for number in set(copies).intersection(their_gauge, alone, its_gauge)
-    ]
-    return 1 / stats.estimate(speeds, TIME.assumed_spread).most(TAIL) if len(speeds) >= stats.FEWEST else 1.0
+    """Gives the least by which copies slow down, beyond what the CPUs do to each other."""
+    copies = estimates.slowdown_of_copies(cell)
+    if not copies or copies.count < stats.FEWEST:
+        return 1.0
+    return copies.low / (gauged_slowdown(estimates, cell, RunKind.CONTROL) or 1)
 
 
 def observe(case: Case) -> Iterator[Fact]:
@@ -137,8 +130,6 @@ def observe(case: Case) -> Iterator[Fact]:
     if controlled is not None:
         alone = estimates.time(estimates.baseline(cell))
         slowdowns = [seconds / alone for seconds in estimates.seconds(cell, kind=RunKind.CONTROL).values()]
-        gauge = estimates.for_deciding.over_baseline(GAUGE, cell)
         sharing = busy_share(estimates, cell) - (controlled + controlled.high) / 2
         text = f"independent copies side by side took {median(slowdowns):.2f} times as long as one alone"
-        text += f", and a cache-resident loop {gauge.value:.2f} times" if gauge else ""
-        yield Copies(text, _own_slowdown(estimates.for_deciding, cell), sharing)
+        yield Copies(text, _own_slowdown(estimates, cell), sharing)

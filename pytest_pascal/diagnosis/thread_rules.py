@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from pytest_pascal.checks.blame import is_contended
+from pytest_pascal.checks.fitness import is_contended
 from pytest_pascal.diagnosis.constructs import (
     directive_for,
     directive_over,

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import json
-import time
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
-from pytest_pascal import stats
+from pytest_pascal import clock
 from pytest_pascal.checks.evidence import Evidence
 from pytest_pascal.engine import plan
 from pytest_pascal.engine.job import Job, Progress, Wanted
-from pytest_pascal.engine.rounds import USUAL_ROUNDS
 from pytest_pascal.errors import DryRun, FileError
 from pytest_pascal.files import digest, write_atomically
 from pytest_pascal.measure.machine import detect
@@ -32,6 +30,7 @@ class _Costs(NamedTuple):
     round: float  # of one commit's timed runs
     beside: float  # the planned rounds' surveys, full runs and reading
     further: float  # everything after them
+    is_cut: bool
 
 
 def remember_costs(job: Job, planned: Sweep, seconds: float, further: float) -> None:
@@ -43,25 +42,25 @@ def remember_costs(job: Job, planned: Sweep, seconds: float, further: float) -> 
     cells = {
         digest(planned.tag(cell)): fmean(run.wall for run in evidence.runs(cell)) for cell in evidence.cells
     }
+    is_cut = any(map(evidence.is_estimated, evidence.cells))
     with contextlib.suppress(FileError):
-        write_atomically(
-            _file(job), json.dumps({"cells": cells, "beside": max(beside, 0), "further": further})
-        )
+        kept = {"cells": cells, "beside": max(beside, 0), "further": further, "cut": is_cut}
+        write_atomically(_file(job), json.dumps(kept))
 
 
 def _last_costs(job: Job, sweep: Sweep) -> _Costs | None:
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
         kept = json.loads(_file(job).read_bytes())
         one_round = sum(float(kept["cells"][digest(sweep.tag(cell))]) for cell in sweep.cells)
-        return _Costs(one_round, float(kept["beside"]), float(kept["further"]))
+        return _Costs(one_round, float(kept["beside"]), float(kept["further"]), bool(kept["cut"]))
     return None
 
 
-def _likely_cost(job: Job, costs: _Costs | None, rounds: int) -> str:
+def _likely_cost(job: Job, costs: _Costs | None, rounds: int, budget: float) -> str:
     if not costs:
         return "unknown until it has run here once at this rate"
-    planned, budget = costs.round * rounds + costs.beside, job.settings.budget
-    left = max(job.deadline - time.time(), 0)
+    planned = costs.round * rounds + costs.beside
+    left = max(job.deadline - clock.now(), 0)
     likely, most = (min(planned + further, left) for further in (min(costs.further, budget), budget))
     return f"{likely:.3g} s as it last ran here, and about {most:.3g} s if it uses all of its budget"
 
@@ -74,14 +73,10 @@ def describe(job: Job) -> str:
     sweep = Sweep(job.name, [input_label(value) for value in settings.inputs], cells, mpi="mpi" * mpi)
     commits = 2 if job.reference and job.reference.kernel else 1
     costs = _last_costs(job, sweep)
-    cheap = commits == 1 and (costs.round if costs else 0) * USUAL_ROUNDS < settings.budget / 2
-    rounds = (
-        int(settings.repetitions)
-        if settings.repetitions != "auto"
-        else USUAL_ROUNDS
-        if cheap
-        else stats.FEWEST
-    )
+    is_judged = commits > 1 or settings.min_efficiency is not None or settings.min_speedup is not None
+    rounds = plan.planned_rounds(settings, is_judged, costs.is_cut if costs else settings.rate != 1)
+    budget = settings.budget_for(costs.round * commits if costs else 0)
+    most = f"{budget:.3g} s" if costs or settings.budget != "auto" else f"ten rounds or {budget:g} s"
     counts = ", ".join(map(str, sorted({cell.workers for cell in cells})))
     limits = [
         f"{name}={getattr(settings, name)}" for name in THRESHOLDS if getattr(settings, name) is not None
@@ -93,8 +88,8 @@ def describe(job: Job) -> str:
             f"{job.name}: {job.kernel.identity()}, rate {rate}",
             f"  {rounds} rounds of {len(cells) * commits} runs: {counts} {'ranks' if mpi else 'threads'}, "
             f"{len(sweep.inputs)} input(s), {commits} commit(s)",
-            f"  checks: {', '.join(limits) or 'none'}; further runs for up to {settings.budget:g} s",
-            f"  likely cost: {_likely_cost(job, costs, rounds * commits)}",
+            f"  checks: {', '.join(limits) or 'none'}; further runs for up to {most}",
+            f"  likely cost: {_likely_cost(job, costs, rounds * commits, budget)}",
         ]
     )
 

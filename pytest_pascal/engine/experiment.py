@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
-import itertools
-import time
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -13,11 +11,12 @@ from msgspec.structs import replace
 
 from pytest_pascal import stats
 from pytest_pascal.checks import needs
+from pytest_pascal.checks.advice import MoreTime
 from pytest_pascal.checks.comparison import REGRESSION
-from pytest_pascal.checks.decision import Check
+from pytest_pascal.checks.decision import Check, Decision
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.matching import predicted_cells
-from pytest_pascal.checks.thresholds import StructureCheck
+from pytest_pascal.clock import now
 from pytest_pascal.diagnosis import curve, extra_runs
 from pytest_pascal.diagnosis.keeping import with_sources
 from pytest_pascal.engine import dry_run, judge, plan
@@ -26,7 +25,7 @@ from pytest_pascal.engine.delivery import Delivery
 from pytest_pascal.engine.job import Job, Journal, Progress, Wanted
 from pytest_pascal.engine.plan_checks import plan_checks, required_runs, verified_cells
 from pytest_pascal.engine.real_runs import WorkAlreadyDone
-from pytest_pascal.engine.rounds import USUAL_ROUNDS, Rounds
+from pytest_pascal.engine.rounds import Rounds
 from pytest_pascal.engine.runner import Runner
 from pytest_pascal.engine.survey_cache import SurveyCache
 from pytest_pascal.engine.surveyor import Surveyor
@@ -37,12 +36,10 @@ from pytest_pascal.measure.local import LocalExecutor
 from pytest_pascal.measure.machine import Machine, detect
 from pytest_pascal.model import Cell, Commit, Need, Plan, RunKind, Sweep, Verdict
 from pytest_pascal.private.start import Start
-from pytest_pascal.stats import Look
-from pytest_pascal.stats.rule import MOST_EXTRA_ROUNDS
 
 STORED_REPLAYS = 5  # enough for a later commit to be told from this one
 FOR_RECORDS, FOR_DECISIONS = 0.5, 0.85  # of what is left of the budget; a diagnosis gets the rest
-FIRST_REPLAYS = 1.0  # seconds that a bound which a test names gets, whatever its budget
+MOST_EXTRA_ROUNDS = 45  # They narrow an interval fivefold. Very short runs would never spend their budget.
 
 ExecutorFactory = Callable[[Job, Program, Plan, Machine], Executor]
 
@@ -51,6 +48,15 @@ def local_executor(job: Job, program: Program, plan: Plan, machine: Machine) -> 
     assert job.start
     program, inputs = program.under(job.settings), job.settings.inputs
     return LocalExecutor(program, plan, inputs, machine, job.cache, job.start, job.echo)
+
+
+def _indispensable(wanted: Sequence[Need]) -> list[Need]:
+    return [need._replace(most=need.least) for need in wanted if need.least]
+
+
+def _first_stored_replays(sweep: Sweep) -> list[Need]:
+    """Without these, no later commit could be compared with the record at a predicted count."""
+    return [need for cell in predicted_cells(sweep) for need in needs.replays(Estimates(sweep), cell, 1)]
 
 
 def _stored_replays(sweep: Sweep) -> list[Need]:
@@ -68,7 +74,7 @@ class LocalExperiment:
         resumed: Sequence[Sweep] = (),
         machine: Machine | None = None,
         executor: ExecutorFactory = local_executor,
-        clock: Clock = time.monotonic,
+        clock: Clock = now,
     ) -> None:
         self._start = job.start or Start()
         self.job, self.settings = dataclasses.replace(job, start=self._start), job.settings
@@ -95,7 +101,7 @@ class LocalExperiment:
         )
 
     def run(self) -> None:
-        whole = Budget(self._clock, self._clock() + self.job.deadline - time.time())
+        whole = self._total_budget()
         if whole.left <= 0:
             raise OutOfTime
         self.prepare()
@@ -107,23 +113,18 @@ class LocalExperiment:
             self._gather(self._required_runs, whole)
             self._rounds.repeat_first_real_runs(whole)
             planned, seconds = self._tested, self._clock() - begun - self._rounds.surveying
-            calibrating = sum(run.wall for run in self._tested.runs if run.kind is RunKind.CALIBRATION)
-            calibrating += self._rounds.surveying
-            share = whole.left / self.job.tests_left
-            budget = whole.at_most(min(self.settings.budget - calibrating, share))
+            own = self.settings.budget_for(self._rounds.cost_of_one())
+            left, share = own - self._rounds.surveying, whole.left / self.job.tests_left
+            budget = whole.at_most(min(left, share))
             self._rounds.without_hooks(budget.share(FOR_RECORDS))
             self._gather(needs.for_own_checks, budget.share(FOR_RECORDS))
             if self.job.replay:
                 self._gather(_stored_replays, budget.share(FOR_RECORDS))
-            if budget.left < FIRST_REPLAYS:
-                self._gather(self._first_replays, whole.at_most(FIRST_REPLAYS))
-            undisturbed = functools.partial(needs.in_place_of_disturbed, paired=self._paired)
-            self._gather(undisturbed, budget.share(FOR_RECORDS))
-            self._decide(budget.share(FOR_DECISIONS), share < self.settings.budget - calibrating)
+            self._decide(budget.share(FOR_DECISIONS), whole, own if left <= share else None)
             self._gather(needs.for_own_checks, budget)
             if self.job.explain or (self.job.explain is None and extra_runs.is_in_question(self._tested)):
-                self._gather(extra_runs.needed, budget)
-            self._gather(curve.needed, budget.at_most(curve.CURVE_SECONDS))
+                self._gather(extra_runs.needed, budget, late=True)
+            self._gather(curve.needed, budget.at_most(curve.CURVE_SECONDS), late=True)
             further = self._clock() - begun - seconds
             self._rounds.deliver(whole)
             dry_run.remember_costs(self.job, planned, self._clock() - begun - further, further)
@@ -131,7 +132,7 @@ class LocalExperiment:
 
     def extend(self, wanted: Wanted) -> Sweep:
         with self._measuring():
-            self._gather(wanted, Budget(self._clock, self._clock() + self.job.deadline - time.time()))
+            self._gather(wanted, self._total_budget(), late=True)
         return self._tested
 
     def prepare(self) -> None:
@@ -147,6 +148,9 @@ class LocalExperiment:
                 self._add_runner(Commit.REFERENCE, other)
             except BuildError as error:
                 self._lose_reference(error)
+
+    def _total_budget(self) -> Budget:
+        return Budget(self._clock, self._clock() + self.job.deadline - now())
 
     @property
     def _tested(self) -> Sweep:
@@ -225,57 +229,68 @@ class LocalExperiment:
         def verified() -> list[Cell]:
             return verified_cells(self._tested, self.settings)
 
-        if self.settings.repetitions != "auto":
-            self._rounds.planned(int(self.settings.repetitions), verified, budget)
-        else:
-            first = stats.FEWEST - 1
-            self._rounds.planned(first, verified, budget, more_follow=True)
-            affordable = min(self.settings.budget, budget.left / self.job.tests_left) / 2
-            cheap = self._rounds.cost_of_one() * USUAL_ROUNDS < affordable and len(self._runners) == 1
-            self._rounds.planned(USUAL_ROUNDS if cheap else stats.FEWEST, verified, budget)
+        def count(is_cut: bool) -> int:
+            return plan.planned_rounds(self.settings, bool(self._tested.limits) or self._paired, is_cut)
+
+        if self.settings.repetitions == "auto":
+            self._rounds.planned(stats.FEWEST_ROUNDS, verified, budget, more_follow=True)
+        self._rounds.planned(count(any(run.truncated for run in self._tested.runs)), verified, budget)
         evidence = Estimates(sweep := self._tested)
         self._checks, _, _ = plan_checks(sweep, self.settings)  # only now is it known which inputs are cut
         for check in self._checks:
             if check.cell in sweep.cells and not evidence.has_ratio(check.cell):
                 raise RunError(sweep.no_such_region(sweep.judged_region, check.cell))
 
-    def _decide(self, budget: Budget, shortened: bool) -> None:
-        """Decides and makes the runs that are needed, in turns. `shortened`: by the total budget."""
+    def _decisions(self, last: bool = False) -> judge.Decisions:
+        accepted = bool(self.job.accepted_by)
+        return judge.decide(self._tested, self._checks, self.settings, self._paired, last, accepted)
 
-        def decisions(look: Callable[[int], Look]) -> judge.Decisions:
-            return judge.decide(
-                self._tested, self._checks, self.settings, self._paired, look, bool(self.job.accepted_by)
-            )
-
-        unfinished = ""
-        for extra in itertools.count():
-            found = decisions(functools.partial(Look.after, extra))
+    def _decide(self, budget: Budget, whole: Budget, own: float | None) -> None:
+        """Makes rounds until the checks are decided. `own` is the test's budget, unless the total is less."""
+        reported, is_spent = self.settings.repetitions == "auto", False
+        for _ in range(MOST_EXTRA_ROUNDS):
+            found = self._decisions()
             wanted = list(filter(self._rounds.is_unmet, found.needs))
-            if found.failed or not wanted or extra == MOST_EXTRA_ROUNDS:
+            if found.failed or not wanted:
                 break
-            if not self._rounds.extra(wanted, budget, reported=self.settings.repetitions == "auto"):
-                spent = f"budget={self.settings.budget:g} leaves no time for more runs"
-                unfinished = "the total budget leaves no time for more runs" if shortened else spent
+            if self._rounds.extra(_indispensable(wanted), whole, reported):
+                continue
+            if is_spent := not self._rounds.extra(wanted, budget, reported):
                 break
-        found = found if found.failed else decisions(Look.final)
-        self._verdicts += found.verdicts("" if found.failed else unfinished)
-        if shortened and unfinished and self._tested.outcome == "inconclusive":
+        found = found if found.failed else self._decisions(last=True)
+        self._verdicts += found.verdicts(self._more_time(is_spent, own))
+        if is_spent and own is None and self._tested.outcome == "inconclusive":
             runner = self._runners[Commit.TESTED]
             runner.revise(replace(runner.header, out_of_time=True))
 
+    def _more_time(self, is_spent: bool, own: float | None) -> MoreTime:
+        def how(decision: Decision) -> str:
+            if not (need := next(filter(self._rounds.is_unmet, decision.needs), None)):
+                return ""
+            seconds = decision.more_rounds * self._rounds.cost_of_one(need)
+            if not is_spent and need.runs[0].kind is not RunKind.TIMED:
+                return ""
+            if not is_spent:  # A test makes only so many rounds unless it is told to.
+                made = len(self._runners[Commit.TESTED].log.by_round(need.runs[0].cell))
+                remedy = f"set repetitions={made + math.ceil(decision.more_rounds)}"
+            elif own is None:
+                remedy = "raise --pascal-total-budget"
+            else:  # The next test meets other noise, so it gets twice the time.
+                remedy = (
+                    f"set budget={math.ceil(own + 2 * seconds)}" if seconds < math.inf else "raise budget"
+                )
+            about = f"About {math.ceil(seconds)} s more" if seconds < math.inf else "More time"
+            return f"{about} should decide it: {remedy}"
+
+        return how
+
     def _required_runs(self, sweep: Sweep) -> list[Need]:
-        return required_runs(sweep, self._checks, self.settings, self._paired, self.job.replay)
+        """Lists the runs that the verdict cannot do without. Like the planned rounds, they need no budget."""
+        wanted = required_runs(sweep, self._checks, self.settings, self._paired, self.job.replay)
+        wanted += _first_stored_replays(sweep) if self.job.replay else []
+        found = self._decisions()
+        return wanted if found.failed else wanted + _indispensable(found.needs)
 
-    def _first_replays(self, sweep: Sweep) -> list[Need]:
-        evidence = Estimates(sweep)
-        cells = [check.cell for check in self._checks if isinstance(check, StructureCheck)]
-        return [
-            need
-            for cell in cells
-            if not evidence.is_baseline(cell)
-            for need in needs.replays(evidence, cell, 1)
-        ]
-
-    def _gather(self, wanted: Wanted, budget: Budget) -> None:
-        while self._rounds.extra(wanted(self._tested), budget):
+    def _gather(self, wanted: Wanted, budget: Budget, late: bool = False) -> None:
+        while self._rounds.extra(wanted(self._tested), budget, late=late):
             pass

@@ -46,7 +46,7 @@ class Job:
     idle: float = 0.0
     echo: bool = False
     accepted_by: str = ""  # the flag or trailer that makes its regressions pass
-    deadline: float = math.inf  # of the total budget, in epoch seconds
+    deadline: float = math.inf  # of the total budget, by clock.now
     tests_left: int = 1  # that share what is left of it, this one too
     notes: tuple[str, ...] = ()
     start: Start | None = None  # of several batch jobs; otherwise each experiment has its own

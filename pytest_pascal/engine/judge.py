@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from pytest_pascal.checks.advice import MoreTime, advice, more_repetitions
 from pytest_pascal.checks.comparison import REGRESSION, Tolerances
 from pytest_pascal.checks.decision import Check, Decision, Reason
 from pytest_pascal.checks.estimates import Estimates
@@ -18,7 +19,6 @@ from pytest_pascal.checks.wording import verdict_of
 from pytest_pascal.diagnosis.changes import what_changed
 from pytest_pascal.model import Need, Sweep, Verdict
 from pytest_pascal.settings.measuring import Settings
-from pytest_pascal.stats import Look
 
 
 @dataclass(frozen=True)
@@ -41,10 +41,9 @@ class Decisions:
         ranked = [(rank, need) for _, decision in self.made for rank, need in enumerate(decision.needs)]
         return [need for _, need in sorted(ranked, key=lambda pair: pair[0])]
 
-    def verdicts(self, unfinished: str = "") -> list[Verdict]:
-        """`unfinished`: why the runs that are still needed were not made."""
+    def verdicts(self, more_time: MoreTime = more_repetitions) -> list[Verdict]:
         worded = [
-            verdict_of(check, decision, self.evidence, unfinished if decision.is_cut_short else "")
+            verdict_of(check, decision, self.evidence, advice(check, decision, self.evidence, more_time))
             for check, decision in self.made
             if decision.reason not in (Reason.NOT_COMPARED, Reason.NO_SIGN)
         ]
@@ -56,21 +55,21 @@ def decide(
     checks: Sequence[Check],
     settings: Settings,
     paired: bool,
-    look: Callable[[int], Look],
+    last: bool,
     accepted: bool = False,
 ) -> Decisions:
-    """`look` is given the number of checks that share the chance of a false alarm."""
+    """`last` says that no more runs will be made."""
     compared = comparisons(sweep, Tolerances.of(settings), paired)
-    evidence, every = Estimates(sweep, deciding=True), [*checks, *compared]
-    each = look(max(len(every), 1))
-    made = [(check, check.decide(evidence, each)) for check in every]
+    evidence, every = Estimates(sweep), [*checks, *compared]
+    made = [(check, check.decide(evidence, last)) for check in every]
     # A result that was compared says more about the work than any timing does.
     if not settings.same_output:
-        made += [(check, check.decide(evidence, each)) for check in work_checks(sweep)]
+        made += [(check, check.decide(evidence, last)) for check in work_checks(sweep)]
     if not sweep.reference or any(isinstance(check, RegressionCheck) for check in compared):
         return Decisions(evidence, made, accepted=accepted)
     message = f"no parallel count and input was measured both now and at {sweep.reference_name}"
     message += f" ({sweep.why_left_out})" if len(sweep.cells) == len(sweep.inputs) else ""
+    message += ". Measure both with the same inputs, on two cores or more"
     return Decisions(evidence, made, [Verdict(REGRESSION, "inconclusive", message)], accepted)
 
 
@@ -101,7 +100,7 @@ def explained(sweep: Sweep, accepted_by: str = "") -> Sweep:
 def compare_stored(old: Sweep, new: Sweep, settings: Settings, name: str, accepted_by: str = "") -> Sweep:
     """Judges `new` against `old`, where nothing more can be measured."""
     sweep = replace(new, reference=old, reference_name=name)
-    verdicts = decide(sweep, [], settings, False, Look.final).verdicts()
+    verdicts = decide(sweep, [], settings, paired=False, last=True).verdicts()
     sweep = explained(
         replace(sweep, verdicts=[each for each in verdicts if each.check == REGRESSION]), accepted_by
     )

@@ -4,21 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from pytest_pascal.checks.blame import BOUND_LEEWAY
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.checks.estimation_error import wrong_total
 from pytest_pascal.checks.gaps import gaps
 from pytest_pascal.checks.memory import rise_warnings
 from pytest_pascal.checks.systematic import distrust
+from pytest_pascal.checks.thresholds import BOUND_LEEWAY
 from pytest_pascal.diagnosis.memory_growth import memory_findings
 from pytest_pascal.diagnosis.observe import own_queue
+from pytest_pascal.engine.machine_notices import on_the_machine
 from pytest_pascal.extrapolation.extrapolators import method_of
 from pytest_pascal.model import LOOP, MARKED, PROGRAM, SETUP, Cell, RunKind, Sweep, largest
 from pytest_pascal.stats.estimator import outliers
 
 SLIGHT = 0.05  # of the time: a set-up this short needs no figures of its own
 MUCH_OUTSIDE, LEAST_OUTSIDE = 0.3, 0.05  # of the time, and seconds: less is the start of any process
-NOTABLE_SPREAD = 0.02  # less does not show in a reported efficiency's interval
 CROWDED = 0.5  # threads that wait for each CPU: one more is busy for most of the run
 NO_SPEEDUP = 0.8  # of the baseline's time
 
@@ -111,15 +111,8 @@ def _on_runs(estimates: Estimates) -> Iterator[str]:
             "The event log filled up. Later events count in totals only, "
             "and findings rest on the part before."
         )
-    if estimates.steadying.spread > NOTABLE_SPREAD:
-        yield (
-            f"The CPUs' changing speed moved runs by {estimates.steadying.spread:.0%}, "
-            "so times are adjusted to its average."
-        )
     if odd := sum(outliers(list(estimates.seconds(cell).values())) for cell in estimates.cells):
         yield f"{odd} run{'s were' if odd > 1 else ' was'} far slower than the others, and kept."
-    if sweep.verdicts and (count := estimates.for_deciding.left_out()):
-        yield f"Verdicts leave out {count} run{'s' * (count > 1)} that other processes held up."
     yield from (f"{each.rule}: {each.text}." for each in memory_findings(estimates))
     for each in sweep.abandoned:
         yield f"A {each.kind} run was given up: {each.why}"
@@ -162,7 +155,7 @@ def with_notices(sweep: Sweep) -> Sweep:
     estimates = Estimates(sweep)
     notes = (
         text
-        for on in (_on_the_main_loop, _on_loops, _on_time_outside, _on_runs, _on_the_baseline)
+        for on in (_on_the_main_loop, _on_loops, _on_time_outside, _on_runs, on_the_machine, _on_the_baseline)
         for text in on(estimates)
     )
     return sweep.with_notes(*notes).with_warnings(*_warnings(estimates))

@@ -14,8 +14,16 @@ from pytest_pascal.measure.machine import Machine
 from pytest_pascal.model import Cell, Sweep, Truncation
 from pytest_pascal.settings.inputs import input_label
 from pytest_pascal.settings.measuring import DEFAULT_RATE, MAX_CELLS, MAX_THREADS, Settings
+from pytest_pascal.stats import FEWEST, FEWEST_ROUNDS
 
 FIRST_RATE = 0.02  # of rate="auto": enough to see a loop's length and spread
+
+
+def planned_rounds(settings: Settings, is_judged: bool, is_cut: bool) -> int:
+    """A check asks for more where it needs them. Calibrating a cut takes three, and so does a lone figure."""
+    if settings.repetitions != "auto":
+        return int(settings.repetitions)
+    return FEWEST_ROUNDS if is_judged and not is_cut else FEWEST
 
 
 def default_counts(cores: int) -> set[int]:

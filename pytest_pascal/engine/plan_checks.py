@@ -9,8 +9,9 @@ from pytest_pascal.checks.decision import Check
 from pytest_pascal.checks.estimation_error import ErrorCheck
 from pytest_pascal.checks.memory import MemoryCheck
 from pytest_pascal.checks.same_output import OutputCheck, outputs
-from pytest_pascal.checks.thresholds import ScalingCheck, StructureCheck
+from pytest_pascal.checks.thresholds import ScalingCheck, StructureCheck, UntimedCheck
 from pytest_pascal.checks.whole_runs import whole_runs, widest_cells
+from pytest_pascal.checks.wording import too_few_cores
 from pytest_pascal.errors import SettingError
 from pytest_pascal.model import Cell, Commit, Need, Plan, Sweep, Verdict
 from pytest_pascal.settings.measuring import MAX_THREADS, Settings, Threshold
@@ -21,18 +22,34 @@ def _fewest(sweep: Plan) -> int:
 
 
 def _too_few_cores(sweep: Plan, name: str, what: str) -> Verdict:
-    why = sweep.why_left_out if not sweep.unjudged else "larger counts " + next(iter(sweep.unjudged.values()))
-    return Verdict(name, "inconclusive", f"too few cores to judge {what}: {why}")
+    return Verdict(name, "inconclusive", too_few_cores(sweep, what))
+
+
+def _untimed_cells(sweep: Plan, has_timed_check: bool) -> list[Cell]:
+    """Gives the most workers that were left out, where a bound is lowest. Otherwise a machine that can judge
+    no count by time is given the bound at two."""
+    if sweep.left_out:
+        most = max(cell.workers for cell in sweep.left_out)
+        return list({cell.input: cell for cell in sweep.left_out if cell.workers == most}.values())
+    return [] if has_timed_check or sweep.scaling == "weak" else sweep.cells_at(2 * _fewest(sweep))
 
 
 def _scaling_checks(
-    sweep: Plan, name: str, limit: Threshold, by_default: bool
+    sweep: Plan, name: str, limit: Threshold, settings: Settings
 ) -> tuple[list[ScalingCheck], list[Verdict]]:
-    """`by_default`: the machine chose the counts."""
     fewest, every = _fewest(sweep), sweep.asked
+    by_default = not (settings.threads or settings.ranks)  # The machine chose the counts.
+
+    def lowest(cell: Cell, own: float) -> float:
+        return own * fewest / cell.workers if name == "min_speedup" else own
 
     def check(cell: Cell, own: float) -> ScalingCheck:
-        return ScalingCheck(cell, own, own * fewest / cell.workers if name == "min_speedup" else own, name)
+        return ScalingCheck(cell, own, lowest(cell, own), settings.margin, name)
+
+    def untimed(cell: Cell, own: float, required: bool) -> list[ScalingCheck]:
+        if not sweep.cells or not fewest < cell.workers <= MAX_THREADS or lowest(cell, own) > 1:
+            return []
+        return [UntimedCheck(cell, own, lowest(cell, own), settings.margin, name, required)]
 
     if isinstance(limit, dict):
         asked = {cell.workers for cell in every}
@@ -44,29 +61,38 @@ def _scaling_checks(
             raise SettingError(
                 f"{name} names only the baseline, {fewest}, which always meets it. Name a larger count."
             )
-        lacking = sorted(limit.keys() - {cell.workers for cell in sweep.cells})
         checks = [check(cell, limit[cell.workers]) for cell in sweep.cells if cell.workers in limit]
-        return checks, [_too_few_cores(sweep, name, f"{name} at {count} threads") for count in lacking]
+        lacking = limit.keys() - {cell.workers for cell in sweep.cells}
+        for cell in (cell for cell in sweep.left_out if cell.workers in lacking):
+            checks += untimed(cell, limit[cell.workers], required=True)
+        unchecked = sorted(lacking - {each.cell.workers for each in checks})
+        return checks, [_too_few_cores(sweep, name, f"{name} at {count} threads") for count in unchecked]
     cells = [cell for cell in sweep.cells if cell.workers > fewest and cell.workers not in sweep.unjudged]
     if name == "min_speedup":  # smaller counts cannot reach it, but the largest that is named was meant to
         named = None if by_default else max(cell.workers for cell in every)
         cells = [cell for cell in cells if cell.workers / fewest > limit or cell.workers == named]
-    if cells:
-        return [check(cell, limit) for cell in cells], []
-    if sweep.left_out or sweep.unjudged or by_default:
+    checks = [check(cell, limit) for cell in cells]
+    lacks_cores = bool(sweep.left_out or sweep.unjudged or by_default)
+    for cell in _untimed_cells(sweep, bool(cells)) if lacks_cores else ():
+        checks += untimed(cell, limit, required=not cells)
+    if checks:
+        return checks, []
+    if lacks_cores:
         return [], [_too_few_cores(sweep, name, name)]
-    return [], [Verdict(name, "inconclusive", f"{name} needs a second count to compare with")]
+    return [], [
+        Verdict(name, "inconclusive", f"{name} needs a second count to compare with: add one to threads")
+    ]
 
 
-def _structure_checks(sweep: Plan, limit: Threshold) -> list[StructureCheck]:
+def _structure_checks(sweep: Plan, limit: Threshold, margin: float) -> list[StructureCheck]:
     name, every = "min_structural_efficiency", sweep.asked
     if not isinstance(limit, dict):
         cells = [cell for cell in every if cell.workers > _fewest(sweep)]
-        return [StructureCheck(cell, limit) for cell in cells or sweep.cells_at(2 * _fewest(sweep))]
+        return [StructureCheck(cell, limit, margin) for cell in cells or sweep.cells_at(2 * _fewest(sweep))]
     if max(limit) > MAX_THREADS:
         raise SettingError(f"{name} names {max(limit)} threads; a replay can have at most {MAX_THREADS}")
     return [
-        StructureCheck(cell, lowest)
+        StructureCheck(cell, lowest, margin)
         for workers, lowest in limit.items()
         for cell in [cell for cell in every if cell.workers == workers] or sweep.cells_at(workers)
     ]
@@ -151,14 +177,16 @@ def plan_checks(sweep: Sweep, settings: Settings) -> tuple[list[Check], list[Ver
     limits: dict[int, float] = {}
     for name, limit in (("min_efficiency", settings.min_efficiency), ("min_speedup", settings.min_speedup)):
         if limit is not None:
-            found, unjudged = _scaling_checks(sweep, name, limit, not (settings.threads or settings.ranks))
+            found, unjudged = _scaling_checks(sweep, name, limit, settings)
             checks, verdicts = [*checks, *found], verdicts + unjudged
-            for check in found:
+            for check in (check for check in found if not isinstance(check, UntimedCheck)):
                 limits[check.cell.workers] = max(check.lowest, limits.get(check.cell.workers, 0))
     if settings.min_structural_efficiency is not None:
-        checks += _structure_checks(sweep, settings.min_structural_efficiency)
+        checks += _structure_checks(sweep, settings.min_structural_efficiency, settings.margin)
     if settings.max_error is not None:
-        checks += [ErrorCheck(cell, settings.max_error) for cell in verified_cells(sweep, settings)]
+        checks += [
+            ErrorCheck(cell, settings.max_error, settings.margin) for cell in verified_cells(sweep, settings)
+        ]
     if settings.max_memory is not None:
         on_memory, unjudged = _memory_checks(sweep, settings.max_memory)
         checks, verdicts = [*checks, *on_memory], verdicts + unjudged

@@ -16,10 +16,10 @@ from pytest_pascal.engine.maker import Maker
 from pytest_pascal.engine.runner import Runner
 from pytest_pascal.engine.turns import TurnTaking
 from pytest_pascal.errors import OutOfTime, PascalError
-from pytest_pascal.model import FIRST_EXTRA_ROUND, Cell, Commit, Need, Run, RunKind, RunSpec
+from pytest_pascal.model import FIRST_EXTRA_ROUND, FIRST_LATE_ROUND, Cell, Commit, Need, Run, RunKind, RunSpec
 
 UNCHANGED_FILES = "No whole run was made on the real files, so those that the program writes are unchanged."
-USUAL_ROUNDS = 5  # at a rate of 0.2, these sample every iteration once
+USUAL_ROUNDS = 5  # At a rate of 0.2 these sample every iteration once, so calibration ends with them.
 
 
 class Rounds:
@@ -43,6 +43,8 @@ class Rounds:
             for batch in batches if number >= USUAL_ROUNDS else batches[:1]:
                 if not self._make(batch, budget, shuffled=number > 0):
                     raise OutOfTime
+            for runner in self._runners.values() if number == 0 else ():
+                runner.surveyor.allow_for(self.cost_of_one(), self.surveying)
             if self._calibrate(number, count, more_follow, budget):
                 continue
             if number < stats.FEWEST and not self._make(self._full_runs(verified(), number), budget):
@@ -63,10 +65,13 @@ class Rounds:
         if self._cost(specs) <= budget.left:
             self._make(specs, budget)
 
-    def extra(self, needs: Sequence[Need], budget: Budget, reported: bool = False) -> bool:
+    def extra(
+        self, needs: Sequence[Need], budget: Budget, reported: bool = False, late: bool = False
+    ) -> bool:
         """One round of as many needs as fit, in their order. False if none does.
 
-        Its timed runs count among the repetitions if `reported`, and each has its baseline beside it."""
+        Its timed runs count among the repetitions if `reported`, and each has its baseline beside it.
+        A `late` round comes after the verdict."""
         chosen: dict[RunSpec, None] = {}
         left = budget.left
         for need in filter(self.is_unmet, needs):
@@ -76,15 +81,19 @@ class Rounds:
         baseline = self._runners[Commit.TESTED].header.baseline
         timed = [spec for spec in chosen if spec.kind is RunKind.TIMED]
         reported &= bool(timed) and all(replace(spec, cell=baseline(spec.cell)) in chosen for spec in timed)
-        span = (0, FIRST_EXTRA_ROUND) if reported else (FIRST_EXTRA_ROUND, math.inf)
+        further = (FIRST_LATE_ROUND if late else FIRST_EXTRA_ROUND, math.inf)
+        span = (0, FIRST_EXTRA_ROUND) if reported else further
         number = max(runner.log.next_round(*span) for runner in self._runners.values())
         self._make([replace(spec, round=number) for spec in chosen], budget)
         return bool(chosen)
 
-    def cost_of_one(self) -> float:
-        """Seconds for a round of all the tested commit's cells."""
+    def cost_of_one(self, need: Need | None = None) -> float:
+        """Gives the seconds for one round of a need, or else of every cell at every commit."""
+        if need:
+            return self._cost([spec for spec in need.runs if spec.commit in self._runners])
+        runners = self._runners.items()
         return self._cost(
-            [RunSpec(cell, RunKind.TIMED) for cell in self._runners[Commit.TESTED].header.cells]
+            [RunSpec(cell, RunKind.TIMED, commit) for commit, each in runners for cell in each.header.cells]
         )
 
     def is_unmet(self, need: Need) -> bool:

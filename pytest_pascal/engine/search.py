@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.clock import now
 from pytest_pascal.engine.job import Backend, Job, Progress
 from pytest_pascal.errors import PascalError, SettingError, import_extra
 from pytest_pascal.settings.measuring import THRESHOLDS
@@ -33,7 +33,8 @@ class _Trials:
 
     def __init__(self, job: Job, runner: Backend, progress: Progress, clock: Callable[[], float]) -> None:
         self._job, self._runner, self._progress, self._clock = job, runner, progress, clock
-        self._deadline = clock() + job.settings.budget
+        self._budget = job.settings.budget_for()
+        self._deadline = clock() + self._budget
         self.made: dict[str, Trial] = {}
         self.error: PascalError | None = None
 
@@ -49,7 +50,7 @@ class _Trials:
                 self.error = error
                 return None
             if trial.missed and sum(each.missed for each in self.made.values()) == 1:
-                self._deadline = self._clock() + 2 * self._job.settings.budget  # for simplifying it
+                self._deadline = self._clock() + 2 * self._budget  # for simplifying it
         return self.made.get(repr(value))
 
     def _measure(self, value: object) -> Trial:
@@ -57,7 +58,7 @@ class _Trials:
             self._job.settings,
             inputs=(value,),
             repetitions=FEWEST,
-            budget=self._job.settings.budget * TRIAL_SHARE,
+            budget=self._budget * TRIAL_SHARE,
         )
         experiment = self._runner(
             replace(self._job, settings=settings, reference=None, replay=False, explain=False), self._progress
@@ -72,7 +73,7 @@ class _Trials:
 
 
 def search(
-    job: Job, strategy: Any, runner: Backend, progress: Progress, clock: Callable[[], float] = time.monotonic
+    job: Job, strategy: Any, runner: Backend, progress: Progress, clock: Callable[[], float] = now
 ) -> list[Trial]:
     """Every input tried: those that missed first, the simplest leading; then the least efficient."""
     hypothesis = import_extra("hypothesis", "hypothesis", "pascal.search")

@@ -62,7 +62,7 @@ class _Input:
 
 class Surveyor:
     def __init__(self, header: Sweep, settings: Settings, cache: SurveyCache) -> None:
-        self.allowance = FOR_SURVEYS * settings.budget
+        self.allowance = FOR_SURVEYS * settings.budget_for()
         self.cached_reads, self.cached_outputs = set[str](), set[str]()
         self._settings, self._cache = settings, cache
         self._cuts_timed_runs = settings.rate not in (None, 1)
@@ -72,6 +72,10 @@ class Surveyor:
 
     def anew(self, header: Sweep) -> Surveyor:
         return Surveyor(header, self._settings, self._cache)
+
+    def allow_for(self, round_seconds: float, spent: float) -> None:
+        """An automatic budget is only known once a round has been made."""
+        self.allowance = FOR_SURVEYS * self._settings.budget_for(round_seconds) - spent
 
     def begin(self, header: Sweep) -> Sweep:
         """With what cached surveys say."""
@@ -101,7 +105,7 @@ class Surveyor:
             spec.kind is RunKind.TIMED and spec.cell == known.cell and not known.tried
         ):
             scouts = self._settings.survey is False
-            seconds = max(SCOUTING * self._settings.budget, SHORTEST_SCOUTING) if scouts else math.inf
+            seconds = max(SCOUTING * self._settings.budget_for(), SHORTEST_SCOUTING) if scouts else math.inf
             return replace(spec, surveys=True, survey_seconds=seconds)
         known.most_replayed = max(known.most_replayed, spec.cell.workers * spec.kind.traits.one_cpu)
         return replace(spec, cut=self.cut_for(spec))

@@ -11,13 +11,23 @@ from pytest_pascal.model.output import Output
 from pytest_pascal.model.plan import Hardware, Plan
 from pytest_pascal.model.regions import LOOP, MARKED, PROGRAM, SETUP, Region, keys_for, region_ids
 from pytest_pascal.model.replay import Replay
-from pytest_pascal.model.runs import FIRST_EXTRA_ROUND, Abandoned, Commit, Need, Run, RunKind, RunSpec
+from pytest_pascal.model.runs import (
+    FIRST_EXTRA_ROUND,
+    FIRST_LATE_ROUND,
+    Abandoned,
+    Commit,
+    Need,
+    Run,
+    RunKind,
+    RunSpec,
+)
 from pytest_pascal.model.survey import Cut, MainLoop, Point, PointKind, Segment
 from pytest_pascal.model.sweep import RECORD_FORMAT, RECORD_VERSION, Record, Sweep
 from pytest_pascal.model.verdict import SEVERITY, Outcome, Verdict, worst
 
 __all__ = [
     "FIRST_EXTRA_ROUND",
+    "FIRST_LATE_ROUND",
     "LOOP",
     "MARKED",
     "PROGRAM",

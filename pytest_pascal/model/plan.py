@@ -39,7 +39,6 @@ class Plan(Struct, frozen=True):
     origin: str = ""  # its path
     toolchain: str = ""
     hardware: Hardware = Hardware()
-    gauge_version: int = 1  # of the gauge's loop: the times of two loops say nothing of each other
     left_out: Sequence[Cell] = ()
     why_left_out: str = ""
     usable: int = 0  # CPUs, on all its nodes; 0 where a record does not say
@@ -48,6 +47,7 @@ class Plan(Struct, frozen=True):
     limits: Mapping[int, float] = {}  # workers: lowest efficiency allowed
     predict: Sequence[int] = ()  # workers at which commits' bounds are compared, if not measured
     foreign: bool = False  # read from PaScal JSON
+    by_medians: bool = False  # Its efficiencies were shown as ratios of medians, as in older records.
     counted: bool = True  # False: the file names no core counts
 
     def baseline(self, cell: Cell) -> Cell:

@@ -19,9 +19,11 @@ from pytest_pascal.model.replay import Replay
 from pytest_pascal.model.survey import Cut
 from pytest_pascal.settings.measuring import MAX_REPETITIONS
 
-# Where a test fixes its repetitions, rounds beyond them are numbered from here and serve its checks alone.
+# Rounds that are not among a test's repetitions are numbered from here. PaScal JSON leaves them out.
 FIRST_EXTRA_ROUND = MAX_REPETITIONS
-DISTURBED = 0.1  # of a run's time, for which its threads waited behind other processes
+# Rounds after the verdict are numbered from here. They explain its figures, and leave them as they were.
+FIRST_LATE_ROUND = 2 * MAX_REPETITIONS
+DISTURBED = 0.05  # A machine that costs each of a run's CPUs this share of its time is unfit to measure on.
 
 
 class Traits(NamedTuple):
@@ -102,10 +104,11 @@ class RunSpec(Struct, frozen=True):
 
 class Need(NamedTuple):
     """Runs that a check or a diagnosis asks for, and that are of use only together. They are made once in
-    each round, until there are `most` of the first."""
+    each round, until there are `most` of the first. Up to `least` are made whatever the budget."""
 
     runs: tuple[RunSpec, ...]
     most: float = math.inf
+    least: int = 0
 
 
 class Run(Struct, frozen=True):
@@ -137,8 +140,6 @@ class Run(Struct, frozen=True):
     hooks: bool = True
     surveyed: bool = False
     hook_cost: float = 0.0  # the share of its time that the hooks are reckoned to have taken
-    gauge: float | None = None  # seconds of a cache-resident loop on its CPUs, while it ran
-    slowest_gauge: float | None = None  # the same, on whichever of them was slowest at each moment
     replay: Replay | None = None
     memory: int = 0  # peak bytes of all its processes together; 0 where that is not known
     cpu: float = 0.0  # seconds, of all its processes
@@ -150,6 +151,7 @@ class Run(Struct, frozen=True):
     # processes wanted one. None where that was not watched, as it is only where turns wait for even CPUs.
     uneven: float | None = None
     latency: float | None = None  # seconds for a cache line to pass between two CPUs of its round
+    crowding: float | None = None  # the gauge's time on all its CPUs at once, over that on one alone
 
     @property
     def truncated(self) -> bool:
@@ -163,7 +165,13 @@ class Run(Struct, frozen=True):
 
     @property
     def disturbed(self) -> bool:
-        return self.contended_share > DISTURBED
+        return self.contended_share > DISTURBED * self.cell.workers or bool(self.lost_to_uneven_cpus)
+
+    @property
+    def lost_to_uneven_cpus(self) -> float:
+        """Gives the most of its time that they may have cost, if that matters. A slow CPU has half speed."""
+        lost = (self.uneven or 0.0) / 2
+        return lost if lost > DISTURBED and self.cell.workers > 1 else 0.0
 
     @property
     def timed_share(self) -> float:

@@ -7,8 +7,6 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from pytest_pascal.stats.steadying import Sensitivity
-
 
 class PointKind(enum.IntEnum):
     """As in native/runtime/runtime.h."""
@@ -39,7 +37,6 @@ class MainLoop(Struct, frozen=True):
     first: int  # the passage that begins the first step
     steps: int
     share: float  # of the survey's time
-    sensitivity: Sensitivity | None = None
 
     @property
     def unit(self) -> str:

@@ -16,7 +16,7 @@ from pytest_pascal.model.survey import MainLoop
 from pytest_pascal.model.verdict import Outcome, Verdict, worst
 
 RECORD_FORMAT = "pytest-pascal-record"
-RECORD_VERSION = 2  # 1 lacks some kinds of run and loop, and reads as it is
+RECORD_VERSION = 3  # store/migration.py brings older ones up to it
 
 
 class Sweep(Plan, frozen=True):
@@ -53,11 +53,6 @@ class Sweep(Plan, frozen=True):
         if self.region:
             return self.region
         return MARKED if any(MARKED in run.times for run in self.runs) else PROGRAM
-
-    @property
-    def says_nothing_of_its_machine(self) -> bool:
-        """It is PaScal JSON, or a record from before the gauge that holds no copies."""
-        return self.gauge_version == 1 and not any(run.gauge or run.kind.traits.copies for run in self.runs)
 
     def crash(self, cell: Cell) -> str:
         """How the cell's replay run crashed, if it did."""

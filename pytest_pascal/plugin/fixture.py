@@ -8,7 +8,6 @@ import numbers
 import os
 import re
 import shlex
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +15,7 @@ from typing import Any
 
 import pytest
 
+from pytest_pascal import clock
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.engine.commits import BISECTING
 from pytest_pascal.engine.conduct import conduct, error_verdict
@@ -102,7 +102,7 @@ class Pascal:
             openmp,
             mpi,
         )
-        if BISECTING in os.environ or time.time() > self._workspace.deadline:
+        if BISECTING in os.environ or clock.now() > self._workspace.deadline:
             return kernel
         try:
             kernel.check()

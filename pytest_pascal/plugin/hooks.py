@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
-import time
 from collections.abc import Generator, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from pytest_pascal import clock
 from pytest_pascal.errors import PascalError
 from pytest_pascal.logs import for_log
 from pytest_pascal.plugin.exclusive import Turns
@@ -59,7 +59,7 @@ def pytest_configure(config: pytest.Config) -> None:
         raise pytest.UsageError(for_log(str(error))) from None
     if options.cluster.dry_run and hasattr(config.option, "dist"):
         config.option.dist = "no"  # xdist's workers could not print the plans
-    config.stash[BEGAN] = getattr(config, "workerinput", {}).get("pascal_began") or time.time()
+    config.stash[BEGAN] = clock.now() - getattr(config, "workerinput", {}).get("pascal_elapsed", 0)
     config.stash[TERMINATION] = termination = Termination()
     config.pluginmanager.register(termination, "pascal-termination")
     config.add_cleanup(termination.close)  # before our others, so that it runs after them
@@ -72,7 +72,7 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.hookimpl(optionalhook=True)
 def pytest_configure_node(node: Any) -> None:
     node.workerinput["pascal_cpus"] = sorted(STARTING_CPUS)
-    node.workerinput["pascal_began"] = node.config.stash[BEGAN]
+    node.workerinput["pascal_elapsed"] = clock.now() - node.config.stash[BEGAN]
     node.config.add_cleanup(Turns(node.workerinput["testrunuid"]).remove)
 
 

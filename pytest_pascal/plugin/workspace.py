@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 import itertools
 import os
-import time
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
 from msgspec import structs
 
+from pytest_pascal import clock
 from pytest_pascal.cluster.backend import backend_for
 from pytest_pascal.engine.commits import BISECTING, Announce, Export, Snapshot
 from pytest_pascal.engine.counterparts import TestPlace, moved_to, reference_at
@@ -114,7 +114,7 @@ class Workspace:
         job = Job(name, kernel, settings, self.root, self.cache, self.cpus)
         job = replace(job, deadline=self.deadline, tests_left=self.tests_left)
         # Where nothing will be measured, nothing is built.
-        installing = None if options.cluster.dry_run or time.time() > self.deadline else announce
+        installing = None if options.cluster.dry_run or clock.now() > self.deadline else announce
         export = self.export(options.against) if options.against and compared else None
         if export:
             job = replace(job, reference=reference_at(export, kernel, test, installing))

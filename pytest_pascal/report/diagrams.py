@@ -82,11 +82,11 @@ def diagrams(estimates: Estimates, keys: Keys, intervals: bool = False) -> dict[
         base, seconds = medians.get(estimates.baseline(cell)), medians.get(cell)
         if not (estimates.sweep.counted and base and seconds):
             return None
-        return (
-            estimates.efficiency(cell, keys)
-            if repeated(cell)
-            else base / max(seconds, SHORTEST) / estimates.ideal(cell)
-        )
+        if repeated(cell):
+            return estimates.efficiency(cell, keys)
+        if estimates.by_medians:  # This is far quicker, and such a file can have 200,000 cells.
+            return base / max(seconds, SHORTEST) / estimates.ideal(cell)
+        return float(estimates.efficiency(cell, keys))
 
     efficiency = [[efficiency_at(cell) for cell in row] for row in cells]
     rows = [list(enumerate(row)) for row in efficiency]

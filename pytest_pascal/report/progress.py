@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import shutil
-import time
 from collections.abc import Callable
 
+from pytest_pascal import clock
 from pytest_pascal.logs import for_log, printable
 
 REDRAW_SECONDS = 0.1
@@ -20,11 +20,11 @@ class ProgressLine:
         """`column`: how much of the current line is taken already."""
         self._name, self._write, self._live, self._column = name, write, live, column
         self._interval = 0 if every_update else REDRAW_SECONDS if live else LINE_SECONDS
-        self._begun = time.monotonic()
+        self._begun = clock.now()
         self._shown = self._begun - REDRAW_SECONDS
 
     def update(self, text: str, news: bool = False) -> None:
-        now = time.monotonic()
+        now = clock.now()
         if not news and now - self._shown < self._interval:
             return
         self._shown = now

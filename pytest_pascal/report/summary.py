@@ -8,8 +8,10 @@ from statistics import median
 
 from pytest_pascal.checks.comparison import REGRESSION
 from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.checks.implied import time_changes
 from pytest_pascal.checks.matching import differences, matching_cells
 from pytest_pascal.checks.memory import shown_memory
+from pytest_pascal.checks.wording import GAINS
 from pytest_pascal.diagnosis.curve import curve
 from pytest_pascal.diagnosis.diagnose import Diagnosis, diagnose
 from pytest_pascal.logs import printable
@@ -26,7 +28,6 @@ COUNTED = {
     "error": "with an error",
     "expected failure": "failed as expected",
 }
-GAIN = "parallel time fell"  # as checks/wording.py begins it
 ACCEPTED = "accepted"
 NOT_SCALING = ("max_error", "max_memory", "same_output", "work")  # checks whose failure no finding explains
 WORST_FIT = 0.1  # a law that is further from the measured speedups does not describe them
@@ -126,11 +127,14 @@ def cell_table(estimates: Estimates) -> tuple[list[str], list[list[str]]]:
 
 def comparison_table(old: Sweep, new: Sweep) -> tuple[list[str], list[list[str]]]:
     sides, rows = (Estimates(old), Estimates(new)), []
+    changes = time_changes(old, new)
     for pair in matching_cells(old, new):
         before, after = (_row(estimates, cell) for estimates, cell in zip(sides, pair, strict=True))
         row: dict[str, str] = {name: after[name] for name in ("input", "ranks", "threads") if name in after}
         for name in ("time", "efficiency", "upper bound", "memory"):
             row |= {f"{name} before": before.get(name, ""), f"{name} now": after.get(name, "")}
+            if name == "time":
+                row["time ratio"] = changes[pair[1]].shown() if pair[1] in changes else ""
         rows.append(row | {"verdict": after["verdict"]})
     columns = [column for column in (rows[0] if rows else ()) if any(row[column] for row in rows)]
     return columns, [[row[column] for column in columns] for row in rows]
@@ -179,7 +183,7 @@ def comparisons(sweep: Sweep) -> list[Verdict]:
 def changes(sweep: Sweep) -> list[Verdict]:
     """Comparisons that pass and yet have news, such as a gain."""
     passed = (verdict for verdict in comparisons(sweep) if verdict.outcome == "pass")
-    return [verdict for verdict in passed if verdict.accepted or verdict.message.startswith(GAIN)]
+    return [verdict for verdict in passed if verdict.accepted or verdict.message.startswith(GAINS)]
 
 
 def is_expected(sweep: Sweep) -> bool:

@@ -28,6 +28,9 @@ from pytest_pascal.settings.parsers import (
 )
 
 DEFAULT_RATE = 0.2
+DEFAULT_MARGIN = 0.03
+# An automatic budget pays for this many rounds, which outvote two outliers, and is at least so many seconds.
+AUTOMATIC_ROUNDS, LEAST_AUTOMATIC_BUDGET = 10, 15.0
 MAX_THREADS = 1000
 MAX_RANKS = 65536
 MAX_INPUTS = 10_000
@@ -37,6 +40,9 @@ DEFAULT_PREDICT = (32,)  # the cores of a workstation, or of one socket of a clu
 
 Threshold = float | dict[int, float]
 SameOutput = bool | re.Pattern[str] | Callable[[Any, Any], object]
+
+
+_seconds = within(0, 1e7, low_included=True)
 
 
 def _threshold(limit: Callable[[object], float]) -> Parser:
@@ -134,11 +140,11 @@ class Settings:
         f"a whole number from 1 to {MAX_REPETITIONS}, or auto",
         "runs of each cell (default auto: until the verdict is clear)",
     )
-    budget: float = setting(
-        15.0,
-        within(0, 1e7, low_included=True),
-        "seconds, 0 or more",
-        "time for a test's extra runs (default 15)",
+    budget: float | str = setting(
+        "auto",
+        auto_or(_seconds),
+        "seconds, 0 or more, or auto",
+        "time for runs that the verdict could do without (default auto: ten rounds, and at least 15)",
     )
     timeout: float = setting(600.0, within(0, 1e6), "seconds, above 0", "time for one run (default 600)")
     exit_codes: tuple[int, ...] = setting(
@@ -158,6 +164,12 @@ class Settings:
     min_speedup: Threshold | None = _threshold_setting(1e6, "a number such as 1.5", "lowest speedup")
     min_structural_efficiency: Threshold | None = _threshold_setting(
         1, "a fraction such as 0.7", "lowest structural efficiency, an upper bound"
+    )
+    margin: float = setting(
+        DEFAULT_MARGIN,
+        within(0, 1, low_included=True),
+        "a fraction such as 0.03 or 3%",
+        "how near to its threshold an efficiency may be and get either verdict (default 0.03)",
     )
     max_error: float | None = setting(
         None, within(0, 1), "a fraction above 0, such as 0.05 or 5%", "largest estimation error", flag=False
@@ -207,6 +219,12 @@ class Settings:
         every = named.union(usual if self.predict is None else self.predict)
         return tuple(sorted(count for count in every if 1 < count <= MAX_THREADS))
 
+    def budget_for(self, round_seconds: float = 0.0) -> float:
+        """Gives the budget in seconds, for rounds of this length."""
+        if self.budget == "auto":
+            return max(AUTOMATIC_ROUNDS * round_seconds, LEAST_AUTOMATIC_BUDGET)
+        return float(self.budget)
+
     @property
     def verification(self) -> str:
         return self.verify or ("spot" if self.max_error else "none")
@@ -237,7 +255,9 @@ def split_inputs(text: str) -> list[str]:
 
 
 def parse_seconds(name: str, value: object) -> float:
-    return cast(float, parsed(name, SPECS["budget"], value, "the command line"))
+    return cast(
+        float, parsed(name, {"parse": _seconds, "expects": "seconds, 0 or more"}, value, "the command line")
+    )
 
 
 def resolve(*layers: tuple[str, Mapping[str, object]]) -> Settings:

@@ -1,77 +1,76 @@
-"""The one estimator: a trimmed mean of logarithms, with Tukey and McLaughlin's standard error.
+"""The one estimator: a trimmed mean of logarithms, with a 95% interval.
 
-Noise multiplies times, so they are compared as logarithms. One process is one sample.
+Noise multiplies times, so they are compared as logarithms. The standard error is Tukey and McLaughlin's.
+Two or three rounds say little of their own spread, so it is pooled with the usual one, as in a moderated
+t-test.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import ndtri, stdtrit
+from scipy.special import chdtri, ndtri, stdtrit
 
 from pytest_pascal.stats.figure import SHORTEST, WIDEST, Figure
 
 Floats = NDArray[np.float64]
 
-TRIMMED = 0.2  # of the runs at each end, so that a burst of noise over a fifth of them moves nothing
-FEWEST = 3  # runs that show their own spread; with two, the 95% interval is 13 standard errors wide
-SMALLEST_SPREAD = 0.003  # runs that agree better than this do so by luck
-SUPPORT = 0.1  # the chance of error allowed to evidence that only backs up a miss
+TAIL = 0.025  # lies beyond each end of a 95% interval
+TRIMMED = 0.2  # of the values at each end, so that a burst of noise over a fifth of them moves nothing
+FEWEST_ROUNDS = 2  # that can contradict each other
+FEWEST = 3  # values of which one can be told to be the odd one
+USUAL_WEIGHT = 3  # The usual spread counts as this many rounds, since programs differ threefold in theirs.
 OUTLYING = 14.826  # median deviations: ten standard ones, where hyperfine also draws the line
 LEAST_OUTLYING = 0.1  # less is not worth a word, however well the others agree
-TAIL = 0.025  # beyond each end of a 95% interval
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """Of a positive quantity. All but the counts are in natural logarithms."""
+    """Describes a positive quantity. The centre and the errors are in natural logarithms."""
 
-    logs: Floats  # winsorized: the trimmed ones are moved to the nearest that is kept
-    overhang: Floats  # how far the trimmed ones lay beyond it, with their signs
-    kept: int
+    count: int
     centre: float
     error: float  # the standard error
     freedom: float
-    least_error: float  # what is known of the noise without looking at the runs under test
     systematic: float = 0.0  # a standard deviation that more runs would not shrink
-
-    @property
-    def count(self) -> int:
-        return len(self.logs)
 
     @property
     def value(self) -> float:
         return math.exp(self.centre)
 
+    @property
+    def low(self) -> float:
+        return math.exp(self.centre - self.half_width())
+
+    @property
+    def high(self) -> float:
+        return math.exp(self.centre + self.half_width())
+
+    def half_width(self, more_rounds: int = 0) -> float:
+        """Gives that of the interval as it is, or as it would be after more rounds like these."""
+        error = self.error * math.sqrt(self.count / (self.count + more_rounds))
+        chance = stdtrit(self.freedom + more_rounds, TAIL) * error
+        return min(math.hypot(chance, ndtri(TAIL) * self.systematic), -math.log(SHORTEST))
+
     def scaled(self, factor: float) -> Estimate:
-        shift = math.log(max(factor, SHORTEST))
-        return replace(self, logs=self.logs + shift, centre=self.centre + shift)
+        return replace(self, centre=self.centre + math.log(max(factor, SHORTEST)))
 
     def inverse(self) -> Estimate:
-        return replace(self, logs=-self.logs, overhang=-self.overhang, centre=-self.centre)
+        return replace(self, centre=-self.centre)
 
     def with_systematic(self, systematic: float) -> Estimate:
-        """Added to any that it has."""
+        """Adds this error to any that it has."""
         return replace(self, systematic=math.hypot(self.systematic, systematic))
 
-    def margin(self, tail: float) -> float:
-        """How far the truth lies on one side of the centre, but for the chance `tail`."""
-        margin = math.hypot(stdtrit(self.freedom, tail) * self.error, ndtri(tail) * self.systematic)
-        return min(margin, -math.log(SHORTEST))
-
-    def most(self, tail: float = SUPPORT) -> float:
-        """What the truth is at most, but for the chance `tail`."""
-        return math.exp(self.centre + self.margin(tail))
-
     def figure(self, value: float | None = None) -> Figure:
-        """The 95% interval around `value`, which is the centre unless another convention sets it."""
-        value, spread = self.value if value is None else value, math.exp(self.margin(TAIL))
-        low, high = min(self.value / spread, value), max(self.value * spread, value)
-        return Figure(value, low, high, rough=self.count < FEWEST or spread**2 > WIDEST)
+        """Gives the interval with `value`, which is the centre unless another convention sets it."""
+        value, low, high = self.value if value is None else value, self.low, self.high
+        rough = self.count < FEWEST_ROUNDS or high > WIDEST * low
+        return Figure(value, min(low, value), max(high, value), rough)
 
 
 def deviation(values: Sequence[float] | Floats) -> float:
@@ -79,7 +78,7 @@ def deviation(values: Sequence[float] | Floats) -> float:
 
 
 def outliers(values: Sequence[float]) -> int:
-    """How many are far above the rest."""
+    """Counts those that are far above the rest."""
     if len(values) < FEWEST:
         return 0
     logs = np.log(np.maximum(values, SHORTEST))
@@ -87,38 +86,23 @@ def outliers(values: Sequence[float]) -> int:
     return int((above > max(OUTLYING * float(np.median(abs(above))), LEAST_OUTLYING)).sum())
 
 
-def estimate(values: Iterable[float], assumed_spread: float) -> Estimate:
-    """`assumed_spread`: the relative standard deviation of one value, for where there are too few to tell."""
-    taken = np.sort(np.log(np.maximum(list(values), SHORTEST)))
-    count = len(taken)
-    cut = int(TRIMMED * (count - 1))  # five runs are too few to spare two
-    middle = taken[cut : count - cut]
-    logs, kept = np.clip(taken, middle[0], middle[-1]), len(middle)
-    if count < FEWEST:
-        error, freedom = max(assumed_spread, deviation(logs)) / math.sqrt(count), math.inf
-    else:
-        spread = max(deviation(logs), SMALLEST_SPREAD)
-        error, freedom = spread * math.sqrt((count - 1) / (kept * (kept - 1))), kept - 1
-    return Estimate(logs, taken - logs, kept, float(middle.mean()), error, freedom, assumed_spread / count)
+def estimate(values: Iterable[float], usual_spread: float) -> Estimate:
+    """`usual_spread` is the relative standard deviation that one such value has in most programs."""
+    logs = np.sort(np.log(np.maximum(list(values), SHORTEST)))
+    count = len(logs)
+    cut = int(TRIMMED * count)
+    kept = logs[cut : count - cut]
+    squares = float(np.clip(logs, kept[0], kept[-1]).var()) * count**2 / len(kept)
+    freedom, usual = len(kept) - 1, usual_spread**2
+    if freedom:  # Values that agree too well for the usual spread rule it out, so it is no floor.
+        usual = min(usual, squares / float(chdtri(freedom, 1 - TAIL)))
+    variance = (squares + USUAL_WEIGHT * usual) / (freedom + USUAL_WEIGHT)
+    return Estimate(count, float(kept.mean()), math.sqrt(variance / count), freedom + USUAL_WEIGHT)
 
 
-def compare(
-    tested: Mapping[int, float], reference: Mapping[int, float], assumed_spread: float, paired: bool = True
-) -> Estimate:
-    """Tested over reference, each given by round. Runs of one round met the same machine, so they are
-    compared in pairs, and so are those that have lost their partners, in order. Runs that share no round are
-    compared as two samples, as Yuen does."""
-    below = estimate(reference.values(), assumed_spread)
-    rounds = tested.keys() & reference.keys() if paired else ()
-    if rounds:
-        pairs = zip(*([*rounds, *sorted(side.keys() - rounds)] for side in (tested, reference)), strict=False)
-        ratios = (tested[own] / max(reference[other], SHORTEST) for own, other in pairs)
-        ratio = estimate(ratios, assumed_spread * math.sqrt(2))
-    else:
-        above = estimate(tested.values(), assumed_spread)
-        error = math.hypot(above.error, below.error)
-        weight = sum((side.error / error) ** 4 / side.freedom for side in (above, below))
-        ratio = replace(
-            above.scaled(1 / below.value), error=error, freedom=1 / weight if weight else math.inf
-        )
-    return replace(ratio, least_error=max(ratio.least_error, below.error))
+def compare(above: Iterable[float], below: Iterable[float], usual_spread: float) -> Estimate:
+    """Gives the ratio of two samples that are not paired, with Welch's degrees of freedom."""
+    one, other = estimate(above, usual_spread), estimate(below, usual_spread)
+    error = math.hypot(one.error, other.error)
+    weight = sum((side.error / error) ** 4 / side.freedom for side in (one, other)) if error else 1.0
+    return Estimate(one.count, one.centre - other.centre, error, 1 / weight)

@@ -1,80 +1,62 @@
-"""The one decision rule: an estimate meets a limit, misses it, or is not known to do either.
+"""The one decision rule: one interval against one limit, with an indifference zone around the limit.
 
-These are two questions, so that a pass can rest on the worst case and a miss on the best."""
+Within the zone either verdict is right, as in Wald's sequential test. So the estimate says which verdict it
+is, and it is given as soon as the interval excludes the zone's other edge.
+"""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from bisect import bisect_left
+from dataclasses import dataclass
 
-import numpy as np
+from pytest_pascal.stats.estimator import Estimate
 
-from pytest_pascal.stats.estimator import FEWEST, SUPPORT, Estimate
-from pytest_pascal.stats.figure import SHORTEST
-
-# The chance that a test whose program is exactly at its limits fails, over all its checks and looks.
-FALSE_ALARM = 0.005
-EARLY = 0.25  # of that chance. An early look only saves time, and the last one decides what is close
-# Further rounds before the early looks and before the last. Three planned rounds become 6, 12, 24 and 48.
-EARLY_LOOKS, MOST_EXTRA_ROUNDS = (0, 3, 9, 21), 45
-PASS_ERRORS = 1.645  # standard errors by which a pass clears its limit: 5% on one side
+ROUNDING = 1e-9  # A figure that equals its limit meets it.
+HOPELESS = 1000  # Nobody waits for this many rounds.
 
 
 @dataclass(frozen=True)
-class Look:
-    """One occasion on which a check is decided. A pass is taken at any time, but a miss only at a planned
-    look, since each is a chance of a false alarm."""
-
-    chance: float  # of a false alarm, that this check may take now
-    last: bool = False
-
-    @classmethod
-    def after(cls, extra_rounds: int, checks: int) -> Look:
-        return cls(FALSE_ALARM * EARLY / len(EARLY_LOOKS) / checks * (extra_rounds in EARLY_LOOKS))
+class Limit:
+    value: float
+    margin: float  # The zone reaches this far to each side.
+    sign: int  # It is 1 where more is better, and -1 where less is.
+    leeway: float  # An estimate that is further than this beyond the limit is a likely miss.
 
     @classmethod
-    def final(cls, checks: int = 1) -> Look:
-        """When no more runs can be made."""
-        return cls(FALSE_ALARM * (1 - EARLY) / checks, last=True)
+    def at_least(cls, value: float, margin: float) -> Limit:
+        return cls(value, margin, 1, margin)
 
-    def _has_enough(self, estimate: Estimate) -> bool:
-        return self.last or estimate.count >= FEWEST
+    @classmethod
+    def at_most(cls, value: float, margin: float) -> Limit:
+        return cls(value, margin, -1, margin)
 
-    def meets(self, estimate: Estimate, least: float) -> bool:
-        """The spread is taken from the runs that fall short of the limit, as if mirrored. With the usual
-        standard error, making the best run worse could narrow the interval into a pass."""
-        level = math.log(max(least, SHORTEST))
-        shortfall = np.minimum(estimate.logs - level, 0)
-        error = math.sqrt(2 * float(shortfall @ shortfall)) / estimate.kept
-        doubt = math.hypot(max(error, estimate.least_error), estimate.systematic)
-        return self._has_enough(estimate) and estimate.centre - level >= PASS_ERRORS * doubt
+    @classmethod
+    def rise_of(cls, tolerance: float) -> Limit:
+        """Limits a new cost over an old one. The tolerance is itself the leeway for an unchanged commit."""
+        return cls(1 + tolerance, abs(tolerance) / 2, -1, 0.0)
 
-    def misses(self, estimate: Estimate, least: float) -> bool:
-        """A machine can stay slow for most runs, which then agree closely. So the good runs that were trimmed
-        count toward the spread, and a few runs are not trusted to agree, above all at an early look."""
-        good = float(np.linalg.norm(np.maximum(estimate.overhang, 0))) / estimate.kept
-        seen = replace(estimate, error=math.hypot(estimate.error, good))
-        unseen = replace(
-            estimate, error=estimate.least_error, freedom=math.inf if self.last else estimate.freedom
-        )
-        return self._is_surely_below(seen, least) and self._is_surely_below(unseen, least)
+    def _clearance(self, value: float) -> float:
+        return self.sign * (value - self.value) + ROUNDING
 
-    def stays_under(self, cost: Estimate, most: float) -> bool:
-        return self.meets(cost.inverse(), 1 / max(most, SHORTEST))
+    def allows(self, estimate: Estimate) -> bool:
+        return self._clearance(estimate.value) >= 0
 
-    def exceeds(self, cost: Estimate, most: float) -> bool:
-        return self.misses(cost.inverse(), 1 / max(most, SHORTEST))
+    def is_met(self, estimate: Estimate) -> bool:
+        return self.allows(estimate) and self._is_clear(estimate)
 
-    def regressed(self, rise: Estimate, tolerance: float) -> bool:
-        """Whether a cost rose by more than that factor. Here a false alarm is the failure of a commit that
-        changed little or nothing, whose noise is the same both ways. So a miss lies beyond half the tolerance
-        with all of the look's confidence, and probably beyond all of it."""
-        beyond = rise.value > tolerance if self.last else is_below(rise.inverse(), 1 / tolerance)
-        return beyond and self._is_surely_below(rise.inverse(), tolerance**-0.5)
+    def is_missed(self, estimate: Estimate) -> bool:
+        return not self.allows(estimate) and self._is_clear(estimate)
 
-    def _is_surely_below(self, estimate: Estimate, limit: float) -> bool:
-        return self.chance > 0 and self._has_enough(estimate) and is_below(estimate, limit, self.chance)
+    def is_likely_missed(self, estimate: Estimate) -> bool:
+        return self._clearance(estimate.value) < -self.leeway
 
+    def rounds_to_decide(self, estimate: Estimate) -> float:
+        """Counts the further rounds that it takes if the estimate stays where it is. It may be infinite."""
+        more = bisect_left(range(HOPELESS), True, lo=1, key=lambda more: self._is_clear(estimate, more))
+        return more if more < HOPELESS else math.inf
 
-def is_below(estimate: Estimate, limit: float, chance: float = SUPPORT) -> bool:
-    return estimate.most(chance) < limit
+    def _is_clear(self, estimate: Estimate, more_rounds: int = 0) -> bool:
+        width = estimate.half_width(more_rounds)
+        worst, best = sorted(self._clearance(math.exp(estimate.centre + each)) for each in (-width, width))
+        return worst >= -self.margin if self.allows(estimate) else best < self.margin

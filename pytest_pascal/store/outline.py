@@ -16,7 +16,7 @@ from pytest_pascal.errors import FileError
 from pytest_pascal.files import digest, write_atomically
 from pytest_pascal.model import RECORD_FORMAT, RECORD_VERSION, Hardware, Record
 from pytest_pascal.store.codec import encode
-from pytest_pascal.store.reading import MAX_BYTES, damage, read_any, read_quickly
+from pytest_pascal.store.reading import MAX_BYTES, damage, read_any
 from pytest_pascal.store.trend import Entry, RunFigures, Trend, checksum, entry_of
 
 UNREADABLE = (ValueError, OverflowError, RecursionError, msgspec.MsgspecError)
@@ -100,7 +100,7 @@ def read_outline(path: Path, cache_folder: Path | None = None) -> Outline:
     with contextlib.suppress(OSError, msgspec.MsgspecError):
         if kept:
             return msgspec.json.decode(kept.read_bytes(), type=Outline)
-    outline = outline_of(read_quickly(data) or read_any(path), intervals=False)
+    outline = outline_of(read_any(path), intervals=False)
     with contextlib.suppress(FileError):
         if kept and outline.record.created and not outline.damage:  # else it holds the file's name
             write_atomically(kept, encode(outline))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.files import write_atomically
-from pytest_pascal.model import PROGRAM, Run, Sweep
+from pytest_pascal.model import FIRST_EXTRA_ROUND, PROGRAM, Cell, Run, Sweep
 from pytest_pascal.store.publishing import publishable
 
 COLUMNS = ["start_time", "stop_time", "start_line", "stop_line", "thread_id", "filename"]
@@ -36,16 +36,23 @@ def _rows(estimates: Estimates, run: Run) -> dict[str, list[list[object]]]:
     return rows
 
 
+def _repetitions(estimates: Estimates, cell: Cell) -> list[Run]:
+    """Readers expect as many at every count."""
+    return sorted(
+        (run for run in estimates.runs(cell) if run.round < FIRST_EXTRA_ROUND), key=lambda run: run.round
+    )
+
+
 def pascal_document(sweep: Sweep) -> dict[str, object]:
     estimates = Estimates(sweep)
-    runs = [run for cell in estimates.cells for run in estimates.runs(cell)]
+    runs = [run for cell in estimates.cells for run in _repetitions(estimates, cell)]
     with_energy = bool(runs) and all(run.energy is not None for run in runs)
     hybrid = any(cell.threads > 1 for cell in sweep.cells)
     counts = ["cores"] if not sweep.mpi else ["cores", "ranks"] if hybrid else ["ranks"]
     data = {}
     for cell in estimates.cells:
         fields = [cell.threads if name == "cores" else cell.ranks for name in counts]
-        for repetition, run in enumerate(sorted(estimates.runs(cell), key=lambda run: run.round), 1):
+        for repetition, run in enumerate(_repetitions(estimates, cell), 1):
             entry: dict[str, object] = {"regions": rows} if (rows := _rows(estimates, run)) else {}
             entry |= {ENERGY: run.energy} if with_energy else {}
             entry |= {"start_time": run.started, "stop_time": _stop_time(estimates, run)}

@@ -14,7 +14,8 @@ from msgspec.structs import replace
 from pytest_pascal.errors import FileError
 from pytest_pascal.model import PROGRAM, RECORD_FORMAT, RECORD_VERSION, Record, Run, Sweep
 from pytest_pascal.settings.inputs import abridged
-from pytest_pascal.store.codec import RENAMED_KINDS, encode, mended
+from pytest_pascal.store.codec import encode, mended
+from pytest_pascal.store.migration import migrated
 from pytest_pascal.store.pascal_reader import read_pascal
 
 MAX_BYTES = 512 << 20
@@ -129,7 +130,7 @@ def _check_sweep(sweep: Sweep) -> None:
         _check_sweep(sweep.reference)
 
 
-def _sweep(document: Any) -> Sweep:
+def _sweep(document: Any, version: int = RECORD_VERSION) -> Sweep:
     document = side = _plain(document)
     while isinstance(side, dict):  # the first release stored long inputs whole
         if isinstance(side.get("inputs"), list):
@@ -137,10 +138,10 @@ def _sweep(document: Any) -> Sweep:
         side = side.get("earlier")
     try:
         sweep = mended(document, Sweep)
+        _check_sweep(sweep)
+        return migrated(sweep, document) if version < RECORD_VERSION else sweep
     except msgspec.ValidationError as error:  # not a ValueError in every msgspec
         raise ValueError(error) from None
-    _check_sweep(sweep)
-    return sweep
 
 
 def read_back(sweep: Sweep) -> Sweep:
@@ -160,11 +161,11 @@ def damage(sweeps: Iterable[Sweep]) -> list[str]:
     return [verdict.message for sweep in sweeps for verdict in sweep.verdicts if verdict.check == DAMAGED]
 
 
-def _sweeps(documents: list[Any], path: Path) -> list[Sweep]:
+def _sweeps(documents: list[Any], version: int, path: Path) -> list[Sweep]:
     sweeps, faults = [], []
     for number, document in enumerate(documents, 1):
         try:
-            sweeps.append(_sweep(document))
+            sweeps.append(_sweep(document, version))
         except ValueError as error:
             name = document.get("name") if isinstance(document, dict) else None
             name = name if isinstance(name, str) else f"number {number}"
@@ -188,25 +189,7 @@ def _record(document: dict[str, Any], path: Path) -> Record:
         record = msgspec.convert(_plain(document | {"sweeps": []}), Record, str_keys=True)
     except msgspec.ValidationError as error:
         raise ValueError(f"it is damaged: {error}") from None
-    return replace(record, sweeps=_sweeps(document["sweeps"], path))
-
-
-def read_quickly(data: bytes) -> Record | None:
-    """A record that needs no mending, many times faster than `read_any`. None for anything else."""
-    for old, new in RENAMED_KINDS.items():
-        data = data.replace(f'"role":"{old}"'.encode(), f'"role":"{new}"'.encode())
-    try:
-        record = msgspec.json.decode(data, type=Record)
-        for sweep in record.sweeps:
-            _check_sweep(sweep)
-    except (ValueError, RecursionError, msgspec.MsgspecError):
-        return None
-    usual = all(abridged(text) == text for sweep in record.sweeps for text in sweep.inputs)
-    return (
-        record
-        if usual and record.created and record.sweeps and 1 <= record.version <= RECORD_VERSION
-        else None
-    )
+    return replace(record, sweeps=_sweeps(document["sweeps"], version, path))
 
 
 def read_any(path: Path) -> Record:

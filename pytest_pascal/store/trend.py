@@ -71,7 +71,7 @@ def checksum(runs: Iterable[Run | RunFigures]) -> float:
 
 def _measured(estimates: Estimates, cell: Cell, intervals: bool) -> Iterator[tuple[str, float]]:
     parallel = estimates.has_ratio(cell) and not estimates.is_baseline(cell)
-    if intervals:
+    if intervals or not estimates.by_medians:
         yield from [(EFFICIENCY, estimates.efficiency(cell))] if parallel else []
         yield TIME, estimates.time(cell)
         return
