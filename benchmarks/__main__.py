@@ -6,6 +6,9 @@ import time
 if sys.argv[1:2] == ["field"]:  # it has flags of its own, and must not import the package's internals
     sys.exit(importlib.import_module("benchmarks.field.cli").main(sys.argv[2:]))
 
+if sys.argv[1:2] == ["verdicts"]:
+    sys.exit(importlib.import_module("benchmarks.verdicts").main(sys.argv[2:]))
+
 from pytest_pascal.measure.machine import detect
 
 NAMES = (
@@ -13,8 +16,6 @@ NAMES = (
     "paper",
     "overhead",
     "budget",
-    "alarms",
-    "rules",
     "structure",
     "gate",
     "diagnosis",
@@ -26,7 +27,7 @@ NAMES = (
 )
 
 parser = argparse.ArgumentParser(
-    prog="python -m benchmarks", epilog="For public programs, see: python -m benchmarks field --help"
+    prog="python -m benchmarks", epilog="For public programs, see `field --help` and `verdicts --help`."
 )
 parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(NAMES)} (default: all)")
 parser.add_argument("--effort", type=float, default=1.0, help="scales sizes and trials, for a quick look")

@@ -12,21 +12,25 @@ from pytest_pascal.engine.budget import Budget
 from pytest_pascal.engine.conduct import conduct
 from pytest_pascal.engine.experiment import LocalExperiment
 from pytest_pascal.kernels.program import Kernel
-from pytest_pascal.model import Commit, RunSpec
+from pytest_pascal.model import Commit, Need, RunSpec, Sweep
 from tests.scripted import Silence
 
 BUDGET, OVERRUN = 5, 1.1
-CLOSE_MISS = 0.03  # too close to decide, so that the test uses all that it may
+CLOSE_MISS = 0.003  # too close to decide, so that the test uses all that it may
 REGIONS = 240_000
 
 
 class _Timed(LocalExperiment):
-    planned = 0.0
+    begun = planned = 0.0
 
     def _planned_rounds(self, budget: Budget) -> None:
-        begun = time.monotonic()
+        self.begun = time.monotonic()
         super()._planned_rounds(budget)
-        self.planned = time.monotonic() - begun - self._rounds.surveying
+
+    def _required_runs(self, sweep: Sweep) -> list[Need]:
+        """It is last asked when the runs that need no budget are over."""
+        self.planned = time.monotonic() - self.begun - self._rounds.surveying
+        return super()._required_runs(sweep)
 
     def slowest_analysis(self) -> str:
         """Beside the run that it read."""
@@ -58,7 +62,7 @@ def main(effort: float, only: str) -> None:
         first = measure(kernel, inputs=[arguments], budget=0)
         limit = Estimates(first).efficiency(first.cells[-1]) + CLOSE_MISS
         settings = {"min_efficiency": limit, "min_structural_efficiency": {32: 0.01}, "budget": BUDGET}
-        planned = job(kernel, explain=True, inputs=[arguments], rate=0.2, **settings)
+        planned = job(kernel, explain=True, margin=0, inputs=[arguments], rate=0.2, **settings)
         experiment, begun = _Timed(planned, Silence()), time.monotonic()
         conduct(planned, experiment, lambda sweep: None)
         seconds = time.monotonic() - begun

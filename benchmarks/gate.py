@@ -7,7 +7,6 @@ import itertools
 import math
 import os
 import re
-import shlex
 import subprocess
 import sys
 import time
@@ -16,7 +15,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from statistics import median
 
-from benchmarks.harness import WORK, built, header, measure, public_commands, row, sources
+from benchmarks.harness import WORK, built, header, measure, row, sources
 from pytest_pascal.checks.estimates import Estimates
 from pytest_pascal.model import Sweep
 
@@ -85,17 +84,19 @@ def _pytest_benchmark(command: str, trials: int, folder: Path, own: Mapping[str,
     return len(set(re.findall(r"(test_kernel\[\d+\]).* - Field", done.stdout + done.stderr)))
 
 
-def _met(met: bool) -> str:
-    return "met" if met else "MISSED"
+def met(is_met: bool) -> str:
+    return "met" if is_met else "MISSED"
 
 
 def _target(change: str, busy: bool, total: Counter[str]) -> str:
     failed, doubted = total["fail"] / total["trials"], total["inconclusive"] / total["trials"]
     if change == "NONE":
-        met = failed <= MOST_FALSE_ALARMS and doubted <= MOST_INCONCLUSIVE
-        return f"1 failure in {1 / MOST_FALSE_ALARMS:.0f}, {MOST_INCONCLUSIVE:.0%} inconclusive: {_met(met)}"
+        is_met = failed <= MOST_FALSE_ALARMS and doubted <= MOST_INCONCLUSIVE
+        return (
+            f"1 failure in {1 / MOST_FALSE_ALARMS:.0f}, {MOST_INCONCLUSIVE:.0%} inconclusive: {met(is_met)}"
+        )
     least = LEAST_CAUGHT_SHARING if change == "FALSE_SHARING" else LEAST_CAUGHT
-    return "" if change == "FALSE_SHARING" and busy else f"{least:.0%} caught: {_met(failed >= least)}"
+    return "" if change == "FALSE_SHARING" and busy else f"{least:.0%} caught: {met(failed >= least)}"
 
 
 def _totals(totals: dict[tuple[str, bool], Counter[str]]) -> None:
@@ -105,9 +106,11 @@ def _totals(totals: dict[tuple[str, bool], Counter[str]]) -> None:
         row(change, STATES[busy], *counts, _target(change, busy, total))
 
 
-def _their_failures(old: str, new: str, trials: int, folder: Path, env: Mapping[str, str]) -> int:
+def their_failures(
+    old: str, new: str, trials: int, folder: Path, env: Mapping[str, str], percent: int = 5
+) -> int:
     _pytest_benchmark(old, trials, folder, env, "--benchmark-autosave")
-    compare = "--benchmark-compare", "--benchmark-compare-fail=median:5%"
+    compare = "--benchmark-compare", f"--benchmark-compare-fail=median:{percent}%"
     return _pytest_benchmark(new, trials, folder, env, *compare)
 
 
@@ -125,7 +128,7 @@ def _changes(changes: list[str], trials: int) -> None:
                 begun = time.monotonic()
                 sweeps = [measure(new, old, inputs=[arguments], budget=BUDGET) for _ in range(trials)]
                 seconds = (time.monotonic() - begun) / trials
-                theirs = _their_failures(
+                theirs = their_failures(
                     f"{built(old)} {arguments}", f"{built(new)} {arguments}", trials, WORK, {}
                 )
             found = Counter(sweep.outcome for sweep in sweeps)
@@ -144,33 +147,6 @@ def _changes(changes: list[str], trials: int) -> None:
     _totals(totals)
 
 
-def _unchanged_programs(trials: int) -> None:
-    """The yardstick's commands, each against itself, with the default budget."""
-    totals: dict[tuple[str, bool], Counter[str]] = defaultdict(Counter)
-    header(
-        [
-            "Program",
-            "Machine",
-            "Failed",
-            "Inconclusive",
-            "Of",
-            "32 threads compared",
-            "pytest-benchmark failed",
-        ]
-    )
-    for name, kernel, arguments in public_commands():
-        line = shlex.join([*kernel.argv, *arguments]).replace("__nt__", "2")
-        for busy in STATES:
-            with machine(busy):
-                sweeps = [measure(kernel, kernel, inputs=[arguments], rate=0.2) for _ in range(trials)]
-                theirs = _their_failures(line, line, trials, kernel.cwd, kernel.env)
-            found = Counter(sweep.outcome for sweep in sweeps)
-            totals["NONE", busy].update(found, trials=trials, theirs=theirs)
-            predicted = sum(map(_has_compared_32, sweeps))
-            row(name, STATES[busy], found["fail"], found["inconclusive"], trials, predicted, theirs)
-    _totals(totals)
-
-
 def _has_compared_32(sweep: Sweep) -> bool:
     return any(verdict.cell and verdict.cell.workers == 32 for verdict in sweep.verdicts)
 
@@ -185,12 +161,12 @@ def _time_to_verdict(trials: int, *flags: str) -> None:
         seconds.append(time.monotonic() - begun)
         right += sweep.outcome == expected and _has_compared_32(sweep)
     estimates = Estimates(sweep)
-    met = median(seconds) <= MOST_SECONDS and right == len(seconds)
+    is_met = median(seconds) <= MOST_SECONDS and right == len(seconds)
     print(
         f"\ntime to a verdict, {'un' * bool(flags)}marked, for a full run of "
         f"{estimates.time(estimates.cells[0]):.1f} s: median {median(seconds):.1f} s, longest "
         f"{max(seconds):.1f} s; {right} of {len(seconds)} right, with 32 threads compared. "
-        f"Target {MOST_SECONDS} s: {_met(met)}"
+        f"Target {MOST_SECONDS} s: {met(is_met)}"
     )
 
 
@@ -200,15 +176,13 @@ def _full_scale() -> float:
 
 
 def main(effort: float, only: str) -> None:
-    """`only`: parts of the changes' names, "field" or "time", with commas between."""
+    """`only`: parts of the changes' names, or "time", with commas between."""
 
     def wanted(name: str) -> bool:
         return any(part in name for part in only.split(","))
 
     if changes := list(filter(wanted, CHANGES)):
         _changes(changes, max(round(TRIALS * effort), 1))
-    if wanted("field"):
-        _unchanged_programs(max(round(TRIALS * effort), 1))
     if wanted("time"):
         _time_to_verdict(max(round(3 * effort), 1))
         _time_to_verdict(max(round(3 * effort), 1), "-DPASCAL_DISABLE", "-DSTEPS=100")
