@@ -29,7 +29,6 @@ from pytest_pascal.model import (
     TimeBreakdown,
 )
 from pytest_pascal.settings.measuring import Settings
-from pytest_pascal.stats import Look
 from tests.conftest import line_of, need
 
 WORK = """
@@ -230,7 +229,7 @@ def test_serial_time_after_the_cut_is_a_share_of_its_own_inputs_work():
     assert weak.replays(twice) == {0: pytest.approx(1 / 1.1)}
 
 
-@pytest.mark.parametrize(("serial", "expected"), [(0.1, "pass"), (0.118, "inconclusive"), (0.16, "fail")])
+@pytest.mark.parametrize(("serial", "expected"), [(0.1, "pass"), (0.109, "inconclusive"), (0.16, "fail")])
 def test_the_noise_of_two_surveys_is_no_fall_of_the_bound(serial, expected):
     def side(seconds):
         runs = timed(ONE, 1.0), timed(TWO, 0.55), replayed(MANY, 1.0, *[1.0] * 5, **cut_before(seconds))
@@ -256,7 +255,7 @@ def test_a_verdict_says_whether_the_grown_work_in_its_bound_is_confirmed(check, 
     runs = evidence(
         timed(ONE, 1.0), timed(TWO, 0.7), replayed(TWO, 1.0, work, work), replayed(ONE, 1.0, *[1.0] * pairs)
     )
-    details = verdict_of(check, check.decide(runs, Look.final()), runs).details
+    details = verdict_of(check, check.decide(runs, last=True), runs).details
     lines = [line for line in details if "the baseline's work" in line]
     assert len(lines) == len(said)
     assert all(map(str.startswith, lines, said))
@@ -272,8 +271,6 @@ def test_ranks_that_slow_each_other_get_the_benefit_of_the_doubt(work, growth):
 def test_a_machine_that_has_slowed_down_is_not_grown_work():
     slowed = evidence(timed(ONE, 1.0), replayed(MANY, 0.9, 2.0, 2.0, 2.0), replayed(ONE, 1.0, 1.0, 2.0))
     assert slowed.structural_efficiency(MANY) == pytest.approx(0.9)
-    gauged = evidence(timed(ONE, 1.0, gauge=1.0), replayed(MANY, 0.9, 2.0, 2.0, 2.0, gauge=2.0))
-    assert gauged.structural_efficiency(MANY) == pytest.approx(0.9)
 
 
 @pytest.mark.parametrize(

@@ -136,7 +136,7 @@ def test_save_compare_and_the_commands_on_records(project, cli):
     project.run("--pascal-save=base").assert_outcomes(passed=1)
     (path,) = project.path.glob(".pascal/store/*")
     record = json.loads(path.read_text())
-    assert (record["version"], record["commit"], record["dirty"]) == (2, first, False)
+    assert (record["version"], record["commit"], record["dirty"]) == (RECORD_VERSION, first, False)
     assert all(
         (
             record["sweeps"][0]["hardware"]["cpu"],
@@ -157,7 +157,7 @@ def test_save_compare_and_the_commands_on_records(project, cli):
     ("spoil", "message"),
     [
         (lambda text: text[: len(text) // 2], "it is cut off"),
-        (lambda text: text.replace('"version":2', '"version":3'), "from a newer pytest-pascal"),
+        (lambda text: text.replace('"version":', '"version":9'), "from a newer pytest-pascal"),
         (lambda text: text.replace('"role":"timed"', '"role":7'), "is damaged"),
     ],
 )
