@@ -177,6 +177,13 @@ def test_turns_wait_for_even_cpus_and_a_baseline_moves_to_the_fastest(measure, m
     assert [run.uneven for run in measure(code, **BRIEF).sweep.timed_runs] == [0, 0]
 
 
+def test_an_intruder_counts_by_its_share_of_the_cpus():
+    assert Reading({}, intruders=1).unevenness([0, 1]) == 1
+    assert Reading({}, intruders=1).unevenness(range(64)) == 1 / 32
+    assert Reading({0: 1000, 1: 1250}).unevenness([0, 1]) == pytest.approx(0.4)
+    assert Reading({0: 1000, 1: 1050}).is_even
+
+
 def test_the_gauge_reads_each_cpu_and_the_latency_between_two():
     cpus = sorted(os.sched_getaffinity(0))[:2]
     gauge = Gauge(cpus, online=10**6)
@@ -185,6 +192,7 @@ def test_the_gauge_reads_each_cpu_and_the_latency_between_two():
     finally:
         gauge.close()
     assert list(reading.loops) == cpus
+    assert reading.crowding > 0
     assert (reading.latency is None) == (len(cpus) == 1)
 
 

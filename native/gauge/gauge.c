@@ -3,8 +3,8 @@
  *
  *   pascal-gauge CPU...
  *
- * For each byte of input it writes a row of 64-bit numbers: the loop's nanoseconds on each CPU, and those that a
- * cache line takes between the first CPU and the last. A row of zeros says that not all could be had at once.
+ * For each byte of input it writes a row of 64-bit numbers: the loop's nanoseconds on each CPU, those that a cache
+ * line takes between the first CPU and the last, and the loop's on the first while the others rest. A row of zeros says that not all could be had at once.
  * See measure/gauge.py.
  */
 #define _GNU_SOURCE
@@ -79,15 +79,19 @@ static void play(int side) {
     if (!side) row[count] = (now() - begun) / RALLY;
 }
 
-static void sample(int column) {
+static uint64_t usual_loop(void) {
     uint64_t samples[SAMPLES];
+    for (int i = -WARM_UPS; i < SAMPLES; i++) samples[i < 0 ? 0 : i] = time_the_loop();
+    qsort(samples, SAMPLES, sizeof *samples, by_size);
+    return samples[SAMPLES / 2];
+}
+
+static void sample(int column) {
     arrived++;
     if (!await_value(&arrived, count)) return;
-    for (int i = -WARM_UPS; i < SAMPLES; i++) samples[i < 0 ? 0 : i] = time_the_loop();
+    row[column] = usual_loop();
     /* It stays busy until all are done, since two CPUs on one core are slow only together. */
     for (timed++; timed < count && now() < deadline;) time_the_loop();
-    qsort(samples, SAMPLES, sizeof *samples, by_size);
-    row[column] = samples[SAMPLES / 2];
     if (count > 1 && (column == 0 || column == count - 1)) play(column > 0);
 }
 
@@ -105,7 +109,7 @@ static void *serve(void *argument) {
 
 int main(int argc, char **argv) {
     count = argc - 1, cpus = argv + 1;
-    size_t size = sizeof *row * (size_t)(count + 1);
+    size_t size = sizeof *row * (size_t)(count + 2);
     if (count < 1 || !(row = malloc(size)) || !(starts = malloc(sizeof *starts * (size_t)count))) return 2;
     sem_init(&finished, 0, 0);
     pthread_t thread;
@@ -117,6 +121,7 @@ int main(int argc, char **argv) {
     for (char request; read(STDIN_FILENO, &request, 1) == 1;) {
         memset(row, 0, size);
         arrived = timed = ball = is_given_up = 0;
+        row[count + 1] = usual_loop();
         deadline = now() + PATIENCE_NS;
         for (int column = 1; column < count; column++) sem_post(&starts[column]);
         sample(0);

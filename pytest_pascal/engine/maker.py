@@ -56,7 +56,9 @@ class Maker:
     def _by_turns(self, specs: Sequence[RunSpec], budget: Budget) -> list[Outcome]:
         runs = [(self._runners[spec.commit].executor, spec) for spec in specs]
         try:
-            outcomes = runs[0][0].run_by_turns(runs, self._is_for_efficiency(specs), budget.timeout)
+            outcomes = self._runners[Commit.TESTED].executor.run_by_turns(
+                runs, self._is_for_efficiency(specs), budget.timeout
+            )
         except NoTurns as why:
             self._turns.rule_out(str(why))
             return [MakeAgain()] * len(specs)

@@ -9,12 +9,12 @@ import shlex
 import signal
 import socket
 import subprocess
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from pytest_pascal.clock import now
 from pytest_pascal.errors import BuildError, PascalError, RunError
 from pytest_pascal.kernels import native
 from pytest_pascal.logs import for_log
@@ -233,14 +233,14 @@ def run_together(
 def _attend(
     children: list[Child], timeout: float, finished: Callable[[], bool] | None, bells: Sequence[int]
 ) -> None:
-    deadline = time.monotonic() + timeout
+    deadline = now() + timeout
     running = {child.channel.fileno(): child for child in children}
     readers = {descriptor: child for child in children for descriptor in child.streams}
     poller = select.poll()
     for descriptor in (*running, *readers, *bells):
         poller.register(descriptor, select.POLLIN)
     while running:
-        left = deadline - time.monotonic()
+        left = deadline - now()
         if left <= 0 or (finished and finished()):
             for child in running.values():
                 child.exit.timed_out, child.exit.stopped = left <= 0, left > 0

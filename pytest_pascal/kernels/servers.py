@@ -11,12 +11,12 @@ import shutil
 import socket
 import subprocess
 import tempfile
-import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from pytest_pascal.clock import now
 from pytest_pascal.errors import MakeAgain, RunError, RunTimeout
 from pytest_pascal.kernels.process import Child, Launch
 from pytest_pascal.kernels.python_child.inputs import CUTS
@@ -58,7 +58,7 @@ class _Supervisor:
 
     def wait(self) -> None:
         self.server.runs += 1
-        self.server.run_seconds += time.monotonic() - self.begun
+        self.server.run_seconds += now() - self.begun
 
 
 class Server:
@@ -98,7 +98,7 @@ class Server:
 
     def prepare(self, launch: Launch, depth: Depth, timeout: float) -> tuple[Depth, str]:
         """A failure is left for a run to meet again, and to report in the usual way."""
-        begun = time.monotonic()
+        begun = now()
         self._channel.settimeout(timeout if timeout < float("inf") else None)
         try:
             send(self._channel, Prepare(launch.argv[-1], depth, {**launch.env, **self._own}))
@@ -107,7 +107,7 @@ class Server:
             return Depth.NOTHING, ""
         self._channel.settimeout(None)
         self.inputs.add(launch.argv[-1])
-        self.start_seconds += time.monotonic() - begun
+        self.start_seconds += now() - begun
         return reached
 
     def forking(self, launch: Launch) -> Launch:
@@ -126,7 +126,7 @@ class Server:
         )
         try:
             send(self._channel, start, [options["stdout"], options["stderr"], *passed])
-            return _Supervisor(receive(self._channel)[0], self, time.monotonic())
+            return _Supervisor(receive(self._channel)[0], self, now())
         except (EOFError, ConnectionError):
             raise RunError("the process that holds the kernel's imports has died. Is memory short?") from None
 

@@ -20,14 +20,19 @@ LOOKS, BETWEEN_LOOKS = 3, 100e-6  # The last turn's processes and the kernel's w
 class Reading(NamedTuple):
     loops: Mapping[int, int]  # nanoseconds on each CPU; none where other processes want the CPUs
     latency: float | None = None  # seconds for a cache line to pass between two of them
+    crowding: float | None = None  # the loop's time with all of them busy, over that with one
+    intruders: int = 0  # threads of other processes that have no other CPU to go to
 
-    def suits(self, cpus: Sequence[int]) -> bool:
-        """Whether these are free, and as fast as any."""
-        return bool(self.loops) and max(self.loops[cpu] for cpu in cpus) <= EVEN * min(self.loops.values())
+    def unevenness(self, cpus: Sequence[int]) -> float:
+        """Gives 0 where these are free and as fast as any, and 1 where a run may lose half its speed."""
+        if not self.loops:
+            return min(2 * max(self.intruders, 1) / len(cpus), 1.0)
+        slowness = max(self.loops[cpu] for cpu in cpus) / min(self.loops.values())
+        return min(2 * (1 - 1 / slowness), 1.0) if slowness > EVEN else 0.0
 
     @property
     def is_even(self) -> bool:
-        return self.suits(list(self.loops))
+        return bool(self.loops) and not self.unevenness(list(self.loops))
 
 
 class Gauge:
@@ -50,18 +55,20 @@ class Gauge:
         self._process.communicate()
 
     def read(self) -> Reading:
-        if not self._are_free():
-            return Reading({})
+        if intruders := self._intruders():
+            return Reading({}, intruders=intruders)
         assert self._process.stdin
         assert self._process.stdout
         os.write(self._process.stdin.fileno(), b"?")
-        *loops, latency = array.array("Q", self._process.stdout.read(8 * (len(self._cpus) + 1)))
-        return Reading(dict(zip(self._cpus, loops, strict=True)) if all(loops) else {}, latency / 1e9 or None)
+        *loops, latency, alone = array.array("Q", self._process.stdout.read(8 * (len(self._cpus) + 2)))
+        if not all(loops):
+            return Reading({})
+        return Reading(dict(zip(self._cpus, loops, strict=True)), latency / 1e9 or None, loops[0] / alone)
 
-    def _are_free(self) -> bool:
+    def _intruders(self) -> int:
         for _ in range(LOOKS):
             runnable = int(os.pread(self._load, 100, 0).split()[3].partition(b"/")[0])
-            if runnable - 1 <= self._spare:  # This thread is one of them.
-                return True
+            if (intruders := runnable - 1 - self._spare) <= 0:  # This thread is one of them.
+                return 0
             time.sleep(BETWEEN_LOOKS)
-        return False
+        return intruders

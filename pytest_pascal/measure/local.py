@@ -28,7 +28,7 @@ from pytest_pascal.measure.placement import Place
 from pytest_pascal.measure.readout import Readout
 from pytest_pascal.measure.run_files import RunFiles
 from pytest_pascal.measure.scratch import scratch_for_traces
-from pytest_pascal.measure.turns import Lane, Ran, take_turns
+from pytest_pascal.measure.turns import Conductor, Lane, Ran
 from pytest_pascal.measure.watching import Watcher
 from pytest_pascal.model import PROGRAM, Cell, Plan, Run, RunKind, RunSpec
 from pytest_pascal.private.scratch import Scratch
@@ -63,6 +63,7 @@ class LocalExecutor:
         self._base = environment.base_environment(program, plan)
         self._readout = Readout(program, plan, machine)
         self._meter = Meter()
+        self._conductor = Conductor(machine.online, self._meter)
         self._watcher = Watcher(machine, program.mpi is not None)
         self._through_srun = bool(program.mpi and program.mpi.through_srun)
         self._on_other_nodes = self._through_srun or bool(program.mpi and machine.nodes > 1)
@@ -106,7 +107,7 @@ class LocalExecutor:
         try:
             for position, steps in enumerate(every):  # noqa: B007 - it names the run that raises
                 lanes.append(next(steps))
-            results = take_turns(lanes, seconds, self.machine.online if evenly else None, self._meter)
+            results = self._conductor.play(lanes, evenly, seconds)
             for position, (steps, ran) in enumerate(zip(every, results, strict=True)):
                 outcomes[position] = _completed(steps, ran)
         except (PascalError, MakeAgain, NoPrivateRuns) as error:
@@ -150,7 +151,7 @@ class LocalExecutor:
                     run, contention=min(run.contention, others) + run.timed_share * ran.share * stolen
                 )
             run = replace(run, started=started, energy=ran.energy, by_turns=ran.by_turns)
-            run = replace(run, uneven=ran.uneven, latency=ran.latency)
+            run = replace(run, uneven=ran.uneven, latency=ran.latency, crowding=ran.crowding)
             measurement = dataclasses.replace(
                 measurement, run=run, why_no_turns=self._why_no_turns(spec, run, folders[0], views[0])
             )

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
+from pytest_pascal.clock import now
 from pytest_pascal.extrapolation.bounds import Replayer
 from pytest_pascal.extrapolation.loop_summary import summarise
 from pytest_pascal.extrapolation.projection import project
@@ -153,9 +153,9 @@ class RunSummary:
 
     def _others(self, judged: list[str], allowance: float) -> Iterator[str]:
         """The longest regions that are not judged, for as long as `allowance` seconds last."""
-        deadline = time.monotonic() + allowance
+        deadline = now() + allowance
         longest = sorted(self._extents, key=lambda key: -self._extents[key].spans.seconds)
-        return (key for key in longest[:REPLAYED_REGIONS] if [key] != judged and time.monotonic() < deadline)
+        return (key for key in longest[:REPLAYED_REGIONS] if [key] != judged and now() < deadline)
 
     def breakdown(self, region: str | None, workers: int, clock: Clock | None = None) -> Breakdown | None:
         """Where the workers' time went in the judged region, as far as it was logged.

@@ -11,10 +11,11 @@ import select
 import statistics
 import struct
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from pytest_pascal.clock import now
 from pytest_pascal.errors import MakeAgain
 from pytest_pascal.kernels.process import Child, Exit, Launch
 from pytest_pascal.measure.energy import Meter
@@ -31,6 +32,7 @@ TURNS_IN_A_RUN, SHORTEST_TURN, LONGEST_TURN = 32, 0.01, 0.08
 REPLAY_TURN = 0.1  # Each pause wakes every one of its many threads.
 # Waiting for even CPUs about doubles a round on a shared machine. Beyond this, they are unlikely to come.
 PATIENCE, LEAST_PATIENCE = 2.0, 0.5  # times the round's own length, and seconds
+MOST_ROUNDS_IN_VAIN = 2  # After these, the machine is taken to be always busy, until a round shows otherwise.
 BETWEEN_READINGS = 0.002  # seconds
 MOST_MEMORY = 0.75  # of what is available, for the runs of a round together
 
@@ -57,6 +59,7 @@ class Ran(NamedTuple):
     partners_cpu: float = 0.0  # seconds that the other runs of the round have used
     uneven: float | None = None
     latency: float | None = None
+    crowding: float | None = None
 
 
 @dataclass
@@ -76,24 +79,30 @@ class _Contestant:
             child.end()
 
 
+def _typical(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value]
+    return statistics.median(known) if known else None
+
+
 def _tell(child: Child, command: bytes) -> None:
     with contextlib.suppress(OSError):  # It has just ended.
         child.channel.sendall(command)
 
 
 class _Round:
-    def __init__(self, lanes: Sequence[Lane], gauge: Gauge | None, meter: Meter) -> None:
+    def __init__(self, lanes: Sequence[Lane], gauge: Gauge | None, meter: Meter, is_hopeful: bool) -> None:
         self._lanes, self._gauge, self._meter = lanes, gauge, meter
         self._contestants: list[_Contestant] = []
-        self._latencies: list[float] = []
-        self._patience = LEAST_PATIENCE + PATIENCE * sum(lane.likely_seconds for lane in lanes)
+        self._readings: list[Reading] = []
+        length = sum(lane.likely_seconds for lane in lanes)
+        self._patience = LEAST_PATIENCE + (PATIENCE * length if is_hopeful else 0.0)
         self._memory = available_bytes()
-        self._reminded = time.monotonic()
+        self._reminded = now()
 
     def play(self, seconds: float) -> list[Ran]:
         if sum(lane.likely_bytes * len(lane.launches) for lane in self._lanes) > MOST_MEMORY * self._memory:
             raise NoTurns("the runs of a round would not fit in memory together")
-        begun = time.monotonic()
+        begun = now()
         try:
             self._enter()
             while waiting := [each for each in self._contestants if each.unfinished]:
@@ -106,7 +115,11 @@ class _Round:
                 child.collect()
         if any(child.exit.ran_out_of_turn for child in children):  # as after Ctrl-Z
             raise MakeAgain
-        return [self._result(each, time.monotonic() - begun) for each in self._contestants]
+        return [self._result(each, now() - begun) for each in self._contestants]
+
+    @property
+    def met_even_cpus(self) -> bool:
+        return 2 * sum(reading.is_even for reading in self._readings) >= len(self._readings)
 
     def _enter(self) -> None:
         is_known = all(lane.likely_seconds for lane in self._lanes)
@@ -125,18 +138,17 @@ class _Round:
         length = min(max(contestant.weight / TURNS_IN_A_RUN, SHORTEST_TURN), LONGEST_TURN)
         command = COMMAND.pack(round(1e9 * (REPLAY_TURN if lane.is_replay else length)), cpu)
         self._meter.start()
-        begun = time.monotonic()
+        begun = now()
         for child in contestant.unfinished:
             _tell(child, command)
         self._attend(contestant)
-        seconds, joules = time.monotonic() - begun, self._meter.stop()
+        seconds, joules = now() - begun, self._meter.stop()
         contestant.seconds += seconds
         contestant.energy = (
             None if joules is None or contestant.energy is None else contestant.energy + joules
         )
-        if reading and not reading.suits(contestant.cpus):
-            contestant.uneven_seconds += seconds
-        is_late = contestant.seconds > lane.timeout or time.monotonic() > deadline
+        contestant.uneven_seconds += seconds * reading.unevenness(contestant.cpus) if reading else 0.0
+        is_late = contestant.seconds > lane.timeout or now() > deadline
         if contestant.unfinished and (is_late or (lane.finished and lane.finished())):
             contestant.end(timed_out=is_late)
             self._attend(contestant)
@@ -168,8 +180,8 @@ class _Round:
                     poller.unregister(descriptor)
 
     def _remind(self) -> None:
-        if time.monotonic() > self._reminded + REMIND_SECONDS:
-            self._reminded = time.monotonic()
+        if now() > self._reminded + REMIND_SECONDS:
+            self._reminded = now()
             for child in (child for each in self._contestants for child in each.unfinished):
                 _tell(child, STILL_HERE)
 
@@ -177,17 +189,22 @@ class _Round:
         if not self._gauge:
             return None
         while not (reading := self._gauge.read()).is_even and self._patience > 0:
-            begun = time.monotonic()
+            begun = now()
             time.sleep(BETWEEN_READINGS)
             self._remind()
-            self._patience = self._patience - (time.monotonic() - begun) if begun < deadline else 0
-        self._latencies += [reading.latency] if reading.latency else []
+            self._patience = self._patience - (now() - begun) if begun < deadline else 0
+        self._readings.append(reading)
         return reading
 
     @staticmethod
     def _better_cpu(contestant: _Contestant, reading: Reading | None) -> int:
         """A baseline on a slow CPU would flatter the program. Gives -1 where the run stays."""
-        if len(contestant.cpus) > 1 or not reading or not reading.loops or reading.suits(contestant.cpus):
+        if (
+            len(contestant.cpus) > 1
+            or not reading
+            or not reading.loops
+            or not reading.unevenness(contestant.cpus)
+        ):
             return -1
         contestant.cpus = [min(reading.loops, key=reading.loops.__getitem__)]
         return contestant.cpus[0]
@@ -201,16 +218,28 @@ class _Round:
             share=contestant.seconds / seconds,
             partners_cpu=sum(child.exit.tree_cpu for each in others for child in each.children),
             uneven=contestant.uneven_seconds / contestant.seconds if self._gauge else None,
-            latency=statistics.median(self._latencies) if self._latencies else None,
+            latency=_typical(reading.latency for reading in self._readings),
+            crowding=_typical(reading.crowding for reading in self._readings),
         )
 
 
-def take_turns(lanes: Sequence[Lane], seconds: float, online: int | None, meter: Meter) -> list[Ran]:
-    """Those that are unfinished after `seconds` time out. With the number of CPUs that are `online`, each
-    turn waits until the round's are equally fast and free."""
-    if not os.path.exists("/proc/thread-self/children"):
-        raise NoTurns("this kernel does not list the children of a process")
-    cpus = sorted({cpu for lane in lanes for launch in lane.launches for cpu in launch.cpus})
-    with contextlib.ExitStack() as stack:
-        gauge = stack.enter_context(contextlib.closing(Gauge(cpus, online))) if online is not None else None
-        return _Round(lanes, gauge, meter).play(seconds)
+class Conductor:
+    """Plays the rounds of one test."""
+
+    def __init__(self, online: int, meter: Meter) -> None:
+        """`online`: how many CPUs the whole machine has."""
+        self._online, self._meter = online, meter
+        self._rounds_in_vain = 0
+
+    def play(self, lanes: Sequence[Lane], evenly: bool, seconds: float) -> list[Ran]:
+        """Runs that are unfinished after `seconds` time out. `evenly`: each turn waits for even CPUs."""
+        if not os.path.exists("/proc/thread-self/children"):
+            raise NoTurns("this kernel does not list the children of a process")
+        if not evenly:
+            return _Round(lanes, None, self._meter, is_hopeful=False).play(seconds)
+        cpus = sorted({cpu for lane in lanes for launch in lane.launches for cpu in launch.cpus})
+        with contextlib.closing(Gauge(cpus, self._online)) as gauge:
+            played = _Round(lanes, gauge, self._meter, self._rounds_in_vain < MOST_ROUNDS_IN_VAIN)
+            results = played.play(seconds)
+        self._rounds_in_vain = 0 if played.met_even_cpus else self._rounds_in_vain + 1
+        return results

@@ -147,8 +147,8 @@ class Run(Struct, frozen=True):
     output: Output | None = None
     threads_started: int = 0  # in all; `threads_seen` counts those at one time
     by_turns: bool = False  # with the other runs of its round. Its pauses are in none of its times.
-    # The share of its time in which one of its CPUs was slower than the fastest of its round, or other
-    # processes wanted one. None where that was not watched, as it is only where turns wait for even CPUs.
+    # The share of its time in which one of its CPUs had half the speed of its round's fastest, or was wanted
+    # by another process. A lesser loss counts for less. None where turns did not wait for even CPUs.
     uneven: float | None = None
     latency: float | None = None  # seconds for a cache line to pass between two CPUs of its round
     crowding: float | None = None  # the gauge's time on all its CPUs at once, over that on one alone
