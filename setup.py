@@ -4,6 +4,7 @@ import os
 import shlex
 import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -43,8 +44,10 @@ def run(tool: str, default: str, *arguments: object) -> None:
     command = [*shlex.split(os.environ.get(tool) or default), *map(str, arguments)]
     try:
         subprocess.run(command, check=True)
-    except FileNotFoundError:
-        raise CompileError(f"pytest-pascal needs {command[0]!r}: install it, or set {tool}") from None
+    except OSError as error:
+        raise CompileError(f"{command[0]!r} could not be started ({error.strerror})") from None
+    except subprocess.CalledProcessError as error:
+        raise CompileError(f"{command[0]!r} failed with status {error.returncode}") from None
 
 
 def compile_c(*arguments: object) -> None:
@@ -62,6 +65,18 @@ class BuildRuntime(build_ext):
             (target / folder).mkdir(parents=True)
             for name in names:
                 shutil.copyfile(NATIVE / name, target / folder / Path(name).name)
+        if sys.platform != "linux":
+            return
+        try:
+            self.compile_into(target)
+        except CompileError as error:
+            if in_place:  # whoever edits the runtime must see that it is broken
+                raise
+            # A project's other tests must still run. Its scalability tests fail with this text.
+            (target / "build-failure.txt").write_text(str(error), "utf-8")
+            self.warn(f"pytest-pascal is installed without its C runtime, and cannot measure: {error}")
+
+    def compile_into(self, target: Path) -> None:
         with tempfile.TemporaryDirectory() as scratch:
             objects = [Path(scratch, f"{source.stem}.o") for source in MARKS]
             for source, output in zip(MARKS, objects, strict=True):
@@ -75,7 +90,7 @@ class BuildRuntime(build_ext):
         for name, source in PROGRAMS.items():
             try:  # it starts before every run, and a static program starts in half the time
                 compile_c("-static", "-s", *sorted(NATIVE.glob(source)), "-o", target / name)
-            except subprocess.CalledProcessError:
+            except CompileError:
                 compile_c(*sorted(NATIVE.glob(source)), "-o", target / name)
 
     def get_outputs(self) -> list[str]:
@@ -93,6 +108,6 @@ class AnyPythonWheel(bdist_wheel):
 
 
 setup(
-    ext_modules=[Extension("pytest_pascal._native", sorted(map(str, NATIVE.glob("*/*"))))],
+    ext_modules=[Extension("pytest_pascal._native", sorted(map(Path.as_posix, NATIVE.glob("*/*"))))],
     cmdclass={"build_ext": BuildRuntime, "bdist_wheel": AnyPythonWheel},
 )

@@ -8,12 +8,17 @@ import os
 import sys
 from collections.abc import Sequence
 
-from pytest_pascal.cli import bisect, commits, doctor, flags, run, suggest, view
+from pytest_pascal.availability import why_unsupported
 from pytest_pascal.errors import PascalError, RunError
 from pytest_pascal.logs import for_log
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parse(words: list[str]) -> argparse.Namespace:
+    if reason := why_unsupported():
+        raise PascalError(reason)
+    # The commands import modules that only Linux has.
+    from pytest_pascal.cli import bisect, commits, doctor, flags, run, suggest, view
+
     parser = argparse.ArgumentParser(
         prog="pytest-pascal", description="Parallel scalability, outside pytest."
     )
@@ -21,14 +26,14 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for module in (run, view, suggest, commits, bisect, flags, doctor):
         module.add_commands(commands.add_parser)
-    return parser
+    return parser.parse_args(run.normalised(words) if words[:1] == ["run"] else words)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Exits with 1 for a failed run or a regression, and 2 for anything that kept it from finding out."""
     words = list(sys.argv[1:] if argv is None else argv)
     try:
-        arguments = _parser().parse_args(run.normalised(words) if words[:1] == ["run"] else words)
+        arguments = _parse(words)
         status = int(arguments.command(arguments))
         sys.stdout.flush()
     except PascalError as error:

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from pytest_pascal import clock
+from pytest_pascal.availability import require_runtime, why_unsupported
 from pytest_pascal.errors import PascalError
 from pytest_pascal.logs import for_log
-from pytest_pascal.plugin.exclusive import Turns
 from pytest_pascal.plugin.log_safety import IdEscaper, clean_report
 from pytest_pascal.plugin.options import Options, add_options, read_options
 from pytest_pascal.plugin.outcomes import LOG, TestLog, as_outcome, convert_caught
@@ -23,6 +23,7 @@ from pytest_pascal.plugin.reporting import Reporter
 from pytest_pascal.plugin.termination import Termination
 
 if TYPE_CHECKING:
+    from pytest_pascal.plugin.exclusive import Turns
     from pytest_pascal.plugin.fixture import Pascal
     from pytest_pascal.plugin.workspace import Workspace
 
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
 STARTING_CPUS = frozenset(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else frozenset()
 OPTIONS = pytest.StashKey[Options]()
 WORKSPACE: pytest.StashKey[Workspace] = pytest.StashKey()
-TURNS = pytest.StashKey[Turns]()
+TURNS: pytest.StashKey[Turns] = pytest.StashKey()
 BEGAN = pytest.StashKey[float]()
 LATER_TESTS = pytest.StashKey[int]()  # scalability tests, from this one on
 TERMINATION = pytest.StashKey[Termination]()
@@ -63,7 +64,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.stash[TERMINATION] = termination = Termination()
     config.pluginmanager.register(termination, "pascal-termination")
     config.add_cleanup(termination.close)  # before our others, so that it runs after them
-    if not hasattr(config, "workerinput"):
+    if not hasattr(config, "workerinput") and not why_unsupported():
         reporter = Reporter(config, options, lambda: _workspace(config), termination)
         config.pluginmanager.register(reporter, "pascal-reporter")
         config.pluginmanager.register(IdEscaper(config), "pascal-id-escaper")
@@ -73,7 +74,14 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_configure_node(node: Any) -> None:
     node.workerinput["pascal_cpus"] = sorted(STARTING_CPUS)
     node.workerinput["pascal_elapsed"] = clock.now() - node.config.stash[BEGAN]
-    node.config.add_cleanup(Turns(node.workerinput["testrunuid"]).remove)
+    if not why_unsupported():
+        node.config.add_cleanup(_turns(node.workerinput["testrunuid"]).remove)
+
+
+def _turns(run_id: str) -> Turns:
+    from pytest_pascal.plugin.exclusive import Turns
+
+    return Turns(run_id)
 
 
 def _workspace(config: pytest.Config) -> Workspace:
@@ -100,13 +108,17 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
             items=[item for item in items if _is_scalability_test(item) != options.only]
         )
         items[:] = [item for item in items if _is_scalability_test(item) == options.only]
+    if reason := why_unsupported():
+        for item in filter(_is_scalability_test, items):
+            item.add_marker(pytest.mark.skip(reason=reason))
+        return
     for count, item in enumerate(filter(_is_scalability_test, reversed(items)), 1):
         item.stash[LATER_TESTS] = count
     elsewhere = options.cluster.scheduler != "local" and "SLURM_JOB_ID" not in os.environ
     if any(map(_is_scalability_test, items)):
         config.stash[TERMINATION].watch()
         if hasattr(config, "workerinput") and not elsewhere:
-            config.stash[TURNS] = Turns(config.workerinput["testrunuid"])
+            config.stash[TURNS] = _turns(config.workerinput["testrunuid"])
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)  # outside pytest-timeout, whose clock must not count the wait
@@ -120,6 +132,9 @@ def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object
 @pytest.fixture
 def pascal(request: pytest.FixtureRequest) -> Pascal:
     """Builds and measures parallel kernels: `build`, `command`, `run` and `search`."""
+    if reason := why_unsupported():  # a test may ask for the fixture as it runs
+        pytest.skip(reason)
+    require_runtime()
     from pytest_pascal.plugin.fixture import Pascal
 
     config = request.config
