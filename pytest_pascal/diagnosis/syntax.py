@@ -1,18 +1,19 @@
 """The functions, loops and assignments of C, C++ and Fortran, as tree-sitter parses them.
 
-It needs no headers, and recovers from what it cannot parse, such as a macro that is no expression."""
+It needs no headers, and recovers from what it cannot parse, such as a macro that is no expression. Where
+tree-sitter is not installed, only the comments are found."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+import importlib
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, NamedTuple
 
-import tree_sitter_c
-import tree_sitter_cpp
-import tree_sitter_fortran
-from tree_sitter import Language, Node, Parser, Query, QueryCursor
+if TYPE_CHECKING:
+    from tree_sitter import Language, Node, Query
 
 _C_PARTS = """
 (function_definition) @function
@@ -36,21 +37,42 @@ VARIABLES = ("identifier", "field_identifier", "type_member")
 
 @dataclass(frozen=True)
 class Grammar:
-    load: Callable[[], object]
+    name: str  # to both tree-sitter and Pygments
     parts: str
 
     @functools.cached_property
-    def language(self) -> Language:
-        return Language(self.load())
+    def _compiled(self) -> tuple[Language, Query] | None:
+        module = f"tree_sitter_{self.name}"
+        if not (find_spec("tree_sitter") and find_spec(module)):
+            return None
+        from tree_sitter import Language, Query
 
-    @functools.cached_property
-    def query(self) -> Query:
-        return Query(self.language, self.parts)
+        language = Language(importlib.import_module(module).language())
+        return language, Query(language, self.parts)
+
+    def parse(self, text: bytes) -> tuple[Node | None, dict[str, list[Node]]]:
+        """Returns the root, and the nodes of each part."""
+        if not self._compiled:
+            return None, {}
+        from tree_sitter import Parser, QueryCursor
+
+        language, query = self._compiled
+        root = Parser(language).parse(text).root_node
+        return root, QueryCursor(query).captures(root)
+
+    def lex_comments(self, text: bytes) -> Iterator[slice]:
+        from pygments.lexers import get_lexer_by_name
+        from pygments.token import Comment
+
+        # Latin-1 has a character for each byte, so the positions hold for the bytes.
+        tokens = get_lexer_by_name(self.name).get_tokens_unprocessed(text.decode("latin-1") + "\n")
+        kinds = (Comment,) if self is FORTRAN else (Comment.Single, Comment.Multiline)
+        return (slice(start, start + len(token)) for start, kind, token in tokens if kind in kinds)
 
 
-C = Grammar(tree_sitter_c.language, _C_PARTS)
-CPP = Grammar(tree_sitter_cpp.language, _C_PARTS + "(for_range_loop right: (_) @head) @loop")
-FORTRAN = Grammar(tree_sitter_fortran.language, _FORTRAN_PARTS)
+C = Grammar("c", _C_PARTS)
+CPP = Grammar("cpp", _C_PARTS + "(for_range_loop right: (_) @head) @loop")
+FORTRAN = Grammar("fortran", _FORTRAN_PARTS)
 
 
 class Span(NamedTuple):
@@ -82,8 +104,7 @@ def _text(node: Node) -> str:
 class Syntax:
     def __init__(self, grammar: Grammar, lines: Sequence[str]) -> None:
         self._grammar, self._lines = grammar, [line.encode(errors="replace") for line in lines]
-        self._root = Parser(grammar.language).parse(b"\n".join([*self._lines, b""])).root_node
-        self._parts = QueryCursor(grammar.query).captures(self._root)
+        self._root, self._parts = grammar.parse(b"\n".join([*self._lines, b""]))
 
     def _found(self, part: str) -> list[Node]:
         return sorted(self._parts.get(part, ()), key=lambda node: (node.start_byte, -node.end_byte))
@@ -100,9 +121,9 @@ class Syntax:
     def without_comments(self) -> list[str]:
         """Fortran's OpenMP directives stay."""
         text = bytearray(b"\n".join(self._lines))
-        for node in self._found("comment"):
-            if not _text(node).lower().startswith("!$omp"):
-                span = slice(node.start_byte, node.end_byte)
+        parsed = (slice(node.start_byte, node.end_byte) for node in self._found("comment"))
+        for span in parsed if self._root else self._grammar.lex_comments(bytes(text)):
+            if not text[span].lower().startswith(b"!$omp"):
                 text[span] = b"\n".join(b" " * len(line) for line in text[span].split(b"\n"))
         return text.decode(errors="replace").split("\n")
 
@@ -117,7 +138,7 @@ class Syntax:
 
     def statement_after(self, line: int) -> Span | None:
         for row, text in enumerate(self._lines[line:], line):
-            if text.strip():
+            if self._root and text.strip():
                 start = row, len(text) - len(text.lstrip())
                 node = self._root.descendant_for_point_range(start, (row, start[1] + 1))
                 while node and node.parent and node.parent.start_point == start and not node.parent.is_error:
