@@ -8,9 +8,9 @@ SOURCES := pyproject.toml setup.py $(wildcard native/*/*)
 example: .venv/plain
 	$(BIN)/pytest example_project --pascal-rate=0.2
 
-# Most kernels sleep, so tests share the CPUs. One that fails beside another is judged alone.
+# Most kernels sleep, so tests share the CPUs.
 test: .venv/test
-	$(BIN)/pytest -n 3 --dist worksteal || { [ $$? = 1 ] && $(BIN)/pytest --last-failed; }
+	$(BIN)/pytest -n 3 --dist worksteal
 
 # The logic and the reports, on scripted timings.
 quick: .venv/test
