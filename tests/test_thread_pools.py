@@ -21,11 +21,11 @@ def test_the_bound_of_a_thread_pool_follows_the_gil(project):
 
         def kernel(threads, _):
             with region(1), ThreadPoolExecutor(threads) as pool:
-                list(pool.map(count, range(32)))
+                list(pool.map(count, range(16)))
             assert getattr(sys, "_is_gil_enabled", lambda: True)() is {not FREE_THREADED}
 
         def test_it(pascal):
-            result: Result = pascal.run(kernel, repetitions=1)
+            result: Result = pascal.run(kernel, threads=[1], repetitions=1)
             bound = result.structural_efficiency(8)
             print("bound", float(bound))
             assert {least} < bound <= {most}

@@ -8,6 +8,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "caller.h"
+
 enum { POLL_NS = 30000 }; /* a thread that yields again after less CPU time has only looked for work */
 
 struct roster *roster;
@@ -88,11 +90,23 @@ __attribute__((constructor)) void open_roster(void) {
 
 __attribute__((destructor)) static void sign_out_at_exit(void) { sign_out(); }
 
+/* Free-threaded Python yields 40 times before it sleeps on a lock. On a CPU of its own that takes
+ * microseconds. Here it would send the thread to the back of the queue, while a sleeper is woken first. */
+enum { YIELDS_BEFORE_PARKING = 40 };
+
+static bool is_about_to_park(const void *caller, bool polled_just_now) {
+    static THREAD_LOCAL unsigned yields;
+    yields = polled_just_now ? yields + 1 : 1;
+    struct thread *self = pascal_hooked_thread();
+    return yields <= YIELDS_BEFORE_PARKING && self && owner_at(self, caller) == INTERPRETER;
+}
+
 EXPORT int sched_yield(void) {
     if (!own_entry) return NEXT(sched_yield)();
     uint64_t before = cpu_time(), wasted = own_entry->wasted;
-    int result = NEXT(sched_yield)();
-    uint64_t since = before - last_yield < POLL_NS ? last_yield : before;
+    bool polled_just_now = before - last_yield < POLL_NS;
+    int result = is_about_to_park(CALLER, polled_just_now) ? 0 : NEXT(sched_yield)();
+    uint64_t since = polled_just_now ? last_yield : before;
     last_yield = cpu_time();
     own_entry->wasted = wasted + last_yield - since;
     return result;
