@@ -8,7 +8,7 @@ FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 def test_the_bound_of_a_thread_pool_follows_the_gil(project):
     least, most = (0.8, 1) if FREE_THREADED else (0.1, 0.2)
     project.write("test_it.py", f"""
-        import sys
+        import sys, threading
         from concurrent.futures import ThreadPoolExecutor
 
         from pytest_pascal import Result, region
@@ -20,7 +20,12 @@ def test_the_bound_of_a_thread_pool_follows_the_gil(project):
             return total
 
         def kernel(threads, _):
-            with region(1), ThreadPoolExecutor(threads) as pool:
+            start = None
+            if {not FREE_THREADED}:
+                # Waits for the GIL time out by the clock, so a busy machine would make too many of them.
+                sys.setswitchinterval(10)
+                start = threading.Barrier(threads).wait
+            with region(1), ThreadPoolExecutor(threads, initializer=start) as pool:
                 list(pool.map(count, range(16)))
             assert getattr(sys, "_is_gil_enabled", lambda: True)() is {not FREE_THREADED}
 
