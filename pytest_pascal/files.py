@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import hashlib
 import os
 import re
@@ -74,6 +73,8 @@ def check_file(path: Path) -> None:
 @contextlib.contextmanager
 def locked(path: Path, shared: bool = False) -> Iterator[None]:
     """Holds a lock that ends with this process, however that ends."""
+    import fcntl  # Windows lacks it, and test modules import this one with `Result`
+
     with path.open("a") as handle:
         with contextlib.suppress(OSError):  # some cluster file systems have no locks
             fcntl.flock(handle, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)

@@ -20,7 +20,10 @@ LIBRARY = ROOT / "libmpascalops.so"
 HOOKS = ROOT / "libpascal_hooks.so"
 SUPERVISOR = ROOT / "pascal-supervise"
 BIND_RANK = ROOT / "pascal-bind-rank"
-STALE = "the C runtime is missing or does not match this pytest-pascal: install the package again"
+STALE = (
+    "the C runtime is missing or does not match this pytest-pascal: install the package again, "
+    "with a C compiler at hand"
+)
 WARMING_UP = "PASCAL_WARMING_UP"  # set while a Python kernel is called only to warm it up
 SETTING_UP = "PASCAL_SETTING_UP"  # and while its input is made
 
@@ -41,10 +44,12 @@ def outside_flags() -> list[str]:
     return [*compile_flags(), *library[:-1], "-Wl,--no-as-needed", library[-1]]
 
 
-@functools.cache
+_file_names: dict[str, bytes] = {}
+
+
 def _lasting(file: str) -> bytes:
-    """The runtime knows a file name by its address, so each must stay alive."""
-    return os.fsencode(file)
+    """The runtime knows a file name by its address, so each must stay alive, even if two threads race."""
+    return _file_names.get(file) or _file_names.setdefault(file, os.fsencode(file))
 
 
 class Runtime:

@@ -10,9 +10,6 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-import capstone
-from capstone import x86
-
 from pytest_pascal.trace.objects import ObjectFile
 from pytest_pascal.trace.stack_samples import REGISTERS
 
@@ -52,7 +49,16 @@ class Surroundings(NamedTuple):
 
 
 @functools.cache
+def _x86() -> Any:
+    from capstone import x86
+
+    return x86
+
+
+@functools.cache
 def _decoder() -> Any:
+    import capstone  # slow to import, and needed only for sampled stacks
+
     decoder = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64)
     decoder.detail = True
     return decoder
@@ -75,7 +81,9 @@ def _written(instruction: Any) -> set[str]:
 
 def _memory(instruction: Any) -> Iterator[tuple[int, Any]]:
     if not NO_ACCESS.match(instruction.mnemonic):
-        yield from ((n, own.mem) for n, own in enumerate(instruction.operands) if own.type == x86.X86_OP_MEM)
+        yield from (
+            (n, own.mem) for n, own in enumerate(instruction.operands) if own.type == _x86().X86_OP_MEM
+        )
 
 
 def _addressing(operand: Any) -> set[str]:
@@ -88,7 +96,7 @@ def _is_atomic(instruction: Any) -> bool:
 
 
 def _target(instruction: Any) -> int | None:
-    jumps = instruction.mnemonic.startswith("j") and instruction.operands[0].type == x86.X86_OP_IMM
+    jumps = instruction.mnemonic.startswith("j") and instruction.operands[0].type == _x86().X86_OP_IMM
     return int(instruction.operands[0].imm) if jumps else None
 
 
@@ -97,9 +105,9 @@ def _accesses(instruction: Any, changed: set[str], sampled: int) -> Iterator[Acc
         if operand.segment or not _addressing(operand) <= set(REGISTERS) - changed:
             continue
         writes = _is_atomic(instruction) or (position == 0 and not ONLY_READS.match(instruction.mnemonic))
-        after, relative = instruction.address + instruction.size, operand.base == x86.X86_REG_RIP
+        after, relative = instruction.address + instruction.size, operand.base == _x86().X86_REG_RIP
         base, index = (
-            REGISTERS.index(_whole(register)) if register not in (0, x86.X86_REG_RIP) else None
+            REGISTERS.index(_whole(register)) if register not in (0, _x86().X86_REG_RIP) else None
             for register in (operand.base, operand.index)
         )
         displacement = operand.disp + (after - sampled) * relative
@@ -108,7 +116,7 @@ def _accesses(instruction: Any, changed: set[str], sampled: int) -> Iterator[Acc
 
 def _only_polls(instruction: Any) -> bool:
     name, operands = instruction.mnemonic, instruction.op_str.split(", ")
-    masks = name == "and" and instruction.operands[1].type == x86.X86_OP_IMM
+    masks = name == "and" and instruction.operands[1].type == _x86().X86_OP_IMM
     stores = name.startswith("mov") and "[" in operands[0] and not re.search(r"\[r[sb]p", operands[0])
     return (bool(POLLING.match(name)) and not stores) or masks or (name == "xor" and len(set(operands)) == 1)
 

@@ -1,4 +1,6 @@
-"""One program or library file: its code, its functions and its source lines."""
+"""One program or library file: its code, its functions and its source lines.
+
+The readers are slow to import, and many runs need neither."""
 
 from __future__ import annotations
 
@@ -13,13 +15,6 @@ from pathlib import Path
 from subprocess import DEVNULL, PIPE
 from typing import Any, NamedTuple
 
-from elftools.common.exceptions import ELFError
-from elftools.common.utils import struct_parse
-from elftools.elf.elffile import ELFFile
-from symbolic import SymbolicError
-from symbolic.debuginfo import Archive
-
-UNREADABLE = (OSError, ELFError, SymbolicError, StopIteration)
 INNERMOST_BRACKETS = re.compile(r"<[^<>]*>|\([^()]*\)|\[[^][]*\]")
 
 
@@ -64,8 +59,12 @@ class ObjectFile:
     """One that cannot be read has no code and no lines."""
 
     def __init__(self, path: Path) -> None:
+        from elftools.common.exceptions import ELFError
+        from elftools.common.utils import struct_parse
+        from elftools.elf.elffile import ELFFile
+
         self.path, self.machine, self._segments, self._debug_link = path, "", [], ""
-        with contextlib.suppress(*UNREADABLE), path.open("rb") as stream:
+        with contextlib.suppress(OSError, ELFError, StopIteration), path.open("rb") as stream:
             elf = ELFFile(stream)
             self.machine = elf["e_machine"]
             # Only the headers: iter_segments would parse every section to build the dynamic segment.
@@ -104,7 +103,10 @@ class ObjectFile:
 
     @functools.cached_property
     def _table(self) -> Any:
-        with contextlib.suppress(*UNREADABLE):
+        from symbolic import SymbolicError
+        from symbolic.debuginfo import Archive
+
+        with contextlib.suppress(OSError, SymbolicError, StopIteration):
             return next(Archive.open(os.fsencode(self._debug_file)).iter_objects()).make_symcache()
         return None
 
