@@ -14,6 +14,7 @@ from pytest_pascal.model import Commit, RunSpec
 from pytest_pascal.private.ways import NoPrivateRuns
 
 Outcome = Measurement | Exception
+MOST_ATTEMPTS = 20  # at one group in a row. Learning how to run a program takes about ten at worst.
 
 
 class Maker:
@@ -25,6 +26,8 @@ class Maker:
     ) -> None:
         self._runners, self._turns = runners, turns
         self._lose_reference = lose_reference
+        self._last_group: list[RunSpec] = []
+        self._attempts, self._why_again = 0, ""
 
     def make(self, group: Sequence[RunSpec], budget: Budget) -> bool:
         """Gives False where the budget ended a run."""
@@ -33,11 +36,28 @@ class Maker:
             return True
         self._runners[specs[0].commit].announce(specs[0], len(specs) - 1)
         begun = budget.clock()
-        outcomes = self._by_turns(specs, budget) if len(specs) > 1 else [self._alone(specs[0])]
+        self._attempts = self._attempts + 1 if list(group) == self._last_group else 1
+        self._last_group = list(group)
+        outcomes = self._attempt(specs, budget)
         costs = _shared_out(budget.clock() - begun, outcomes)
         in_time = [self._take(*run, budget) for run in zip(specs, outcomes, costs, strict=True)]
         self._keep_commits_apart()
         return all(in_time)
+
+    def _attempt(self, specs: Sequence[RunSpec], budget: Budget) -> list[Outcome]:
+        if self._attempts > MOST_ATTEMPTS:
+            return [self._never_counts(spec) for spec in specs]
+        outcomes = self._by_turns(specs, budget) if len(specs) > 1 else [self._alone(specs[0])]
+        reasons = (str(outcome) for outcome in outcomes if isinstance(outcome, Exception))
+        self._why_again = next(filter(None, reasons), "the plan changed while it ran")
+        return outcomes
+
+    def _never_counts(self, spec: RunSpec) -> RunError:
+        header = self._runners[spec.commit].header
+        return RunError(
+            f"a {spec.kind} run of {header.program} at {header.describe(spec.cell)} was made {MOST_ATTEMPTS} "
+            f"times in a row and never counted, the last time because {self._why_again}"
+        )
 
     def _keep_commits_apart(self, other_has_failed: bool = False) -> bool:
         """Gives True where the other commit lacked data, and starts over with it."""
@@ -59,11 +79,11 @@ class Maker:
             outcomes = runs[0][0].run_by_turns(runs, self._is_for_efficiency(specs), budget.timeout)
         except NoTurns as why:
             self._turns.rule_out(str(why))
-            return [MakeAgain()] * len(specs)
+            return [MakeAgain(why)] * len(specs)
         for spec, outcome in zip(specs, outcomes, strict=True):
             if self._may_mind_pauses(spec, outcome):
                 self._give_up_turns(spec, str(outcome).splitlines()[0])
-                return [MakeAgain()] * len(specs)
+                return [MakeAgain(outcome)] * len(specs)
         # Only a whole round is of use.
         if all(isinstance(outcome, Measurement) for outcome in outcomes):
             return outcomes

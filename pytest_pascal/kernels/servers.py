@@ -211,7 +211,7 @@ class Servers:
             was_in_use = any(other.users for other in self._servers.values())
             self.close()
             if was_in_use:
-                raise MakeAgain
+                raise MakeAgain("the kernel turned out to need more of its start in every run")
         return None
 
     def _start_ahead(self, launch: Launch, coming: Coming, new_view: NewView) -> list[tuple[Launch, Server]]:

@@ -86,7 +86,7 @@ class RunFiles:
             if not spec.kind.traits.essential:
                 raise RunError(f"{self._program.name} cannot be run in private: {why}") from None
             self._private.give_up(why)
-            raise MakeAgain from None
+            raise MakeAgain(why) from None
 
     def server_view(self, traces: str) -> View:
         return self._private.view(traces)

@@ -105,7 +105,7 @@ class _Round:
             for child in children:
                 child.collect()
         if any(child.exit.ran_out_of_turn for child in children):  # as after Ctrl-Z
-            raise MakeAgain
+            raise MakeAgain("pytest was suspended or held up, and the runs went on out of turn")
         return [self._result(each, time.monotonic() - begun) for each in self._contestants]
 
     def _enter(self) -> None:

@@ -81,7 +81,7 @@ class Watcher:
         closely = self._checks_closely(cell)
         self._spinning[cell] = spun
         if spun and not closely:
-            raise WrongChecks
+            raise WrongChecks("its threads spin, which needs closer checks")
         if closely and not spun and (cell, number) not in self._withdrawn:
             self._withdrawn.add((cell, number))
-            raise WrongChecks
+            raise WrongChecks("its threads did not spin under close checks")

@@ -130,9 +130,9 @@ class OverlayView:
         self._way.copied_ahead.update(sizes)
         self._way.durable |= outcome.use.synced
         if self._way.durable != self._is_durable:
-            raise Adapted
+            raise Adapted("it syncs its files, which needs an overlay that honours that")
         if outcome.seconds and sum(sizes.values()) / COPY_RATE > NOTABLE_COPYING * outcome.seconds:
-            raise Adapted
+            raise Adapted("the copying of a large file that it opens for writing was timed")
 
 
 class Overlays:
