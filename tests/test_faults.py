@@ -17,6 +17,7 @@ from pytest_pascal.stats import Figure
 from pytest_pascal.store.codec import FIGURES_LEFT_OUT, encode
 from pytest_pascal.store.reading import read_any
 from tests.conftest import ROOT
+from tests.side_channel import TELL_IN_SHELL
 from tests.test_neighbours import started_in
 
 # Written by bc22fe5, which then called it damaged: test_even has a run that was given up, and test_nan nulls.
@@ -126,19 +127,21 @@ def test_a_damaged_test_is_named_and_leaves_the_others_readable(cli, tmp_path, f
 
 
 @pytest.mark.parametrize("more", [(), ("-n1",)], ids=["alone", "xdist"])
-def test_sigterm_keeps_finished_tests_and_leaves_no_process(project, more):
-    project.write("test_it.py", """
+def test_sigterm_keeps_finished_tests_and_leaves_no_process(project, side_channel, more):
+    script = TELL_IN_SHELL + "setsid sleep 300 & tell begun; sleep 300"
+    project.write("test_it.py", f"""
         def test_done(pascal): pascal.run(pascal.command("true"), threads=[1], repetitions=1)
         def test_hangs(pascal):
-            pascal.run(pascal.command(["sh", "-c", "setsid sleep 300 & touch begun; sleep 300"]))
+            pascal.run(pascal.command(["sh", "-c", {script!r}]))
         def test_never_begun(): open("too-late", "w")
     """)  # fmt: skip
     with project.start("-v", *OUTPUTS, *more) as run:
-        next(line for line in run.stdout if "PASSED" in line)
-        while run.poll() is None and not (project.path / "begun").exists():
-            time.sleep(0.05)
-        time.sleep(0.5)  # for the report of its teardown to reach xdist's controller
-        run.terminate()
+        try:
+            next(line for line in run.stdout if "PASSED" in line)
+            assert side_channel.wait() == "begun"
+            time.sleep(0.5)  # for the report of its teardown to reach xdist's controller
+        finally:
+            run.terminate()
         text = run.stdout.read()
     assert (run.returncode, "Interrupted: SIGTERM" in text) == (-signal.SIGTERM, True), text
     assert not started_in(project.path)

@@ -1,4 +1,4 @@
-"""pascal.function: set-up, warm-up, pools, and runs that are forked. Kernels log what they see."""
+"""pascal.function: set-up, warm-up, pools, and runs that are forked. Kernels tell what they see."""
 
 import collections
 import subprocess
@@ -6,11 +6,10 @@ import textwrap
 
 import pytest
 
-PRELUDE = """
+from tests.side_channel import TELL_IN_PYTHON, TELL_IN_SHELL
+
+PRELUDE = f"""{TELL_IN_PYTHON}
 import ctypes, os, sys, threading, time, pytest
-def log(*words):
-    with open(os.environ["SEEN"], "a") as file:
-        print(*words, file=file)
 ONLY_RUN = dict(thread_check=False, budget=0)
 """
 OPENMP = """
@@ -31,39 +30,41 @@ void work(void) {
 
 
 @pytest.fixture
-def run(project, tmp_path, monkeypatch):
-    """Gives how often each line was logged."""
-    monkeypatch.setenv("SEEN", str(log := tmp_path / "seen"))
+def run(project, side_channel):
+    """Gives how often each line was told."""
 
     def run(code):
         project.write("test_it.py", PRELUDE + textwrap.dedent(code))
         result = project.run()
         assert result.parseoutcomes().keys() - {"warnings", "warning"} == {"passed"}, result.stdout.str()
-        return collections.Counter(log.read_text().splitlines())
+        return collections.Counter(side_channel.take())
 
     return run
 
 
-def test_setup_runs_once_and_every_run_is_a_process_with_a_fresh_input(run, project):
+def test_a_server_sets_up_once_and_every_run_is_a_process_with_the_same_fresh_input(run, project):
     seen = run("""
         import numpy
-        log("import", os.environ.get("PASCAL_THREADS"))
+        tell("import", os.environ.get("PASCAL_THREADS"))
         def make(n):
-            log("setup")
+            tell("setup", os.getpid())
             time.sleep(0.5)
             return numpy.asfortranarray(numpy.random.rand(n, n))
         def kernel(threads, data):
-            log("data", data.sum(), data.flags.f_contiguous)
-            log("pid", os.getpid())
+            tell("data", data.sum(), data.flags.f_contiguous)
+            tell("pid", os.getpid())
             data[:] = 0
         def test_it(pascal):
             result = pascal.run(pascal.function(kernel, setup=make), inputs=[200], repetitions=4, **ONLY_RUN)
             assert result.time(1) < 0.25
     """)
-    data, pids = ([line for line in seen if line.startswith(word)] for word in ("data", "pid"))
-    assert (seen["setup"], len(data), len(pids)) == (1, 1, 8)
-    assert data[0].endswith("True")
-    assert seen["import 1"] + seen["import 2"] < 8
+    (data,), pids, setups = (
+        [line for line in seen if line.startswith(word)] for word in ("data", "pid", "setup")
+    )
+    assert len(pids) == seen[data] >= 8
+    assert data.endswith("True")
+    assert {seen[setup] for setup in setups} == {1}
+    assert len(setups) <= seen["import 1"] + seen["import 2"] < 8
     assert list(project.path.glob(".pascal/cache/parcels/*")) == []
 
 
@@ -75,14 +76,31 @@ def test_warm_up_is_not_timed_or_repeated_and_openmp_survives_it(run, project):
         def kernel(threads, items):
             assert items.pop() == "fresh"
             if cold and cold.pop():
-                log("cold")
+                tell("cold")
                 time.sleep(0.5)
-            log(threads, team())
+            tell("warm-up" if "PASCAL_WARMING_UP" in os.environ else "run", threads, team())
         def test_it(pascal):
             warmed = pascal.function(kernel, setup=lambda _: ["fresh"], warmup=1)
             assert pascal.run(warmed, budget=0, timeout=30).time(2) < 0.25
     """)
-    assert seen == {"cold": 2, "1 1": 4, "2 2": 4}
+    assert min(seen.pop("run 1 1"), seen.pop("run 2 2")) >= 3
+    assert seen == {"cold": 2, "warm-up 1 1": 1, "warm-up 2 2": 1}
+
+
+@pytest.mark.parametrize("warmup", [0, 1])
+def test_a_set_up_that_uses_openmp_does_not_hang_the_forks(run, project, warmup):
+    (project.path / "team.c").write_text(OPENMP)
+    subprocess.run(["cc", "-fopenmp", "-shared", "-fPIC", "team.c", "-o", "team.so"], check=True)
+    seen = run(f"""
+        team, importer = ctypes.CDLL(os.path.abspath("team.so")).team, os.getpid()
+        def make(_):
+            tell("setup", team(), os.getpid() == importer)
+        def kernel(threads, _):
+            "PASCAL_WARMING_UP" in os.environ or tell("run", threads, team(), os.getpid() != importer)
+        def test_it(pascal):
+            pascal.run(pascal.function(kernel, setup=make, warmup={warmup}), timeout=30, **ONLY_RUN)
+    """)
+    assert set(seen) == {"setup 1 True", "setup 2 True", "run 1 1 True", "run 2 2 True"}
 
 
 def test_a_fork_is_replayed_like_any_program(run, project):
@@ -90,7 +108,7 @@ def test_a_fork_is_replayed_like_any_program(run, project):
     subprocess.run(["cc", "-fopenmp", "-shared", "-fPIC", "four.c", "-o", "four.so"], check=True)
     run("""
         work = ctypes.CDLL(os.path.abspath("four.so")).work
-        def kernel(*_): log(work())
+        def kernel(*_): tell(work())
         def test_it(pascal):
             result = pascal.run(pascal.function(kernel, warmup=1), threads=[1], repetitions=1)
             assert result.structural_efficiency(16) == pytest.approx(0.25, abs=0.1)
@@ -115,7 +133,7 @@ from concurrent.futures import ThreadPoolExecutor
 {state}
 def kernel(threads, _):
     result = work()
-    "PASCAL_WARMING_UP" in os.environ or log(result)
+    "PASCAL_WARMING_UP" in os.environ or tell(result)
 def test_it(pascal):
     pascal.run(pascal.function(kernel, warmup=1), threads=[1], timeout=30, **ONLY_RUN)
 """)
@@ -127,58 +145,60 @@ def test_a_result_that_cannot_be_pickled_is_kept_in_memory_and_still_fresh(run):
         import tempfile
         FOLDER = tempfile.TemporaryDirectory()
         def make(_):
-            log("setup")
+            tell("setup")
             time.sleep(0.2)
             return threading.Lock()
         def kernel(threads, lock):
-            log(lock.acquire(blocking=False), os.path.isdir(FOLDER.name))
+            tell(lock.acquire(blocking=False), os.path.isdir(FOLDER.name))
         def test_it(pascal):
             pascal.run(pascal.function(kernel, setup=make), threads=[1], repetitions=4, **ONLY_RUN)
     """)
-    assert seen["True True"] == 4
-    assert seen["setup"] < 4
+    assert seen.pop("setup") < 4
+    assert seen == {"True True": 5}  # The folder counts as a change, so the last run is on the real files.
 
 
 def test_marks_in_setup_run_whole(run):
     seen = run("""
         import pytest_pascal
         def make(n): return list(pytest_pascal.steps(1, range(n))), pytest_pascal.truncated()
-        def kernel(threads, made): log(len(made[0]), made[1])
+        def kernel(threads, made): tell(len(made[0]), made[1])
         def test_it(pascal):
             pascal.run(pascal.function(kernel, setup=make), inputs=[500], threads=[1], rate=0.1, **ONLY_RUN)
     """)
     assert set(seen) == {"500 False"}
 
 
-def test_env_has_the_count_and_may_size_inner_pools(run):
+def test_env_has_the_count_and_may_size_inner_pools(run, monkeypatch):
+    monkeypatch.setenv("SCRIPT", TELL_IN_SHELL + "tell $WORKERS")
     seen = run("""
         import numpy, threadpoolctl
         def kernel(threads, _):
             blas = {pool["num_threads"] for pool in threadpoolctl.threadpool_info()}
             rust = map(os.getenv, ("POLARS_MAX_THREADS", "RAYON_NUM_THREADS"))
-            log(threads, os.environ["WORKERS"], blas, *rust)
+            tell(threads, os.environ["WORKERS"], blas, *rust)
         def test_function(pascal):
             env = {"WORKERS": "n=__nt__", "OMP_NUM_THREADS": 1}
             pascal.run(pascal.function(kernel, env=env), repetitions=1, **ONLY_RUN)
         def test_command(pascal):
-            command = pascal.command(["sh", "-c", 'echo $WORKERS >> "$SEEN"'], env={"WORKERS": "__nt__"})
+            command = pascal.command(["sh", "-c", os.environ["SCRIPT"]], env={"WORKERS": "__nt__"})
             pascal.run(command, repetitions=1, **ONLY_RUN)
     """)
     assert set(seen) == {"1 n=1 {1} 1 1", "2 n=2 {1} 2 2", "1", "2"}
 
 
-def test_a_fork_that_hangs_is_ended_with_all_that_it_started(project):
+def test_a_fork_that_hangs_is_ended_with_all_that_it_started(project, side_channel):
     psutil = pytest.importorskip("psutil")
-    project.write("test_it.py", """
-        import os, subprocess, pathlib
+    project.write("test_it.py", PRELUDE + textwrap.dedent("""
+        import subprocess
         def kernel(*_):
             child = subprocess.Popen(["sleep", "600"], start_new_session=True)
-            pathlib.Path("pids").write_text(f"{child.pid} {os.getpid()} {os.getppid()}")
+            tell(child.pid, os.getpid(), os.getppid())
             child.wait()
         def test_it(pascal): pascal.run(kernel, timeout=3)
-    """)  # fmt: skip
+    """))  # fmt: skip
     project.run().stdout.fnmatch_lines(["*timed out after 3 s*"])
-    assert not any(psutil.pid_exists(int(pid)) for pid in (project.path / "pids").read_text().split())
+    (pids,) = side_channel.take()
+    assert not any(psutil.pid_exists(int(pid)) for pid in pids.split())
 
 
 def test_mistakes_are_named(project):

@@ -385,7 +385,7 @@ def test_the_runtime_alone_writes_a_whole_trace(build, hooked, how):
 @pytest.mark.parametrize("implementation", ["openmpi", "mpich"])
 @pytest.mark.parametrize(("ranks", "threads"), [(2, 1), (1, 2)])
 def test_ranks_keep_their_own_cpus_under_omp_proc_bind(
-    measure, kernel, monkeypatch, tmp_path, implementation, ranks, threads
+    measure, kernel, monkeypatch, side_channel, implementation, ranks, threads
 ):
     need(f"mpicc.{implementation}")
     if len(os.sched_getaffinity(0)) < 2:
@@ -400,10 +400,9 @@ def test_ranks_keep_their_own_cpus_under_omp_proc_bind(
         MPI_Init(&argc, &argv);
         MPI_Comm_size(MPI_COMM_WORLD, &ranks);
         #pragma omp parallel
-        if (ranks * THREADS == 2) fprintf(fopen(argv[1], "a"), "%d\\n", sched_getcpu());
+        if (ranks * THREADS == 2) tell("%d", sched_getcpu());
         MPI_Finalize();
     }
     """
-    log = tmp_path / "cpus"
-    measure(kernel(code, mpi=True), inputs=[[log]], ranks=[ranks], threads=[threads], repetitions=1)
-    assert len(set(log.read_text().split()[:2])) == 2
+    measure(kernel(code, mpi=True), ranks=[ranks], threads=[threads], repetitions=1)
+    assert len(set(side_channel.take()[:2])) == 2

@@ -151,13 +151,10 @@ def test_the_other_launcher_is_named_as_the_cause(ranks, implementation, monkeyp
         ranks("", ranks=[2])
 
 
-def test_a_time_out_leaves_no_rank(ranks, tmp_path):
-    body = (
-        f'FILE *file = fopen("{tmp_path}/pids", "a"); fprintf(file, "%d ", getpid()); fclose(file); pause();'
-    )
+def test_a_time_out_leaves_no_rank(ranks, side_channel):
     with pytest.raises(RunError, match="timed out"):
-        ranks(body, ranks=[2], timeout=4)
-    pids = (tmp_path / "pids").read_text().split()
+        ranks('tell("%d", getpid()); pause();', ranks=[2], timeout=4)
+    pids = side_channel.take()
     assert len(pids) == 2
     assert not any(os.path.exists(f"/proc/{pid}") for pid in pids)
 
@@ -234,19 +231,22 @@ def test_a_hub_that_works_like_the_rest_is_no_master_and_a_healthy_farm_no_fault
     assert all(finding.loss < 0.2 for finding in farm.findings)  # the master's waiting alone is a third
 
 
-def test_the_copies_of_a_control_start_together(ranks, tmp_path):
+def test_the_copies_of_a_control_start_together(ranks, side_channel):
     body = """
         struct timespec now;
         clock_gettime(CLOCK_MONOTONIC, &now);
-        if (atoi(getenv("PASCAL_COPIES")) > 1)
-            fprintf(fopen("starts", "a"), "%f ", now.tv_sec + now.tv_nsec / 1e9);
+        if (atoi(getenv("PASCAL_COPIES")) > 1) tell("%f", now.tv_sec + now.tv_nsec / 1e9);
     """
-    one_starts_late = """#include <sys/stat.h>
-        __attribute__((constructor)) static void late(void) { if (!mkdir("first", 0700)) nap(1500); }"""
+    one_starts_late = """
+        __attribute__((constructor)) static void late(void) {
+            struct sockaddr_un first = {AF_UNIX}; /* Only one copy gets this name. */
+            sprintf(first.sun_path + 1, "first of %s", getenv("SIDE_CHANNEL"));
+            if (atoi(getenv("PASCAL_COPIES")) == 1) return;
+            if (!bind(socket(AF_UNIX, SOCK_DGRAM, 0), (void *)&first, sizeof first)) nap(1500);
+        }"""
     result = ranks(body, more=one_starts_late)
-    (tmp_path / "first").rmdir()
     result._gather(lambda sweep: [Need((RunSpec(sweep.cells[1], RunKind.CONTROL),), 1)])
-    first, second = map(float, (tmp_path / "starts").read_text().split())
+    first, second = map(float, side_channel.take())
     assert abs(first - second) < 0.7
 
 

@@ -195,7 +195,7 @@ def test_a_million_region_entries_fit_the_log_and_keep_their_time(measure):
 @pytest.mark.parametrize(
     ("clause", "options", "env", "message"),
     [
-        ("num_threads(3)", {}, {}, "OpenMP used 3 threads, not the 1 asked for"),
+        ("num_threads(3)", {}, {}, "OpenMP used 3 threads, not the 2 asked for"),
         ("", {"openmp": False}, {}, "used 1 thread, not the 2 asked for. Is -fopenmp missing"),
         ("", {}, {"OMP_THREAD_LIMIT": "1"}, "OMP_THREAD_LIMIT is 1"),
     ],

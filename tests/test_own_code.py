@@ -1,9 +1,7 @@
 """Each side of a comparison runs its own code, and what was not compared is never green."""
 
-import select
 import shlex
 import site
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -16,6 +14,7 @@ from pytest_pascal.kernels.compiled import Sources
 from pytest_pascal.kernels.relocation import Relocation
 from pytest_pascal.store.git import GitError, Repository
 from tests.conftest import need, with_serial
+from tests.side_channel import TELL_IN_PYTHON
 
 # Which code ran is told by the kernels themselves, so no test here needs a verdict on time.
 QUICK = (
@@ -69,29 +68,7 @@ BACKENDS = {
         """,
     },
 }
-LOGGING = """
-import os, socket
-def log(*words):
-    with socket.socket(type=socket.SOCK_DGRAM) as channel:
-        channel.sendto(" ".join(words).encode(), ("127.0.0.1", int(os.environ["SEEN"])))
-"""
-SOLVER = LOGGING + "def solve(threads, _):\n    log('old')\n"
-
-
-@pytest.fixture
-def seen(monkeypatch):
-    """It listens on a socket, since the other commit's runs leave no file behind."""
-
-    def lines():
-        found = set()
-        while select.select([channel], [], [], 0)[0]:
-            found.add(channel.recv(256).decode())
-        return found
-
-    with socket.socket(type=socket.SOCK_DGRAM) as channel:
-        channel.bind(("127.0.0.1", 0))
-        monkeypatch.setenv("SEEN", str(channel.getsockname()[1]))
-        yield lines
+SOLVER = TELL_IN_PYTHON + "def solve(threads, _):\n    tell('old')\n"
 
 
 def edit(project, name, old="old", new="new"):
@@ -113,18 +90,18 @@ def python(project, monkeypatch):
 @pytest.mark.parametrize(
     ("backend", "editable"), [("setuptools", False), ("meson", True), ("scikit-build", True)]
 )
-def test_each_side_gets_its_own_build_of_an_extension(project, python, seen, backend, editable):
+def test_each_side_gets_its_own_build_of_an_extension(project, python, side_channel, backend, editable):
     need("cmake")
     for name, text in BACKENDS[backend].items():
         project.write(name, text.lstrip("\n"))
-    project.write("src/solver/__init__.py", f"from solver._core import version\n{LOGGING}")
+    project.write("src/solver/__init__.py", f"from solver._core import version\n{TELL_IN_PYTHON}")
     (project.path / "src/solver/core.c").write_text(EXTENSION)
     project.write("tests/test_it.py", """
         import sys, solver
         def test_function(pascal):
-            pascal.run(lambda *_: solver.log("function", solver.version()))
+            pascal.run(lambda *_: solver.tell("function", solver.version()))
         def test_script(pascal):
-            script = "import solver; solver.log('script', solver.version())"
+            script = "import solver; solver.tell('script', solver.version())"
             pascal.run(pascal.command([sys.executable, "-c", script]))
     """)  # fmt: skip
     project.commit()
@@ -136,7 +113,7 @@ def test_each_side_gets_its_own_build_of_an_extension(project, python, seen, bac
     watched = ("src", "*.egg-info", ":!*__pycache__*")
     before = project.git("status", "--porcelain", "--ignored", "--", *watched)
     output = python("pytest", "-v", "-p", "pascal", *QUICK).stdout.str()  # or a pass would hide its notes
-    assert seen() == {"function old", "function new", "script old", "script new"}, output
+    assert set(side_channel.take()) == {"function old", "function new", "script old", "script new"}, output
     assert "2 compared, 0 new, 0 missing" in output
     assert ("core.c has changed since it was built" in output) == outdated
     assert output.count("installing HEAD") == 1
@@ -145,15 +122,17 @@ def test_each_side_gets_its_own_build_of_an_extension(project, python, seen, bac
         assert "installing" not in python("pytest", "-p", "pascal", "-k", "script", *QUICK).stdout.str()
 
 
-def test_a_library_from_the_checkout_is_refused_until_the_commit_builds_its_own(project, seen, monkeypatch):
+def test_a_library_from_the_checkout_is_refused_until_the_commit_builds_its_own(
+    project, side_channel, monkeypatch
+):
     build = "cc -shared -fPIC core.c -o libcore.so"
     (project.path / "core.c").write_text('const char *version(void) { return "old"; }')
-    project.write("test_it.py", LOGGING + """
+    project.write("test_it.py", TELL_IN_PYTHON + """
 import ctypes
 def kernel(*_):
     version = ctypes.CDLL("libcore.so").version
     version.restype = ctypes.c_char_p
-    log(version().decode())
+    tell(version().decode())
 def test_it(pascal): pascal.run(kernel)
 """)  # fmt: skip
     project.commit()
@@ -163,13 +142,13 @@ def test_it(pascal): pascal.run(kernel)
     result = project.run(*QUICK)
     result.assert_outcomes(failed=1)
     result.stdout.fnmatch_lines(["*libcore.so was loaded, which is today's code*", "*0 compared, 0 new*"])
-    assert seen() == {"new"}
+    assert set(side_channel.take()) == {"new"}
     project.run(*QUICK, "--pascal-install=echo broken >&2; false").stdout.fnmatch_lines(["  broken"])
     project.run(*QUICK, "-o", f"pascal_install={build}").stdout.fnmatch_lines(["*1 compared*"])
-    assert seen() == {"old", "new"}
+    assert set(side_channel.take()) == {"old", "new"}
 
 
-def test_a_kernel_that_the_other_commit_lacks_runs_on_that_commits_package(project, seen):
+def test_a_kernel_that_the_other_commit_lacks_runs_on_that_commits_package(project, side_channel):
     project.write("package/__init__.py", "")
     project.write("package/solver.py", SOLVER)
     project.write("test_old.py", "SIZE = 1\ndef own(*_): SIZE\ndef test_own(pascal): pascal.run(own)")
@@ -181,14 +160,14 @@ def test_a_kernel_that_the_other_commit_lacks_runs_on_that_commits_package(proje
     project.write("tests/helper.py", "from package import moved")
     project.write("tests/test_new.py", """
         from helper import moved
-        def later(threads, _): moved.log("later"); moved.solve(threads, _)
+        def later(threads, _): moved.tell("later"); moved.solve(threads, _)
         def uses_new_code(*_): import package.added
         def test_later(pascal): pascal.run(later)
         def test_moved(pascal): pascal.run(moved.solve)
         def test_new(pascal): pascal.run(uses_new_code)
     """)  # fmt: skip
     result = project.run(*QUICK, "-o", "pythonpath=.")
-    assert seen() == {"later", "old", "new"}
+    assert set(side_channel.take()) == {"later", "old", "new"}
     # Tests are listed by their verdicts, so these two come in either order.
     result.stdout.fnmatch_lines([" warning: *the kernel in test_old.py has itself changed*"])
     result.stdout.fnmatch_lines([" warning: *that commit's tests lack this kernel*"])
@@ -201,15 +180,15 @@ def test_a_kernel_that_the_other_commit_lacks_runs_on_that_commits_package(proje
     )
 
 
-def test_code_that_an_object_carries_along_is_the_other_commits_too(project, seen):
-    project.write("package.py", LOGGING + """
+def test_code_that_an_object_carries_along_is_the_other_commits_too(project, side_channel):
+    project.write("package.py", TELL_IN_PYTHON + """
 import functools
 class Wrapper:
     def __init__(self, function): functools.update_wrapper(self, function)
     def __call__(self): self.__wrapped__()
 @Wrapper
-def decorated(): log("decorated old")
-def make(): return Wrapper(lambda: log("closure old"))
+def decorated(): tell("decorated old")
+def make(): return Wrapper(lambda: tell("closure old"))
 """)  # fmt: skip
     project.write("test_it.py", """
         import package
@@ -220,7 +199,7 @@ def make(): return Wrapper(lambda: log("closure old"))
     project.commit()
     edit(project, "package.py")
     project.run(*QUICK)
-    assert seen() == {"decorated old", "decorated new", "closure old", "closure new"}
+    assert set(side_channel.take()) == {"decorated old", "decorated new", "closure old", "closure new"}
 
 
 def test_an_import_that_fails_at_the_other_commit_fails_the_run_beside_a_compared_test(project):

@@ -130,7 +130,7 @@ def test_same_output_compares_full_runs_whatever_the_rate_and_the_budget(measure
 def test_whole_timed_runs_serve_and_a_result_that_never_repeats_is_named(measure):
     result = measure(PRINTS, rate=1, same_output="energy: (.*)")
     assert "Final energy: 40.000000002" in result.output(2)
-    assert {run.kind for run in result.sweep.runs} == {RunKind.TIMED}
+    assert {run.kind for run in result.sweep.runs} - {RunKind.CALIBRATION} == {RunKind.TIMED}
     sweep = measure(
         'int main(void) { printf("process %x!", getpid()); }',
         same_output=True,

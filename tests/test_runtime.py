@@ -11,17 +11,17 @@ from tests.conftest import ROOT, need, write_source
 
 LOGGING = """
 int main(int argc, char **argv) {
-    FILE *log = fopen(argv[1], "a");
-    int n = atoi(argv[2]);
+    int n = atoi(argv[1]);
+    tell("%d %d start 0", THREADS, getpid());
     #pragma omp parallel for schedule(SCHEDULE)
     for (int i = 0; i < n; i++) {
         MARK;
-        fprintf(log, "%d\\n", i);
+        tell("%d %d begun %d", THREADS, getpid(), i);
         nap(0.2);
-        fprintf(log, "-%d\\n", i + 1);
+        tell("%d %d finished %d", THREADS, getpid(), i);
         pascal_stop(1);
     }
-    fprintf(log, "end %d\\n", pascal_truncated());
+    tell("%d %d end %d", THREADS, getpid(), pascal_truncated());
 }
 """
 MARKS = {
@@ -32,21 +32,21 @@ MARKS = {
 
 
 @pytest.fixture
-def logged(measure, kernel, tmp_path):
-    """What began and what finished in the last run, and the line written after the loop."""
+def logged(measure, side_channel):
+    """Gives the iterations of each count's last run, and the last thing that it told."""
 
     def run(mark, n, schedule="static", **settings):
-        built = kernel(
-            LOGGING.replace("MARK", MARKS[mark]).replace("SCHEDULE", schedule).replace('"a"', '"w"')
-        )
-        result = measure(built, inputs=[[tmp_path / "log__nt__", n]], repetitions=1, budget=0, **settings)
+        code = LOGGING.replace("MARK", MARKS[mark]).replace("SCHEDULE", schedule)
+        result = measure(code, inputs=[n], repetitions=1, budget=0, **settings)
+        runs = {}
+        for threads, pid, *event in map(str.split, side_channel.take()):
+            runs.setdefault((int(threads), pid), []).append(event)
+        last_runs = {threads: events for (threads, _), events in runs.items()}
         logs = []
-        for path in sorted(tmp_path.glob("log*")):
-            lines = path.read_text().split("\n")[:-1]
-            numbers = [int(line) for line in lines if not line.startswith("end")]
-            begun, finished = sorted(n for n in numbers if n >= 0), sorted(-n - 1 for n in numbers if n < 0)
-            assert begun == finished
-            logs.append((begun, lines[-1]))
+        for _, events in sorted(last_runs.items()):
+            begun = sorted(int(index) for what, index in events if what == "begun")
+            assert begun == sorted(int(index) for what, index in events if what == "finished")
+            logs.append((begun, " ".join(events[-1])))
         return result, logs
 
     return run
@@ -61,9 +61,9 @@ def test_sample_takes_one_of_each_stratum_and_the_same_at_every_count(logged, sc
     assert end == "end 1"
 
 
-def test_five_rounds_at_a_fifth_see_every_iteration_once(measure, kernel, tmp_path):
+def test_five_rounds_at_a_fifth_see_every_iteration_once(measure, side_channel):
     code = LOGGING.replace("MARK", MARKS["sample"]).replace("SCHEDULE", "static")
-    result = measure(code, inputs=[[tmp_path / "log", 100]], threads=[1], repetitions=5, survey=False)
+    result = measure(code, inputs=[100], threads=[1], repetitions=5, survey=False)
     timed = result.estimates.runs(result.sweep.cells[0])
     assert sorted(index for run in timed for index in run.loops[0].index) == list(range(100))
 

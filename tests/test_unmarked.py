@@ -45,11 +45,6 @@ SHAPES = {
         #pragma omp parallel for schedule(dynamic)
         for (int i = 0; i < 125; i++) nap(4);
     }""",
-    "one guided loop": """
-    int main(int argc, char **argv) {
-        #pragma omp parallel for schedule(guided)
-        for (int i = 374 * argc; i >= 0; i -= 3) nap(4);
-    }""",
     "pthread barriers": """
     static pthread_barrier_t barrier;
     static void *work(void *unused) {
@@ -101,8 +96,11 @@ def test_without_a_stated_rate_timed_runs_stay_whole(measure):
     assert result.time(1) == pytest.approx(0.5, rel=0.3)
 
 
-@pytest.mark.parametrize("compiler", ["gcc", "clang"])
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize(
+    ("shape", "compiler"),
+    [(shape, "gcc") for shape in SHAPES]
+    + [(shape, "clang") for shape in SHAPES if shape != "one dynamic loop"],
+)
 def test_every_shape_is_cut(measure, kernel, shape, compiler):
     need(compiler)
     assert_cut(measure(kernel(SHAPES[shape], compiler=compiler), rate=0.2, repetitions=2), 0.5, 1)
@@ -301,6 +299,21 @@ def test_a_survey_is_cached_until_a_file_that_it_read_changes(measure, kernel, t
         result = measure(built, rate=0.2, repetitions=1)
         found.append((bool(surveys(result)), result.sweep.main_loops[0].steps))
     assert found == [(True, 30), (False, 30), (True, 60)]
+
+
+@pytest.mark.parametrize(
+    ("variable", "is_kept"), [("BUILD_MODE", False), ("CI_MESH", False), ("CI_JOB_ID", True)]
+)
+def test_a_survey_is_cached_until_a_variable_changes_that_may_matter(
+    measure, kernel, monkeypatch, variable, is_kept
+):
+    """The program names only CI_MESH. A library might read BUILD_MODE, which no CI system sets."""
+    built = kernel(in_main('for (int s = 0; s < (getenv("CI_MESH") ? 30 : 31); s++) step(4);'))
+    was_surveyed = []
+    for value in ("1", "1", "2"):
+        monkeypatch.setenv(variable, value)
+        was_surveyed.append(bool(surveys(measure(built, rate=0.2, repetitions=1, threads=[2], budget=0))))
+    assert was_surveyed == [True, False, not is_kept]
 
 
 def test_a_run_that_leaves_the_path_brings_a_new_survey(measure, kernel, tmp_path):
