@@ -337,10 +337,11 @@ def _same_output(check: OutputCheck, decision: Decision, evidence: Estimates) ->
             "same_output also takes a regular expression or a function.",
         ]
     values = f" is {facts['other']}, and {facts['baseline']} at {base}" * bool(facts["other"])
+    kind = "floats" if check.stated_tolerance is None else "numbers"
+    leeway = f"same_output lets {kind} differ by output_tolerance, {check.tolerance:g} of their size."
     return f"the result at {where} differs from that at {base}: {place}{values}", [
         *rest,
-        *[f"same_output lets numbers differ by output_tolerance, {check.tolerance:g} of their size."]
-        * bool(values),
+        *([leeway] if values else []),
     ]
 
 
