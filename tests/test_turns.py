@@ -11,6 +11,7 @@ from pytest_pascal.errors import RunCrash
 from pytest_pascal.kernels.command import Command
 from pytest_pascal.kernels.function import Function
 from pytest_pascal.measure import turns
+from pytest_pascal.measure.executor import NoTurns
 from pytest_pascal.measure.gauge import Gauge, Reading
 from pytest_pascal.model import MARKED, PROGRAM, RunKind
 from tests.conftest import ROOT, need
@@ -30,6 +31,12 @@ int main(int argc, char **argv) {
     printf("%f", seconds_of(CLOCK_MONOTONIC) - begun);
 }
 """
+
+
+EXPIRES = """static pthread_cond_t never; static pthread_mutex_t lock; struct timespec until;
+    clock_gettime(CLOCK_REALTIME, &until); until.tv_nsec += 2e8;
+    until.tv_sec += until.tv_nsec / 1000000000, until.tv_nsec %= 1000000000;
+    pthread_mutex_lock(&lock); pthread_cond_timedwait(&never, &lock, &until)"""
 
 
 def steps(before="", after="", head=""):
@@ -114,7 +121,12 @@ def test_cut_runs_and_replays_take_turns(measure):
     ("code", "why"),
     [
         (steps("nap(100)"), "it sleeps"),
-        (steps("poll(NULL, 0, 700)", head="#include <poll.h>\n"), "it waits for a device, a timer"),
+        (steps("poll(NULL, 0, 100)", head="#include <poll.h>\n"), "it sleeps"),
+        (steps(EXPIRES), "it sleeps"),
+        (
+            steps("syscall(SYS_nanosleep, &(struct timespec){0, 9e8}, 0)", head="#include <sys/syscall.h>\n"),
+            "it waits for",
+        ),
         (
             steps(
                 "if (epoll_wait(epoll_create1(0), (struct epoll_event[1]){}, 1, 1)) abort()",
@@ -127,7 +139,7 @@ def test_cut_runs_and_replays_take_turns(measure):
             "it follows the clock",
         ),
     ],
-    ids=["sleeps", "waits", "epoll", "clock"],
+    ids=["sleeps", "polls", "expires", "waits", "epoll", "clock"],
 )
 def test_a_program_that_pauses_would_change_runs_in_sequence(measure, monkeypatch, code, why):
     monkeypatch.setattr("pytest_pascal.engine.turns._undisturbed_time", lambda run: run.wall)
@@ -135,6 +147,20 @@ def test_a_program_that_pauses_would_change_runs_in_sequence(measure, monkeypatc
     assert why in sweep.why_in_sequence
     assert sweep.timed_runs
     assert not any(run.by_turns for run in sweep.timed_runs)
+
+
+def test_replays_that_cannot_take_turns_leave_the_timed_rounds_alone(measure, monkeypatch):
+    play = turns.Conductor.play
+
+    def short_of_memory(self, lanes, *more):
+        if lanes[0].is_replay:
+            raise NoTurns("memory is short")
+        return play(self, lanes, *more)
+
+    monkeypatch.setattr(turns.Conductor, "play", short_of_memory)
+    sweep = measure(steps(), min_structural_efficiency={2: 0.01, 4: 0.01}, **BRIEF).sweep
+    assert {run.by_turns for run in sweep.timed_runs} == {True}
+    assert {run.by_turns for run in sweep.runs if run.kind is RunKind.REPLAY} == {False}
 
 
 def test_runs_that_would_not_fit_in_memory_together_run_in_sequence(measure, monkeypatch):

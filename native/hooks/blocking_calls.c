@@ -12,7 +12,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-enum { NO_MASK = -1 };
+enum { NO_MASK = -1, WATCHER = 4 /* It sleeps over this many times as long as it computes. */ };
 
 /* All of these take and return only words, so their types need not be known. */
 typedef long (*call)(long, long, long, long, long, long);
@@ -42,19 +42,31 @@ static long undisturbed(call next, long *words, int set, int (*change)(sigset_t 
 }
 
 /* A sleep loses to a pause what is left of it, which on average grows with the square of its length. Those of
- * a thread that only keeps watch hold nothing up. */
+ * a thread that only keeps watch, and so hardly computes, hold nothing up. */
+void note_sleep(uint64_t begun) {
+    static THREAD_LOCAL uint64_t slept_in_all;
+    if (!pascal_self || pascal_self->muted) return;
+    int saved = errno;
+    uint64_t slept = pascal_nanoseconds() - begun, whole = 2 * SHORTEST_TURN_NS;
+    slept_in_all += slept;
+    if (pascal_member || pascal_self->record == pascal_trace->threads || WATCHER * cpu_time() > slept_in_all)
+        pascal_pauses->sleep_at_risk += slept < whole ? slept * slept / whole : slept;
+    errno = saved;
+}
+
 static long sleeps(call next, long *words, int set, int (*change)(sigset_t *, int)) {
     uint64_t begun = pascal_nanoseconds();
     long result = undisturbed(next, words, set, change);
-    uint64_t slept = pascal_nanoseconds() - begun, whole = 2 * SHORTEST_TURN_NS;
-    bool holds_up = pascal_self && !pascal_self->muted && (pascal_member || pascal_self->record == pascal_trace->threads);
-    if (holds_up) pascal_pauses->sleep_at_risk += slept < whole ? slept * slept / whole : slept;
+    note_sleep(begun);
     return result;
 }
 
-/* With no descriptors, select is a sleep. */
-static long selects(call next, long *words, int set, int (*change)(sigset_t *, int)) {
-    return ((int)words[0] ? undisturbed : sleeps)(next, words, set, change);
+/* A wait for descriptors that runs out of time was a sleep. */
+static long may_expire(call next, long *words, int set, int (*change)(sigset_t *, int)) {
+    uint64_t begun = pascal_nanoseconds();
+    long result = undisturbed(next, words, set, change);
+    if (!(int)result) note_sleep(begun);
+    return result;
 }
 
 /* These fail with EINTR after a stop, even without a handler. So a program that makes one is never paused. */
@@ -74,7 +86,8 @@ static long minds_pauses(call next, long *words, int set, int (*change)(sigset_t
 #define TAKES_SIGNALS(name, position) HOOK(name, undisturbed, position, sigdelset)
 
 SLEEPS(sleep) SLEEPS(usleep) SLEEPS(nanosleep) SLEEPS(clock_nanosleep) SLEEPS(thrd_sleep) BLOCKS(pause)
-HOOK(select, selects, NO_MASK, NULL) BLOCKS(__poll_chk) BLOCKS(aio_suspend) BLOCKS(aio_suspend64) BLOCKS(gai_suspend)
+HOOK(select, may_expire, NO_MASK, NULL) HOOK(__poll_chk, may_expire, NO_MASK, NULL)
+BLOCKS(aio_suspend) BLOCKS(aio_suspend64) BLOCKS(gai_suspend)
 BLOCKS(msgrcv) BLOCKS(msgsnd) HOOK(semop, minds_pauses, NO_MASK, NULL) HOOK(semtimedop, minds_pauses, NO_MASK, NULL)
 BLOCKS(accept) BLOCKS(accept4) BLOCKS(connect)
 BLOCKS(recv) BLOCKS(recvfrom) BLOCKS(recvmsg) BLOCKS(recvmmsg) BLOCKS(__recv_chk) BLOCKS(__recvfrom_chk)
@@ -83,7 +96,7 @@ BLOCKS(__read_chk) BLOCKS(readv) BLOCKS(write) BLOCKS(writev) BLOCKS(getrandom)
 BLOCKS(pread) BLOCKS(pread64) BLOCKS(__pread_chk) BLOCKS(__pread64_chk)
 BLOCKS(splice) BLOCKS(vmsplice) BLOCKS(tee) BLOCKS(copy_file_range) BLOCKS(tcdrain) BLOCKS(ioctl)
 BLOCKS(fallocate) BLOCKS(fallocate64) BLOCKS(posix_fallocate) BLOCKS(posix_fallocate64) BLOCKS(__xpg_sigpause)
-BLOCKS_UNDER_MASK(ppoll, 3) BLOCKS_UNDER_MASK(__ppoll_chk, 3) BLOCKS_UNDER_MASK(pselect, 5)
+HOOK(ppoll, may_expire, 3, sigaddset) HOOK(__ppoll_chk, may_expire, 3, sigaddset) HOOK(pselect, may_expire, 5, sigaddset)
 HOOK(epoll_pwait, minds_pauses, 4, sigaddset) HOOK(epoll_pwait2, minds_pauses, 4, sigaddset) BLOCKS_UNDER_MASK(sigsuspend, 0)
 TAKES_SIGNALS(sigwait, 0) TAKES_SIGNALS(signalfd, 1)
 HOOK(sigwaitinfo, minds_pauses, 0, sigdelset) HOOK(sigtimedwait, minds_pauses, 0, sigdelset)

@@ -155,8 +155,17 @@ MOVES(linkat, (int here, const char *from, int there, const char *to, int flags)
 MOVES(renameat2, (int here, const char *from, int there, const char *to, unsigned flags), (here, from, there, to, flags), here, there)
 #endif
 
-EXPORT int fsync(int file) { return note_sync(), NEXT(fsync)(file); }
-EXPORT int fdatasync(int file) { return note_sync(), NEXT(fdatasync)(file); }
+#define SYNCS(name)                            \
+    EXPORT int name(int file) {                \
+        note_sync();                           \
+        uint64_t begun = pascal_nanoseconds(); \
+        int result = NEXT(name)(file);         \
+        note_sleep(begun);                     \
+        return result;                         \
+    }
+SYNCS(fsync)
+SYNCS(fdatasync)
+
 EXPORT int msync(void *start, size_t size, int flags) {
     if (flags & MS_SYNC) note_sync();
     return NEXT(msync)(start, size, flags);

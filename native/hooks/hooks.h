@@ -71,6 +71,7 @@ void iterations_given(uint64_t first, uint64_t end, int64_t step);
 void iterations_finished(void); /* those that were given last */
 void iterations_end(void);
 void note_loaded_objects(void);
+void note_sleep(uint64_t begun); /* which is ending now */
 void stack_samples_attach(void);
 void stack_samples_begin(void);
 void stack_samples_end(void);

@@ -272,12 +272,15 @@ __asm__(".symver pthread_cond_broadcast, pthread_cond_broadcast@@@" CONDITION_VE
 #endif
 
 #define UNPACK(...) __VA_ARGS__
+#define HAS(...) (sizeof #__VA_ARGS__ > 1) /* a time limit */
 #define CONDITION_WAIT(name, version, parameters, arguments)              \
     EXPORT int name(pthread_cond_t *condition, pthread_mutex_t *mutex UNPACK parameters) { \
         bool held = lock_released(mutex);                                 \
         struct span span = wait_begin(calling(CALLER) == INTERPRETER ? GIL_WAIT : WAIT, CALLER, condition); \
         const void *code = span.cached ? span.cached->place : CALLER;       \
+        uint64_t begun = HAS arguments ? pascal_nanoseconds() : 0;        \
         int error = NEXT_OF_VERSION(name, version)(condition, mutex UNPACK arguments); \
+        if (error == ETIMEDOUT && calling(CALLER) != INTERPRETER) note_sleep(begun); /* Python's is the GIL. */ \
         hook_end(&span);                                                  \
         if (held) lock_acquired(&span, code, mutex);                      \
         return error;                                                     \
@@ -315,7 +318,9 @@ EXPORT int sem_init(sem_t *semaphore, int shared, unsigned value) {
         bool is_lock = *binary_slot(semaphore) == semaphore;              \
         struct span span = wait_begin(is_lock ? LOCK_WAIT : WAIT, CALLER, semaphore); \
         bool held = pascal_hold_stack_samples();                                  \
+        uint64_t begun = HAS arguments ? pascal_nanoseconds() : 0;        \
         int result = NEXT(name)(semaphore UNPACK arguments);              \
+        if (result && errno == ETIMEDOUT) note_sleep(begun);              \
         pascal_release_stack_samples(held);                                       \
         if (is_lock && !result) taken = semaphore;                        \
         if (is_lock && !result) lock_acquired(&span, CALLER, semaphore);  \
@@ -364,18 +369,26 @@ __attribute__((constructor)) static void look_for_python(void) {
 }
 
 /* A Python process pool waits on pipes and children, which must not count as work. */
-#define BLOCKS(RESULT, name, parameters, arguments)                       \
+#define BLOCKS(RESULT, name, parameters, call)                            \
     EXPORT RESULT name parameters {                                       \
         bool waits = in_python && calling(CALLER) == INTERPRETER, held = pascal_hold_stack_samples(); \
         struct span span = waits ? hook_begin(WAIT, CALLER, NULL) : (struct span){0}; \
-        RESULT result = NEXT(name) arguments;                             \
+        RESULT result = call;                                             \
         pascal_release_stack_samples(held);                                       \
         hook_end(&span);                                                  \
         return result;                                                    \
     }
-BLOCKS(ssize_t, read, (int file, void *buffer, size_t size), (file, buffer, size))
-BLOCKS(int, poll, (struct pollfd *files, nfds_t count, int timeout), (files, count, timeout))
-BLOCKS(int, epoll_wait, (int set, struct epoll_event *events, int room, int timeout), ((note_interruptible_wait(), set), events, room, timeout))
+BLOCKS(ssize_t, read, (int file, void *buffer, size_t size), NEXT(read)(file, buffer, size))
+
+static int poll_or_sleep(struct pollfd *files, nfds_t count, int timeout) {
+    uint64_t begun = timeout > 0 ? pascal_nanoseconds() : 0;
+    int result = NEXT(poll)(files, count, timeout);
+    if (!result && timeout > 0) note_sleep(begun);
+    return result;
+}
+BLOCKS(int, poll, (struct pollfd *files, nfds_t count, int timeout), poll_or_sleep(files, count, timeout))
+BLOCKS(int, epoll_wait, (int set, struct epoll_event *events, int room, int timeout), 
+       (note_interruptible_wait(), NEXT(epoll_wait)(set, events, room, timeout)))
 
 /* So does any parent that waits for its children. */
 #define REAPS(RESULT, name, parameters, arguments)                        \

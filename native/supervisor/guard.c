@@ -9,7 +9,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <ftw.h>
 #include <limits.h>
 #include <linux/audit.h>
 #include <linux/filter.h>
@@ -50,7 +49,7 @@ enum entry {
     LEFT = 'l',      /* one that was still there at the end */
     REFUSED = 'x',
 };
-enum { PROCEED = 0, REFUSE = -1, MOST_LINKS = 8, OPEN_FOLDERS = 16 };
+enum { PROCEED = 0, REFUSE = -1, MOST_LINKS = 8 };
 
 /* A scheduler makes these for the ranks of one step, and removes them after it. */
 static const char *const LAUNCHER_FOLDERS[] = {"PMIX_SERVER_TMPDIR", "PMIX_DSTORE_ESH_BASE_PATH", "PMIX_DSTORE_21_BASE_PATH", NULL};
@@ -87,16 +86,30 @@ static long entry_above(enum entry letter, const char *path) {
     return longest;
 }
 
-/* A name that the run makes in a temporary folder is its own, with all that lies under it. */
+static bool note_made(const char *path) {
+    made = realloc(made, ++made_count * sizeof *made);
+    made[made_count - 1] = strdup(path);
+    return add_entry(MADE, path);
+}
+
+/* The run may make names in a temporary folder, and in folders that it has made there. Only those are its own. */
 static bool is_temporary(const char *path, bool exists) {
     long folder = entry_above(TEMPORARY, path);
     if (folder < 0 || !path[folder]) return false;
     read_new_entries();
-    if (entry_above(MADE, path) > folder) return true;
-    if (exists || strchr(path + folder + 1, '/') || !add_entry(MADE, path)) return false;
-    made = realloc(made, ++made_count * sizeof *made);
-    made[made_count - 1] = strdup(path);
-    return true;
+    long own = entry_above(MADE, path), parent = strrchr(path, '/') - path;
+    if (own == (long)strlen(path)) return true;
+    return !exists && (parent == folder || parent == own) && note_made(path);
+}
+
+/* What lies in a folder of the run's own stays its own under the folder's new name. */
+static void follow_move(const char *from, const char *to) {
+    char path[PATH_MAX];
+    size_t length = strlen(from);
+    for (size_t i = 0, count = made_count; i < count; i++)
+        if (!strncmp(made[i], from, length) && made[i][length] == '/' && entry_above(MADE, to) >= 0 &&
+            snprintf(path, sizeof path, "%s%s", to, made[i] + length) < (int)sizeof path)
+            note_made(path);
 }
 
 static bool is_bytecode(const char *path, bool exists) {
@@ -220,7 +233,13 @@ static int judge(const struct seccomp_notif *request, char *real) {
     for (size_t i = 0; request->data.arch == OWN_ARCHITECTURE && i < CALL_COUNT; i++) {
         if (calls[i].number != request->data.nr) continue;
         int answer = judge_operand(request, &calls[i], calls[i].first, real);
-        return answer == PROCEED && calls[i].second.need ? judge_operand(request, &calls[i], calls[i].second, real) : answer;
+        if (answer != PROCEED || !calls[i].second.need) return answer;
+        char from[PATH_MAX];
+        strcpy(from, real);
+        answer = judge_operand(request, &calls[i], calls[i].second, real);
+        read_new_entries();
+        if (answer == PROCEED) follow_move(from, real);
+        return answer;
     }
     return REFUSE; /* A 32-bit program has other numbers. */
 }
@@ -289,25 +308,17 @@ int guard_begin(const char *policy_file) {
     return 0;
 }
 
-static int open_up(const char *path, const struct stat *file, int kind, struct FTW *place) {
-    (void)place;
-    if ((kind == FTW_D || kind == FTW_DNR) && (file->st_mode & S_IRWXU) != S_IRWXU) chmod(path, S_IRWXU);
-    return 0;
-}
-
-static int remove_one(const char *path, const struct stat *file, int kind, struct FTW *place) {
-    (void)file, (void)kind, (void)place;
-    remove(path);
-    return 0;
-}
-
+/* Someone else may have put files into a folder meanwhile, and then it stays. */
 void guard_end(void) {
     struct stat file;
     for (size_t i = 0; i < made_count; i++) {
         if (lstat(made[i], &file) != 0) continue;
         add_entry(LEFT, made[i]);
-        nftw(made[i], open_up, OPEN_FOLDERS, FTW_PHYS | FTW_MOUNT);
-        nftw(made[i], remove_one, OPEN_FOLDERS, FTW_PHYS | FTW_MOUNT | FTW_DEPTH);
+        if (S_ISDIR(file.st_mode)) chmod(made[i], file.st_mode | S_IRWXU);
+    }
+    for (bool has_removed = true; has_removed;) {
+        has_removed = false;
+        for (size_t i = made_count; i-- > 0;) has_removed |= remove(made[i]) == 0;
     }
 }
 

@@ -177,7 +177,7 @@ class LocalExperiment:
             sweep, self.settings, SurveyCache(job.cache, program, sweep, self.settings.inputs)
         )
         executor = self._executor(job, program, sweep, self._machine)
-        delivery = Delivery(sweep.cells, self._start, job.cache)
+        delivery = Delivery(sweep, self._start, job.cache)
         self._runners[commit] = Runner(
             sweep,
             commit,

@@ -10,7 +10,7 @@ from pytest_pascal.engine.runner import Runner
 from pytest_pascal.engine.turns import TurnTaking
 from pytest_pascal.errors import MakeAgain, PascalError, RunCrash, RunError, RunTimeout
 from pytest_pascal.measure.executor import Measurement, NoTurns
-from pytest_pascal.model import Commit, RunSpec
+from pytest_pascal.model import Commit, RunKind, RunSpec
 from pytest_pascal.private.ways import NoPrivateRuns
 
 Outcome = Measurement | Exception
@@ -80,12 +80,15 @@ class Maker:
                 runs, self._is_for_efficiency(specs), budget.timeout
             )
         except NoTurns as why:
-            self._turns.rule_out(str(why))
+            self._turns.rule_out(str(why), specs)
             return [MakeAgain(why)] * len(specs)
         for spec, outcome in zip(specs, outcomes, strict=True):
             if self._may_mind_pauses(spec, outcome):
                 self._give_up_turns(spec, str(outcome).splitlines()[0])
                 return [MakeAgain(outcome)] * len(specs)
+            if isinstance(outcome, Measurement) and outcome.why_no_turns:
+                self._turns.rule_out(outcome.why_no_turns, [spec])
+                return [MakeAgain(outcome.why_no_turns)] * len(specs)
         # Only a whole round is of use.
         if all(isinstance(outcome, Measurement) for outcome in outcomes):
             return outcomes
@@ -95,11 +98,11 @@ class Maker:
         """Two commits suffer alike from uneven CPUs, but two counts do not."""
         header = self._runners[Commit.TESTED].header
         is_judged = bool(header.limits) or Commit.REFERENCE not in self._runners
-        counts = {(spec.cell, spec.kind) for spec in specs if not spec.kind.traits.one_cpu}
+        counts = {(spec.cell, spec.kind) for spec in specs if spec.kind in (RunKind.TIMED, RunKind.CONTROL)}
         return is_judged and len(counts) > 1
 
     def _may_mind_pauses(self, spec: RunSpec, outcome: Outcome) -> bool:
-        """It may clash with its partner over a port, or have a watchdog. A crash is always its own fault."""
+        """It may clash with its partner over a port, or have a watchdog. A fault is always its own."""
         is_own_fault = isinstance(outcome, (RunCrash, RunTimeout))
         return spec.kind.traits.essential and isinstance(outcome, RunError) and not is_own_fault
 
@@ -122,7 +125,7 @@ class Maker:
                 self._lose_reference(error)
             return True
         if isinstance(outcome, Measurement) and outcome.why_no_turns:
-            self._turns.rule_out(outcome.why_no_turns)
+            self._turns.rule_out(outcome.why_no_turns, [spec])
         return in_time
 
 

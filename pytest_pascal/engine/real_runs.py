@@ -16,8 +16,8 @@ class WorkAlreadyDone(Exception):
     """Later runs say nothing of the program. The message says what showed that."""
 
 
-def _has_changed(path: str, run: Run) -> bool:
-    """Fortran opens its inputs for writing too."""
+def has_changed(path: str, run: Run) -> bool:
+    """Says whether the real file has changed since the run began."""
     return os.path.isfile(path) and os.path.getctime(path) > run.started - CLOCK_SLACK
 
 
@@ -39,7 +39,7 @@ class RealRuns:
             raise WorkAlreadyDone(f"it reads {path}, which its earlier runs wrote")
         if self.is_known_to_write and not run.threads_seen:
             raise WorkAlreadyDone("the hooks cannot see whether it reads what its earlier runs wrote")
-        self._written.update(path for path in files.written if _has_changed(path, run))
+        self._written.update(path for path in files.written if has_changed(path, run))
         if not self._first:
             self._first = run
         elif run.cell == self._first.cell:

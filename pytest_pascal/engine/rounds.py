@@ -171,10 +171,13 @@ class Rounds:
 
         if not runner.real_runs:
             self._make([self._further_full_run(cell) for cell in delivery.cells_to_run_whole()], budget)
-        if not runner.real_runs:
-            with runner.surveyor.caching(runner.header, delivery.delivered):
-                if not delivery.deliver(run_on_real_files):
-                    runner.revise(runner.header.with_notes(UNCHANGED_FILES))
+        if runner.real_runs:
+            return
+        surveys = runner.surveyor.entries_to_cache(runner.header)
+        if is_delivered := delivery.deliver(run_on_real_files):
+            runner.surveyor.cache(surveys, delivery.delivered)
+        if delivery.lacks_a_whole_run or not is_delivered:
+            runner.revise(runner.header.with_notes(UNCHANGED_FILES))
 
     def _further_full_run(self, cell: Cell, commit: Commit = Commit.TESTED) -> RunSpec:
         number = self._runners[commit].log.next_round(FIRST_EXTRA_ROUND, math.inf)
@@ -190,9 +193,8 @@ class Rounds:
             before = self._latest(group)
             if self._cost(group) >= budget.timeout or not self._maker.make(group, budget):
                 return False
-            if solo := self._turns.solo_run_wanted():
-                self._make([solo], budget)
-                self._turns.solo_run_wanted()
+            if self._turns.may_follow_the_clock(lambda solo: self._make([solo], budget)):
+                continue
             # A run that counts is made again with its partners, if it has gone ahead of them.
             is_made = all(
                 new and new is not old for new, old in zip(self._latest(group), before, strict=True)

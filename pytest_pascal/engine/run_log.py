@@ -45,8 +45,6 @@ class RunLog:
 
     def counts(self, run: Run) -> bool:
         latest = self._latest[run.cell, run.kind][run.round] is run
-        if run.by_turns and self.header.why_in_sequence:
-            return False
         return latest and _still_counts(run, self.header.truncations[run.cell.input])
 
     def timings(self) -> list[Run]:

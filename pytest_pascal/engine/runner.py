@@ -69,8 +69,10 @@ class Runner:
         self._progress, self._journal = progress, journal
         self.surveyor, self.delivery = surveyor, delivery
         delivery.delivered.update(surveyor.cached_outputs)
+        delivery.cached.update(surveyor.cached_inputs)
         self.real_runs: RealRuns | None = None  # once no run can be private
         self._why_real = ""
+        self._cut_as: dict[int, Truncation] = {}  # by input, when its latest runs were prepared
         self.kernel, self._planned = kernel, sweep
         self.files_read, self.cells_listed = set(surveyor.cached_reads), set[Cell]()
         self.reads_compared = 0, 0  # how many each commit had made when they were last compared
@@ -147,6 +149,7 @@ class Runner:
         if self.real_runs and not (spec.kind.traits.essential and spec.cell in self.header.cells):
             self._abandon(spec, f"it would change the real files: {self._why_real}", crashed=False)
             return None
+        self._cut_as[spec.cell.input] = self.header.truncations[spec.cell.input]
         spec = self._filled_in(spec)
         known = (spec.cell, spec.kind) in self._costs or not spec.kind.traits.essential
         patience = LEAST_PATIENCE + PATIENCE * self.cost(spec) if known and self.cost(spec) else math.inf
@@ -175,7 +178,7 @@ class Runner:
             self._use_the_real_files(outcome)
         elif isinstance(outcome, RunTimeout) and ended_with(budget, spec):
             self._note_overstay(spec, seconds)
-            self._costs[spec.cell, spec.kind] = math.inf
+            self._costs[spec.cell, spec.kind] = 2 * max(seconds, self.cost(spec))
             return False
         elif isinstance(outcome, RunError) and not spec.kind.traits.essential:
             # Copies may clash over a port, and a program may not run with more threads than CPUs.
@@ -221,7 +224,7 @@ class Runner:
             likely_seconds=self._likely_seconds(spec),
             likely_bytes=max((run.memory or run.peak_bytes for run in self.log.timings()), default=0),
             real=spec.real or bool(self.real_runs),
-            lists_files=bool(self.real_runs) or (traits.essential and (cell, spec.kind) not in self._costs),
+            lists_files=bool(self.real_runs) or (traits.essential and (not timed or spec.round == 0)),
             keeps_files=self.commit is Commit.TESTED and self.delivery.keeps_files_of(spec),
             whole_output=spec.kind is RunKind.FULL
             or (self.commit is Commit.TESTED and bool(self.settings.same_output)),
@@ -254,7 +257,7 @@ class Runner:
 
     def _keep(self, spec: RunSpec, measurement: Measurement) -> None:
         header = self.header
-        run = replace(measurement.run, truncation=header.truncations[spec.cell.input])
+        run = replace(measurement.run, truncation=self._cut_as[spec.cell.input])
         if spec.kind.traits.essential:
             header = replace(header, regions={**header.regions, **measurement.regions})
             header = header.with_notes(*measurement.notes).with_warnings(*measurement.warnings)

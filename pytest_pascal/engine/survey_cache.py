@@ -48,7 +48,8 @@ class Entry(msgspec.Struct):
     loops: Sequence[Loop] = ()  # of one with marks
     unsteady: Sequence[Point] = ()  # whose passages depend on the thread count
     compared: bool = False  # with a full run at another count
-    outputs: States = {}  # as its whole run left them
+    outputs: States = {}  # as the whole runs of its test left them
+    inputs: Sequence[str] = ()  # of that test, any of which may have written one of those last
 
 
 def _stamp(path: str) -> str:
@@ -91,6 +92,7 @@ def _array(kind: type, value: Any) -> Any:
 class SurveyCache:
     def __init__(self, folder: Path, program: Program, plan: Plan, inputs: Sequence[object]) -> None:
         self._folder, self._plan, self._program, self._inputs = folder / "surveys", plan, program, inputs
+        self._input_digests = [digest(label) for label in plan.inputs]
         self._spool = os.path.realpath(folder / spool.FOLDER) + "/"
         lasting = (name for name in os.environ if not PASSING.fullmatch(name) and name not in OF_THE_SHELL)
         environment = sorted((name, os.environ[name]) for name in lasting)
@@ -112,7 +114,8 @@ class SurveyCache:
             return None
         files, variables = entry.sources.files, entry.sources.variables
         holds = variables == _variables(variables) and _are_unchanged(files) and _are_unchanged(entry.outputs)
-        return entry if holds else None
+        is_alike = not entry.outputs or list(entry.inputs) == self._input_digests
+        return entry if holds and is_alike else None
 
     def sources(self, read: Iterable[str]) -> Sources:
         paths = [path for path in {*read, self._program.argv[0]} if not path.startswith(self._spool)]
@@ -121,7 +124,7 @@ class SurveyCache:
         return Sources(_states(paths), _variables(names - {"PYTEST_CURRENT_TEST"}))
 
     def save(self, cell: Cell, entry: Entry, outputs: Iterable[str]) -> None:
-        entry = msgspec.structs.replace(entry, outputs=_states(outputs))
+        entry = msgspec.structs.replace(entry, outputs=_states(outputs), inputs=self._input_digests)
         with contextlib.suppress(FileError, OSError, UnicodeError):
             write_atomically(
                 self._path(cell), msgspec.msgpack.encode(entry, enc_hook=lambda array: array.tolist())

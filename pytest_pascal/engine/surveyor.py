@@ -5,7 +5,6 @@ marks, a survey is a run of its own, made where the budget allows."""
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import math
 from collections.abc import Callable, Iterator, Mapping, Set
@@ -63,6 +62,7 @@ class _Input:
 class Surveyor:
     def __init__(self, header: Sweep, settings: Settings, cache: SurveyCache) -> None:
         self.allowance = FOR_SURVEYS * settings.budget_for()
+        self.cached_inputs: set[int] = set()
         self.cached_reads, self.cached_outputs = set[str](), set[str]()
         self._settings, self._cache = settings, cache
         self._cuts_timed_runs = settings.rate not in (None, 1)
@@ -85,6 +85,7 @@ class Surveyor:
                 continue
             known.tried, known.compared, known.unsteady = True, entry.compared, set(entry.unsteady)
             known.surveys, known.sources = [entry.survey] if entry.survey else [], entry.sources
+            self.cached_inputs.add(index)
             self.cached_reads.update(entry.sources.files)
             self.cached_outputs.update(entry.outputs)
             loops = {**header.surveyed_loops, index: entry.loops} if entry.loops else header.surveyed_loops
@@ -172,16 +173,17 @@ class Surveyor:
             elif self._steps_may_differ(estimates, known):
                 yield RunSpec(estimates.baseline(known.cell), RunKind.FULL), False
 
-    @contextlib.contextmanager
-    def caching(self, header: Sweep, outputs: Set[str]) -> Iterator[None]:
-        """Keeps the surveys, with what they read as it is before the block, and `outputs` as after it."""
+    def entries_to_cache(self, header: Sweep) -> dict[Cell, Entry]:
+        """Notes what each new survey read, which must be done before any real file changes."""
         entries = {}
         for index, known in self._inputs.items():
             loops, survey = header.surveyed_loops.get(index, ()), known.survey
             if known.changed and (loops or (survey and survey.complete and self._cuts_timed_runs)):
                 sources = known.sources or self._cache.sources(known.read)
                 entries[known.cell] = Entry(sources, survey, loops, list(known.unsteady), known.compared)
-        yield
+        return entries
+
+    def cache(self, entries: Mapping[Cell, Entry], outputs: Set[str]) -> None:
         for cell, entry in entries.items():
             self._cache.save(cell, entry, outputs)
 

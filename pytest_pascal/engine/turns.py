@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -11,7 +11,7 @@ from pytest_pascal.model import PROGRAM, Commit, Run, RunKind, RunSpec
 
 # A program that works for a fixed time gets half of it at most, where two runs or more take turns.
 FOLLOWS_THE_CLOCK = 0.7
-SOLO_RUNS = 2  # that must both show this, since a slow spell of the machine can stretch one as much
+SUSPICIONS = 2  # rounds that must show this against two runs alone, since a CPU can change its speed as much
 
 
 def _undisturbed_time(run: Run) -> float:
@@ -21,21 +21,27 @@ def _undisturbed_time(run: Run) -> float:
 class TurnTaking:
     def __init__(self, runners: Mapping[Commit, Runner]) -> None:
         self._runners = runners
+        self._kinds_alone: set[RunKind] = set()
+        self._is_settled, self._suspicions = False, 0
 
     @property
     def is_possible(self) -> bool:
         return not any(runner.header.why_in_sequence or runner.real_runs for runner in self._runners.values())
 
-    def rule_out(self, why: str) -> None:
-        """Two commits are timed alike, so one's reason holds for both."""
+    def rule_out(self, why: str, group: Sequence[RunSpec] = ()) -> None:
+        """Two commits are timed alike, so one's reason holds for both.
+
+        A reason that holds only for a `group` with replays, copies or full runs leaves the timed runs alone.
+        """
+        if others := {spec.kind for spec in group} - {RunKind.TIMED}:
+            self._kinds_alone |= others
+            return
         for runner in self._runners.values():
             if not runner.header.why_in_sequence:
                 runner.revise(replace(runner.header, why_in_sequence=why))
 
     def partners(self, spec: RunSpec) -> list[RunSpec]:
         """Lists the timed runs that make one round with this one."""
-        if not self.is_possible:
-            return [spec]
         return [
             replace(spec, cell=cell, commit=commit)
             for commit, runner in self._runners.items()
@@ -53,35 +59,37 @@ class TurnTaking:
             return group[:1]
         if surveys := [spec for spec in group if self._runners[spec.commit].surveyor.leads(spec)]:
             return surveys
-        if len(group) > 1 and self._lacks_a_solo_run():
+        # A run alone shows whether the program sleeps, how long it takes and how much memory it needs.
+        if all(spec.kind is RunKind.TIMED for spec in group) and not self._solo_runs():
             return [max(group, key=lambda spec: (spec.commit is Commit.TESTED, spec.cell.workers))]
         return group
 
-    def solo_run_wanted(self) -> RunSpec | None:
-        """Holds runs by turns against one that was alone. Gives a run to make, if another is needed."""
+    def may_follow_the_clock(self, make: Callable[[RunSpec], object]) -> bool:
+        """Holds the first round by turns against a run alone. Gives True where that round must be made again:
+        by turns to be sure, and then in sequence. `make` makes a further run alone."""
         solo = self._solo_runs()
-        if not solo or not self.is_possible:
-            return None
-        cell = solo[0].cell
-        shared = self._runners[Commit.TESTED].log.latest(cell)
-        alone = [_undisturbed_time(run) for run in solo if run.cell == cell]
-        if not (shared and shared.by_turns) or shared.times[PROGRAM] > FOLLOWS_THE_CLOCK * min(alone):
-            return None
-        if len(alone) < SOLO_RUNS:
-            return RunSpec(cell, RunKind.CALIBRATION, round=len(alone))
-        self.rule_out("it follows the clock, and does less when it is paused")
-        return None
+        shared = self._runners[Commit.TESTED].log.latest(solo[0].cell) if solo else None
+        if self._is_settled or not self.is_possible or not (shared and shared.by_turns):
+            return False
+        if not self._suspicions and self._did_less(shared):
+            self._is_settled = True  # The run alone must not start this anew.
+            make(RunSpec(shared.cell, RunKind.CALIBRATION))
+        self._is_settled = not self._did_less(shared)
+        self._suspicions += not self._is_settled
+        if self._suspicions == SUSPICIONS:
+            self.rule_out("it follows the clock, and does less when it is paused")
+        return not self._is_settled
+
+    def _did_less(self, shared: Run) -> bool:
+        alone = (_undisturbed_time(run) for run in self._solo_runs() if run.cell == shared.cell)
+        return shared.times[PROGRAM] < FOLLOWS_THE_CLOCK * min(alone)
 
     def _solo_runs(self) -> list[Run]:
         return [run for run in self._runners[Commit.TESTED].log.timings() if not run.by_turns]
 
-    def _lacks_a_solo_run(self) -> bool:
-        """It shows whether the program sleeps, how long it takes and how much memory it needs."""
-        return not self._solo_runs()
-
     def _group_of(self, spec: RunSpec) -> object:
         """Runs take turns with those that they are compared with."""
-        if spec.kind.traits.stack_samples or spec.real:
+        if spec.kind.traits.stack_samples or spec.real or spec.kind in self._kinds_alone:
             return spec
         is_weak = self._runners[Commit.TESTED].header.scaling == "weak"
         return None if is_weak else spec.cell.input, spec.round, spec.kind.traits.one_cpu

@@ -21,7 +21,7 @@ from pytest_pascal.errors import MakeAgain, RunError, RunTimeout
 from pytest_pascal.kernels.process import Child, Launch
 from pytest_pascal.kernels.python_child.inputs import CUTS
 from pytest_pascal.kernels.python_child.server import SERVE, Depth, Prepare, Start, receive, send
-from pytest_pascal.private.file_use import EVERYTHING, listed
+from pytest_pascal.private.file_use import EVERYTHING, file_use, listed
 from pytest_pascal.private.view import View
 
 # What a fork reads anew. Any other variable may have been read at import, and so needs a server of its own.
@@ -160,7 +160,7 @@ def close_resting() -> None:
 
 class Servers:
     def __init__(self, folder: Callable[[], Path], has_setup: bool) -> None:
-        self.folder, self._has_setup = folder, has_setup
+        self.folder, self._is_by_input = folder, has_setup
         self._depth = Depth.WARM_UP
         self._servers: dict[object, Server] = {}  # the least recently used first
         self._longest_start = 0.0
@@ -180,10 +180,10 @@ class Servers:
             self._servers.popitem()[1].close()
 
     def _key(self, launch: Launch) -> object:
-        """What a set-up leaves in the process belongs to its input, which is the last argument."""
+        """What a set-up or a warm-up's files leave belongs to the input, which is the last argument."""
         env = {name: value for name, value in launch.env.items() if name not in OF_ONE_RUN}
         cpus = tuple(launch.cpus) if any(name in env for name in BINDINGS) else len(launch.cpus)
-        argv = launch.argv if self._has_setup else launch.argv[:-1]
+        argv = launch.argv if self._is_by_input else launch.argv[:-1]
         return frozenset(env.items()), cpus, launch.preload, tuple(argv)
 
     def server_for(self, launch: Launch, timeout: float, coming: Coming, new_view: NewView) -> Server | None:
@@ -253,7 +253,8 @@ class Servers:
                 ) from None
             raise
         self._longest_start = max(self._longest_start, server.start_seconds)
-        self.listed_ahead |= dict.fromkeys(listed(server.folder))
+        self.listed_ahead |= dict.fromkeys(entries := listed(server.folder))
+        self._is_by_input |= bool(file_use(entries).written - {os.devnull})
         if obstacle:
             self.notes = [f"{REPEATED[reached]} in every run, untimed, because that leaves {obstacle}."]
         return reached

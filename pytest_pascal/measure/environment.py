@@ -9,10 +9,11 @@ import re
 from pytest_pascal.extrapolation.steps import FEWEST_STEPS
 from pytest_pascal.kernels import native
 from pytest_pascal.kernels.program import Program
+from pytest_pascal.kernels.python_child.call import ONE_CALL
 from pytest_pascal.kernels.python_child.pools import NO_POOL_CHECK
 from pytest_pascal.kernels.python_child.watcher import STARTUP
 from pytest_pascal.measure.machine import cycle_counter_is_safe
-from pytest_pascal.model import Plan, RunSpec
+from pytest_pascal.model import Plan, RunKind, RunSpec
 from pytest_pascal.private.file_use import EVERYTHING, OBSTACLES
 
 BLAS_SIZES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS")  # else OMP_NUM_THREADS counts
@@ -80,6 +81,8 @@ def run_environment(base: dict[str, str], spec: RunSpec, folder: str, sweep: Pla
             for loop in {**plan.shifts, **plan.rates}
         ),
     }
+    if spec.real and spec.kind is RunKind.FULL:
+        env[ONE_CALL] = "1"
     if plan.own_count:
         env["PASCAL_RATE_IS_DEFAULT"] = "1"
     if (sweep.instrument == "auto" and spec.hooks) or traits.one_cpu:

@@ -27,6 +27,7 @@ class Measurement:
     changes: Mapping[str, Change] = field(default_factory=dict)  # to the files, in its private view
     may_have_changed_more: bool = False  # had its view allowed it
     kept: Mapping[str, str] = field(default_factory=dict)  # where the files that it wrote now are
+    lost: frozenset[str] = frozenset()  # files that it wrote, and that could not be kept
     why_no_turns: str = ""  # why pauses would falsify such a run's time
 
 

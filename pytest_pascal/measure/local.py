@@ -138,10 +138,13 @@ class LocalExecutor:
             ]
             launches = [server.forking(launch) if server else launch for launch in launches]
             watched = places[0].cpus if spec.counts_queueing else ()
-            before, started = busy_seconds(watched), time.time()
+            before, started = (busy_seconds(watched), busy_seconds(self.machine.cpus)), time.time()
             with self._lane(spec, launches, folders, places[0]) as lane:
                 ran = yield lane
-            busy, stolen = (now - then for now, then in zip(busy_seconds(watched), before, strict=True))
+            # Its partners may have used other CPUs, and their time is known only in all.
+            own, everywhere = busy_seconds(watched), busy_seconds(self.machine.cpus)
+            busy = everywhere[0] - before[1][0] if ran.by_turns else own[0] - before[0][0]
+            stolen = own[1] - before[0][1]
             written = [self._files.written(spec, *run) for run in zip(views, folders, ran.exits, strict=True)]
             measurement = self._slowest(spec, launches, ran, folders)
             run = measurement.run

@@ -5,13 +5,13 @@ from __future__ import annotations
 import struct
 from pathlib import Path
 
-from pytest_pascal.model import Run
+from pytest_pascal.model import Run, RunKind
 
 FILE = "pauses"
 LAYOUT = struct.Struct("4QQII")
 MOST_SLEEP_AT_RISK = 0.01  # of its time, which is about what two runs by turns differ by
 # Of its time, and seconds: no thread was on a CPU or waiting for one. Starting a process explains less.
-MOST_IDLE, LEAST_IDLE = 0.25, 0.02
+MOST_IDLE, MOST_IDLE_ALONE, LEAST_IDLE = 0.25, 0.1, 0.02
 
 
 def make_pauses_file(folder: str) -> None:
@@ -26,6 +26,8 @@ def why_no_pauses(folder: str, run: Run, mpi: bool) -> str:
         return "it sleeps, and its sleeps would pass while it is paused"
     if mpi:
         return ""
-    if run.wall - run.cpu - run.queued - run.contention > MOST_IDLE * run.wall + LEAST_IDLE:
+    most_idle = MOST_IDLE_ALONE if run.cell.workers == 1 else MOST_IDLE
+    idle = run.wall - run.cpu - run.queued - run.contention
+    if run.kind is RunKind.TIMED and idle > most_idle * run.wall + LEAST_IDLE:  # Only these count queueing.
         return "it waits for a device, a timer or another process, which would go on while it is paused"
     return "it waits in a call that a pause would interrupt, such as epoll_wait" if is_interruptible else ""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+import signal
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -134,7 +135,8 @@ class Readout:
                 raise failure_of(message, result, self._program)
             if result.timed_out:
                 raise RunTimeout(message)
-            raise RunCrash(message) if -result.status in FAULTS else RunError(message)
+            is_a_fault = -result.status in FAULTS and -result.status != signal.SIGABRT  # It asked for that.
+            raise RunCrash(message) if is_a_fault else RunError(message)
 
     def _check_processes(
         self, spec: RunSpec, launch: Launch, result: Exit, processes: list[Process]

@@ -103,7 +103,7 @@ class RunFiles:
         servers = self._program.servers if spec.surveys or spec.lists_files else None
         use = file_use([*(servers.listed_ahead if servers else ()), *listed(traces)])
         failed = not result.stopped and result.status not in self._program.exit_codes
-        complaint = result.text(1) + result.text(0) if failed else ""
+        complaint = f"{result.what_happened()}\n{result.text(1)}{result.text(0)}" if failed else ""
         changes = view.changes(Outcome(use, (result.stop - result.start) / 1e9, complaint))
         return Written(use, changes)
 
@@ -118,6 +118,7 @@ class RunFiles:
             files=written.use,
             whole=whole,
             changes=written.changes,
+            lost=frozenset(path for path in written.changes if not view.place(path)),
             may_have_changed_more=not (view.sees_everything or measurement.run.threads_seen),
             kept=self._keep(view, written.changes) if whole and spec.keeps_files and not spec.real else {},
         )

@@ -17,13 +17,16 @@ from pathlib import Path
 from pytest_pascal.errors import RunError
 from pytest_pascal.private.mounts import IN_MEMORY, is_within, mount_of, visible_mounts
 from pytest_pascal.private.publishing import is_bytecode, share_bytecode
-from pytest_pascal.private.scratch import Scratch, remove
+from pytest_pascal.private.scratch import Scratch
 from pytest_pascal.private.tree import ABSENT, LARGE_BYTES, Change, Entry, Tree
 from pytest_pascal.private.view import GUARD, NATIVE, Adapted, Confinement, Outcome, Unsuitable, View
 
+BLOCK_BYTES = 512
+PATH_WORD = re.compile(r"(?:(?<![\w./-])|(?<=^-\w))/[^\s:,;='\"<>|&()]*")
 POLICY = "guard"  # in the trace's folder
 WRITABLE, TEMPORARY, COPY, STRICT, MADE, LEFT, REFUSED = "atcsmlx"  # the letters of guard.c
 MOST_COPIED = 2000  # entries, nearest first, which takes about a tenth of a second. The rest are links.
+MOST_COPIED_BYTES = 64 << 20  # of large files, which takes as long
 MOST_REFUSALS = 8  # Each costs a run, and a program may make up a new name in each.
 NEVER_COPIED = (".git", ".pascal", "__pycache__", "site-packages", "node_modules")
 
@@ -61,10 +64,12 @@ def _children(folder: str) -> list[os.DirEntry[str]]:
     return []
 
 
-def _is_small(entry: os.DirEntry[str]) -> bool:
+def _is_small(entry: os.DirEntry[str], room: int = 0) -> bool:
     with contextlib.suppress(OSError):
         is_plain = entry.is_file(follow_symlinks=False) and os.access(entry.path, os.R_OK)
-        return entry.is_symlink() or (is_plain and entry.stat().st_size <= LARGE_BYTES)
+        return entry.is_symlink() or (
+            is_plain and entry.stat().st_blocks * BLOCK_BYTES <= max(room, LARGE_BYTES)
+        )
     return False
 
 
@@ -77,6 +82,7 @@ class _CopyPlan:
 
     def __init__(self) -> None:
         self.entries: dict[str, Entry] = {}
+        self.has_stand_ins = False  # Some of the working folder was too much to copy.
         self.folders: list[str] = []  # to which a word that names them is redirected
 
     def _open(self, folder: str) -> None:
@@ -90,16 +96,33 @@ class _CopyPlan:
     def add_working_folder(self, cwd: str) -> None:
         self._open(cwd)
         self.folders.append(cwd)
-        waiting, copied = collections.deque([cwd]), 0
+        waiting, copied, room = collections.deque([cwd]), 0, MOST_COPIED_BYTES
         while waiting and copied < MOST_COPIED:
             folder = waiting.popleft()
             self.entries[folder] = Entry(folder)
             for child in _children(folder):
-                is_copied = copied < MOST_COPIED and _is_small(child)
+                is_copied = copied < MOST_COPIED and _is_small(child, room)
+                if is_copied and not _is_small(child):
+                    room -= child.stat().st_blocks * BLOCK_BYTES
+                self.has_stand_ins |= child.is_file() and not is_copied
                 self.entries[child.path], copied = Entry(child.path, linked=not is_copied), copied + 1
                 is_environment = os.path.exists(f"{child.path}/pyvenv.cfg")
                 if child.is_dir(follow_symlinks=False) and not (is_environment or child.name in NEVER_COPIED):
                     waiting.append(child.path)
+        self.has_stand_ins |= bool(waiting)
+
+    def redirected(self, root: str, word: str) -> str:
+        """Moves each path in the word that the copy stands for under `root`, however it is spelled."""
+        folders = "|".join(map(re.escape, self.folders))
+
+        def through_links(found: re.Match[str]) -> str:
+            real = os.path.realpath(found[0])
+            return root + real if any(is_within(real, folder) for folder in self.folders) else found[0]
+
+        named = re.sub(
+            rf"(?:(?<![\w./-])|(?<=^-\w))(?:{folders})(?![\w.-])", lambda found: root + found[0], word
+        )
+        return named if named != word else PATH_WORD.sub(through_links, word)
 
     def add(self, path: str, is_one_of_many: bool = False) -> None:
         """Makes a place for a file that the program changes, and for those like it that it may change too."""
@@ -121,6 +144,7 @@ class GuardView:
     def __init__(self, way: Guards, log: str, copy: Tree | None, confinement: Confinement) -> None:
         self._way, self.log, self._copy, self.confinement = way, log, copy, confinement
         self._is_closed = False
+        self._left: dict[str, Change] = {}
 
     @property
     def shares_temporary_files(self) -> bool:
@@ -131,13 +155,17 @@ class GuardView:
         if refused := _logged(self.log, REFUSED):
             self._way.make_room_for(refused[0])
             raise Adapted
-        left = dict.fromkeys(_logged(self.log, LEFT), Change.WRITTEN)
+        if outcome.complaint and self._copy and self._way.has_stand_ins:
+            raise Unsuitable("it fails in a copy, where links stand for its largest files and folders")
+        self._left = left = dict.fromkeys(_logged(self.log, LEFT), Change.WRITTEN)
         found = self._copy.changes() if self._copy else {}
         self._way.link_to(share_bytecode(found, self.place))
         return left | {path: change for path, change in found.items() if not is_bytecode(path)}
 
     def place(self, path: str) -> str:
-        return self._copy.place(path) if self._copy else ""
+        place = self._copy.place(path) if self._copy else ""
+        is_our_link = os.path.islink(place) and self._way.links_to(os.readlink(place))
+        return "" if is_our_link or path in self._left else place
 
     def close(self) -> None:
         if self._copy and not self._is_closed:
@@ -149,7 +177,7 @@ class OwnTreeView(GuardView):
     """For the other commit, where no copy suits it: its exported files are the plugin's to spoil."""
 
     def __init__(self, tree: Sequence[str], log: str) -> None:
-        self.log, self._copy = log, None
+        self.log, self._copy, self._left = log, None, {}
         self.confinement = Confinement(write_policy(log, tree, [STRICT]))
 
     def changes(self, outcome: Outcome) -> dict[str, Change]:
@@ -177,9 +205,9 @@ class ForkView(GuardView):
         return super().changes(outcome) | dict.fromkeys(self._made(), Change.WRITTEN)
 
     def close(self) -> None:
-        with contextlib.suppress(OSError):
-            for path in self._made():
-                remove(path)
+        for path in sorted(self._made(), reverse=True) if os.path.exists(self.log) else ():
+            with contextlib.suppress(OSError):  # Someone else has put files into that folder.
+                os.rmdir(path) if os.path.isdir(path) and not os.path.islink(path) else os.unlink(path)
 
 
 class Guards:
@@ -213,6 +241,13 @@ class Guards:
         self._plan.add(path, is_one_of_many=any(_are_alike(path, other) for other in self._refused))
         self._refused.add(path)
 
+    @property
+    def has_stand_ins(self) -> bool:
+        return self._plan.has_stand_ins
+
+    def links_to(self, path: str) -> bool:
+        return self._plan.entries.get(path) == Entry(path, linked=True)
+
     def link_to(self, folders: Iterable[str]) -> None:
         self._plan.entries.update((folder, Entry(folder, linked=True)) for folder in folders)
 
@@ -232,9 +267,9 @@ class Guards:
         copy.lay({path: entry for path, entry in entries.items() if not f"{path}/".startswith(absent)})
         root = copy.place("")
         env = write_policy(traces, [*self._writable, root], [STRICT, COPY + root])
-        folders = "|".join(re.escape(folder) for folder in self._plan.folders)
-        named = re.compile(rf"(?:(?<![\w./-])|(?<=^-\w))(?:{folders})(?![\w.-])")
-        redirect = functools.partial(named.sub, lambda found: root + found[0])
+        if not re.fullmatch(r"[\w./-]+", root):  # It may become part of a line for the shell.
+            os.symlink(root, root := f"{traces}/copy")
+        redirect = functools.partial(self._plan.redirected, root)
         return GuardView(self, traces, copy, Confinement(env, (), redirect))
 
     def close(self) -> None:

@@ -15,7 +15,7 @@ from pytest_pascal.files import digest, locked, write_atomically
 from pytest_pascal.private.scratch import Scratch, remove
 from pytest_pascal.private.tree import ABSENT, LARGE_BYTES, Change, Entry, copy_entry
 
-INDEX = "index"
+INDEX, FINISHED = "index", "finished"
 
 
 def _with_all_beneath(path: str) -> Iterator[str]:
@@ -36,6 +36,14 @@ class Start:
             return {}
         pairs = msgspec.msgpack.decode((self._folder / INDEX).read_bytes(), type=dict[bytes, bytes])
         return {os.fsdecode(path): Entry(os.fsdecode(copy)) for path, copy in pairs.items()}
+
+    @property
+    def has_had_a_real_run(self) -> bool:
+        return bool(self._folder and (self._folder / FINISHED).exists())
+
+    def note_a_real_run(self) -> None:
+        assert self._folder
+        (self._folder / FINISHED).touch()
 
     @contextlib.contextmanager
     def changing(self, room: Path) -> Iterator[None]:

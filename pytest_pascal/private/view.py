@@ -41,7 +41,7 @@ class Outcome:
 
     use: FileUse
     seconds: float = 0.0
-    complaint: str = ""  # what it printed, if it failed
+    complaint: str = ""  # how it failed and what it printed, if it did
 
 
 class View(Protocol):
@@ -58,7 +58,7 @@ class View(Protocol):
         """Gives what the run has changed. Raises Unsuitable or Adapted where the run must not count."""
 
     def place(self, path: str) -> str:
-        """Gives where this process finds what the run wrote to that path."""
+        """Gives where this process finds what the run wrote to that path, or nothing if that is gone."""
 
     def close(self) -> None: ...
 

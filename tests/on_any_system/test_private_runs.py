@@ -184,6 +184,33 @@ def test_without_a_whole_run_the_files_are_unchanged_and_a_note_says_so(measure,
 
 
 @private
+def test_each_input_leaves_its_files_also_in_a_temporary_folder_and_the_last_has_the_last_word(
+    measure, tmp_path
+):
+    names = [Path(tempfile.gettempdir(), f"out-{os.urandom(6).hex()}") for _ in range(2)]
+    body = 'steps(60); fputs(argv[2], fopen("out", "w")); fputs(argv[2], fopen(argv[1], "w"));'
+    try:
+        measure(main(body), inputs=[[str(names[0]), "a"], [str(names[1]), "b"]], **BRIEF)
+        assert [path.read_text() for path in (*names, tmp_path / "out")] == ["a", "b", "b"]
+        measure(main(body), inputs=[[str(names[0]), "a"]], **BRIEF)
+        assert (tmp_path / "out").read_text() == "a"
+    finally:
+        for name in names:
+            name.unlink(missing_ok=True)
+
+
+@private
+def test_a_folder_with_a_blank_that_is_named_through_a_link_is_private(measure, tmp_path):
+    (folder := tmp_path / "my folder").mkdir()
+    (tmp_path / "link").symlink_to(folder)
+    result = measure(
+        Command(("sh", "-c", f"mkdir {tmp_path}/link/made"), folder), thread_check=False, **BRIEF
+    )
+    assert was_private(result)
+    assert os.listdir(folder) == ["made"]
+
+
+@private
 def test_a_run_that_fails_leaves_no_trace(measure, tmp_path):
     (tmp_path / "out").write_text("the user's")
     with pytest.raises(RunError, match="exited with status 3"):
@@ -222,6 +249,7 @@ def test_large_and_sparse_files_are_not_copied_without_need(measure, tmp_path, m
         copied.append((Path(source).name, os.stat(target).st_blocks * 512))
 
     monkeypatch.setattr(trees, "_copy_data", counting)
+    monkeypatch.setattr("pytest_pascal.private.guard.MOST_COPIED_BYTES", 0)
     body = 'open("read", O_RDONLY); open("opened", O_RDWR); fopen("rewritten", "w"); steps(60);'
     measure(main(body), **{**BRIEF, "repetitions": 3})
     large = [(name, size) for name, size in copied if size > 1 << 20]

@@ -10,15 +10,18 @@ from typing import Any
 
 from pytest_pascal.kernels.native import WARMING_UP, runtime
 from pytest_pascal.kernels.python_child import counterpart, pools
-from pytest_pascal.kernels.python_child.inputs import Input
+from pytest_pascal.kernels.python_child.inputs import Input, files_used
 from pytest_pascal.kernels.python_child.outcome import hand_back, threads_must_succeed
 from pytest_pascal.kernels.python_child.parcel import Parcel, Unpickler, import_ahead
 from pytest_pascal.kernels.python_child.seeds import Seeds
+
+ONE_CALL = "PASCAL_ONE_CALL"  # in the run whose files the user keeps
 
 
 class Loaded:
     def __init__(self, parcel: Parcel, threads: int) -> None:
         self.parcel, self.threads = parcel, threads
+        self._left_by_warm_up: set[bytes] = set()
         own = [
             folder for folder in sys.path if parcel.commit_folder and folder.startswith(parcel.commit_folder)
         ]
@@ -37,14 +40,16 @@ class Loaded:
     @property
     def warmups(self) -> int:
         """Numba compiles at the first call."""
-        return max(self.parcel.warmup, "numba" in sys.modules)
+        return 0 if ONE_CALL in os.environ else max(self.parcel.warmup, "numba" in sys.modules)
 
     def warm_up(self, value: object) -> None:
-        os.environ[WARMING_UP] = "1"
+        os.environ[WARMING_UP], earlier = "1", files_used(b"wa")
         try:
             self.kernel(self.threads, value)
         finally:
             del os.environ[WARMING_UP]
+        if not self.parcel.warmup:  # Whoever asks for a warm-up may mean it to fill a cache.
+            self._left_by_warm_up |= set(filter(os.path.isfile, files_used(b"wa") - earlier))
 
     def prepare(self, source: Input, warm_up: Callable[[object], None]) -> object:
         """Sets up and warms up, and gives the timed call's input. That call draws the numbers that the
@@ -81,6 +86,13 @@ class Loaded:
             sys.exit(
                 f"the kernel returned a {what} and did no work. Wrap it in a function that calls {runner}."
             )
+        for path in sorted(self._left_by_warm_up and self._left_by_warm_up & files_used(b"ru")):
+            if path not in files_used(b"w"):
+                sys.exit(
+                    f"set-up error: the timed call reads {os.fsdecode(path)}, which the call "
+                    "that compiled it wrote, so it may find its work done. Remove that file in the kernel, "
+                    "or set warmup=1."
+                )
         hand_back(returned)
         if pools.NO_POOL_CHECK not in os.environ:
             pools.check_pools(threads)

@@ -45,12 +45,12 @@ def _room(size: int) -> Any:
     return numpy.empty(size, numpy.uint8) if numpy else bytearray(size)
 
 
-def _files_written() -> set[bytes]:
-    """Gives those that the hooks have seen this process make, and that are still there."""
+def files_used(letters: bytes) -> set[bytes]:
+    """Gives those that the hooks have listed with these letters, and that are still there."""
     listing = Path(os.environ.get("PASCAL_TRACE", ""), "files")
     entries = listing.read_bytes().split(b"\0") if listing.exists() else []
-    made = (entry[1:] for entry in entries if entry.startswith(b"w") and b"/__pycache__" not in entry)
-    return set(filter(os.path.lexists, made))
+    used = (entry[1:] for entry in entries if entry and entry[:1] in letters and b"/__pycache__" not in entry)
+    return set(filter(os.path.lexists, used))
 
 
 class Input:
@@ -70,11 +70,11 @@ class Input:
         value = self._load(self._file.read_bytes(), None)
         if not self._setup:
             return value
-        earlier = _files_written()
+        earlier = files_used(b"w")
         with _setting_up():
             value = self._setup(value)
         # A result may name the files that came with it, which no other process sees.
-        self._keeps &= value is not None and _files_written() <= earlier
+        self._keeps &= value is not None and files_used(b"w") <= earlier
         return self._shared(value) if self._keeps else value
 
     def _shared(self, value: object) -> Any:
