@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import os
 import shutil
 import time
 from collections.abc import Generator, Iterator, Sequence
@@ -124,9 +125,12 @@ class LocalExecutor:
             self._scratch = scratch_for_traces(ranks, self._cache if self._on_other_nodes else None)
         places = placement.places(spec, self.machine, self.program.mpi)
         with self._files.adapting(spec, self._scratch.path), contextlib.ExitStack() as stack:
-            folders = [str(self._scratch.new_folder()) for _ in places]
+            parent = self._scratch.new_folder()
+            stack.callback(shutil.rmtree, parent, ignore_errors=True)
+            # The copies of an MPI program find each other by these numbers.
+            folders = [str(parent / str(number)) for number in range(len(places))]
             for folder in folders:
-                stack.callback(shutil.rmtree, folder, ignore_errors=True)
+                os.mkdir(folder)
                 if not self._on_other_nodes:
                     make_pauses_file(folder)
             if server := self._server(spec, folders[0], places):
