@@ -17,7 +17,11 @@ SOURCE = re.compile(
 COMPILED = re.compile(r".*\.(o|a|so(\.\d+)*|dwo|gch|pch|pyc|nbi|nbc|ji|class|jar|whl|ptx|spv|wasm|rlib)")
 FORTRAN_MODULE = re.compile(r".*\.s?mod")
 ELF, GZIP = b"\x7fELF", b"\x1f\x8b"
-TOOL_FOLDER = re.compile(r"\.git|\.pascal|__pycache__|node_modules|CMakeFiles|.*\.(egg|dist)-info")
+# A program may run its build tool, as an editable install does at import. The tool's records are no data.
+TOOL_FOLDER = re.compile(
+    r"\.git|\.pascal|__pycache__|node_modules|.*\.(egg|dist)-info"
+    r"|CMakeFiles|CMakeCache\.txt|meson-(info|logs|private)|\.ninja_\w+"
+)
 BUILD_FOLDER_SIGNS = ("CMakeCache.txt", "build.ninja", "config.status", "CACHEDIR.TAG")
 
 
