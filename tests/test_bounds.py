@@ -15,6 +15,7 @@ from pytest_pascal.engine.judge import compare_stored
 from pytest_pascal.errors import NotMeasuredError
 from pytest_pascal.measure import watching
 from pytest_pascal.measure.machine import detect
+from pytest_pascal.measure.pauses import make_pauses_file
 from pytest_pascal.model import (
     PROGRAM,
     Cell,
@@ -301,6 +302,7 @@ def test_a_sign_of_spinning_stands_only_if_close_checks_confirm_it(monkeypatch, 
         spec = RunSpec(Cell(0, 1, 8), RunKind.REPLAY, round=str(seen).count("done"))
         monkeypatch.setattr(watching, "read_roster", lambda _, count=count: SimpleNamespace(spins=count))
         (folder := tmp_path / str(number)).mkdir()
+        make_pauses_file(str(folder))
         closely = "closely " * ("PASCAL_SPINS" in watcher.environment(spec))
         try:
             with watcher.watching(spec, str(folder), detect().cpus, None):

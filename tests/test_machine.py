@@ -5,6 +5,7 @@ import pytest
 from pytest_pascal.measure import local
 from pytest_pascal.measure.energy import Meter
 from pytest_pascal.measure.machine import detect
+from tests.side_channel import TELL_IN_SHELL
 
 CPUS = "sys/devices/system/cpu"
 
@@ -86,13 +87,23 @@ def test_energy_adds_packages_and_memory_and_survives_a_wrap(tree):
     assert meter.stop() == 3.5
 
 
-def test_energy_reaches_the_file_or_is_said_not_to_be_available(tree, cli, monkeypatch, tmp_path):
+def test_energy_reaches_the_file_or_is_said_not_to_be_available(
+    tree, cli, monkeypatch, tmp_path, side_channel
+):
+    class FedMeter(Meter):
+        """A private run cannot move the counter itself."""
+
+        def stop(self):
+            for microjoules in side_channel.take():
+                tree({"intel-rapl:0/energy_uj": microjoules})
+            return super().stop()
+
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(local, "Meter", lambda: Meter(tmp_path))
+    monkeypatch.setattr(local, "Meter", lambda: FedMeter(tmp_path))
     command = ["run", "-c", "1", "-r", "1", "--rple", "sysfs", "-o", "out.json", "--"]
     assert "Energy is not available" in cli(*command, "true")[1]
     tree(zone("intel-rapl:0", "package-0", 0))
-    assert "4 J" in cli(*command, "sh", "-c", "echo 4000000 > intel-rapl:0/energy_uj")[1]
+    assert "4 J" in cli(*command, "sh", "-c", TELL_IN_SHELL + "tell 4000000")[1]
     assert '"rapl-sysfs": 4.0' in (tmp_path / "out.json").read_text()
 
 

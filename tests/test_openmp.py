@@ -80,7 +80,8 @@ def test_waits_at_barriers_locks_and_between_regions(measure, compiled):
         nap(120);
     }
     """
-    account = measure(compiled(code), repetitions=1).sweep.runs[-1].breakdown
+    runs = measure(compiled(code), repetitions=1).sweep.timed_runs
+    (account,) = (run.breakdown for run in runs if run.cell.threads == 2)
     seconds = {}
     for loss in account.losses:
         key = loss.location if loss.cause == "lock" else loss.cause

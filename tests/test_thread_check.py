@@ -71,7 +71,7 @@ def test_regions_that_use_their_threads_get_no_note(measure):
         (region("if (argc > 100)"), {"OMP_THREAD_LIMIT": "1"}, "OMP_THREAD_LIMIT is 1"),
         (region(), {"OMP_THREAD_LIMIT": "1"}, "OMP_THREAD_LIMIT is 1"),
         (region(before="omp_set_num_threads(1);"), {}, "OpenMP used 1 thread, not the 2"),
-        (region("num_threads(3)"), {}, "OpenMP used 3 threads, not the 1"),
+        (region("num_threads(3)"), {}, "OpenMP used 3 threads, not the 2"),
         (region("num_threads(3)\n#pragma omp parallel"), {}, "3 threads, just as it did when asked for one"),
     ],
     ids=["limit and clause", "limit", "call", "clause", "clause round an idle nest"],
