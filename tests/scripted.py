@@ -89,9 +89,11 @@ class ScriptedExecutor:
         for executor, spec in runs:
             begun = executor.elapsed
             try:
-                run = executor.run(structs.replace(spec, timeout=min(spec.timeout, seconds)), luck).run
+                made = executor.run(structs.replace(spec, timeout=min(spec.timeout, seconds)), luck)
                 uneven = executor.kernel.uneven if evenly else None
-                outcomes.append(Measurement(structs.replace(run, by_turns=True, uneven=uneven)))
+                outcomes.append(
+                    Measurement(structs.replace(made.run, by_turns=True, uneven=uneven), whole=made.whole)
+                )
             except (RunTimeout, MakeAgain) as error:
                 outcomes.append(error)
             seconds -= executor.elapsed - begun
@@ -131,7 +133,7 @@ class ScriptedExecutor:
             peak_bytes=1 << (30 if kernel.bandwidth > 1 else 20),
             crowding=kernel.crowding if kernel.gauged and workers > 1 and not traits.one_cpu else None,
         )
-        return Measurement(run)
+        return Measurement(run, whole=traits.essential)
 
     def close(self):
         pass

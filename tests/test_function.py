@@ -83,8 +83,10 @@ def test_warm_up_is_not_timed_or_repeated_and_openmp_survives_it(run, project):
             warmed = pascal.function(kernel, setup=lambda _: ["fresh"], warmup=1)
             assert pascal.run(warmed, budget=0, timeout=30).time(2) < 0.25
     """)
-    assert min(seen.pop("run 1 1"), seen.pop("run 2 2")) >= 3
-    assert seen == {"cold": 2, "warm-up 1 1": 1, "warm-up 2 2": 1}
+    runs, warm_ups = ([seen.pop(f"{what} {n} {n}") for n in (1, 2)] for what in ("run", "warm-up"))
+    assert min(runs) >= 3
+    assert all(each < made for each, made in zip(warm_ups, runs, strict=True))  # Slow runs replace a server.
+    assert seen == {"cold": sum(warm_ups)}
 
 
 @pytest.mark.parametrize("warmup", [0, 1])

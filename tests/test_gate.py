@@ -324,7 +324,7 @@ def test_too_few_chunks_fail_with_the_line_and_bisect_finds_them(project, cli):
     result = project.run("--pascal-against=HEAD")
     result.assert_outcomes(failed=1)
     result.stdout.fnmatch_lines(
-        ["at 32 threads this commit would be * times slower: *", "  edited: kernel.c:*static, 8)"]
+        ["*structural efficiency fell from * to 0.1*", "  edited: kernel.c:*static, 8)"]
     )
     bad = project.commit("Use chunks\n\nPascal-Accept: scales")
     status, text = cli("bisect", good, bad, "-p", "no:benchmark")

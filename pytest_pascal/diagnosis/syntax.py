@@ -7,13 +7,15 @@ from __future__ import annotations
 
 import functools
 import importlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from tree_sitter import Language, Node, Query
+    from tree_sitter import Node
+
+    Parsed = tuple[Node | None, dict[str, list[Node]]]
 
 _C_PARTS = """
 (function_definition) @function
@@ -41,24 +43,25 @@ class Grammar:
     parts: str
 
     @functools.cached_property
-    def _compiled(self) -> tuple[Language, Query] | None:
+    def _parser(self) -> Callable[[bytes], Parsed] | None:
+        """It keeps the classes of one import, since pytester unloads modules and their types then differ."""
         module = f"tree_sitter_{self.name}"
         if not (find_spec("tree_sitter") and find_spec(module)):
             return None
-        from tree_sitter import Language, Query
+        from tree_sitter import Language, Parser, Query, QueryCursor
 
         language = Language(importlib.import_module(module).language())
-        return language, Query(language, self.parts)
+        query = Query(language, self.parts)
 
-    def parse(self, text: bytes) -> tuple[Node | None, dict[str, list[Node]]]:
+        def parse(text: bytes) -> Parsed:
+            root = Parser(language).parse(text).root_node
+            return root, QueryCursor(query).captures(root)
+
+        return parse
+
+    def parse(self, text: bytes) -> Parsed:
         """Returns the root, and the nodes of each part."""
-        if not self._compiled:
-            return None, {}
-        from tree_sitter import Parser, QueryCursor
-
-        language, query = self._compiled
-        root = Parser(language).parse(text).root_node
-        return root, QueryCursor(query).captures(root)
+        return self._parser(text) if self._parser else (None, {})
 
     def lex_comments(self, text: bytes) -> Iterator[slice]:
         from pygments.lexers import get_lexer_by_name

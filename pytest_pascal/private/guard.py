@@ -11,6 +11,7 @@ import os
 import re
 import subprocess
 import tempfile
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -77,6 +78,16 @@ def _are_alike(path: str, other: str) -> bool:
     return (Path(path).parent, Path(path).suffix) == (Path(other).parent, Path(other).suffix)
 
 
+def _plainly(path: str, aliases: str) -> str:
+    """Spells a path for a line of the shell, through a link in `aliases` if it has a name such as "a b"."""
+    if not (awkward := re.match(r".*[^\w./-][^/]*", path, re.DOTALL)):
+        return path
+    alias = f"{aliases}/copy-{zlib.crc32(os.fsencode(awkward[0])):x}"
+    with contextlib.suppress(FileExistsError):
+        os.symlink(awkward[0], alias)
+    return alias + path[awkward.end() :]
+
+
 class _CopyPlan:
     """What a copy holds. Every real path has a counterpart in it, most of them through links."""
 
@@ -111,13 +122,14 @@ class _CopyPlan:
                     waiting.append(child.path)
         self.has_stand_ins |= bool(waiting)
 
-    def redirected(self, root: str, word: str) -> str:
+    def redirected(self, root: str, aliases: str, word: str) -> str:
         """Moves each path in the word that the copy stands for under `root`, however it is spelled."""
         folders = "|".join(map(re.escape, self.folders))
 
         def through_links(found: re.Match[str]) -> str:
             real = os.path.realpath(found[0])
-            return root + real if any(is_within(real, folder) for folder in self.folders) else found[0]
+            is_copied = any(is_within(real, folder) for folder in self.folders)
+            return _plainly(root + real, aliases) if is_copied else found[0]
 
         named = re.sub(
             rf"(?:(?<![\w./-])|(?<=^-\w))(?:{folders})(?![\w.-])", lambda found: root + found[0], word
@@ -267,9 +279,7 @@ class Guards:
         copy.lay({path: entry for path, entry in entries.items() if not f"{path}/".startswith(absent)})
         root = copy.place("")
         env = write_policy(traces, [*self._writable, root], [STRICT, COPY + root])
-        if not re.fullmatch(r"[\w./-]+", root):  # It may become part of a line for the shell.
-            os.symlink(root, root := f"{traces}/copy")
-        redirect = functools.partial(self._plan.redirected, root)
+        redirect = functools.partial(self._plan.redirected, _plainly(root, traces), traces)
         return GuardView(self, traces, copy, Confinement(env, (), redirect))
 
     def close(self) -> None:

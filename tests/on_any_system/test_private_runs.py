@@ -178,7 +178,7 @@ def test_without_a_whole_run_the_files_are_unchanged_and_a_note_says_so(measure,
         }
         fclose(file);"""
     (tmp_path / "out").write_text("the user's")
-    result = measure(main(body), survey=False, **BRIEF)
+    result = measure(main(body), survey=False, estimator="median", **BRIEF | {"repetitions": 1})
     assert (tmp_path / "out").read_text() == "the user's"
     assert "those that the program writes are unchanged" in result.remarks
 
