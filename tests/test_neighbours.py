@@ -3,6 +3,7 @@
 import os
 import random
 import signal
+import textwrap
 import time
 
 import psutil
@@ -10,27 +11,25 @@ import pytest
 
 from pytest_pascal.store.reading import read_any
 from tests.conftest import EVEN
+from tests.side_channel import TELL_IN_PYTHON
 
-STAMPED = EVEN.replace(
-    "int n =", 'FILE *log = fopen("log", "a"); fputs("kernel\\n", log); fclose(log); int n ='
-)
+STAMPED = EVEN.replace("int n =", 'tell("kernel"); int n =')
 
 
-def test_under_xdist_other_workers_are_held_back(project):
+def test_under_xdist_other_workers_are_held_back(project, side_channel):
     project.test("min_efficiency=0.4", kernel=STAMPED)
-    project.write("test_busy.py", """
+    project.write("test_busy.py", TELL_IN_PYTHON + textwrap.dedent("""
         import pytest, time
         @pytest.mark.parametrize("_", range(30))
         def test_busy(_):
             for word in ("begin", "end"):
-                with open("log", "a") as log:
-                    print(word, file=log)
+                tell(word)
                 time.sleep(0.03)
-    """)  # fmt: skip
+    """))  # fmt: skip
     result = project.spawn("-n2", "test_it.py", "test_busy.py", "--pascal-save")
     result.assert_outcomes(passed=31)
     result.stdout.fnmatch_lines(["test_it.py::test_scales: pass, *", "Record: *"])
-    words = (project.path / "log").read_text().split()
+    words = side_channel.take()
     first, count = words.index("kernel"), words.count("kernel")
     assert words[first : first + count] == ["kernel"] * count
     assert words[:first].count("begin") == words[:first].count("end")
@@ -78,13 +77,11 @@ def test_pytest_timeout_ends_a_kernel_that_hangs(project):
     assert_none_left(project.path)
 
 
-def test_ctrl_c_keeps_what_was_finished(project):
+def test_ctrl_c_keeps_what_was_finished(project, side_channel):
     project.test("repetitions=500, survey=False", kernel=STAMPED)
     with project.start("--pascal-save") as run:
-        while run.poll() is None and not (
-            (project.path / "log").exists() and (project.path / "log").stat().st_size > 30
-        ):
-            time.sleep(0.02)
+        for _ in range(10):
+            side_channel.wait()
         run.send_signal(signal.SIGINT)
         text = run.communicate()[0]
     assert "error: interrupted" in text
@@ -112,17 +109,16 @@ def test_killed_at_random_moments(project):
     project.spawn(*options, "--pascal-compare", "--pascal-tolerance=0.3").assert_outcomes(passed=1)
 
 
-def test_a_killed_pytest_keeps_finished_tests_and_no_stale_file(project):
+def test_a_killed_pytest_keeps_finished_tests_and_no_stale_file(project, side_channel):
     waiting = EVEN.replace(
-        "int n =", 'if (argv[1] && fopen("wait", "r")) { fopen("waiting", "w"); pause(); } int n ='
+        "int n =", 'if (argv[1] && fopen("wait", "r")) { tell("waiting"); pause(); } int n ='
     )
     body = "pascal.run(pascal.build('kernel.c')); pascal.run(pascal.build('kernel.c'), inputs=[10])"
     project.test("repetitions=1", body, waiting).run().assert_outcomes(passed=1)
     assert len(project.documents()) == 2
     project.write("wait", "")
     with project.start() as run:
-        while run.poll() is None and not (project.path / "waiting").exists():
-            time.sleep(0.02)
+        side_channel.wait()
         run.kill()
     assert len(project.documents()) == 1
 

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import time
 
 import psutil
@@ -10,7 +11,8 @@ import pytest
 from pytest_pascal.errors import RunCrash
 from pytest_pascal.kernels.command import Command
 from pytest_pascal.kernels.function import Function
-from pytest_pascal.measure import turns
+from pytest_pascal.kernels.native import BIND_RANK
+from pytest_pascal.measure import pauses, turns
 from pytest_pascal.measure.executor import NoTurns
 from pytest_pascal.measure.gauge import Gauge, Reading
 from pytest_pascal.model import MARKED, PROGRAM, RunKind
@@ -104,6 +106,18 @@ def test_ranks_take_turns_and_their_launcher_notices_nothing(measure, kernel, wr
     runs = result.sweep.timed_runs
     assert [(run.by_turns, run.output.stderr) for run in runs] == [(True, "")] * 2
     assert all(0.24 < run.times[PROGRAM] < float(run.output.stdout) - 0.02 for run in runs)
+
+
+def test_a_rank_that_its_launcher_starts_during_a_pause_waits_for_its_turn(tmp_path):
+    (file := tmp_path / pauses.FILE).write_bytes(pauses.LAYOUT.pack(0, 1, 0, 1, 0, 0, 1))
+    with subprocess.Popen([BIND_RANK, "/bin/true"], env={"PASCAL_TRACE": str(tmp_path)}) as rank:
+        try:
+            with pytest.raises(subprocess.TimeoutExpired):
+                rank.wait(0.5)
+        finally:
+            with file.open("r+b") as thawed:
+                thawed.write(bytes(pauses.LAYOUT.size))
+    assert rank.returncode == 0
 
 
 def test_cut_runs_and_replays_take_turns(measure):

@@ -1,4 +1,4 @@
-/* Binds a rank to its share of the run's CPUs, and becomes the program.
+/* Binds a rank to its share of the run's CPUs, waits for the run's turn, and becomes the program.
  *
  *   pascal-bind-rank PROGRAM [ARGUMENT...]
  *
@@ -6,10 +6,17 @@
  * preloaded library would come too late: with OMP_PROC_BIND, libgomp binds the process as it loads.
  */
 #define _GNU_SOURCE
+#include <fcntl.h>
+#include <limits.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <unistd.h>
+
+#include "pauses.h"
+
+enum { BETWEEN_LOOKS_US = 2000 };
 
 static const char *rank_on_node(void) {
     const char *rank = getenv("OMPI_COMM_WORLD_LOCAL_RANK");
@@ -25,6 +32,15 @@ static void take_share(cpu_set_t *cpus, int rank, int threads) {
     if (CPU_COUNT(&own) == threads && sched_setaffinity(0, sizeof own, &own) == 0) *cpus = own;
 }
 
+/* A launcher is never stopped, so it can start a rank while the run's clocks stand still. */
+static void await_turn(const char *traces) {
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/" PAUSES_FILE, traces);
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    struct pauses *pauses = mmap(NULL, sizeof *pauses, PROT_READ, MAP_SHARED, file, 0);
+    while (pauses != MAP_FAILED && pauses->nanoseconds.frozen) usleep(BETWEEN_LOOKS_US);
+}
+
 int main(int argc, char **argv) {
     if (argc < 2) return 2;
     const char *threads = getenv("PASCAL_RANK_THREADS"), *rank = rank_on_node();
@@ -35,6 +51,7 @@ int main(int argc, char **argv) {
         snprintf(count, sizeof count, "%d", CPU_COUNT(&cpus));
         setenv("PASCAL_RANK_CPUS", count, 1);
     }
+    if (getenv("PASCAL_TRACE")) await_turn(getenv("PASCAL_TRACE"));
     execvp(argv[1], argv + 1);
     perror(argv[1]);
     return 127;

@@ -37,8 +37,9 @@ def on_the_machine(estimates: Estimates) -> Iterator[str]:
 def _on_latency(estimates: Estimates, cell: Cell) -> str | None:
     """A host moves virtual CPUs closer together or further apart, which a program that shares data feels."""
     own, base = estimates.samples(TIME, cell), estimates.values(TIME, estimates.baseline(cell))
+    ideal = estimates.ideal(cell)
     rounds = [
-        (latency, base[number] / max(own[number].value, stats.SHORTEST) / estimates.ideal(cell))
+        (latency, max(base[number], stats.SHORTEST) / max(own[number].value, stats.SHORTEST) / ideal)
         for number in estimates.efficiency_ratio(cell).rounds
         if (latency := own[number].run.latency)
     ]
