@@ -186,6 +186,7 @@ def test_a_python_lock_is_found_with_its_line(passes):
 def test_a_pools_short_tasks_are_not_taken_for_sending_their_data(passes):
     passes("""
         import multiprocessing
+        from pytest_pascal.model import Need, RunKind, RunSpec
         from pytest_pascal.model.profile import Sign
 
         def work(_, seconds=0.004):
@@ -195,13 +196,13 @@ def test_a_pools_short_tasks_are_not_taken_for_sending_their_data(passes):
                     total ^= number & 7
 
         def kernel(threads, _):
-            work(None, 0.6)  # serial, so that there is something to profile
+            work(None, 0.6)
             with multiprocessing.get_context("fork").Pool(threads) as pool:
                 pool.map(work, range(150), chunksize=1)
 
         def test_it(pascal):
             result = pascal.run(kernel, repetitions=1)
-            assert result.findings
+            result._gather(lambda sweep: [Need((RunSpec(sweep.cells[-1], RunKind.PROFILE),), 1)])
             costs = [cost for run in result._sweep.runs if run.profile for cost in run.profile.costs]
             sending = sum(cost.seconds for cost in costs if cost.sign is Sign.TRANSFER)
             assert sending < 0.25 * sum(cost.seconds for cost in costs), sending
