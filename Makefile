@@ -8,9 +8,10 @@ SOURCES := pyproject.toml setup.py $(wildcard native/*/*)
 example: .venv/plain
 	$(BIN)/pytest example_project --pascal-rate=0.2
 
-# Most kernels sleep, so tests share the CPUs.
+# Tests share the CPUs, except those that judge real times.
 test: .venv/test
-	$(BIN)/pytest -n 3 --dist worksteal
+	$(BIN)/pytest -n 3 --dist worksteal -m "not clock"
+	$(BIN)/pytest -m clock
 
 # The logic and the reports, on scripted timings.
 quick: .venv/test

@@ -56,6 +56,7 @@ def test_an_accepted_regression_is_shown_whatever_else_the_test_finds(tmp_path, 
     assert lead.count(f"- **accepted** {sweep.name}: accepted by the flag") == 1
 
 
+@pytest.mark.clock
 def test_the_gate_tells_of_both_kinds_of_trailer(project, monkeypatch):
     project.test("predict=[], tolerance=0.1", kernel=with_serial(0, each=2)).commit()
     project.write("kernel.c", with_serial(60, each=2))

@@ -94,6 +94,7 @@ int main(void) {{
 ONE, TWO, MANY = Cell(0, 1, 1), Cell(0, 1, 2), Cell(0, 1, 64)
 
 
+@pytest.mark.clock
 def test_tasks_that_wait_for_each_other_fail_with_their_curve(measure, monkeypatch):
     monkeypatch.setattr(curve, "CURVE_SECONDS", 0)
     result = measure(TWO_AT_A_TIME, threads=[1], repetitions=1, min_structural_efficiency={16: 0.6})
@@ -102,6 +103,7 @@ def test_tasks_that_wait_for_each_other_fail_with_their_curve(measure, monkeypat
     assert curve.curve(result.estimates).knee <= 16
 
 
+@pytest.mark.clock
 @pytest.mark.parametrize(("pieces", "truth"), [(64, 1), (4, 1 / 8)])
 def test_sleeps_stand_for_work_however_short_the_replay_is(measure, pieces, truth):
     loop = f"for (int i = 0; i < {pieces}; i++) nap({400 / pieces});"
@@ -111,6 +113,7 @@ def test_sleeps_stand_for_work_however_short_the_replay_is(measure, pieces, trut
     assert result.structural_efficiency(32) == pytest.approx(truth, rel=0.5)
 
 
+@pytest.mark.clock
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
 def test_an_ordered_section_is_replayed_in_its_order(measure, kernel, compiler):
     """Each thread has a block, so it cannot go on until those before it are done."""
@@ -129,6 +132,7 @@ def test_an_ordered_section_is_replayed_in_its_order(measure, kernel, compiler):
     assert result.structural_efficiency(8) == pytest.approx(64 / 57 / 8, abs=0.06)
 
 
+@pytest.mark.clock
 def test_a_run_that_is_ended_inside_a_region_is_still_replayed(measure):
     code = f"""{WORK}
     int main(void) {{
@@ -145,6 +149,7 @@ def test_a_run_that_is_ended_inside_a_region_is_still_replayed(measure):
     assert {(run.truncated, run.replay.slow_motion) for run in replays} == {(True, False)}
 
 
+@pytest.mark.clock
 def test_spinning_is_named_and_is_no_work(measure):
     result = measure(SPINS, inputs=[1], threads=[1], repetitions=1)
     assert result.structural_efficiency(4) < 0.5
@@ -152,6 +157,7 @@ def test_spinning_is_named_and_is_no_work(measure):
     assert replay.spins_at == f"kernel.c:{line_of(SPINS, 'while (turn')}"
 
 
+@pytest.mark.clock
 @pytest.mark.parametrize("delay", DELAYS)
 def test_a_thread_that_slow_timers_hold_still_does_not_spin(measure, delay):
     code = COMPUTES + SLOW_TIMERS.replace("DELAY", DELAYS[delay])
@@ -160,6 +166,7 @@ def test_a_thread_that_slow_timers_hold_still_does_not_spin(measure, delay):
     assert not result.estimates.runs(TWO, RunKind.REPLAY)[0].replay.spins_at
 
 
+@pytest.mark.clock
 def test_slow_timers_do_not_hold_a_spinning_thread_still_for_good(measure):
     code = SPINS + SLOW_TIMERS.replace("DELAY", DELAYS["slow"])
     result = measure(code, inputs=[100_000], threads=[1], repetitions=1)
@@ -167,6 +174,7 @@ def test_slow_timers_do_not_hold_a_spinning_thread_still_for_good(measure):
         result.structural_efficiency(8)
 
 
+@pytest.mark.clock
 def test_spinning_between_tiny_pieces_withholds_the_bound_and_names_the_line(measure):
     result = measure(SPINS, inputs=[100_000], threads=[1], repetitions=1)
     with pytest.raises(NotMeasuredError, match=f"spin at kernel.c:{line_of(SPINS, 'while (turn')}"):

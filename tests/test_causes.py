@@ -362,6 +362,7 @@ int main(void) {
 """
 
 
+@pytest.mark.clock
 @only_x86
 @pytest.mark.parametrize(
     ("body", "sign", "callee"),
@@ -428,16 +429,19 @@ int main(void) {
 """
 
 
+@pytest.mark.clock
 def test_threads_that_are_joined_one_by_one_are_a_serial_section_and_no_set_up_error(measure):
     top = measure(IN_TURNS, repetitions=1).findings[0]
     assert (top.cause, top.location) == ("serial-section", f"kernel.c:{line_of(IN_TURNS, '// here')}")
 
 
+@pytest.mark.clock
 def test_a_single_block_is_named_with_the_line_that_takes_its_time(measure):
     top = measure(ONE_PRODUCER).findings[0]
     assert f"mostly in kernel.c:{line_of(ONE_PRODUCER, '// here')}," in top.text
 
 
+@pytest.mark.clock
 def test_serial_code_after_a_pools_work_is_a_serial_section(measure):
     tbb = Sources((ROOT / "tests/cases/tbb.cpp",), ROOT / "tests/cases", libs=("tbb",))
     findings = measure(tbb, inputs=["__nt__ 3000 10000000"], repetitions=3).findings

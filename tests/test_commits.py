@@ -21,6 +21,7 @@ def snapshot(project):
     return {path: path.read_bytes() for path in files if path.is_file() and ".pascal" not in path.parts}
 
 
+@pytest.mark.clock
 def test_against_passes_a_comment_fails_a_serial_section_and_leaves_the_checkout_alone(project):
     project.test(kernel=HEALTHY).commit()
     project.write("kernel.c", HEALTHY + "/* a comment */")
@@ -42,6 +43,7 @@ def test_against_passes_a_comment_fails_a_serial_section_and_leaves_the_checkout
     assert snapshot(project) == before
 
 
+@pytest.mark.clock
 def test_a_regression_shows_the_edited_code_in_any_file_and_no_comment(project):
     project.write("tuning.h", "#define SERIAL 0\n")
     kernel = '#include "tuning.h"' + with_serial("SERIAL")
@@ -52,6 +54,7 @@ def test_a_regression_shows_the_edited_code_in_any_file_and_no_comment(project):
     assert {line.strip() for line in lines if "edited: " in line} == {"edited: tuning.h:2: #define SERIAL 50"}
 
 
+@pytest.mark.clock
 def test_against_runs_that_commits_build_command(project):
     body = "pascal.run(pascal.command('./kernel', build='cc -g -fopenmp kernel.c -o kernel -lmpascalops'))"
     project.test(body=body, kernel=HEALTHY).commit()
@@ -69,6 +72,7 @@ def work(threads, serial):
 """
 
 
+@pytest.mark.clock
 @pytest.mark.parametrize("changed", ["src/package/__init__.py", "test_it.py"])
 def test_against_runs_that_commits_python_under_an_editable_install(project, monkeypatch, changed):
     monkeypatch.syspath_prepend(project.path / "src")
@@ -85,6 +89,7 @@ def test_against_runs_that_commits_python_under_an_editable_install(project, mon
     )
 
 
+@pytest.mark.clock
 def test_against_in_a_detached_worktree_with_a_submodule(project, tmp_path, monkeypatch):
     project.write("work.h", "#define SERIAL 0")
     project.commit()
@@ -131,6 +136,7 @@ def test_a_commit_that_does_not_build_is_no_pass(project):
     result.stdout.fnmatch_lines(["*not compared: at HEAD*cannot build kernel.c*"])
 
 
+@pytest.mark.clock
 def test_save_compare_and_the_commands_on_records(project, cli):
     first = project.test(kernel=HEALTHY).commit()
     project.run("--pascal-save=base").assert_outcomes(passed=1)
@@ -206,6 +212,7 @@ def test_the_newest_record_can_be_a_change_and_a_lone_odd_one_is_none(values, po
     assert [(change.position, change.after) for change in changes] == [(at, values[at]) for at in positions]
 
 
+@pytest.mark.clock
 def test_a_record_of_some_tests_does_not_switch_the_others_off(project):
     project.test(kernel=HEALTHY).run("--pascal-save").assert_outcomes(passed=1)
     project.write("test_other.py", "def test_other(pascal): pascal.run(pascal.command('true'), threads=[1])")
@@ -213,6 +220,7 @@ def test_a_record_of_some_tests_does_not_switch_the_others_off(project):
     project.test(kernel=SPOILT).run("test_it.py", "--pascal-compare", RELAXED).assert_outcomes(failed=1)
 
 
+@pytest.mark.clock
 def test_against_the_first_parent_of_a_detached_merge_and_each_sides_own_binary(project):
     project.test(kernel=HEALTHY).commit()
     project.git("checkout", "-q", "-b", "topic")
@@ -234,6 +242,7 @@ def test_a_gate_whose_tests_were_all_skipped_fails(project):
     )
 
 
+@pytest.mark.clock
 def test_bisect_steps_over_a_commit_that_does_not_build(project, cli):
     kernels = [HEALTHY, "not C", "still not C", HEALTHY + "//", SPOILT]
     commits = [project.test(kernel=kernel).commit() for kernel in kernels]
@@ -250,6 +259,7 @@ def test_the_example_workflow_passes_actionlint():
     )
 
 
+@pytest.mark.clock
 def test_a_saved_regression_does_not_become_the_baseline(project):
     project.test(kernel=HEALTHY).run("--pascal-save")
     for _ in range(2):
@@ -265,6 +275,7 @@ def test_a_program_outside_the_repository_is_not_compared_with_itself(project):
     assert result.ret == 1
 
 
+@pytest.mark.clock
 def test_a_source_split_off_since_does_not_turn_the_gate_off(project):
     project.test(kernel=HEALTHY).commit()
     project.write("more.c", "int more;")

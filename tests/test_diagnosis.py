@@ -144,6 +144,7 @@ def test_scaling_laws_are_fitted_only_with_enough_counts():
     assert universal.parameters == pytest.approx({"contention": 0.05, "coherence": 0}, abs=1e-3)
 
 
+@pytest.mark.clock
 def test_the_losses_and_the_pop_metrics_add_up(measure):
     result = measure(with_serial(40, each="i < 10 ? 8 : 4"))
     assert [finding.rule for finding in result.findings] in (
@@ -156,11 +157,13 @@ def test_the_losses_and_the_pop_metrics_add_up(measure):
     assert result.recommended_workers is None
 
 
+@pytest.mark.clock
 def test_an_uneven_loop_without_marks_gets_a_replayed_schedule(measure):
     finding = measure(with_serial(0, each="i / 5.0").replace("20", "64")).findings[0]
     assert "In a replay schedule(dynamic) does best" in finding.advice
 
 
+@pytest.mark.clock
 def test_a_healthy_kernel_has_no_finding(measure):
     assert measure(with_serial(0, each=20)).findings == []
 
@@ -172,6 +175,7 @@ def test_a_missing_source_leaves_what_the_trace_says(measure):
     assert "kernel.c is missing" in diagnosis.remarks[0]
 
 
+@pytest.mark.clock
 def test_serial_work_is_seen_and_not_guessed_in_whatever_file(measure, kernel, tmp_path):
     parts = """
     void spread(void) {
@@ -199,6 +203,7 @@ def test_serial_work_is_seen_and_not_guessed_in_whatever_file(measure, kernel, t
     assert (finding.location, finding.related) == ("kernel.c:7", ("lib/parts.c:7",))
 
 
+@pytest.mark.clock
 @pytest.mark.parametrize(
     ("rule", "code"),
     [
@@ -271,6 +276,7 @@ def test_the_top_finding_and_its_line(measure, rule, code):
     assert (top.rule, top.location) == (rule, f"kernel.c:{line_of(code, '// here')}")
 
 
+@pytest.mark.clock
 def test_looking_at_stacks_cuts_no_sleep_short(measure):
     code = with_serial(0).replace("nap(0)", "if (usleep(60000) || sleep(0)) abort()")
     result = measure(code)
@@ -278,6 +284,7 @@ def test_looking_at_stacks_cuts_no_sleep_short(measure):
     assert {run.wall > 0.06 for run in result.sweep.runs if run.kind is RunKind.PROFILE} == {True}
 
 
+@pytest.mark.clock
 def test_waits_caused_by_other_processes_are_the_machines(measure):
     result = measure(with_serial(0, each=10))
     result.structural_efficiency(2)

@@ -27,6 +27,7 @@ def stepping(work, n=200, total=None):
     )
 
 
+@pytest.mark.clock
 @pytest.mark.parametrize(
     ("schedule", "cost", "alone", "together"),
     [
@@ -47,6 +48,7 @@ def test_the_time_is_that_of_the_last_thread_to_finish(measure, schedule, cost, 
     assert result.time(2).low < result.time(2) < result.time(2).high
 
 
+@pytest.mark.clock
 def test_several_loops_and_the_code_between_them(measure):
     second = loop("dynamic", "4", 100).replace("(1", "(2")
     result = measure(program("nap(50);", loop("static", "2"), "nap(100);", second))
@@ -54,6 +56,7 @@ def test_several_loops_and_the_code_between_them(measure):
         assert result.time(2, region=region) == pytest.approx(seconds, rel=0.25)
 
 
+@pytest.mark.clock
 def test_a_loop_entered_many_times_inside_truncated_steps(measure):
     result = measure(stepping(loop("static", "5", 40).replace("(1", "(2"), n=60), repetitions=2)
     assert result.time(2) == pytest.approx(6, rel=0.3)
@@ -61,23 +64,27 @@ def test_a_loop_entered_many_times_inside_truncated_steps(measure):
     assert result.saving(1) > 0.85
 
 
+@pytest.mark.clock
 def test_steps_left_by_break(measure):
     result = measure(stepping("nap(3)").replace("continue", "break"), threads=[1])
     assert result.time(1) == pytest.approx(0.62, rel=0.25)
 
 
+@pytest.mark.clock
 def test_warm_up_and_checkpoints_are_told_apart(measure):
     result = measure(stepping("nap(i < 2 ? 60 : i % 10 == 9 ? 30 : 3)"), threads=[1])
     assert result.time(1) == pytest.approx(0.12 + 20 * 0.03 + 178 * 0.0031, rel=0.15)
     assert "pattern every 10" in result.remarks or "Ran further" in result.remarks
 
 
+@pytest.mark.clock
 def test_steps_that_support_no_projection_run_further(measure):
     result = measure(stepping("nap(i == 14 ? 150 : 2)", n=80), threads=[1], repetitions=2, survey=False)
     assert "Cannot extrapolate" in result.remarks
     assert result.time(1) == pytest.approx(0.32, rel=0.25)
 
 
+@pytest.mark.clock
 def test_runs_that_were_cut_short_still_count_once_others_have_run_further(measure):
     result = measure(stepping("nap(i == 14 ? 200 : 4)", n=80), threads=[1], repetitions=5, survey=False)
     shortest, *_, longest = sorted(run.loops[0].ran for run in result.estimates.runs(result.sweep.cells[0]))
@@ -91,12 +98,14 @@ DRIFTING = program("""
 """)
 
 
+@pytest.mark.clock
 def test_paramount_on_drifting_iterations_warns_and_does_not_pass(measure):
     result = measure(DRIFTING, min_efficiency=0.4)
     assert "pascal_sample" in result.warnings[0]
     assert result.sweep.outcome == "inconclusive"
 
 
+@pytest.mark.clock
 def test_the_published_estimator_charges_the_median(measure):
     code = program(
         "for (int i = 0; i < 100; i++) { pascal_paramount(1, 20, 100); nap(i % 4 ? 2 : 18); pascal_stop(1); }"
@@ -107,12 +116,14 @@ def test_the_published_estimator_charges_the_median(measure):
     assert measure(code, threads=[1]).time(1) == pytest.approx(0.6, rel=0.25)
 
 
+@pytest.mark.clock
 def test_max_error_fails_on_a_change_that_no_prefix_can_see(measure):
     result = measure(stepping("nap(i < 50 ? 2 : 6)", n=100), threads=[1], max_error=0.1, survey=False)
     assert result.sweep.outcome == "fail"
     assert result.error(1) == pytest.approx(0.5, abs=0.15)
 
 
+@pytest.mark.clock
 def test_a_spot_check_passes_over_an_input_that_is_too_small_to_cut(measure):
     code = """int main(int argc, char **argv) {
         for (int i = 0, n = atoi(argv[1]); i < n; i++)
@@ -122,11 +133,13 @@ def test_a_spot_check_passes_over_an_input_that_is_too_small_to_cut(measure):
     assert [(each.outcome, each.cell.input) for each in result.sweep.verdicts] == [("fail", 1)]
 
 
+@pytest.mark.clock
 def test_max_error_passes_on_a_sound_estimate(measure):
     result = measure(program(loop("static", "4", 100)), max_error=0.25)
     assert [verdict.outcome for verdict in result.sweep.verdicts] == ["pass", "pass"]
 
 
+@pytest.mark.clock
 @pytest.mark.parametrize(
     "mark",
     [
@@ -150,6 +163,7 @@ def test_error_needs_a_full_run(measure):
         measure(program(loop("static", "1")), repetitions=1).error(2)
 
 
+@pytest.mark.clock
 def test_rate_auto_takes_little_of_an_even_loop_and_says_so(measure):
     result = measure(program(loop("static", "5", 1000)), rate="auto")
     assert "Rate auto chose" in result.remarks
@@ -163,6 +177,7 @@ def test_rate_auto_says_what_its_steps_do_not_show(measure):
     assert "a later phase, a rare costly step or an early end is not seen" in result.remarks
 
 
+@pytest.mark.clock
 def test_tiny_iterations_go_in_blocks_with_bounded_memory(measure):
     code = program("""
         #pragma omp parallel for
@@ -177,6 +192,7 @@ def test_tiny_iterations_go_in_blocks_with_bounded_memory(measure):
     assert not run.log_full
 
 
+@pytest.mark.clock
 def test_weak_scaling_pairs_inputs_with_counts(measure):
     code = "int main(int argc, char **argv) {" + loop("static", "4", "atoi(argv[1])") + "}"
     result = measure(code, scaling="weak", threads=[1, 2, 4], inputs=[20, 40, 160], rate=1)
@@ -186,6 +202,7 @@ def test_weak_scaling_pairs_inputs_with_counts(measure):
     assert result.speedup(4) == pytest.approx(4 * result.efficiency(4))
 
 
+@pytest.mark.clock
 def test_two_step_marks_in_one_time_loop_are_each_counted_once(measure):
     parts = [f"if (pascal_step({id}, t, 100)) {{ nap({id * 2}); pascal_stop({id}); }}" for id in (1, 2)]
     result = measure(program("for (int t = 0; t < 100; t++) {", *parts, "}"), threads=[1], estimator="median")

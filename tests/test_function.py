@@ -42,6 +42,7 @@ def run(project, side_channel):
     return run
 
 
+@pytest.mark.clock
 def test_a_server_sets_up_once_and_every_run_is_a_process_with_the_same_fresh_input(run, project):
     seen = run("""
         import numpy
@@ -68,6 +69,7 @@ def test_a_server_sets_up_once_and_every_run_is_a_process_with_the_same_fresh_in
     assert list(project.path.glob(".pascal/cache/parcels/*")) == []
 
 
+@pytest.mark.clock
 def test_warm_up_is_not_timed_or_repeated_and_openmp_survives_it(run, project):
     (project.path / "team.c").write_text(OPENMP)
     subprocess.run(["cc", "-fopenmp", "-shared", "-fPIC", "team.c", "-o", "team.so"], check=True)
@@ -105,6 +107,7 @@ def test_a_set_up_that_uses_openmp_does_not_hang_the_forks(run, project, warmup)
     assert set(seen) == {"setup 1 True", "setup 2 True", "run 1 1 True", "run 2 2 True"}
 
 
+@pytest.mark.clock
 def test_a_fork_is_replayed_like_any_program(run, project):
     (project.path / "four.c").write_text(FOUR_PIECES)
     subprocess.run(["cc", "-fopenmp", "-shared", "-fPIC", "four.c", "-o", "four.so"], check=True)

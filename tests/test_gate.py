@@ -318,6 +318,7 @@ int main(void) {
 """
 
 
+@pytest.mark.clock
 def test_too_few_chunks_fail_with_the_line_and_bisect_finds_them(project, cli):
     good = project.test("tolerance=0.5, repetitions=1", kernel=CHUNKS % 1).commit()
     project.write("kernel.c", CHUNKS % 8)
@@ -331,6 +332,7 @@ def test_too_few_chunks_fail_with_the_line_and_bisect_finds_them(project, cli):
     assert (status, text.splitlines()[-1], "at 32 threads" in text) == (0, bad, True)
 
 
+@pytest.mark.clock
 def test_an_intended_regression_passes_as_accepted_with_its_figures(project):
     project.test("predict=[], tolerance=0.1", kernel=with_serial(0)).commit()
     project.write("kernel.c", with_serial(80))
@@ -354,6 +356,7 @@ def test_only_trailers_between_the_two_commits_count(project):
     assert by_trailer(project.path, "f" * 40) == []
 
 
+@pytest.mark.clock
 def test_accepting_covers_no_threshold_and_needs_a_text(project):
     project.test("predict=[], min_efficiency=0.9", kernel=with_serial(0)).commit()
     project.write("kernel.c", with_serial(80))

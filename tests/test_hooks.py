@@ -284,6 +284,7 @@ def test_a_replay_run_leaves_the_program_its_descriptors(build, hooked):
     assert not process.header.lacks_schedstat
 
 
+@pytest.mark.clock
 def test_even_work_has_a_high_bound_at_64_threads(measure):
     result = measure(case("perfect.c"), inputs=[1600], threads=[1], repetitions=1)
     assert result.structural_efficiency(64) > 0.9
@@ -365,6 +366,7 @@ int main(void) {
 """
 
 
+@pytest.mark.clock
 def test_marks_are_traced_without_the_hooks(measure):
     result = measure(MARKED, instrument="none", rate=0.2)
     assert result.sweep.regions["1"].place == f"kernel.c:{line_of(MARKED, 'pascal_start')}"

@@ -36,6 +36,7 @@ def serial_line(result):
     return next(each.location for each in result.findings if each.rule == "serial-section")
 
 
+@pytest.mark.clock
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
 def test_a_directive_that_was_not_compiled_is_not_blamed(measure, kernel, compiler):
     need(compiler)
@@ -68,6 +69,7 @@ def test_serial_work_between_entries_of_one_region_is_not_placed_inside_it(measu
     assert serial_line(measure(code, repetitions=1)) == f"kernel.c:{line_of(code, '// here')}"
 
 
+@pytest.mark.clock
 def test_many_short_gaps_do_not_hide_a_few_long_ones(measure):
     code = """
     int main(void) {
@@ -100,12 +102,14 @@ def test_a_source_that_is_newer_than_the_program_is_pointed_out(measure, tmp_pat
     assert "own.c is newer than the program" in " ".join(diagnose(result.estimates).remarks)
 
 
+@pytest.mark.clock
 def test_without_line_information_the_function_is_named(measure, tmp_path):
     code = with_serial(0, each="i < 10 ? 8 : 0")
     top = measure(built_by_hand(tmp_path, code=code), repetitions=1).findings[0]
     assert top.location == "main._omp_fn.0 in own"
 
 
+@pytest.mark.clock
 def test_a_lock_in_a_library_is_placed_at_the_users_call(measure, kernel, tmp_path):
     library = """
     static pthread_mutex_t guard = PTHREAD_MUTEX_INITIALIZER;
@@ -129,6 +133,7 @@ def test_a_lock_in_a_library_is_placed_at_the_users_call(measure, kernel, tmp_pa
     assert (top.rule, top.location) == ("lock-contention", f"kernel.c:{line_of(code, '// here')}")
 
 
+@pytest.mark.clock
 @pytest.mark.skipif(not importlib.util.find_spec("mpi4py"), reason="mpi4py is not installed")
 def test_a_wait_in_mpi4py_has_its_python_line(measure, tmp_path):
     need("mpiexec")

@@ -160,6 +160,7 @@ int main(int argc, char **argv) {
 """
 
 
+@pytest.mark.clock
 def test_a_dynamic_loop_is_cut_between_its_chunks(measure, monkeypatch):
     monkeypatch.setenv("OMP_WAIT_POLICY", "passive")
     result = measure(ONE_LOOP % "dynamic, 4", rate=0.2, repetitions=2)

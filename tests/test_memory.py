@@ -47,6 +47,7 @@ def test_what_is_no_size_is_refused(typed):
         parse_setting("max_memory", typed, "a test")
 
 
+@pytest.mark.clock
 def test_memory_that_grows_with_the_threads_is_measured_shown_found_and_limited(measure):
     result = measure(FOR_EACH_THREAD, inputs=[50], max_memory={1: "80 MB", 2: "80 MB"}, repetitions=1)
     assert [result.memory(1), result.memory(2)] == pytest.approx([52 * MB, 102 * MB], abs=3 * MB)
@@ -97,6 +98,7 @@ def test_a_cut_run_gives_only_a_floor_so_a_full_one_is_made(measure):
     assert limited.sweep.outcome == "fail"
 
 
+@pytest.mark.clock
 def test_a_commit_that_doubles_memory_is_reported_and_fails_if_that_is_judged(project, cli):
     kernel = program(
         "fill(%d);\npascal_start(1);\n#pragma omp parallel\nnap(20. / THREADS);\npascal_stop(1);"

@@ -49,6 +49,7 @@ def test_ranks_by_threads_without_the_launchers_time(ranks):
     assert result.speedup(2, ranks=2) > 2.5
 
 
+@pytest.mark.clock
 @pytest.mark.parametrize(("second", "part"), [(0, "serial"), (40, "imbalance")])
 def test_waiting_for_a_rank_with_more_work_is_no_communication(ranks, second, part):
     body = f"""for (int step = 0; step < 3; step++) {{
@@ -159,6 +160,7 @@ def test_a_time_out_leaves_no_rank(ranks, side_channel):
     assert not any(os.path.exists(f"/proc/{pid}") for pid in pids)
 
 
+@pytest.mark.clock
 def test_clocks_that_differ_are_aligned(measure, kernel, tmp_path, monkeypatch):
     """Rank 1 runs in a time namespace whose clock is 1000 s ahead."""
     need("mpicc", "unshare")
@@ -178,6 +180,7 @@ def test_clocks_that_differ_are_aligned(measure, kernel, tmp_path, monkeypatch):
     assert (loss.cause, loss.worker, loss.share) == ("collective", 0, pytest.approx(0.5, abs=0.1))
 
 
+@pytest.mark.clock
 def test_the_fire_simulator_is_a_master_with_workers(measure, kernel):
     need("mpicc")
     fire = kernel((ROOT / "example_project/kernels/fire.c").read_text(), mpi=True)
@@ -196,6 +199,7 @@ def test_the_traces_of_a_parent_that_imported_mpi4py_are_dropped(ranks, monkeypa
     assert ranks("nap(1);", ranks=[2]).time(ranks=2) > 0
 
 
+@pytest.mark.clock
 def test_a_rank_that_ends_late_is_followed_to_the_line_that_splits_the_work(ranks):
     body = """
         int last = rank == ranks - 1 ? 40 - 4 * rank : 4;
@@ -206,6 +210,7 @@ def test_a_rank_that_ends_late_is_followed_to_the_line_that_splits_the_work(rank
     assert (top.rule, [top.location, *top.related]) == ("wait-at-collective", lines)
 
 
+@pytest.mark.clock
 def test_a_hub_that_works_like_the_rest_is_no_master_and_a_healthy_farm_no_fault(measure, kernel):
     need("mpicc")
     body = """
@@ -250,6 +255,7 @@ def test_the_copies_of_a_control_start_together(ranks, side_channel):
     assert abs(first - second) < 0.7
 
 
+@pytest.mark.clock
 @pytest.mark.parametrize(
     "wait",
     [

@@ -49,6 +49,7 @@ def compiled(request, kernel):
     return lambda code, **options: kernel(code, compiler=request.param, **options)
 
 
+@pytest.mark.clock
 def test_every_construct_is_a_region_with_its_line(measure, compiled):
     result = measure(compiled(CONSTRUCTS))
     lines = [number for number, text in enumerate(CONSTRUCTS.split("\n"), 1) if "omp parallel" in text]
@@ -61,6 +62,7 @@ def test_every_construct_is_a_region_with_its_line(measure, compiled):
     assert "no marks, so it was run in full" in result.remarks
 
 
+@pytest.mark.clock
 def test_waits_at_barriers_locks_and_between_regions(measure, compiled):
     code = """
     int main(void) {
@@ -143,6 +145,7 @@ def test_a_region_in_a_privately_opened_library(measure, kernel, tmp_path, compi
     assert [region.place for region in regions.values()] == ["library.c:3"]
 
 
+@pytest.mark.clock
 def test_fortran_regions_and_marks(measure, kernel):
     need("gfortran")
     code = """
@@ -172,10 +175,11 @@ def test_fortran_regions_and_marks(measure, kernel):
     assert list(result.estimates.ids.values()) == ["3", "3.1", "3.1001"]
 
 
+@pytest.mark.clock
 def test_a_static_binary_is_timed_whole_and_says_so(measure, kernel):
-    result = measure(kernel("int main(void) { nap(20); }", flags=["-static"], openmp=False))
+    result = measure(kernel("int main(void) { nap(100); }", flags=["-static"], openmp=False))
     assert "could not attach" in result.remarks
-    assert result.time(2) >= 0.02
+    assert result.time(2) >= 0.1
 
 
 def test_a_million_region_entries_fit_the_log_and_keep_their_time(measure):
@@ -221,6 +225,7 @@ def test_output_and_exit_status_do_not_change(compiled, measure, tmp_path):
         measure(Command(built.prepare(tmp_path, mpi=False).argv, tmp_path))
 
 
+@pytest.mark.clock
 @pytest.mark.parametrize(("threads", "expected"), [(2, 1 / 1.1), (8, 1 / 1.7), (32, 1 / 4.1)])
 def test_structural_efficiency_follows_amdahl(measure, threads, expected):
     code = """
@@ -237,6 +242,7 @@ def test_structural_efficiency_follows_amdahl(measure, threads, expected):
     )
 
 
+@pytest.mark.clock
 @pytest.mark.parametrize(("schedule", "lowest", "highest"), [("static", 0.4, 0.68), ("dynamic", 0.8, 1.0)])
 def test_threads_that_compute_on_one_cpu_are_replayed_as_if_each_had_its_own(
     measure, schedule, lowest, highest
@@ -253,6 +259,7 @@ def test_threads_that_compute_on_one_cpu_are_replayed_as_if_each_had_its_own(
     assert lowest < measure(code, repetitions=1, threads=[1]).structural_efficiency(8) <= highest
 
 
+@pytest.mark.clock
 def test_an_ordered_section_is_serial_in_the_replay(measure, compiled):
     code = """
     int main(void) {

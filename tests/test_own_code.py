@@ -87,6 +87,7 @@ def python(project, monkeypatch):
     return lambda *words: project.pytester.run(project.path / ".venv/bin/python", "-m", *words)
 
 
+@pytest.mark.clock
 @pytest.mark.parametrize(
     ("backend", "editable"), [("setuptools", False), ("meson", True), ("scikit-build", True)]
 )
@@ -148,6 +149,7 @@ def test_it(pascal): pascal.run(kernel)
     assert set(side_channel.take()) == {"old", "new"}
 
 
+@pytest.mark.clock
 def test_a_kernel_that_the_other_commit_lacks_runs_on_that_commits_package(project, side_channel):
     project.write("package/__init__.py", "")
     project.write("package/solver.py", SOLVER)
@@ -217,6 +219,7 @@ def test_an_import_that_fails_at_the_other_commit_fails_the_run_beside_a_compare
     result.stdout.fnmatch_lines(["*1 compared, 0 new, 1 missing"])
 
 
+@pytest.mark.clock
 def test_a_source_that_was_moved_and_slowed_is_a_regression(project):
     project.test(kernel=with_serial(0)).commit()
     project.test(body="pascal.run(pascal.build('src/solver.c'))").write("src/solver.c", with_serial(100))
@@ -277,6 +280,7 @@ def fork(project):
     return base
 
 
+@pytest.mark.clock
 def test_a_branch_is_compared_where_it_was_left_and_a_hash_as_it_is(project, fork):
     repository, tip = Repository(project.path), project.git("rev-parse", "main")
     assert (repository.fork_point("main").hash, repository.fork_point(tip).hash) == (fork, tip)

@@ -51,6 +51,7 @@ def test_a_run_without_scalability_tests_is_left_alone(pytester):
     assert set(pytester.path.rglob("*")) == before
 
 
+@pytest.mark.clock
 def test_a_pass_shows_a_table_and_writes_pascal_json(project):
     result = project.test("inputs=iter([60, '120']), min_efficiency=0.5").run(
         "--pascal-rate=20%", "--junitxml=junit.xml", "-v"
@@ -78,6 +79,7 @@ def test_a_pass_shows_a_table_and_writes_pascal_json(project):
     assert "pascal.efficiency[threads=2,input=120]" in names
 
 
+@pytest.mark.clock
 def test_a_failure_leads_with_the_figures_then_the_line_and_still_writes_json(project):
     result = project.test("min_efficiency=0.9, inputs=[7]", kernel=with_serial(80)).run()
     result.assert_outcomes(failed=1)
@@ -190,6 +192,7 @@ def test_progress_is_drawn_in_place_on_a_terminal(project):
     assert b"\x1b7 [0 s] " in shown
 
 
+@pytest.mark.clock
 def test_search_gives_the_simplest_input_that_misses(project):
     kernel = with_serial("atoi(argv[1]) >= 10 ? 40 : 0", each=1).replace("void", "int argc, char **argv")
     body = (
@@ -202,6 +205,7 @@ def test_search_gives_the_simplest_input_that_misses(project):
     assert "Flaky" not in result.stdout.str()
 
 
+@pytest.mark.clock
 def test_search_without_a_miss_gives_the_least_efficient_input(project):
     kernel = with_serial("atoi(argv[1])", each=2).replace("void", "int argc, char **argv")
     body = (

@@ -29,6 +29,7 @@ int main() {
 """
 
 
+@pytest.mark.clock
 def test_std_thread_waits_at_conditions_mutexes_and_joins(measure, kernel):
     result = measure(kernel(POOL, "pool.cpp", openmp=False), threads=[1, 4])
     findings = {finding.rule: finding for finding in result.findings}
@@ -55,6 +56,7 @@ def threaded(work, count="THREADS", rounds=1):
     """
 
 
+@pytest.mark.clock
 def test_barriers_make_each_phase_as_long_as_its_slowest_thread(measure, kernel):
     code = threaded(
         "for (int phase = 0; phase < 4; phase++) { nap(phase % THREADS == me ? 40 : 10); "
@@ -65,6 +67,7 @@ def test_barriers_make_each_phase_as_long_as_its_slowest_thread(measure, kernel)
     )
 
 
+@pytest.mark.clock
 @pytest.mark.parametrize(
     ("share", "together"),
     [
@@ -92,6 +95,7 @@ def test_a_fixed_number_of_threads_is_a_set_up_error(measure, kernel):
         measure(kernel(threaded("nap(1);", count=4), openmp=False))
 
 
+@pytest.mark.clock
 def test_marks_in_forked_children_are_recorded(measure, kernel):
     code = """
     #include <sys/wait.h>
@@ -108,6 +112,7 @@ def test_marks_in_forked_children_are_recorded(measure, kernel):
     assert result.warnings == []
 
 
+@pytest.mark.clock
 def test_c11_threads(measure, kernel):
     code = """
     #include <threads.h>
@@ -123,6 +128,7 @@ def test_c11_threads(measure, kernel):
     assert measure(kernel(code, openmp=False)).efficiency(2) > 0.7
 
 
+@pytest.mark.clock
 def test_waiting_for_a_future_is_not_work(measure, kernel):
     code = """
     #include <future>

@@ -2,7 +2,10 @@
 
 import json
 
+import pytest
 
+
+@pytest.mark.clock
 def test_cells_are_rows_in_its_table_json_and_comparisons(project):
     project.test("inputs=[60]")
     result = project.spawn("--benchmark-json=out.json", "--benchmark-save=first")

@@ -29,6 +29,7 @@ def test_outside_a_measured_run_the_marks_run_everything():
         pytest_pascal.sample(1, iter("abc"))
 
 
+@pytest.mark.clock
 def test_closures_marks_and_untimed_imports(passes, project):
     project.write("slow_import.py", "import time; time.sleep(0.4)")
     passes("""
@@ -97,6 +98,7 @@ def test_every_pool_has_the_size_asked_for_whatever_the_parent_did(passes, monke
     """)
 
 
+@pytest.mark.clock
 def test_numba_is_compiled_before_it_is_timed(project):
     pytest.importorskip("numba")
     project.write("test_it.py", """

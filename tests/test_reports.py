@@ -63,6 +63,7 @@ def scalability_section(result):
     return result.stdout.str().partition(" scalability ")[2].partition("\nPaScal JSON")[0].splitlines()[1:]
 
 
+@pytest.mark.clock
 def test_a_pass_is_one_line_unless_more_is_asked_for(project):
     project.test("min_efficiency=0.1, repetitions=3")
     line, hint = scalability_section(project.run())
@@ -71,6 +72,7 @@ def test_a_pass_is_one_line_unless_more_is_asked_for(project):
     assert any("speedup" in line for line in scalability_section(project.run("-v")))
 
 
+@pytest.mark.clock
 def test_a_failure_gives_the_command_that_repeats_it(project):
     project.write("kernel.c", with_serial(40, each=1))
     project.write("sub/test_it.py", """

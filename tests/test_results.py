@@ -232,6 +232,7 @@ int main(void) {
 """
 
 
+@pytest.mark.clock
 def test_less_work_with_more_threads_fails_and_shows_the_last_lines(measure):
     sweep = measure(LESS_WORK, min_efficiency=0.7).sweep
     text = failure_text(sweep)

@@ -95,6 +95,7 @@ def test_more_threads_than_iterations(logged, mark, iterations):
     assert [begun for begun, _ in logs] == [list(range(iterations))] * 2
 
 
+@pytest.mark.clock
 @pytest.mark.parametrize("mark", MARKS.values(), ids=MARKS)
 def test_a_loop_shorter_than_it_declared_ends_and_is_named(measure, mark):
     code = (
@@ -106,6 +107,7 @@ def test_a_loop_shorter_than_it_declared_ends_and_is_named(measure, mark):
     assert result.time(1) < 0.1
 
 
+@pytest.mark.clock
 @pytest.mark.parametrize("mark", MARKS.values(), ids=MARKS)
 @pytest.mark.parametrize("instrument", ["auto", "none"])
 def test_every_thread_passes_the_marks_with_barriers_inside(measure, mark, instrument):
@@ -138,6 +140,7 @@ def test_a_loop_that_waits_for_convergence_is_not_skipped_for_ever(measure):
     assert "declares total_it = 100" in measure(code, threads=[1], timeout=20, estimator="median").remarks
 
 
+@pytest.mark.clock
 def test_regions_nest_repeat_recurse_and_take_variable_ids(measure):
     code = """
     void down(int depth) { pascal_start(9); nap(5); if (depth) down(depth - 1); pascal_stop(9); }

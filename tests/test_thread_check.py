@@ -117,6 +117,7 @@ def test_a_lost_fopenmp_is_an_error_in_a_marked_program_too(measure, kernel):
         measure(kernel(code, openmp=False), rate=0.2)
 
 
+@pytest.mark.clock
 def test_a_pool_that_stops_short_is_timed_but_gets_no_bound(measure, kernel):
     code = """
     static void *work(void *unused) { nap(5); return unused; }

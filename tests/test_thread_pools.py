@@ -2,9 +2,12 @@
 
 import sysconfig
 
+import pytest
+
 FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 
 
+@pytest.mark.clock
 def test_the_bound_of_a_thread_pool_follows_the_gil(project):
     least, most = (0.8, 1) if FREE_THREADED else (0.1, 0.2)
     project.write("test_it.py", f"""

@@ -131,6 +131,7 @@ def test_cut_runs_and_replays_take_turns(measure):
     assert 0.35 < result.structural_efficiency(4) < 0.55
 
 
+@pytest.mark.clock
 @pytest.mark.parametrize(
     ("code", "why"),
     [
@@ -163,6 +164,7 @@ def test_a_program_that_pauses_would_change_runs_in_sequence(measure, monkeypatc
     assert not any(run.by_turns for run in sweep.timed_runs)
 
 
+@pytest.mark.clock
 def test_replays_that_cannot_take_turns_leave_the_timed_rounds_alone(measure, monkeypatch):
     play = turns.Conductor.play
 

@@ -81,6 +81,7 @@ def assert_cut(result, seconds, efficiency, **counts):
     assert result.efficiency(2) == pytest.approx(efficiency, rel=0.25)
 
 
+@pytest.mark.clock
 def test_the_main_loop_is_found_and_judged_apart_from_the_set_up(measure):
     result = measure(MANY_REGIONS, rate=0.2)
     assert_cut(result, 0.54, 0.93)
@@ -90,6 +91,7 @@ def test_the_main_loop_is_found_and_judged_apart_from_the_set_up(measure):
     assert result.structural_efficiency(16, region="program") < 0.13
 
 
+@pytest.mark.clock
 def test_without_a_stated_rate_timed_runs_stay_whole(measure):
     result = measure(MANY_REGIONS, repetitions=1, region="loop")
     assert (result.saving(1), result.saving(2), surveys(result)) == (0, 0, 0)
@@ -183,6 +185,7 @@ def test_openmp_inside_a_python_call_is_cut(measure, kernel, tmp_path):
     assert_cut(measure(Function.of(call, tmp_path), rate=0.2, repetitions=1), 0.5, 1)
 
 
+@pytest.mark.clock
 def test_serial_output_that_no_short_run_meets_is_counted(measure):
     result = measure(
         in_main("for (int s = 1; s <= 60; s++) { step(6); if (s % 25 == 0) nap(120); } nap(120);"), rate=0.2
@@ -203,12 +206,14 @@ def test_one_static_loop_runs_in_full_and_the_line_for_a_mark_is_named(measure):
     assert f"A mark in the loop at kernel.c:{line_of(STEP, 'pragma')} " in result.remarks
 
 
+@pytest.mark.clock
 def test_a_heavy_chunk_keeps_a_loop_whole(measure):
     loop = "#pragma omp parallel for schedule(dynamic)\nfor (int i = 0; i < 100; i++) nap(i == 95 ? 200 : 2);"
     result = measure(in_main(loop), rate=0.2, repetitions=1)
     assert (result.saving(1), result.efficiency(2) < 0.8) == (0, True)
 
 
+@pytest.mark.clock
 def test_steps_that_depend_on_the_threads_are_not_cut(measure):
     batches = "for (int i = 0; i < 80; i += THREADS) {\n#pragma omp parallel\nnap(4);\n}"
     result = measure(in_main(batches), rate=0.2)
@@ -331,6 +336,7 @@ def test_a_run_that_leaves_the_path_brings_a_new_survey(measure, kernel, tmp_pat
     assert (result.sweep.main_loops[0].steps, result.saving(1) > 0.5) == (45, True)
 
 
+@pytest.mark.clock
 def test_without_a_survey_an_endless_program_gets_its_steps_efficiency(measure):
     result = measure(in_main("for (;;) step(6);"), rate="auto", survey=False, budget=1, repetitions=2)
     assert result.efficiency(2) == pytest.approx(1, abs=0.3)
@@ -338,6 +344,7 @@ def test_without_a_survey_an_endless_program_gets_its_steps_efficiency(measure):
         result.time(1)
 
 
+@pytest.mark.clock
 def test_millions_of_regions_get_a_bound(measure):
     body = "for (int s = 0; s < 1200000; s++) {\n#pragma omp parallel\n{ volatile int x = s; }\n}"
     result = measure(in_main(body), threads=[1], repetitions=1)
@@ -378,6 +385,7 @@ MARKED = {
 }
 
 
+@pytest.mark.clock
 @pytest.mark.parametrize("case", MARKED)
 def test_marked_loops_have_no_blind_spot(measure, case):
     body, seconds, efficiency = MARKED[case]

@@ -61,6 +61,7 @@ def trial_merge(project):
     return parent
 
 
+@pytest.mark.clock
 def test_github_fails_a_regression_and_annotates_its_line(project, trial_merge):
     summary = project.path / "step-summary.md"
     variables = {"GITHUB_ACTIONS": "true", "GITHUB_STEP_SUMMARY": str(summary)}
@@ -79,6 +80,7 @@ def test_github_fails_a_regression_and_annotates_its_line(project, trial_merge):
     assert issue.keys() == {"description", "check_name", "fingerprint", "severity", "location"}
 
 
+@pytest.mark.clock
 @pytest.mark.parametrize(("merged", "gated"), [(True, True), (False, False)])
 def test_gitlab_compares_with_the_commit_that_it_builds_on(project, merged, gated):
     stub(project.path, "pytest", 'echo "$@"')

@@ -121,8 +121,9 @@ def fine_grain(case: Case) -> Iterator[Fact]:
         total, because = _with_inflation(case, share, facts, top.count > OFTEN and top.grain < FINE_GRAIN)
         # A replay counts only those that it ran.
         times = f" ({top.count} times)" * bool(case.estimates.runs(case.cell))
+        where = f" at {location}" * bool(location)
         yield Finding(
-            f"the pieces of work at {location} are too small for what it costs to hand them out{times}",
+            f"the pieces of work{where} are too small for what it costs to hand them out{times}",
             "fine-grain",
             total,
             location,

@@ -166,7 +166,7 @@ class GuardView:
     def changes(self, outcome: Outcome) -> dict[str, Change]:
         if refused := _logged(self.log, REFUSED):
             self._way.make_room_for(refused[0])
-            raise Adapted
+            raise Adapted(f"it changes {refused[0]}, which needs a copy")
         if outcome.complaint and self._copy and self._way.has_stand_ins:
             raise Unsuitable("it fails in a copy, where links stand for its largest files and folders")
         self._left = left = dict.fromkeys(_logged(self.log, LEFT), Change.WRITTEN)
