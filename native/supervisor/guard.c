@@ -9,6 +9,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <limits.h>
 #include <linux/audit.h>
 #include <linux/filter.h>
@@ -117,6 +118,14 @@ static bool is_bytecode(const char *path, bool exists) {
     return folder && (folder[strlen("/__pycache__")] == '/' || (!folder[strlen("/__pycache__")] && !exists));
 }
 
+/* Slurm makes one more folder for a step's MPI, which no variable names. */
+static bool is_in_folder_of_step(const char *path) {
+    char pattern[96];
+    const char *job = getenv("SLURM_JOB_ID"), *step = getenv("SLURM_STEP_ID");
+    snprintf(pattern, sizeof pattern, "*/spmix_appdir*_%s.%s", job ? job : "", step ? step : "");
+    return job && step && fnmatch(pattern, path, FNM_LEADING_DIR) == 0;
+}
+
 static bool name_of(int file, char *name) {
     char link[32];
     snprintf(link, sizeof link, "/proc/self/fd/%d", file);
@@ -169,7 +178,7 @@ static int judge_file(const char *real, enum need need, bool opens) {
     struct stat file;
     bool exists = lstat(real, &file) == 0;
     if (real[0] != '/' || !strncmp(real, "/proc/", 6) || !strncmp(real, "/sys/", 5)) return PROCEED;
-    if (entry_above(WRITABLE, real) >= 0 || is_bytecode(real, exists)) return PROCEED;
+    if (entry_above(WRITABLE, real) >= 0 || is_bytecode(real, exists) || is_in_folder_of_step(real)) return PROCEED;
     if (exists && need == NEW) return EEXIST;
     if (!exists && need == EXISTING) return ENOENT;
     if (exists && opens && !S_ISREG(file.st_mode)) return PROCEED; /* A device, a pipe, or O_TMPFILE's folder. */

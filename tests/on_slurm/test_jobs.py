@@ -109,7 +109,7 @@ def test_a_loss_that_no_replay_shows_fails_against_copies_on_both_nodes(project,
         "threads=[1], ranks=[1, 4], min_efficiency=0.9, oversubscribe=False", body, kernel
     ).run(SLURM)
     result.assert_outcomes(failed=1)
-    result.stdout.fnmatch_lines(["*Independent copies do not slow down*"])
+    result.stdout.fnmatch_lines(["efficiency 0.* is below min_efficiency 0.9 at 4 ranks*"])
     assert len(set(side_channel.take())) == 4
 
 
