@@ -14,7 +14,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from statistics import fmean, median, stdev
+from statistics import geometric_mean, median, stdev
 
 from benchmarks.field import process
 from benchmarks.field import program as field
@@ -86,14 +86,10 @@ def another_build(program: field.Program) -> Build:
     return Build(kernel, build.arguments)
 
 
-def in_sequence(new: Build, old: Build, pairs: int) -> tuple[float, float]:
-    """Gives the mean ratio of plain runs in alternating order, with its relative standard error."""
-    logs = []
-    for pair in range(pairs):
-        order = (old, new) if pair % 2 else (new, old)
-        first, second = (build.plain_seconds() for build in order)
-        logs.append(math.log(second / first if pair % 2 else first / second))
-    return math.exp(fmean(logs)), stdev(logs) / math.sqrt(pairs)
+def in_sequence(new: Build, old: Build) -> float:
+    """Gives the ratio of four plain runs, in an order that cancels a steady drift."""
+    first, second, third, fourth = (build.plain_seconds() for build in (new, old, old, new))
+    return math.sqrt(first * fourth / (second * third))
 
 
 def by_turns(new: Build, old: Build, rounds: int) -> float:
@@ -165,9 +161,12 @@ class Trials:
 
 
 def ratios(pairs: Sequence[tuple[str, Build, Build]], count: int) -> None:
-    header(["Change", "By turns", "In sequence", "Its standard error", "Target"])
+    """The two ways alternate, since what a larger table costs changes with the host's other guests."""
+    header(["Change", "By turns", "In sequence", "Standard error of their difference", "Target"])
     for name, new, old in pairs:
-        turns, (plain, error) = by_turns(new, old, max(count // 4, 2)), in_sequence(new, old, count)
+        blocks = [(by_turns(new, old, rounds=1), in_sequence(new, old)) for _ in range(count)]
+        turns, plain = map(geometric_mean, zip(*blocks, strict=True))
+        error = stdev(math.log(one / other) for one, other in blocks) / math.sqrt(count)
         row(name, f"{turns:.3f}", f"{plain:.3f}", f"{error:.1%}", met(abs(turns / plain - 1) <= MOST_BIAS))
 
 
@@ -191,7 +190,7 @@ def main(words: Sequence[str]) -> None:
     add("--machines", nargs="+", choices=list(STATES.values()), default=list(STATES.values()))
     add("--trials", type=int, default=20, help="of each case, on each program and machine (default: 20)")
     add("--true-rounds", type=int, default=TRUE_ROUNDS, help="for a true efficiency (default: %(default)s)")
-    add("--pairs", type=int, default=60, help="of plain runs, for a true ratio (default: %(default)s)")
+    add("--blocks", type=int, default=30, help="of both ways, for a ratio (default: %(default)s)")
     given = parser.parse_args(words)
     trials, pairs = Trials(given.trials, [busy for busy in STATES if STATES[busy] in given.machines]), []
     for name in given.programs:
@@ -214,4 +213,4 @@ def main(words: Sequence[str]) -> None:
         pairs += [
             (f"a table of {new} kB for {old}", footprint(new), footprint(old)) for old, new in FOOTPRINTS
         ]
-        ratios(pairs, max(given.pairs, 2))
+        ratios(pairs, max(given.blocks, 2))
