@@ -120,7 +120,10 @@ int main(int argc, char **argv) {
     pin(atoi(cpus[0]));
     for (char request; read(STDIN_FILENO, &request, 1) == 1;) {
         memset(row, 0, size);
-        arrived = 0, timed = 0, ball = 0, is_given_up = false;
+        arrived = 0;
+        timed = 0;
+        ball = 0;
+        is_given_up = false;
         row[count + 1] = usual_loop();
         deadline = now() + PATIENCE_NS;
         for (int column = 1; column < count; column++) sem_post(&starts[column]);

@@ -103,7 +103,8 @@ static struct span program;
 
 /* A Python kernel under MPI begins twice, and the later one counts. */
 void pascal_program_begin(void) {
-    pascal_pauses->sleep_at_risk = pascal_pauses->interruptible = 0; /* What came before is not timed. */
+    pascal_pauses->sleep_at_risk = 0; /* What came before is not timed. */
+    pascal_pauses->interruptible = 0;
     struct thread *self = pascal_thread();
     if (self) pascal_queueing_restart();
     if (self && program.cached && program.event) program.event->start = program.start = pascal_now(self);
