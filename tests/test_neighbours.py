@@ -1,5 +1,6 @@
 """Other plugins, hostile parents, and being killed."""
 
+import contextlib
 import os
 import random
 import signal
@@ -52,14 +53,12 @@ def test_with_coverage_timeout_warnings_as_errors_and_a_pinned_parent(project):
 
 
 def started_in(folder):
+    """Lists processes by their working folder. One that is ending has none."""
     found = []
-    for process in psutil.process_iter(["cwd", "status"]):
-        if (
-            process.info["cwd"] == str(folder)
-            and process.pid != os.getpid()
-            and process.info["status"] != "zombie"
-        ):
-            found.append(process)
+    for pid in set(psutil.pids()) - {os.getpid()}:
+        with contextlib.suppress(OSError):
+            if os.readlink(f"/proc/{pid}/cwd") == str(folder):
+                found.append(pid)
     return found
 
 
