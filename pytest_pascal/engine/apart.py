@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 
 from pytest_pascal.engine.runner import Runner
-from pytest_pascal.engine.same_data import align_data
+from pytest_pascal.engine.same_data import align_data, relocation_of
 from pytest_pascal.errors import RunError
 from pytest_pascal.model import Commit
 
@@ -28,7 +28,7 @@ def check_apart(runners: Mapping[Commit, Runner], other_has_failed: bool = False
     )
     if is_lent:
         other.start_over()
-        if getattr(tested.kernel, "relocation", None):  # It runs in a copy too.
+        if relocation_of(tested.kernel):  # It runs in a copy too.
             tested.start_over()
     return is_lent
 

@@ -45,7 +45,7 @@ class _Side:
         return run_tool(listing, file.parent, git.environment()).ok
 
 
-def _relocation(kernel: Kernel | None) -> Relocation | None:
+def relocation_of(kernel: Kernel | None) -> Relocation | None:
     return kernel.relocation if isinstance(kernel, (Command, Sources, Function)) else None
 
 
@@ -60,13 +60,13 @@ def align_data(
 
     The sets hold real paths, also of missing files, from runs of the same inputs. `tested` matters where
     it runs in a copy too. Raises BuildError where the two sides cannot be made alike."""
-    relocation = _relocation(other)
+    relocation = relocation_of(other)
     if not relocation:
         return False
     _refuse_shared_binaries(
         tested_read & other_read, relocation, isinstance(other, Command) and bool(other.build)
     )
-    now, then = _Side(tested_read, _relocation(tested)), _Side(other_read, relocation)
+    now, then = _Side(tested_read, relocation_of(tested)), _Side(other_read, relocation)
     files = [
         file
         for file in sorted(now.files() | then.files())

@@ -19,10 +19,9 @@ from pytest_pascal.errors import RunError
 from pytest_pascal.private.mounts import IN_MEMORY, is_within, mount_of, visible_mounts
 from pytest_pascal.private.publishing import is_bytecode, share_bytecode
 from pytest_pascal.private.scratch import Scratch
-from pytest_pascal.private.tree import ABSENT, LARGE_BYTES, Change, Entry, Tree
+from pytest_pascal.private.tree import ABSENT, BLOCK_BYTES, LARGE_BYTES, Change, Entry, Tree
 from pytest_pascal.private.view import GUARD, NATIVE, Adapted, Confinement, Outcome, Unsuitable, View
 
-BLOCK_BYTES = 512
 PATH_WORD = re.compile(r"(?:(?<![\w./-])|(?<=^-\w))/[^\s:,;='\"<>|&()]*")
 POLICY = "guard"  # in the trace's folder
 WRITABLE, TEMPORARY, COPY, STRICT, MADE, LEFT, REFUSED = "atcsmlx"  # the letters of guard.c

@@ -14,7 +14,7 @@ from pathlib import Path
 from pytest_pascal.private.mounts import IN_MEMORY, Step, is_within, mount_of, plan_steps, visible_mounts
 from pytest_pascal.private.publishing import is_bytecode, share_bytecode
 from pytest_pascal.private.scratch import Scratch, remove
-from pytest_pascal.private.tree import ABSENT, LARGE_BYTES, Change, Entry, Tree
+from pytest_pascal.private.tree import ABSENT, BLOCK_BYTES, LARGE_BYTES, Change, Entry, Tree
 from pytest_pascal.private.view import NATIVE, VIEW, Adapted, Confinement, Outcome, Unsuitable, View
 
 TOOL = NATIVE / "pascal-view"
@@ -125,7 +125,7 @@ class OverlayView:
         sizes = {}
         for path in outcome.use.updated - self._copied:
             with contextlib.suppress(OSError):
-                if (size := os.stat(path).st_blocks * 512) > LARGE_BYTES and os.path.isfile(path):
+                if (size := os.stat(path).st_blocks * BLOCK_BYTES) > LARGE_BYTES and os.path.isfile(path):
                     sizes[path] = size
         self._way.copied_ahead.update(sizes)
         self._way.durable |= outcome.use.synced

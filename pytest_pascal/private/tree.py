@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from pytest_pascal.private.scratch import remove
 
+BLOCK_BYTES = 512  # the unit of st_blocks
 LARGE_BYTES = 1 << 20  # A smaller file is copied or compared in about a millisecond.
 OVERLAY_MARKS = ("overlay.opaque", "overlay.redirect")  # on a folder that hides the real one
 
