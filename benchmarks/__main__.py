@@ -9,7 +9,7 @@ if sys.argv[1:2] == ["field"]:  # it has flags of its own, and must not import t
 if sys.argv[1:2] == ["verdicts"]:
     sys.exit(importlib.import_module("benchmarks.verdicts").main(sys.argv[2:]))
 
-from pytest_pascal.measure.machine import detect
+from pytest_pascal.run.machine import detect
 
 NAMES = (
     "estimates",

@@ -7,12 +7,12 @@ import time
 from collections.abc import Iterator, Sequence
 
 from benchmarks.harness import header, job, measure, public_commands, row, sources
-from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.engine.budget import Budget
 from pytest_pascal.engine.conduct import conduct
 from pytest_pascal.engine.experiment import LocalExperiment
-from pytest_pascal.kernels.program import Kernel
 from pytest_pascal.model import Commit, Need, RunSpec, Sweep
+from pytest_pascal.programs.program import Kernel
 from tests.scripted import Silence
 
 BUDGET, OVERRUN = 5, 1.1

@@ -6,14 +6,14 @@ import re
 from collections import Counter
 from pathlib import Path
 
-from pytest_pascal.checks.blame import is_contended
+from pytest_pascal.verdicts.blame import is_contended
 
 from benchmarks.harness import KERNELS, header, measure, row, sources
 from benchmarks.kernels.reported import in_python
 from benchmarks.reported import HELD_OUT, KNOWN, Kind
-from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.diagnosis.diagnose import diagnose
-from pytest_pascal.kernels.function import Function
+from pytest_pascal.programs.function import Function
 
 UNTOLD = "work-inflation"  # as a cause, it claims nothing
 GAIN_TOLERANCE = 0.1

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from benchmarks import python_faults
 from benchmarks.harness import EXAMPLES, KERNELS, header, measure, row, sources
-from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.diagnosis.diagnose import diagnose
 from pytest_pascal.diagnosis.farm import fit_farm
-from pytest_pascal.kernels.function import Function
+from pytest_pascal.programs.function import Function
 
 THREADED = {
     "serial-section": ("serial_setup", "serial_in_time_loop", "single_block", "serial_merge"),

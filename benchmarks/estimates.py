@@ -6,7 +6,7 @@ from collections import defaultdict
 from statistics import fmean, median
 
 from benchmarks.harness import header, measure, row, sources
-from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.model import RunKind
 
 SCALE = 1.7  # makes every full run last a second or more

@@ -16,7 +16,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.harness import WORK, built, header, measure, row, sources
-from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.model import Sweep
 
 TRIALS = 25  # of each change, on each kind of kernel and each state of the machine

@@ -11,13 +11,14 @@ from pathlib import Path
 from benchmarks.field import program as field
 from benchmarks.field.catalogue import CATALOGUE
 from benchmarks.field.install import default_cache
+from pytest_pascal.commits.counterparts import Reference
 from pytest_pascal.engine.conduct import conduct
 from pytest_pascal.engine.experiment import LocalExperiment
-from pytest_pascal.engine.job import Job, Reference
-from pytest_pascal.kernels.command import Command
-from pytest_pascal.kernels.compiled import Sources
-from pytest_pascal.kernels.program import Kernel
+from pytest_pascal.engine.job import Job
 from pytest_pascal.model import Sweep
+from pytest_pascal.programs.command import Command
+from pytest_pascal.programs.compiled import Sources
+from pytest_pascal.programs.program import Kernel
 from pytest_pascal.settings.measuring import resolve
 from tests.scripted import Silence
 

@@ -11,9 +11,9 @@ from dataclasses import replace
 from statistics import median
 
 from benchmarks.harness import EXAMPLES, WORK, built, header, measure, row, sources
-from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.kernels.command import Command
+from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.model import RunKind
+from pytest_pascal.programs.command import Command
 from pytest_pascal.trace.tracefile import LARGEST_BYTES
 
 OUT = WORK / "timings"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from statistics import fmean
 
 from benchmarks.harness import EXAMPLES, header, measure, row, sources
-from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.analysis.estimates import Estimates
 
 ORDERS = (256, 512, 1024, 2048)
 RATES = (0.1, 0.2, 0.37, 0.5)

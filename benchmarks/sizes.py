@@ -11,7 +11,7 @@ from dataclasses import replace
 from multiprocessing import get_context
 
 from benchmarks.harness import WORK, header, job, measure, row, sources
-from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.cli.main import main as command_line
 from pytest_pascal.cluster.experiment import ClusterExperiment
 from pytest_pascal.diagnosis.diagnose import diagnose

@@ -15,16 +15,16 @@ from typing import NamedTuple
 
 from benchmarks.harness import KERNELS, WORK, header, job, row, sources
 from benchmarks.kernels.structure import in_python
-from pytest_pascal.checks import needs
-from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.checks.wording import why_no_replay
+from pytest_pascal.analysis import needs
+from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.engine.conduct import conduct
 from pytest_pascal.engine.experiment import LocalExperiment
-from pytest_pascal.kernels.command import Command
-from pytest_pascal.kernels.compiled import Sources
-from pytest_pascal.kernels.function import Function
-from pytest_pascal.kernels.program import Kernel
 from pytest_pascal.model import Cell, Need, Sweep
+from pytest_pascal.programs.command import Command
+from pytest_pascal.programs.compiled import Sources
+from pytest_pascal.programs.function import Function
+from pytest_pascal.programs.program import Kernel
+from pytest_pascal.verdicts.wording import why_no_replay
 from tests.scripted import Silence
 
 COUNTS = (16, 64, 128)

@@ -23,10 +23,10 @@ from benchmarks.field.install import DebianSource, default_cache
 from benchmarks.field.plain import LIMIT, POOL_SIZES, physical_cores
 from benchmarks.gate import STATES, machine, met, their_failures
 from benchmarks.harness import WORK, built, header, measure, row, sources
-from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.checks.implied import time_changes
-from pytest_pascal.kernels.command import Command
+from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.programs.command import Command
 from pytest_pascal.report.summary import changes
+from pytest_pascal.verdicts.implied import time_changes
 
 PROGRAMS = [name for name, program in CATALOGUE.items() if type(program.run) is field.Command]
 PARTS = ("same", "more", "threshold", "ratio")

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sized
 from typing import TypeVar
 
-from pytest_pascal.kernels.native import SETTING_UP, WARMING_UP, Place, Runtime, runtime
+from pytest_pascal.programs.native import SETTING_UP, WARMING_UP, Place, Runtime, runtime
 
 Item = TypeVar("Item")
 

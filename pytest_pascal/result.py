@@ -8,13 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from pytest_pascal import stats
-from pytest_pascal.checks import needs, self_check
-from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.checks.evidence import Keys
-from pytest_pascal.checks.memory import peak_memory
-from pytest_pascal.checks.same_output import outputs, result_of
-from pytest_pascal.checks.whole_runs import whole_runs
-from pytest_pascal.checks.wording import why_no_memory, why_no_replay
+from pytest_pascal.analysis import needs, self_check
+from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.analysis.evidence import Keys
+from pytest_pascal.analysis.whole_runs import whole_runs
 from pytest_pascal.diagnosis import extra_runs
 from pytest_pascal.diagnosis.diagnose import Diagnosis, diagnose
 from pytest_pascal.diagnosis.facts import Finding
@@ -24,6 +21,9 @@ from pytest_pascal.settings.inputs import input_label, quoted
 from pytest_pascal.settings.measuring import MAX_THREADS
 from pytest_pascal.stats import Figure
 from pytest_pascal.store.reading import damage, read_any
+from pytest_pascal.verdicts.memory import peak_memory
+from pytest_pascal.verdicts.same_output import outputs, result_of
+from pytest_pascal.verdicts.wording import why_no_memory, why_no_replay
 
 Region = int | str | None
 Extend = Callable[[Callable[[Sweep], Sequence[Need]]], Sweep]

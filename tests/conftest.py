@@ -13,13 +13,13 @@ from hypothesis import settings
 
 import pytest_pascal.plugin.closing
 import pytest_pascal.plugin.fixture  # noqa: F401
-from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.cli.main import main
 from pytest_pascal.engine.conduct import conduct
 from pytest_pascal.engine.experiment import LocalExperiment
 from pytest_pascal.engine.job import Job
 from pytest_pascal.engine.notices import with_notices
-from pytest_pascal.kernels.compiled import Sources
+from pytest_pascal.programs.compiled import Sources
 from pytest_pascal.result import Result
 from pytest_pascal.settings.measuring import resolve
 from pytest_pascal.store.reading import read_back

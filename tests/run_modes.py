@@ -5,8 +5,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from pytest_pascal.kernels import native
-from pytest_pascal.measure.environment import SLEEP_WHEN_IDLE
+from pytest_pascal.programs import native
+from pytest_pascal.run.environment import SLEEP_WHEN_IDLE
 
 REPLAY = {"PASCAL_STALLS": "1", "PASCAL_CPUS": "3"}
 MODES = {

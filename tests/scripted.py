@@ -10,15 +10,17 @@ from msgspec import structs
 from pytest_pascal import clock
 from pytest_pascal.cluster import node
 from pytest_pascal.cluster.scheduler import Status
+from pytest_pascal.commits.counterparts import Reference
 from pytest_pascal.engine.conduct import conduct
 from pytest_pascal.engine.experiment import LocalExperiment
-from pytest_pascal.engine.job import Job, Reference
+from pytest_pascal.engine.job import Job
 from pytest_pascal.errors import MakeAgain, RunTimeout
-from pytest_pascal.kernels.mpi import Mpi
-from pytest_pascal.kernels.program import Program
-from pytest_pascal.measure.executor import Measurement, NoTurns
-from pytest_pascal.measure.machine import Machine
-from pytest_pascal.model import PROGRAM, Hardware, Replay, Run
+from pytest_pascal.model import PROGRAM, Hardware, Replay
+from pytest_pascal.model.runs import TimedRun
+from pytest_pascal.programs.mpi import Mpi
+from pytest_pascal.programs.program import Program
+from pytest_pascal.run.executor import Measurement, NoTurns
+from pytest_pascal.run.machine import Machine
 from pytest_pascal.settings.measuring import resolve
 
 UNWRITABLE = Path("/dev/null/cache")
@@ -61,9 +63,6 @@ class ScriptedKernel:
     def prepare(self, cache, mpi):
         program = Program("scripted", ("scripted",), Path(), repr(self), "scripted")
         return replace(program, mpi=Mpi("mpich", ("mpiexec",), Path())) if self.mpi else program
-
-    def relocated(self, relocation):
-        return self
 
     def identity(self):
         return "scripted"
@@ -123,17 +122,16 @@ class ScriptedExecutor:
             raise RunTimeout(f"scripted timed out ({spec.timeout_reason})")
         bound = min(1 / workers / ideal * math.exp(self.random.gauss(0, kernel.noise / 20)), 1.0)
         work = kernel.seconds * self._noise() * pace
-        run = Run(
-            *(spec.cell, spec.kind, spec.round, 1.7e9, seconds, {PROGRAM: seconds}),
+        run = TimedRun(
+            *(spec.cell, spec.round, 1.7e9, seconds, {PROGRAM: seconds}),
             contention=kernel.contention * seconds * (workers > 1) + queued,
-            bounds={PROGRAM: (bound, bound)} if traits.one_cpu else {},
             hooks=spec.hooks,
             hook_cost=kernel.hook_cost * spec.hooks,
-            replay=Replay(work) if traits.one_cpu else None,
             peak_bytes=1 << (30 if kernel.bandwidth > 1 else 20),
             crowding=kernel.crowding if kernel.gauged and workers > 1 and not traits.one_cpu else None,
         )
-        return Measurement(run, whole=traits.essential)
+        own = {"bounds": {PROGRAM: (bound, bound)}, "replay": Replay(work)} if traits.one_cpu else {}
+        return Measurement(run.as_a(spec.kind, **own), whole=traits.essential)
 
     def close(self):
         pass

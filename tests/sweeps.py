@@ -2,9 +2,10 @@
 
 from msgspec.structs import replace
 
-from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.model import PROGRAM, Run, RunKind, TimeBreakdown
+from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.model import PROGRAM, RunKind, TimeBreakdown
 from pytest_pascal.model.profile import Profile
+from pytest_pascal.model.runs import RUN_TYPES
 from tests.scripted import ScriptedKernel, machine, scripted_sweep
 
 ROUNDS = 5
@@ -32,7 +33,7 @@ def stated(
     breakdown = TimeBreakdown(seconds, [f"thread {n}" for n in range(threads)], busy, losses, place="k.c:1")
 
     def run(cell, kind, number, seconds, **more):
-        return Run(cell, kind, number, 0.0, seconds, {PROGRAM: seconds}, **more)
+        return RUN_TYPES[kind](cell, number, 0.0, seconds, {PROGRAM: seconds}, **more)
 
     runs = []
     for number in range(ROUNDS):

@@ -12,19 +12,20 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from pytest_pascal.bound.readout import as_a_replay
 from pytest_pascal.engine.conduct import conduct
 from pytest_pascal.engine.experiment import LocalExperiment
 from pytest_pascal.errors import PascalError, RunError
-from pytest_pascal.measure.executor import Measurement
-from pytest_pascal.measure.summary import RunSummary
-from pytest_pascal.model import Record
+from pytest_pascal.model import Record, RunKind
 from pytest_pascal.report.annotations import annotate, code_quality, workflow_command
 from pytest_pascal.report.history import find_series
 from pytest_pascal.report.html import write_html
 from pytest_pascal.report.markdown import MOST_BYTES, markdown
 from pytest_pascal.report.suggestions import suggestion
 from pytest_pascal.report.terminal import Screen
+from pytest_pascal.run.executor import Measurement
 from pytest_pascal.settings.measuring import Settings
+from pytest_pascal.shorten.summary import RunSummary
 from pytest_pascal.store.outline import read_outline
 from pytest_pascal.store.reading import read_any
 from pytest_pascal.store.records import write_record
@@ -87,11 +88,11 @@ class OddExecutor(ScriptedExecutor):
         if kernel.regions is None:
             return Measurement(run)
         summary = RunSummary(trace_of(kernel, 1 if spec.copies_of else workers, self.random), run.wall)
-        run = replace(run, **vars(summary.times()), bounds={})
-        if spec.kind.traits.one_cpu and (found := summary.bounds(None, workers)):
-            run = replace(run, bounds=found.bounds, breakdown=found.breakdown and found.breakdown.breakdown)
-        elif spec.breakdown and (measured := summary.breakdown(None, workers)):
-            run = replace(run, breakdown=measured.breakdown)
+        run = replace(run, **vars(summary.times()))
+        if spec.kind is RunKind.REPLAY:
+            run = as_a_replay(replace(run, threads_seen=workers), summary, None, None, sleeps=False)
+        elif spec.breakdown:
+            run = replace(run, breakdown=summary.breakdown(None, workers))
         return Measurement(run, summary.regions)
 
 

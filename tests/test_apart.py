@@ -12,16 +12,16 @@ from pathlib import Path
 
 import pytest
 
-from pytest_pascal.engine.commits import Export
-from pytest_pascal.engine.counterparts import reference_at
-from pytest_pascal.engine.installs import Install
-from pytest_pascal.engine.same_data import align_data
+from pytest_pascal.commits.counterparts import reference_at
+from pytest_pascal.commits.export import Export
+from pytest_pascal.commits.installs import Install
+from pytest_pascal.commits.lending import LARGEST_COPIED
+from pytest_pascal.commits.relocation import Relocation
+from pytest_pascal.commits.same_data import align_data
 from pytest_pascal.errors import BuildError
-from pytest_pascal.kernels.command import Command
-from pytest_pascal.kernels.compiled import Sources
-from pytest_pascal.kernels.function import Function
-from pytest_pascal.kernels.lending import LARGEST_COPIED
-from pytest_pascal.kernels.relocation import Relocation
+from pytest_pascal.programs.command import Command
+from pytest_pascal.programs.compiled import Sources
+from pytest_pascal.programs.function import Function
 from tests.test_own_code import edit
 
 PROGRAM = '#include <stdio.h>\nint main(void) { puts("old"); }\n'
@@ -108,7 +108,7 @@ def test_a_program_built_outside_is_built_apart(
     project, solver, sides, tmp_path, monkeypatch, argv, build, cwd, known_as_tmp_path
 ):
     if not known_as_tmp_path:  # As with --basetemp, or any other folder.
-        monkeypatch.setattr("pytest_pascal.kernels.outside.TMP_PATH", re.compile("^$"))
+        monkeypatch.setattr("pytest_pascal.commits.outside.TMP_PATH", re.compile("^$"))
     (tmp_path / "given.h").touch()
     shutil.copy(project.path / "solver.c", tmp_path)
     names = {"out": tmp_path, "here": project.path, "relative": os.path.relpath(tmp_path, project.path)}

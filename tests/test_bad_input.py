@@ -10,7 +10,7 @@ import pytest
 
 from pytest_pascal.errors import FileError
 from pytest_pascal.files import write_atomically
-from pytest_pascal.kernels.process import KEPT_OUTPUT, run_tool
+from pytest_pascal.programs.process import KEPT_OUTPUT, run_tool
 from tests.conftest import EVEN, need
 
 RUN = "pascal.run(pascal.build('kernel.c'){})"

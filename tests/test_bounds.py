@@ -5,17 +5,12 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
-from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.checks.growth import work_growth
-from pytest_pascal.checks.self_check import disagreement
-from pytest_pascal.checks.thresholds import ScalingCheck, StructureCheck
-from pytest_pascal.checks.wording import verdict_of
+from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.analysis.growth import work_growth
+from pytest_pascal.analysis.self_check import disagreement
 from pytest_pascal.diagnosis import curve
 from pytest_pascal.engine.judge import compare_stored
 from pytest_pascal.errors import NotMeasuredError
-from pytest_pascal.measure import watching
-from pytest_pascal.measure.machine import detect
-from pytest_pascal.measure.pauses import make_pauses_file
 from pytest_pascal.model import (
     PROGRAM,
     Cell,
@@ -23,13 +18,18 @@ from pytest_pascal.model import (
     LoopKind,
     Loss,
     Replay,
-    Run,
     RunKind,
     RunSpec,
     Sweep,
     TimeBreakdown,
 )
+from pytest_pascal.model.runs import ReplayRun, TimedRun
+from pytest_pascal.run import watching
+from pytest_pascal.run.machine import detect
+from pytest_pascal.run.pauses import make_pauses_file
 from pytest_pascal.settings.measuring import Settings
+from pytest_pascal.verdicts.thresholds import ScalingCheck, StructureCheck
+from pytest_pascal.verdicts.wording import verdict_of
 from tests.conftest import line_of, need
 
 WORK = """
@@ -211,13 +211,13 @@ def test_a_pool_that_sizes_itself_from_the_machine_gets_the_count(measure, kerne
 
 
 def timed(cell, seconds, **more):
-    return [Run(cell, RunKind.TIMED, number, 0.0, seconds, {PROGRAM: seconds}, **more) for number in range(5)]
+    return [TimedRun(cell, number, 0.0, seconds, {PROGRAM: seconds}, **more) for number in range(5)]
 
 
 def replayed(cell, bound, *works, **more):
     facts = {"bounds": {PROGRAM: (bound, bound)}, **more}
     return [
-        Run(cell, RunKind.REPLAY, number, 0.0, work, {PROGRAM: work}, replay=Replay(work), **facts)
+        ReplayRun(cell, number, 0.0, work, {PROGRAM: work}, replay=Replay(work), **facts)
         for number, work in enumerate(works)
     ]
 

@@ -9,8 +9,8 @@ from pytest_pascal import clock
 from pytest_pascal.diagnosis.curve import CURVE_SECONDS
 from pytest_pascal.engine import dry_run
 from pytest_pascal.errors import OutOfTime, RunError
-from pytest_pascal.measure.watching import WrongChecks
 from pytest_pascal.model import RunKind
+from pytest_pascal.run.watching import WrongChecks
 from tests.conftest import with_serial
 from tests.scripted import ScriptedExecutor, ScriptedKernel, scripted_job, scripted_sweep
 
@@ -182,5 +182,5 @@ def test_a_run_that_must_be_made_again_is_not_started_beyond_the_budget(monkeypa
 
     monkeypatch.setattr(ScriptedExecutor, "run", in_vain)
     sweep = scripted_sweep(ScriptedKernel(), replay=True, predict=[], budget=5)
-    assert not any(run.bounds for run in sweep.runs)
+    assert not any(run.bounds for run in sweep.replay_runs)
     assert 2 <= sum(attempts) <= 5.5

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from pytest_pascal.kernels import toolchain
-from pytest_pascal.kernels.compiled import Sources
+from pytest_pascal.programs import toolchain
+from pytest_pascal.programs.compiled import Sources
 from tests.conftest import need, write_source
 
 

@@ -7,17 +7,17 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.diagnosis import extra_runs
 from pytest_pascal.diagnosis.diagnose import diagnose
-from pytest_pascal.kernels.compiled import Sources
 from pytest_pascal.model import Hotspot, Loss, Need, RunKind, RunSpec
 from pytest_pascal.model.profile import Cost, Sign
+from pytest_pascal.profiler.instructions import surroundings
+from pytest_pascal.profiler.sharing import Touch, find_sharing
+from pytest_pascal.profiler.stack_samples import REGISTERS
+from pytest_pascal.programs.compiled import Sources
 from pytest_pascal.report.summary import finding_lines
-from pytest_pascal.trace.instructions import surroundings
 from pytest_pascal.trace.objects import ObjectFile
-from pytest_pascal.trace.sharing import Touch, find_sharing
-from pytest_pascal.trace.stack_samples import REGISTERS
 from tests.conftest import ROOT, line_of
 from tests.scripted import ScriptedKernel, scripted_sweep
 from tests.sweeps import stated
@@ -201,8 +201,8 @@ def test_a_lock_that_a_library_takes_for_itself_is_named_with_its_function(libra
 def beside_other_processes(measured, replayed, **profiled):
     sweep = stated(0.5, measured, contention=0.25).sweep
     last = sweep.runs[-1]
-    replay = replace(last, kind=RunKind.REPLAY, breakdown=replace(last.breakdown, losses=replayed))
-    profile = replace(last, kind=RunKind.PROFILE, **profiled)
+    replay = replace(last, breakdown=replace(last.breakdown, losses=replayed)).as_a(RunKind.REPLAY)
+    profile = last.as_a(RunKind.PROFILE, **profiled)
     return Estimates(replace(sweep, runs=[*sweep.runs, replay, profile]))
 
 
@@ -247,7 +247,7 @@ def test_a_program_that_is_timed_without_hooks_is_diagnosed_from_its_profile():
     sweep = stated(0.5, Loss("overhead", 0.5, "k.c:7")).sweep
     bare = replace(sweep, runs=[replace(run, breakdown=None) for run in sweep.runs], timed_without_hooks=True)
     assert [need.runs[0].kind for need in extra_runs.needed(bare)] == [RunKind.PROFILE]
-    profiled = replace(bare, runs=[*bare.runs, replace(sweep.runs[1], kind=RunKind.PROFILE)])
+    profiled = replace(bare, runs=[*bare.runs, sweep.runs[1].as_a(RunKind.PROFILE)])
     assert found(Estimates(profiled)) == [("fine-grain", "k.c:7", 0.5)]
 
 
@@ -343,7 +343,7 @@ def signs(result):
     """The seconds with each sign, line and callee in a profile at two threads."""
     result._gather(lambda sweep: [Need((RunSpec(sweep.cells[-1], RunKind.PROFILE),), 1)])
     seconds = Counter()
-    for cost in next(run.profile for run in result.sweep.runs if run.profile).costs:
+    for cost in next(run.profile for run in result.sweep.profile_runs if run.profile).costs:
         seconds[cost.sign, cost.writer or "".join(cost.stack[-1:]), cost.callee] += cost.seconds
     return seconds
 

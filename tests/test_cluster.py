@@ -5,14 +5,14 @@ from pathlib import Path
 import pytest
 from msgspec import structs
 
-from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.cluster import parts
 from pytest_pascal.cluster.experiment import ClusterExperiment
 from pytest_pascal.cluster.scheduler import Resources
 from pytest_pascal.cluster.slots import Slots
-from pytest_pascal.kernels.mpi import Mpi
-from pytest_pascal.measure.placement import places
 from pytest_pascal.model import Cell, Loop, LoopKind, RunKind, RunSpec
+from pytest_pascal.programs.mpi import Mpi
+from pytest_pascal.run.placement import places
 from pytest_pascal.settings.cluster import ClusterSettings
 from tests.scripted import InstantCluster, ScriptedKernel, Silence, machine, scripted_job, scripted_sweep
 

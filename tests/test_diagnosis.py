@@ -6,7 +6,7 @@ import math
 import pytest
 from msgspec.structs import replace
 
-from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.diagnosis import laws, message_rules
 from pytest_pascal.diagnosis.diagnose import _distinct, diagnose
 from pytest_pascal.diagnosis.facts import RULES, Bound, Case, Finding, Idle, Inflated, Sent, derive
@@ -14,8 +14,10 @@ from pytest_pascal.diagnosis.farm import Farm
 from pytest_pascal.diagnosis.schedules import best_schedule
 from pytest_pascal.diagnosis.source import Sources
 from pytest_pascal.model import Hotspot, Loss, RunKind, TimeBreakdown
+from pytest_pascal.model.profile import Cost
 from tests.conftest import line_of, with_serial, write_source
 from tests.scripted import ScriptedKernel, machine, scripted_sweep
+from tests.sweeps import stated
 
 SOURCE = """
 static void tally(double *totals) {
@@ -58,9 +60,11 @@ def idle(cause, location="", other="", share=0.3, **more):
 def case_of(*facts):
     sweep = scripted_sweep(ScriptedKernel(), repetitions=1)
     hotspot = Hotspot(REGION, REGION, 1.0, [at("save();"), at("put(i)")], 0, [at("tally(totals)")])
-    sweep = replace(sweep, runs=[replace(run, hotspots=[hotspot]) for run in sweep.runs])
+    sweep = replace(
+        sweep, runs=[*sweep.runs, *(run.as_a(RunKind.PROFILE, hotspots=[hotspot]) for run in sweep.runs)]
+    )
     account = TimeBreakdown(1.0, ["rank 0", "rank 1"], [1.0, 0.4], [], alone=[0.6, 0.0], place=REGION)
-    return Case(Estimates(sweep), sweep.cells[1], account, Sources({"k.c": SOURCE}), dict.fromkeys(facts))
+    return Case(Estimates(sweep), sweep.cells[1], account, Sources({"k.c": SOURCE}), list(facts))
 
 
 @pytest.mark.parametrize(
@@ -297,3 +301,11 @@ def test_waits_caused_by_other_processes_are_the_machines(measure):
     ]
     diagnosis = diagnose(Estimates(replace(result.sweep, runs=runs)))
     assert (diagnosis.findings, "Other processes" in diagnosis.remarks[0]) == ([], True)
+
+
+def test_two_stretches_with_the_same_words_both_count():
+    callers = {f"libx.so+{at}": "k.c:3" for at in ("0x10", "0x20")}
+    losses = [Loss("serial", 0.15, place, place, count=1) for place in callers]
+    found = diagnose(stated(0.7, *losses, profiles=[None, [Cost(("k.c:3",), 1.0)]], callers=callers))
+    assert (found.losses["serial"], found.losses["overhead"]) == pytest.approx((0.3, 0.0))
+    assert [(each.rule, each.loss) for each in found.findings] == [("serial-section", pytest.approx(0.3))]

@@ -70,28 +70,6 @@ def test_steps_left_by_break(measure):
     assert result.time(1) == pytest.approx(0.62, rel=0.25)
 
 
-@pytest.mark.clock
-def test_warm_up_and_checkpoints_are_told_apart(measure):
-    result = measure(stepping("nap(i < 2 ? 60 : i % 10 == 9 ? 30 : 3)"), threads=[1])
-    assert result.time(1) == pytest.approx(0.12 + 20 * 0.03 + 178 * 0.0031, rel=0.15)
-    assert "pattern every 10" in result.remarks or "Ran further" in result.remarks
-
-
-@pytest.mark.clock
-def test_steps_that_support_no_projection_run_further(measure):
-    result = measure(stepping("nap(i == 14 ? 150 : 2)", n=80), threads=[1], repetitions=2, survey=False)
-    assert "Cannot extrapolate" in result.remarks
-    assert result.time(1) == pytest.approx(0.32, rel=0.25)
-
-
-@pytest.mark.clock
-def test_runs_that_were_cut_short_still_count_once_others_have_run_further(measure):
-    result = measure(stepping("nap(i == 14 ? 200 : 4)", n=80), threads=[1], repetitions=5, survey=False)
-    shortest, *_, longest = sorted(run.loops[0].ran for run in result.estimates.runs(result.sweep.cells[0]))
-    assert (len(result.estimates.seconds(result.sweep.cells[0])), shortest < longest) == (5, True)
-    assert result.time(1) == pytest.approx(0.53, rel=0.3)
-
-
 DRIFTING = program("""
     #pragma omp parallel for schedule(dynamic)
     for (int i = 0; i < 150; i++) { pascal_paramount(1, 40, 150); nap(1 + i * 0.1); pascal_stop(1); }

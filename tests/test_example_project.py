@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from pytest_pascal.kernels.compiled import Sources
+from pytest_pascal.programs.compiled import Sources
 from tests.conftest import ROOT, need
 
 EXAMPLES = ROOT / "example_project"

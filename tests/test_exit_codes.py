@@ -1,7 +1,7 @@
 import pytest
 
 from pytest_pascal.errors import RunError, SettingError
-from pytest_pascal.kernels.command import Command
+from pytest_pascal.programs.command import Command
 from pytest_pascal.settings.measuring import parse_setting
 from tests.conftest import need
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import pytest_pascal
 from pytest_pascal.errors import PascalError
-from pytest_pascal.measure.summary import RunSummary
+from pytest_pascal.shorten.summary import RunSummary
 from pytest_pascal.store.pascal_reader import ordered_arguments
 from pytest_pascal.store.pascal_writer import COLUMNS
 from pytest_pascal.store.reading import read_any
@@ -254,7 +254,7 @@ def test_damaged_samples_are_read_or_refused_but_never_crash(trace_file, tmp_pat
             with contextlib.suppress(PascalError):
                 processes = tracefile.read_folder(tmp_path)
                 origin = processes[0].header.born_nanoseconds if processes else 0
-                trace = assembly.assemble(processes, origin, 1.0, Symbols(tmp_path), tmp_path, tmp_path)
+                trace = assembly.assemble(processes, origin, 1.0, Symbols(tmp_path, tmp_path))
                 summary = RunSummary(trace, 1.0)
                 summary.breakdown(None, 2)
                 assert all(0 <= seconds < float("inf") for seconds in summary.times().times.values())

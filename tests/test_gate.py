@@ -6,16 +6,17 @@ from dataclasses import replace as with_fields
 import pytest
 from msgspec.structs import replace
 
-from pytest_pascal.checks.comparison import Tolerances
-from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.checks.implied import comparisons
-from pytest_pascal.checks.regression import ManyCoresCheck
+from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.engine import judge
-from pytest_pascal.model import PROGRAM, Cell, Loop, LoopKind, Record, Replay, Run, RunKind, Sweep
+from pytest_pascal.model import PROGRAM, Cell, Loop, LoopKind, Record, Replay, RunKind, Sweep
+from pytest_pascal.model.runs import ReplayRun, TimedRun
 from pytest_pascal.report.summary import changes, comparison_table, failure_text
 from pytest_pascal.settings.measuring import Settings, resolve
 from pytest_pascal.store.accepting import accepted_by, by_trailer
 from pytest_pascal.store.records import Store
+from pytest_pascal.verdicts.comparison import Tolerances
+from pytest_pascal.verdicts.implied import comparisons
+from pytest_pascal.verdicts.regression import ManyCoresCheck
 from tests.conftest import with_serial
 from tests.scripted import ScriptedKernel, machine, scripted_sweep
 
@@ -25,7 +26,7 @@ TOLERANCES = Tolerances.of(Settings())
 
 def timed(times, **more):
     runs = [
-        Run(cell, RunKind.TIMED, number, 0.0, seconds, {PROGRAM: seconds})
+        TimedRun(cell, number, 0.0, seconds, {PROGRAM: seconds})
         for number, parallel in enumerate(times)
         for cell, seconds in ((ONE, 2.0), (TWO, parallel))
     ]
@@ -51,7 +52,7 @@ def test_39_of_40_runs_half_as_slow_again_fail(odd):
 
 def with_replays(sweep, *bounds):
     runs = [
-        Run(TWO, RunKind.REPLAY, number, 0.0, 2.0, {PROGRAM: 2.0}, bounds={PROGRAM: (bound, bound)})
+        ReplayRun(TWO, number, 0.0, 2.0, {PROGRAM: 2.0}, bounds={PROGRAM: (bound, bound)})
         for number, bound in enumerate(bounds)
     ]
     return replace(sweep, instrument="auto", runs=[*sweep.runs, *runs])
@@ -278,7 +279,7 @@ def test_surveys_by_turns_count_as_one_rounds_spread(by_turns, error):
     def side(level):
         loop = Loop(-1, LoopKind.FOUND, "", 100, 100, 20, 1, 1, 0.2, [0], [0.01], True, overlap={PROGRAM: 2})
         sweep, loops = timed([1.0] * 3), [replace(loop, level=level, level_error=0.1)]
-        survey = replace(sweep.runs[1], kind=RunKind.SURVEY, surveyed=True, by_turns=by_turns)
+        survey = replace(sweep.runs[1], surveyed=True, by_turns=by_turns).as_a(RunKind.SURVEY)
         return replace(sweep, runs=[survey, *(replace(run, loops=loops) for run in sweep.runs)])
 
     (check,) = comparisons(replace(side(2.0), reference=side(1.0)), TOLERANCES, True)

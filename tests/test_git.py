@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from pytest_pascal.store.git import Repository
+from pytest_pascal.git import Repository
 
 
 @pytest.fixture(params=["files", "reftable"])

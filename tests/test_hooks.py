@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from pytest_pascal.kernels import native
-from pytest_pascal.kernels.compiled import Sources
+from pytest_pascal.programs import native
+from pytest_pascal.programs.compiled import Sources
 from pytest_pascal.trace import tracefile
 from pytest_pascal.trace.events import Kind
 from tests.conftest import ROOT, line_of, need, write_source

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings, strategies
 from msgspec.structs import replace
 
-from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.diagnosis.diagnose import diagnose
 from pytest_pascal.model import PROGRAM, Cell, Hotspot, Loss, RunKind
 from tests.sweeps import stated
@@ -76,9 +76,9 @@ def test_a_neighbour_hides_no_serial_work_that_looks_uneven():
 
 def test_a_count_that_is_only_replayed_loses_no_more_than_its_bound_lacks():
     sweep, many = stated(0.5, Loss("serial", 0.99, "k.c:1")).sweep, Cell(0, 1, 64)
-    replay = replace(sweep.runs[1], cell=many, kind=RunKind.REPLAY, bounds={PROGRAM: (0.15, 0.15)})
+    replay = replace(sweep.runs[1], cell=many).as_a(RunKind.REPLAY, bounds={PROGRAM: (0.15, 0.15)})
     taking_turns = replace(replay.breakdown, losses=[Loss("overhead", 0.99, "k.c:2", count=1000)])
-    profile = replace(replay, kind=RunKind.PROFILE, bounds={}, breakdown=taking_turns)
+    profile = replace(replay, breakdown=taking_turns).as_a(RunKind.PROFILE)
     findings = diagnose(Estimates(replace(sweep, runs=[*sweep.runs, replay, profile])), many).findings
     assert [(each.rule, each.loss) for each in findings] == [("serial-section", pytest.approx(0.85))]
 

@@ -10,8 +10,8 @@ import pytest
 
 from pytest_pascal.diagnosis.diagnose import diagnose
 from pytest_pascal.diagnosis.source import Sources
-from pytest_pascal.kernels import compiled
-from pytest_pascal.kernels.command import Command
+from pytest_pascal.programs import compiled
+from pytest_pascal.programs.command import Command
 from pytest_pascal.trace.objects import plain_name
 from tests.conftest import ROOT, line_of, need, with_serial, write_source
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from pytest_pascal.measure import local
-from pytest_pascal.measure.energy import Meter
-from pytest_pascal.measure.machine import detect
+from pytest_pascal.run import local
+from pytest_pascal.run.energy import Meter
+from pytest_pascal.run.machine import detect
 from tests.side_channel import TELL_IN_SHELL
 
 CPUS = "sys/devices/system/cpu"

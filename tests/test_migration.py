@@ -42,3 +42,18 @@ def test_a_reading_that_no_gauge_gives_is_named(tmp_path, reading):
     (path := tmp_path / "damaged.json").write_text(json.dumps(document))
     with pytest.raises(FileError, match="gauge"):
         read_any(path)
+
+
+@pytest.mark.parametrize(
+    ("given", "threads", "shown"),
+    [
+        (1, 1, (0.2423776467394152, 0.23200967798820396, 0.25251416026596446)),  # a trend
+        (2, 2, (0.17514878310367626, 0.16258501540611048, 0.19067158520629005)),  # a period
+        (3, 1, (0.2600982981623782, 0.2469451579945032, 0.2730014604398278)),  # Later runs went further.
+    ],
+)
+def test_steps_keep_the_estimate_of_the_release_that_stored_them(tmp_path, given, threads, shown):
+    path = RECORDS / "fitted/version-3.json"
+    write_record(again := tmp_path / "again.json", Record(sweeps=read_any(path).sweeps))
+    for time in (pytest_pascal.load(each).time(threads, given) for each in (path, again)):
+        assert (time, time.low, time.high) == pytest.approx(shown)

@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 from pytest_pascal.errors import RunError
-from pytest_pascal.kernels.command import Command
 from pytest_pascal.model import Need, RunKind, RunSpec
+from pytest_pascal.programs.command import Command
 from tests.conftest import ROOT, line_of, need
 
 

@@ -5,8 +5,8 @@ import subprocess
 import pytest
 
 from pytest_pascal.errors import RunError
-from pytest_pascal.kernels import native
-from pytest_pascal.kernels.command import Command
+from pytest_pascal.programs import native
+from pytest_pascal.programs.command import Command
 from tests.conftest import line_of, need, write_source
 
 CONSTRUCTS = """

@@ -8,11 +8,12 @@ from pathlib import Path
 
 import pytest
 
+from pytest_pascal.commits.kernels import relocated
+from pytest_pascal.commits.relocation import Relocation
 from pytest_pascal.errors import AbsentKernelError, BuildError
-from pytest_pascal.kernels.command import Command
-from pytest_pascal.kernels.compiled import Sources
-from pytest_pascal.kernels.relocation import Relocation
-from pytest_pascal.store.git import GitError, Repository
+from pytest_pascal.git import GitError, Repository
+from pytest_pascal.programs.command import Command
+from pytest_pascal.programs.compiled import Sources
 from tests.conftest import need, with_serial
 from tests.side_channel import TELL_IN_PYTHON
 
@@ -245,14 +246,14 @@ def test_what_a_command_lacks_at_the_other_commit_is_new_only_if_it_is_code(tmp_
         file.touch()
     (now / "main.c").write_text("int main(void) {}")
     relocation = Relocation(now, then, {"run.py": "old.py"})
-    moved = Command(("python3", "run.py", "data/mesh"), now).relocated(relocation)
+    moved = relocated(Command(("python3", "run.py", "data/mesh"), now), relocation)
     assert moved.prepare(tmp_path, mpi=False).argv[1:] == (str(then / "old.py"), "data/mesh")
     assert (then / "data/mesh").is_file()
     for kernel in (Command(("python3", "new.py"), now), Sources((now / "main.c", now / "lib.c"), now)):
         with pytest.raises(AbsentKernelError, match="did not exist yet"):
-            kernel.relocated(relocation)
+            relocated(kernel, relocation)
     with pytest.raises(BuildError, match="nothing builds it there") as caught:
-        Command(("./solver",), now).relocated(relocation)
+        relocated(Command(("./solver",), now), relocation)
     assert not isinstance(caught.value, AbsentKernelError)
 
 
@@ -265,7 +266,7 @@ def test_a_program_linked_to_the_checkout_is_refused(tmp_path):
     build = f"cc -shared -fPIC work.c -o libwork.so && cc {then}/main.c {now}/libwork.so -o {then}/main"
     subprocess.run(build, shell=True, cwd=now, check=True)
     with pytest.raises(BuildError, match=r"would load \S*libwork.so from the checkout"):
-        Command(("./main",), now).relocated(Relocation(now, then)).prepare(tmp_path, mpi=False)
+        relocated(Command(("./main",), now), Relocation(now, then)).prepare(tmp_path, mpi=False)
 
 
 @pytest.fixture

@@ -13,12 +13,12 @@ import threadpoolctl
 
 from pytest_pascal.cluster import parts, slurm
 from pytest_pascal.cluster.scheduler import Resources
-from pytest_pascal.kernels.command import Command
-from pytest_pascal.kernels.mpi import OPEN_MPI, Mpi
-from pytest_pascal.kernels.python_child import pools
-from pytest_pascal.measure.placement import Place, launcher
 from pytest_pascal.model import Cell
+from pytest_pascal.programs.command import Command
+from pytest_pascal.programs.mpi import OPEN_MPI, Mpi
+from pytest_pascal.programs.python_child import pools
 from pytest_pascal.report.history import segment_ends
+from pytest_pascal.run.placement import Place, launcher
 from pytest_pascal.settings.cluster import ClusterSettings
 from tests.conftest import ROOT, need
 from tests.scripted import ScriptedKernel, machine, scripted_job
@@ -78,7 +78,7 @@ def test_a_nested_kernel_may_slice(project):
     ("folder", "package"), [("checks/deep", False), ("checks/deep", True), ("test/v1.0", False)]
 )
 def test_importlib_mode_with_tests_in_folders(project, folder, package):
-    for name in ("checks/__init__.py", "checks/deep/__init__.py") if package else ():
+    for name in ("verdicts/__init__.py", "verdicts/deep/__init__.py") if package else ():
         project.write(name, "")
     project.write(f"{folder}/test_it.py", f"""
         import multiprocessing

@@ -2,11 +2,12 @@
 
 import pytest
 
-from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.checks.thresholds import ScalingCheck
+from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.engine.judge import compare_stored
-from pytest_pascal.model import FIRST_EXTRA_ROUND, PROGRAM, Cell, Loop, LoopKind, Run, RunKind, Sweep
+from pytest_pascal.model import FIRST_EXTRA_ROUND, PROGRAM, Cell, Loop, LoopKind, RunKind, Sweep
+from pytest_pascal.model.runs import RUN_TYPES
 from pytest_pascal.settings.measuring import Settings
+from pytest_pascal.verdicts.thresholds import ScalingCheck
 
 EVEN, HELD_UP, ALONE = ([0.5, 0.5], 0.005), ([1.2, 0.5], 0.3), ([1.0], 0.005)
 ONE, TWO = Cell(0, 1, 1), Cell(0, 1, 2)
@@ -19,7 +20,7 @@ def sampled_run(cell, kind, number, shares, spread):
         *(True, spread**2, shares),
         overlap={PROGRAM: seconds},
     )
-    return Run(cell, kind, number, 1.7e9, seconds, {PROGRAM: seconds}, loops=[loop])
+    return RUN_TYPES[kind](cell, number, 1.7e9, seconds, {PROGRAM: seconds}, loops=[loop])
 
 
 def sweep_of(timed, beside_copies=EVEN):

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from pytest_pascal.extrapolation.cutting import Demands, choose_cut
-from pytest_pascal.extrapolation.survey import Survey
-from pytest_pascal.measure.summary import RunSummary
 from pytest_pascal.model import LOOP, PROGRAM, Point, PointKind
+from pytest_pascal.shorten.cutting import Demands, choose_cut
+from pytest_pascal.shorten.summary import RunSummary
+from pytest_pascal.shorten.survey import Survey
 from pytest_pascal.trace.events import Kind, Payload, Site, Thread, Trace
 from pytest_pascal.trace.progress import Totals
 

@@ -1,7 +1,7 @@
 import pytest
 
 from pytest_pascal.errors import RunError
-from pytest_pascal.kernels.command import Command
+from pytest_pascal.programs.command import Command
 from tests.conftest import line_of
 
 POOL = """

@@ -10,14 +10,14 @@ import pytest
 import scipy.sparse
 
 import pytest_pascal
-from pytest_pascal.checks.agreement import Tolerance, difference
-from pytest_pascal.checks.same_output import DEFAULT_TOLERANCE
 from pytest_pascal.errors import NotMeasuredError, RunError, SettingError
-from pytest_pascal.kernels.function import Function
-from pytest_pascal.kernels.python_child.outcome import threads_must_succeed
 from pytest_pascal.model import RunKind
+from pytest_pascal.programs.function import Function
+from pytest_pascal.programs.python_child.outcome import threads_must_succeed
 from pytest_pascal.report.summary import failure_text
 from pytest_pascal.settings.measuring import parse_setting
+from pytest_pascal.verdicts.agreement import Tolerance, difference
+from pytest_pascal.verdicts.same_output import DEFAULT_TOLERANCE
 from tests.scripted import ScriptedKernel, scripted_sweep
 
 

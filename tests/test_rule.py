@@ -8,16 +8,17 @@ import pytest
 from msgspec.structs import astuple, replace
 
 from pytest_pascal import stats
-from pytest_pascal.checks import needs
-from pytest_pascal.checks.decision import Reason, judged
-from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.checks.estimation_error import errors_inside
-from pytest_pascal.checks.ratios import BETWEEN_COMMITS, BETWEEN_COUNTS, IN_SEQUENCE, Ratio
-from pytest_pascal.checks.regression import BEYOND_LAYOUT
-from pytest_pascal.checks.thresholds import StructureCheck
-from pytest_pascal.model import PROGRAM, Cell, Loop, LoopKind, Run, RunKind, Sweep
+from pytest_pascal.analysis import needs
+from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.analysis.ratios import BETWEEN_COMMITS, BETWEEN_COUNTS, IN_SEQUENCE, Ratio
+from pytest_pascal.model import PROGRAM, Cell, Loop, LoopKind, RunKind, Sweep
+from pytest_pascal.model.runs import RUN_TYPES, ReplayRun
 from pytest_pascal.settings.measuring import AUTOMATIC_ROUNDS
 from pytest_pascal.stats import Limit
+from pytest_pascal.verdicts.decision import Reason, judged
+from pytest_pascal.verdicts.estimation_error import errors_inside
+from pytest_pascal.verdicts.regression import BEYOND_LAYOUT
+from pytest_pascal.verdicts.thresholds import StructureCheck
 from tests.scripted import ScriptedKernel, scripted_sweep
 
 ONE, MANY = Cell(0, 1, 1), Cell(0, 1, 32)
@@ -90,7 +91,7 @@ def test_the_rounds_that_it_says_would_decide_do():
 
 def replayed(bounds, ceiling=None):
     runs = [
-        Run(MANY, RunKind.REPLAY, number, 0, 1, {PROGRAM: 1}, bounds={PROGRAM: (bound, ceiling or bound)})
+        ReplayRun(MANY, number, 0, 1, {PROGRAM: 1}, bounds={PROGRAM: (bound, ceiling or bound)})
         for number, bound in enumerate(bounds)
     ]
     return Sweep("bound", [""], [ONE], runs=runs)
@@ -124,7 +125,7 @@ def test_replays_on_both_sides_of_a_limit_do_not_pass_by_their_average(bounds):
 
 def test_a_bound_is_held_against_a_timed_count_before_it_passes():
     sweep = scripted_sweep(ScriptedKernel(), min_structural_efficiency={32: 0.5})
-    unchecked = replace(sweep, runs=[run for run in sweep.runs if not run.bounds or run.cell == MANY])
+    unchecked = replace(sweep, runs=[run for run in sweep.runs if run.kind is not RunKind.REPLAY or run.cell == MANY])
     decision = StructureCheck(MANY, 0.5).decide(Estimates(unchecked), last=False)
     assert (sweep.outcome, decision.outcome) == ("pass", "inconclusive")
     assert [spec.cell.workers for need in decision.needs for spec in need.runs] == [2]
@@ -139,7 +140,7 @@ def test_a_samples_error_inside_the_full_runs_is_its_own():
     def run(kind, number, costs):
         loop = Loop(1, LoopKind.SAMPLE, "", 20, 20, len(costs), 1, 1, 1.0, range(len(costs)), costs)
         loop = Loop(*astuple(loop)[:11], truncated=len(costs) < 20, overlap={PROGRAM: 1})
-        return Run(ONE, kind, number, 0, 1, {PROGRAM: 1}, loops=[loop])
+        return RUN_TYPES[kind](ONE, number, 0, 1, {PROGRAM: 1}, loops=[loop])
 
     runs = [run(RunKind.TIMED, 0, [1.0] * 4), run(RunKind.FULL, 0, [1.0] * 19 + [21.0])]
     (error,) = errors_inside(Estimates(Sweep("sampled", [""], [ONE], runs=runs)), ONE)

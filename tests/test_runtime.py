@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from pytest_pascal.errors import RunError
-from pytest_pascal.kernels import native
+from pytest_pascal.programs import native
 from tests.conftest import ROOT, need, write_source
 
 LOGGING = """

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from pytest_pascal import masking
-from pytest_pascal.kernels.process import Exit
 from pytest_pascal.masking import masked
+from pytest_pascal.programs.process import Exit
 from pytest_pascal.settings.inputs import input_label
 from pytest_pascal.store.publishing import publishable
 from pytest_pascal.store.reading import read_back

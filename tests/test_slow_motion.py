@@ -3,12 +3,13 @@
 import numpy as np
 import pytest
 
+from pytest_pascal.bound.event_replay import replay_events
+from pytest_pascal.bound.roster import Origin, Turns
+from pytest_pascal.bound.slow_motion import SlowMotion
 from pytest_pascal.diagnosis.curve import COUNTS, interpolated, knee_of
-from pytest_pascal.measure.summary import RunSummary
 from pytest_pascal.model import PROGRAM
+from pytest_pascal.shorten.summary import RunSummary
 from pytest_pascal.trace.events import Kind, Payload, Site, Thread, Trace
-from pytest_pascal.trace.slow_motion import SlowMotion
-from pytest_pascal.trace.turns import Origin, Turns
 
 LOOK = 1e-7
 
@@ -75,15 +76,15 @@ def lost(breakdown):
 
 
 def test_accounting_charges_each_idle_second_once():
-    breakdown = RunSummary(team_trace([(1, 3), (1, 5)], 5.0), 5.0).breakdown(None, 2).breakdown
+    breakdown = RunSummary(team_trace([(1, 3), (1, 5)], 5.0), 5.0).breakdown(None, 2)
     assert lost(breakdown) == {"serial": 0.1, "imbalance": 0.2}
     assert breakdown.busy == pytest.approx([3, 4])
 
 
 def test_the_replay_sets_shares_side_by_side_that_ran_one_after_another():
-    found = RunSummary(team_trace([(1, 3), (3, 7)], 7.0), 7.0).bounds(None, 2)
+    found = replay_events(RunSummary(team_trace([(1, 3), (3, 7)], 7.0), 7.0), None, 2)
     assert (found.work, found.span, found.bounds[PROGRAM][0]) == pytest.approx((7, 5, 0.7))
-    assert lost(found.breakdown.breakdown) == {"serial": 0.1, "imbalance": 0.2}
+    assert lost(found.breakdown) == {"serial": 0.1, "imbalance": 0.2}
 
 
 def test_two_counts_give_the_whole_of_amdahls_curve_and_its_knee():

@@ -1,4 +1,4 @@
-"""The step model, on scripted costs."""
+"""Step loops, on scripted costs."""
 
 import numpy as np
 import pytest
@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_pascal import stats
-from pytest_pascal.engine.calibration import STEP_ERROR
-from pytest_pascal.extrapolation import steps
 from pytest_pascal.model import Loop, LoopKind
+from pytest_pascal.shorten.kinds import prefix
+from pytest_pascal.shorten.kinds.step import SURVEY_ERROR, Step
 
 N = 500
 J = np.arange(N)
@@ -34,52 +34,50 @@ def runs_of(costs, seed, noise=0.01, count=5):
     return costs * random.uniform(0.7, 1.4, (count, 1)) * (1 + random.exponential(noise, (count, len(costs))))
 
 
+def loop_of(costs, ran=None, declared=N):
+    ran = ran or len(costs)
+    fields = (1, LoopKind.STEP, "k.c:1", declared, declared if ran < len(costs) else ran, ran, 1, 1, 1.0)
+    return Loop(*fields, list(J[:ran]), list(costs[:ran]), truncated=ran < len(costs))
+
+
+def total(costs, ran=100, surveys=()):
+    loop = loop_of(costs, ran)
+    return Step([loop], surveys=surveys).factor(loop, False) * np.mean(loop.cost) * N
+
+
+@pytest.mark.parametrize("shape", ["flat", "abrupt warm-up", "checkpoints", "red and black", "a sawtooth"])
+def test_without_a_survey_the_later_steps_stand_for_the_rest(shape):
+    assert total(SHAPES[shape]) == pytest.approx(SHAPES[shape].sum())
+
+
 @pytest.mark.parametrize("shape", SHAPES)
-@given(seed=st.integers(0, 10**6))
-def test_a_fifth_of_the_steps_gives_the_total(shape, seed):
-    runs = runs_of(SHAPES[shape], seed)
-    model = steps.fit_steps(runs[:, :100], N)
-    assert model.total(runs[0, :100]) == pytest.approx(runs[0].sum(), rel=max(0.03, 2.5 * model.error))
-    assert model.error < 2 * STEP_ERROR
+@pytest.mark.parametrize("speed", [1.0, 0.6])
+def test_a_survey_scales_any_shape_whatever_the_speed_of_its_run(shape, speed):
+    costs = SHAPES[shape]
+    assert total(costs, surveys=[loop_of(costs * speed)]) == pytest.approx(costs.sum(), rel=SURVEY_ERROR)
 
 
-@given(seed=st.integers(0, 10**6), at=st.integers(5, 99))
-def test_a_slow_step_in_one_run_is_noise(seed, at):
-    runs = runs_of(SHAPES["flat"], seed)
-    clean = runs[0].sum()
-    runs[0, at] *= 40
-    assert steps.fit_steps(runs[:, :100], N).total(runs[0, :100]) == pytest.approx(
-        clean + runs[0, at], rel=0.03
-    )
+def test_a_loop_that_ends_before_its_declared_total_is_as_long_as_in_the_survey():
+    assert total(SHAPES["flat"], surveys=[loop_of(np.ones(300))]) == pytest.approx(300)
 
 
-@pytest.mark.parametrize(
-    "costs",
-    [np.where(J == 60, 40.0, 1.0), np.where(J < 30, 1.0, 1.6), np.sqrt(J + 20.0)],
-    ids=["one-off", "jump", "root"],
-)
-def test_shapes_that_it_cannot_follow_leave_a_doubt(costs):
-    assert steps.fit_steps(runs_of(costs, 0)[:, :100], N).error > STEP_ERROR
+@pytest.mark.parametrize(("shape", "trusted"), [("flat", True), ("checkpoints", True), ("LU", False)])
+def test_steps_that_drift_are_not_trusted_without_a_survey(shape, trusted):
+    method = Step([loop_of(run, 100) for run in runs_of(SHAPES[shape], 0)])
+    assert (method.needs_a_survey(), bool(method.distrust(1.0))) == (not trusted, not trusted)
 
 
-@pytest.mark.parametrize("length", [1, 3, 8, 15])
-def test_the_last_step_of_a_long_warm_up_is_not_expected_again(length):
-    runs = runs_of(np.where(length > J, 8.0, 1.0), 0)
-    model = steps.fit_steps(runs[:, :50], N)
-    assert model.total(runs[0, :50]) == pytest.approx(runs[0].sum(), rel=0.02)
-    assert model.error < STEP_ERROR
-
-
-def test_a_change_of_speed_in_one_run_is_no_trend():
+def test_a_change_of_speed_in_one_run_is_no_drift():
     runs = runs_of(SHAPES["flat"], 0)
     runs[0, 50:] *= 1.8
-    assert steps.fit_steps(runs[:, :100], N).trend == "flat"
+    assert not prefix.drift([loop_of(run, 100) for run in runs])
 
 
-@given(st.lists(st.floats(0, 1e3), min_size=1, max_size=60), st.integers(1, 3), st.integers(1, 10**6))
-def test_any_costs_give_a_finite_projection(costs, count, more):
-    model = steps.fit_steps(np.array([costs] * count), len(costs) + more)
-    assert np.isfinite([model.total(np.array(costs)), model.error]).all()
+@given(st.lists(st.floats(0, 1e3), min_size=2, max_size=60), st.data())
+def test_any_costs_give_a_finite_projection(costs, data):
+    loop = loop_of(costs, data.draw(st.integers(1, len(costs) - 1)))
+    for method in (Step([loop]), Step([loop], surveys=[loop_of(costs)])):
+        assert np.isfinite([method.factor(loop, False), method.systematic_error()]).all()
 
 
 @pytest.mark.parametrize(
@@ -90,7 +88,7 @@ def test_drift(shape, drifts):
         Loop(1, LoopKind.PARAMOUNT, "", N, N, 100, 1, 1, 1.0, list(J[:100]), list(run[:100]))
         for run in runs_of(SHAPES[shape], 0)
     ]
-    assert bool(steps.drift(loops)) == drifts
+    assert bool(prefix.drift(loops)) == drifts
 
 
 @pytest.mark.parametrize("count", [3, 5, 12])

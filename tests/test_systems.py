@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from pytest_pascal.kernels.command import Command
+from pytest_pascal.programs.command import Command
 from tests.conftest import ROOT, need
 from tests.on_any_system.test_private_runs import main
 

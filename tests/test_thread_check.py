@@ -5,8 +5,8 @@ import os
 import pytest
 
 from pytest_pascal.errors import RunError
-from pytest_pascal.measure.thread_check import SERIAL_REGIONS, fixed_threads
 from pytest_pascal.model import RunKind
+from pytest_pascal.run.thread_check import SERIAL_REGIONS, fixed_threads
 from tests.conftest import need
 from tests.test_hooks import case
 

@@ -9,13 +9,13 @@ import psutil
 import pytest
 
 from pytest_pascal.errors import RunCrash
-from pytest_pascal.kernels.command import Command
-from pytest_pascal.kernels.function import Function
-from pytest_pascal.kernels.native import BIND_RANK
-from pytest_pascal.measure import pauses, turns
-from pytest_pascal.measure.executor import NoTurns
-from pytest_pascal.measure.gauge import Gauge, Reading
 from pytest_pascal.model import MARKED, PROGRAM, RunKind
+from pytest_pascal.programs.command import Command
+from pytest_pascal.programs.function import Function
+from pytest_pascal.programs.native import BIND_RANK
+from pytest_pascal.run import pauses, turns
+from pytest_pascal.run.executor import NoTurns
+from pytest_pascal.run.gauge import Gauge, Reading
 from tests.conftest import ROOT, need
 
 BRIEF = {"repetitions": 1, "budget": 0}

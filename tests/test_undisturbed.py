@@ -4,9 +4,9 @@ import subprocess
 
 import pytest
 
-from pytest_pascal.kernels import native
+from pytest_pascal.profiler.stack_samples import read_stack_samples
+from pytest_pascal.programs import native
 from pytest_pascal.trace import tracefile
-from pytest_pascal.trace.stack_samples import read_stack_samples
 from pytest_pascal.trace.symbols import Symbols
 from tests.conftest import ROOT, need, write_source
 from tests.run_modes import MODES, run_alone, run_hooked

@@ -6,10 +6,10 @@ import textwrap
 import pytest
 
 from pytest_pascal import PascalError
-from pytest_pascal.kernels.command import Command
-from pytest_pascal.kernels.function import Function
-from pytest_pascal.kernels.native import INCLUDE
 from pytest_pascal.model import RunKind
+from pytest_pascal.programs.command import Command
+from pytest_pascal.programs.function import Function
+from pytest_pascal.programs.native import INCLUDE
 from tests.conftest import line_of, need
 
 STEP = """
@@ -243,7 +243,7 @@ def test_files_are_a_full_runs_afterwards(measure, tmp_path):
 
 
 def test_a_script_does_not_go_on_after_its_solver_was_ended(measure, kernel, tmp_path, monkeypatch):
-    monkeypatch.setattr("pytest_pascal.kernels.process.POLL_SECONDS", 1000)  # so only its bell can end it
+    monkeypatch.setattr("pytest_pascal.programs.process.POLL_SECONDS", 1000)  # so only its bell can end it
     solver = kernel(in_main('for (int s = 0; s < 40; s++) step(10);\nputs("converged");')).prepare(
         tmp_path, False
     )

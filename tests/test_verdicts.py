@@ -5,9 +5,8 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
-from pytest_pascal.checks import needs
-from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.checks.thresholds import ScalingCheck
+from pytest_pascal.analysis import needs
+from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.diagnosis import extra_runs
 from pytest_pascal.engine.judge import compare_stored
 from pytest_pascal.engine.notices import with_notices
@@ -18,6 +17,7 @@ from pytest_pascal.report.summary import brief, cell_table, failure_text
 from pytest_pascal.settings.measuring import Settings
 from pytest_pascal.store.pascal_writer import pascal_document
 from pytest_pascal.store.trend import points_of
+from pytest_pascal.verdicts.thresholds import ScalingCheck
 from tests.scripted import ScriptedKernel, machine, scripted_sweep
 
 

@@ -5,7 +5,7 @@
  *
  * For each byte of input it writes a row of 64-bit numbers: the loop's nanoseconds on each CPU, those that a cache
  * line takes between the first CPU and the last, and the loop's on the first while the others rest. A row of zeros says that not all could be had at once.
- * See measure/gauge.py.
+ * See run/gauge.py.
  */
 #define _GNU_SOURCE
 #include <pthread.h>

@@ -6,7 +6,7 @@
 
 #pragma GCC visibility push(hidden)
 
-/* The lock of every ordered section. trace/dependencies.py knows it by this address. */
+/* The lock of every ordered section. bound/dependencies.py knows it by this address. */
 #define ORDERED_SECTION ((const void *)1)
 
 /* One entry into a parallel region, kept by the thread that forks. */

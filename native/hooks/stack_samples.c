@@ -1,6 +1,6 @@
 /* Samples each thread's stack, many times a second, to learn which lines it works on between the calls
  * that the trace records. This disturbs the program, so it is done in runs of their own, whose time is
- * not used. trace/stack_samples.py reads the file.
+ * not used. profiler/stack_samples.py reads the file.
  *
  * Everything is written as it is seen, so a process may end in any way and nothing is lost. */
 #undef _FORTIFY_SOURCE

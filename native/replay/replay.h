@@ -1,4 +1,4 @@
-/* Replays a run with a CPU for every thread. pytest_pascal/trace/replay.py mirrors the public part.
+/* Replays a run with a CPU for every thread. pytest_pascal/bound/simulation.py mirrors the public part.
  *
  * script.c turns the recorded edges into each thread's steps, and simulate.c plays them through.
  * Both run in pytest's process, never in the measured program.

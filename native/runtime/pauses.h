@@ -1,7 +1,7 @@
 /* The file through which a run's clocks leave out the time in which other runs had their turns.
  *
  * The supervisor writes the times, and only while every thread is stopped. All processes of the run map it.
- * measure/turns.py makes it, and reads what the hooks have noted in it. */
+ * run/turns.py makes it, and reads what the hooks have noted in it. */
 #ifndef PASCAL_PAUSES_H
 #define PASCAL_PAUSES_H
 

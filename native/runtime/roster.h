@@ -1,5 +1,5 @@
 /* The file in which the threads of a replay run sign in, so that pascal-watch can follow them.
- * trace/turns.py reads the head of it. It is sparse, and all the run's processes map it. */
+ * bound/roster.py reads the head of it. It is sparse, and all the run's processes map it. */
 #ifndef PASCAL_ROSTER_H
 #define PASCAL_ROSTER_H
 

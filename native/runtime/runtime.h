@@ -87,7 +87,7 @@ struct batch {
     bool shrinking;
 };
 
-/* Released libraries export these names, so they stay as they are. */
+/* The hooks and the MPI layer use these. */
 #pragma GCC visibility push(default)
 
 extern struct trace *pascal_trace; /* NULL unless pytest-pascal started this process */

@@ -165,7 +165,7 @@ void pascal_end_early(void) {
     _exit(0);
 }
 
-/* By a file, since a mapped one is not seen to change from another node. See measure/ending.py. */
+/* By a file, since a mapped one is not seen to change from another node. See run/ending.py. */
 void pascal_announce(const char *name) {
     char path[4096];
     int saved = errno;

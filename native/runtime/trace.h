@@ -1,4 +1,4 @@
-/* The trace file that each measured process maps. measure/tracefile.py reads the same layout.
+/* The trace file that each measured process maps. run/tracefile.py reads the same layout.
  *
  *   header | threads | names | sites of each thread | chunks of events
  *

@@ -9,15 +9,15 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from pytest_pascal.checks.comparison import REGRESSION
 from pytest_pascal.cli.shared import AddParser
-from pytest_pascal.engine.commits import BISECTING
+from pytest_pascal.commits.export import BISECTING
 from pytest_pascal.engine.conduct import ABSENT
 from pytest_pascal.errors import PascalError
-from pytest_pascal.kernels.process import Launch, run_together
+from pytest_pascal.git import Repository
 from pytest_pascal.logs import for_log, printable
-from pytest_pascal.store.git import Repository
+from pytest_pascal.programs.process import Launch, run_together
 from pytest_pascal.store.records import Store
+from pytest_pascal.verdicts.comparison import REGRESSION
 
 GOOD, BAD, SKIP = "good", "bad", "skipped"
 TRIES = 2  # for a commit whose verdict is inconclusive

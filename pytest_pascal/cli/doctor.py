@@ -12,11 +12,11 @@ from pathlib import Path
 
 from pytest_pascal.cli.shared import AddParser
 from pytest_pascal.errors import BuildError
-from pytest_pascal.kernels import mpi, native, toolchain
-from pytest_pascal.measure import noise
-from pytest_pascal.measure.energy import Meter
-from pytest_pascal.measure.machine import Machine, cycle_counter_is_safe, detect
 from pytest_pascal.private.ways import describe_way
+from pytest_pascal.programs import mpi, native, toolchain
+from pytest_pascal.run import noise
+from pytest_pascal.run.energy import Meter
+from pytest_pascal.run.machine import Machine, cycle_counter_is_safe, detect
 
 QUIET_SPREAD, QUIET_SLOWDOWN = 0.05, 1.1
 

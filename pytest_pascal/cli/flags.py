@@ -6,9 +6,9 @@ import argparse
 import shlex
 
 from pytest_pascal.cli.shared import AddParser
-from pytest_pascal.engine.folders import user_cache
-from pytest_pascal.kernels import native
-from pytest_pascal.kernels.compiled import fortran_module
+from pytest_pascal.folders import user_cache
+from pytest_pascal.programs import native
+from pytest_pascal.programs.compiled import fortran_module
 
 
 def add_commands(add_parser: AddParser) -> None:

@@ -12,13 +12,13 @@ from pathlib import Path
 from pytest_pascal.cli.shared import AddParser, screen
 from pytest_pascal.cluster.backend import backend_for
 from pytest_pascal.engine.conduct import conduct
-from pytest_pascal.engine.folders import cache_folder, user_cache
 from pytest_pascal.engine.job import Job
 from pytest_pascal.errors import DryRun, SettingError
 from pytest_pascal.files import check_file
-from pytest_pascal.kernels.command import Command
+from pytest_pascal.folders import cache_folder, user_cache
 from pytest_pascal.logs import for_log
 from pytest_pascal.model import Sweep
+from pytest_pascal.programs.command import Command
 from pytest_pascal.report.progress import ProgressLine
 from pytest_pascal.settings.cluster import CLUSTER_SPECS, resolve_cluster
 from pytest_pascal.settings.measuring import SPECS, parse_seconds, resolve, split_inputs

@@ -9,8 +9,8 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from pytest_pascal.engine.folders import user_cache
 from pytest_pascal.errors import FileError
+from pytest_pascal.folders import user_cache
 from pytest_pascal.logs import for_log, printable
 from pytest_pascal.masking import masked
 from pytest_pascal.model import Record

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.cli.shared import AddParser, screen
-from pytest_pascal.engine.folders import user_cache
 from pytest_pascal.errors import FileError, suggestion
 from pytest_pascal.files import check_file
+from pytest_pascal.folders import user_cache
 from pytest_pascal.logs import for_log, printable
 from pytest_pascal.model import Record, Sweep
 from pytest_pascal.report import diagrams

@@ -17,7 +17,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from pytest_pascal import clock
-from pytest_pascal.checks.needs import is_unmet
+from pytest_pascal.analysis.needs import is_unmet
 from pytest_pascal.cluster import parts
 from pytest_pascal.cluster.journal import unfinished_sweep
 from pytest_pascal.cluster.node import Folder
@@ -27,10 +27,10 @@ from pytest_pascal.cluster.slots import Slots
 from pytest_pascal.engine.job import Job, Progress, Wanted
 from pytest_pascal.errors import DryRun
 from pytest_pascal.files import bounded_name, check_folder, digest, locked, write_atomically
-from pytest_pascal.kernels.command import Command
 from pytest_pascal.model import Need, Sweep
 from pytest_pascal.private.scratch import remove
 from pytest_pascal.private.start import Start
+from pytest_pascal.programs.command import Command
 from pytest_pascal.settings.cluster import ClusterSettings
 from pytest_pascal.settings.inputs import input_label
 

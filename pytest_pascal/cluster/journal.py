@@ -8,14 +8,15 @@ import msgspec
 from msgspec.structs import replace
 
 from pytest_pascal.engine.run_log import RunLog
-from pytest_pascal.model import Commit, Run, Sweep
+from pytest_pascal.model import Commit, Sweep
+from pytest_pascal.model.runs import AnyRun
 from pytest_pascal.store.codec import decode, encode
 
 
 class Entry(msgspec.Struct):
     commit: Commit = msgspec.field(name="side")
     header: Sweep | None = msgspec.field(name="sweep", default=None)  # only where it has changed
-    runs: list[Run] = []
+    runs: list[AnyRun] = []
 
 
 class FileJournal:
@@ -23,7 +24,7 @@ class FileJournal:
         self._path = path
         self._headers: dict[Commit, Sweep] = {}
 
-    def keep(self, commit: Commit, header: Sweep, run: Run) -> None:
+    def keep(self, commit: Commit, header: Sweep, run: AnyRun) -> None:
         entry = Entry(commit, None if self._headers.get(commit) == header else header, [run])
         self._headers[commit] = header
         with self._path.open("ab") as file:  # closing it is what makes it visible over NFS
@@ -33,7 +34,7 @@ class FileJournal:
 def read_journal(path: Path) -> list[Sweep]:
     """For each commit. Runs are as they were made, whether or not they still count."""
     headers: dict[Commit, Sweep] = {}
-    runs: dict[Commit, list[Run]] = {}
+    runs: dict[Commit, list[AnyRun]] = {}
     for line in path.read_bytes().splitlines() if path.exists() else []:
         try:
             entry = decode(line, Entry)

@@ -15,8 +15,8 @@ from pytest_pascal.cluster.journal import FileJournal, read_journal
 from pytest_pascal.engine.experiment import ExecutorFactory, LocalExperiment, local_executor
 from pytest_pascal.engine.job import Job
 from pytest_pascal.files import write_atomically
-from pytest_pascal.measure.machine import Machine
 from pytest_pascal.model import Need, Sweep
+from pytest_pascal.run.machine import Machine
 from pytest_pascal.store.codec import decode, encode
 
 

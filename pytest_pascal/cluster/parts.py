@@ -2,19 +2,31 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import uuid
 from dataclasses import replace
+from typing import TypeVar
 
 from msgspec import structs
 
 from pytest_pascal.cluster.scheduler import Resources
 from pytest_pascal.engine import plan
 from pytest_pascal.engine.job import Job
-from pytest_pascal.kernels.command import Command
-from pytest_pascal.model import Cell, Need, Sweep, Verdict
+from pytest_pascal.model import Cell, Need, Run, Sweep, Verdict
+from pytest_pascal.model.runs import Abandoned
+from pytest_pascal.programs.command import Command
 from pytest_pascal.settings.cluster import ClusterSettings
 from pytest_pascal.settings.inputs import input_label
+
+# The fields of a sweep that differ from part to part. All others are the same in each.
+LISTS_OF_CELLS = ("cells", "left_out")
+LISTS_WITH_CELLS = ("runs", "abandoned", "verdicts")
+BY_INPUT = ("truncations", "main_loops", "why_whole", "surveyed_loops")
+BY_NAME = ("regions", "sources")
+OTHER_CPUS = "The inputs ran on nodes with different CPUs: compare times within an input only."
+
+InCell = TypeVar("InCell", Run, Abandoned, Verdict)
 
 
 def _in_one_batch(job: Job) -> Job:
@@ -82,46 +94,45 @@ def _unchecked_error(job: Job, parts: dict[int, Sweep]) -> list[Verdict]:
     return [Verdict("max_error", "inconclusive", message)]
 
 
+def _renumbered(index: int, part: Sweep) -> Sweep:
+    """Gives a part's one input its number in the whole job."""
+
+    def moved(each: InCell) -> InCell:
+        return structs.replace(each, cell=each.cell and _at(index, each.cell))
+
+    return structs.replace(
+        part,
+        **{name: [_at(index, cell) for cell in getattr(part, name)] for name in LISTS_OF_CELLS},
+        **{name: list(map(moved, getattr(part, name))) for name in LISTS_WITH_CELLS},
+        **{name: {index: own[0]} if (own := getattr(part, name)) else {} for name in BY_INPUT},
+    )
+
+
+def _joined(one: Sweep, other: Sweep) -> Sweep:
+    verdicts = [each for each in other.verdicts if each.cell or each not in one.verdicts]
+    other = structs.replace(other, verdicts=verdicts)
+    joined = structs.replace(
+        one,
+        **{name: [*getattr(one, name), *getattr(other, name)] for name in LISTS_OF_CELLS + LISTS_WITH_CELLS},
+        **{name: {**getattr(one, name), **getattr(other, name)} for name in BY_INPUT + BY_NAME},
+    )
+    joined = joined.with_notes(*other.notes).with_warnings(*other.warnings)
+    return joined if one.hardware.cpu == other.hardware.cpu else joined.with_warnings(OTHER_CPUS)
+
+
 def merge(job: Job, parts: dict[int, Sweep]) -> Sweep:
-    """`parts`: by the index of their input. Those that are missing leave holes."""
-    first, numbered = next(iter(parts.values())), parts.items()
+    """Joins parts, which are given by the index of their input. Those that are missing leave holes."""
+    first = next(iter(parts.values()))
     if job.settings.scaling == "weak":
         return first
-    verdicts: list[Verdict] = []
-    for index, part in numbered:
-        own = [structs.replace(each, cell=each.cell and _at(index, each.cell)) for each in part.verdicts]
-        verdicts += [verdict for verdict in own if verdict.cell or verdict not in verdicts]
-    verdicts += _unchecked_error(job, parts)
-    compared = {index: part.reference for index, part in numbered if part.reference}
+    merged = functools.reduce(_joined, (_renumbered(*numbered) for numbered in parts.items()))
+    compared = {index: part.reference for index, part in parts.items() if part.reference}
     reference = job.reference if compared else None
-    merged = structs.replace(
-        first,
+    return structs.replace(
+        merged,
         inputs=[input_label(value) for value in job.settings.inputs],
         command=plan.command_line(job, first.program, list(first.cells), bool(first.mpi)),
-        cells=[_at(index, cell) for index, part in numbered for cell in part.cells],
-        left_out=[_at(index, cell) for index, part in numbered for cell in part.left_out],
-        runs=[
-            structs.replace(run, cell=_at(index, run.cell)) for index, part in numbered for run in part.runs
-        ],
-        abandoned=[
-            structs.replace(each, cell=_at(index, each.cell))
-            for index, part in numbered
-            for each in part.abandoned
-        ],
-        verdicts=verdicts,
-        truncations={index: part.truncations[0] for index, part in numbered},
-        main_loops={index: loop for index, part in numbered for loop in part.main_loops.values()},
-        why_whole={index: why for index, part in numbered for why in part.why_whole.values()},
-        surveyed_loops={index: loops for index, part in numbered for loops in part.surveyed_loops.values()},
-        regions={key: region for part in parts.values() for key, region in part.regions.items()},
-        sources={file: text for part in parts.values() for file, text in part.sources.items()},
+        verdicts=[*merged.verdicts, *_unchecked_error(job, parts)],
         reference=(reference.sweep or merge(job, compared)) if reference else None,
         reference_name=reference.name if reference else "",
     )
-    for part in parts.values():
-        merged = merged.with_notes(*part.notes).with_warnings(*part.warnings)
-    if len({part.hardware.cpu for part in parts.values()}) > 1:
-        return merged.with_warnings(
-            "The inputs ran on nodes with different CPUs: compare times within an input only."
-        )
-    return merged

@@ -7,11 +7,11 @@ import os
 
 from pytest_pascal.engine.job import Job
 from pytest_pascal.files import digest
-from pytest_pascal.kernels.command import Command
-from pytest_pascal.kernels.toolchain import stamp
+from pytest_pascal.git import GitError, Repository
+from pytest_pascal.programs.command import Command
+from pytest_pascal.programs.toolchain import stamp
 from pytest_pascal.settings.cluster import ClusterSettings
 from pytest_pascal.settings.inputs import input_label, input_text
-from pytest_pascal.store.git import GitError, Repository
 
 
 def resume_key(job: Job, cluster: ClusterSettings) -> str:

@@ -16,7 +16,7 @@ from typing import Any
 from pytest_pascal.cluster.node import Folder
 from pytest_pascal.cluster.scheduler import Resources, SchedulerError, Status
 from pytest_pascal.errors import import_extra
-from pytest_pascal.kernels.process import run_tool
+from pytest_pascal.programs.process import run_tool
 from pytest_pascal.settings.cluster import ClusterSettings
 
 POLL_SECONDS = 2

@@ -5,12 +5,12 @@ from __future__ import annotations
 import difflib
 from collections import defaultdict
 
-from pytest_pascal.checks.agreement import LONGEST_LINE
-from pytest_pascal.checks.matching import Side
+from pytest_pascal.analysis.ledger import inflation
+from pytest_pascal.analysis.matching import Side
 from pytest_pascal.diagnosis.diagnose import every_finding
-from pytest_pascal.diagnosis.ledger import inflation
 from pytest_pascal.diagnosis.source import Source, Sources, split
 from pytest_pascal.model import RunKind, Sweep
+from pytest_pascal.verdicts.agreement import LONGEST_LINE
 
 SMALLEST_CHANGE = 0.015  # half of the default tolerance
 SHOWN_EDITS = 5  # more point nowhere

@@ -18,15 +18,16 @@ from pytest_pascal.diagnosis.facts import (
     Grown,
     Idle,
     Inflated,
+    Stage,
     by_place,
     rule,
 )
 from pytest_pascal.diagnosis.growth import MOST_OF_IT, STARTS_WORKERS, Cause, Growth, idleness_by
 from pytest_pascal.diagnosis.inflation_rules import remedy_for_a_lock_in, short_lived
 from pytest_pascal.diagnosis.source import split
-from pytest_pascal.kernels.python_child.watcher import AT_LOCK, INTERPRETING
 from pytest_pascal.model import Loss
 from pytest_pascal.model.profile import MAIN_WAITING, MAIN_WORKING, THREADS
+from pytest_pascal.programs.python_child.watcher import AT_LOCK, INTERPRETING
 from pytest_pascal.trace.accounting import FINE_GRAIN, GIL, IMBALANCE, LOCK, OVERHEAD, SERIAL
 
 OFTEN = 100  # times in a run; fewer are a program's phases, and not its grain
@@ -41,7 +42,7 @@ HOLD_IT_LESS = (
 KNOCK_ON = 4  # times its own cost: what a lock or a fork may add to the work round it, by moving its data
 
 
-@rule("python-lock")
+@rule("python-lock", Stage.REREADING)
 def python_lock(case: Case) -> Iterator[Fact]:
     """In the trace, a Python thread that waits for a lock looks like one that waits for work."""
     if line := case.python_line(AT_LOCK):

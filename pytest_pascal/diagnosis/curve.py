@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_pascal.checks import needs
-from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.checks.growth import work_growth
-from pytest_pascal.checks.self_check import disagreement
-from pytest_pascal.diagnosis.ledger import pooled_breakdown
+from pytest_pascal.analysis import needs
+from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.analysis.growth import work_growth
+from pytest_pascal.analysis.ledger import pooled_breakdown
+from pytest_pascal.analysis.self_check import disagreement
 from pytest_pascal.model import Cell, Need, RunKind, RunSpec, Sweep, largest
 from pytest_pascal.trace import accounting
 

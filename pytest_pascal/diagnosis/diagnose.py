@@ -5,13 +5,14 @@ from __future__ import annotations
 import dataclasses
 from dataclasses import dataclass, field
 
-from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.checks.fitness import is_contended
-from pytest_pascal.diagnosis import contention_rules, inflation_rules, ledger, message_rules, thread_rules
+from pytest_pascal.analysis import ledger
+from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.analysis.fitness import is_contended
+from pytest_pascal.analysis.ledger import pooled_breakdown
+from pytest_pascal.diagnosis import contention_rules, inflation_rules, message_rules, thread_rules
 from pytest_pascal.diagnosis.facts import SMALLEST_FINDING, Case, Finding, Idle, Inflated, derive
 from pytest_pascal.diagnosis.keeping import sources_of
 from pytest_pascal.diagnosis.laws import Law, fit_laws
-from pytest_pascal.diagnosis.ledger import pooled_breakdown
 from pytest_pascal.diagnosis.memory_growth import memory_findings
 from pytest_pascal.diagnosis.observe import observe
 from pytest_pascal.diagnosis.source import Sources, split
@@ -72,7 +73,7 @@ def _within(lacking: float, findings: list[Finding]) -> list[Finding]:
 
 def _examine(estimates: Estimates, cell: Cell, breakdown: TimeBreakdown, sources: Sources) -> Case:
     case = Case(estimates, cell, breakdown, sources)
-    case.facts = dict.fromkeys(observe(case))
+    case.facts = list(observe(case))
     derive(case)
     return case
 
@@ -83,71 +84,80 @@ def every_finding(estimates: Estimates, cell: Cell, kind: RunKind) -> list[Findi
     return _distinct(_examine(estimates, cell, breakdown, sources).known(Finding), 0.0) if breakdown else []
 
 
+NO_WAITS = (
+    'No waits were recorded, so nothing is diagnosed. That takes instrument="auto" and a dynamic binary.'
+)
+
+
 def diagnose(estimates: Estimates, cell: Cell | None = None) -> Diagnosis:
     sweep, cell = estimates.sweep, cell or focus(estimates)
     if cell is None:
         return Diagnosis()
-    diagnosis = Diagnosis(cell, laws=fit_laws(estimates, cell.input), sources=sources_of(sweep))
-    measured, replayed = pooled_breakdown(estimates, cell), pooled_breakdown(estimates, cell, RunKind.REPLAY)
-    copies = estimates.controlled_efficiency(cell) if measured else None
-    breakdown = measured or replayed
-    # Where threads had to share CPUs, their waits are the machine's, and only the replay shows the code's.
-    crowded = (
-        cell.workers in sweep.crowded
-        and copies is not None
-        and copies > CROWDING * estimates.efficiency(cell)
-    )
-    if measured and ((replayed and crowded) or is_contended(estimates, cell)):
-        excused = 1.0 if crowded else ledger.waits_for_others(estimates, cell)
-        breakdown = ledger.with_replayed_waits(measured, replayed, excused)
-        who = "Its own threads" if crowded else "Other processes"
-        how = "are taken from the replay" if replayed else "count only where they are too long for that"
-        diagnosis.remarks.append(f"{who} competed for the CPUs, so waits between threads {how}.")
-    diagnosis.breakdown, diagnosis.findings = breakdown, memory_findings(estimates)
+    breakdown, remarks = _own_waits(estimates, cell)
+    found = Diagnosis(cell, breakdown, memory_findings(estimates), remarks=remarks)
+    found.laws, found.sources = fit_laws(estimates, cell.input), sources_of(sweep)
     if breakdown is None:
-        if not sweep.foreign:
-            diagnosis.remarks.append(
-                "No waits were recorded, so nothing is diagnosed. "
-                'That takes instrument="auto" and a dynamic binary.'
-            )
-        return diagnosis
-    case = _examine(estimates, cell, ledger.within_the_loss(estimates, cell, breakdown), diagnosis.sources)
-    relative = measured and estimates.has_ratio(cell) and not estimates.is_baseline(cell)
-    bound = None if measured else estimates.structural_efficiency(cell)
-    lacking = 1 - (estimates.efficiency(cell) if relative else bound or 0.0)
-    diagnosis.findings[:0] = _within(lacking, _distinct(case.known(Finding)))
-    diagnosis.recommended_workers = next(
-        (roles.farm.recommended for roles in case.known(message_rules.MasterAndWorkers)), None
+        found.remarks += [] if sweep.foreign else [NO_WAITS]
+        return found
+
+    case = _examine(estimates, cell, ledger.within_the_loss(estimates, cell, breakdown), found.sources)
+    found.findings[:0] = _within(_lacking(estimates, cell), _distinct(case.known(Finding)))
+    farms = (roles.farm for roles in case.known(message_rules.MasterAndWorkers))
+    found.recommended_workers = next((farm.recommended for farm in farms), None)
+    if pooled_breakdown(estimates, cell) and estimates.has_ratio(cell):
+        found.losses = ledger.split_losses(estimates, cell, breakdown, [fact.loss for fact in case.idle()])
+        found.pop = ledger.pop_factors(found.losses)
+        found.remarks += _on_the_machine(estimates, cell, found.findings)
+    found.remarks += _missing(estimates, cell, found)
+    return found
+
+
+def _own_waits(estimates: Estimates, cell: Cell) -> tuple[TimeBreakdown | None, list[str]]:
+    """Gives the waits that are the code's. Where threads had to share CPUs, only the replay shows those."""
+    measured, replayed = pooled_breakdown(estimates, cell), pooled_breakdown(estimates, cell, RunKind.REPLAY)
+    if not measured:
+        return replayed, []
+    copies = estimates.controlled_efficiency(cell) if cell.workers in estimates.sweep.crowded else None
+    is_crowded = copies is not None and copies > CROWDING * estimates.efficiency(cell)
+    if not (replayed and is_crowded) and not is_contended(estimates, cell):
+        return measured, []
+    excused = 1.0 if is_crowded else ledger.waits_for_others(estimates, cell)
+    who = "Its own threads" if is_crowded else "Other processes"
+    how = "are taken from the replay" if replayed else "count only where they are too long for that"
+    remark = f"{who} competed for the CPUs, so waits between threads {how}."
+    return ledger.with_replayed_waits(measured, replayed, excused), [remark]
+
+
+def _lacking(estimates: Estimates, cell: Cell) -> float:
+    if not pooled_breakdown(estimates, cell):
+        return 1 - (estimates.structural_efficiency(cell) or 0.0)
+    is_relative = estimates.has_ratio(cell) and not estimates.is_baseline(cell)
+    return 1 - estimates.efficiency(cell) if is_relative else 1.0
+
+
+def _on_the_machine(estimates: Estimates, cell: Cell, findings: list[Finding]) -> list[str]:
+    sweep, efficiency, copies = (
+        estimates.sweep,
+        estimates.efficiency(cell),
+        estimates.controlled_efficiency(cell),
     )
-    if measured and estimates.has_ratio(cell):
-        idle = case.known(Idle)
-        reread = {older for fact in idle for older in fact.because}  # a rule knew their cause better
-        diagnosis.losses = ledger.split_losses(
-            estimates, cell, breakdown, [fact.loss for fact in idle if fact not in reread]
-        )
-        diagnosis.pop = ledger.pop_factors(diagnosis.losses)
-        unexplained = 1 - estimates.efficiency(cell) - sum(finding.loss for finding in diagnosis.findings)
-        if (
-            unexplained > 2 * SMALLEST_FINDING
-            and copies is not None
-            and copies > estimates.efficiency(cell) + unexplained / 2
-        ):
-            why = sweep.unjudged.get(cell.workers) or (
-                sweep.why_left_out if cell.workers in sweep.crowded else "noise"
-            )
-            diagnosis.remarks.append(
-                f"{unexplained:.2f} of the loss is the machine's ({why}), not the code's: "
-                "independent copies slow down too."
-            )
-    diagnosis.remarks += _missing(estimates, cell, diagnosis)
-    return diagnosis
+    unexplained = 1 - efficiency - sum(finding.loss for finding in findings)
+    if unexplained <= 2 * SMALLEST_FINDING or copies is None or copies <= efficiency + unexplained / 2:
+        return []
+    why = sweep.unjudged.get(cell.workers) or (
+        sweep.why_left_out if cell.workers in sweep.crowded else "noise"
+    )
+    return [
+        f"{unexplained:.2f} of the loss is the machine's ({why}), not the code's: "
+        "independent copies slow down too."
+    ]
 
 
 def _missing(estimates: Estimates, cell: Cell, diagnosis: Diagnosis) -> list[str]:
     remarks = []
     if any(run.log_full for run in estimates.runs(cell)):
         remarks.append("The trace is cut off where the event log filled up, so this covers the part before.")
-    stale = {file for run in estimates.sweep.runs if run.profile for file in run.profile.stale}
+    stale = {file for run in estimates.sweep.profile_runs if run.profile for file in run.profile.stale}
     for file, line in dict.fromkeys(split(finding.location) for finding in diagnosis.findings):
         if file in stale:
             remarks.append(f"{file} is newer than the program, so its lines may have moved: build it again.")

@@ -5,14 +5,14 @@ from __future__ import annotations
 from msgspec.structs import replace
 
 from pytest_pascal import stats
-from pytest_pascal.checks import needs
-from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.analysis import needs
+from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.analysis.ledger import inflation, pooled_breakdown
 from pytest_pascal.diagnosis.diagnose import focus
 from pytest_pascal.diagnosis.facts import CLEAR_INFLATION, SMALLEST_FINDING
 from pytest_pascal.diagnosis.growth import BETWEEN_THREADS, Cause, find_growth, profiles
-from pytest_pascal.diagnosis.ledger import inflation, pooled_breakdown
-from pytest_pascal.extrapolation.extrapolators import method_of
 from pytest_pascal.model import Cell, Need, RunKind, RunSpec, Sweep
+from pytest_pascal.shorten.kinds import method_of
 from pytest_pascal.stats import SHORTEST
 from pytest_pascal.trace.accounting import IMBALANCE
 

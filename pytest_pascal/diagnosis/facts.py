@@ -1,28 +1,30 @@
-"""Facts, and the loop that applies rules to them until nothing new follows."""
+"""Facts, and the rules that derive findings from them."""
 
 from __future__ import annotations
 
+import enum
 import functools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.diagnosis.callers import Callers
 from pytest_pascal.diagnosis.growth import Growth
 from pytest_pascal.diagnosis.source import Sources
-from pytest_pascal.model import Cell, Hotspot, Loss, Run, TimeBreakdown
+from pytest_pascal.model import Cell, Hotspot, Loss, TimeBreakdown
+from pytest_pascal.model.runs import ProfileRun
 
 SMALLEST_FINDING = 0.04  # starting threads and an uneven machine cost a healthy program this much
 CLEAR_INFLATION = 0.08  # it compares two counts' times, and so has twice the noise of a wait
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Fact:
-    """Two facts of one type with the same text are the same fact."""
+    """A fact is what was observed or derived, so two with the same words are still two."""
 
     text: str
-    because: tuple[Fact, ...] = field(default=(), compare=False, kw_only=True)
+    because: tuple[Fact, ...] = field(default=(), kw_only=True)
 
     def explain(self, depth: int = 0) -> str:
         """This fact, and under it the facts that it rests on."""
@@ -32,64 +34,64 @@ class Fact:
         return [root for fact in self.because for root in fact.roots()] or [self]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Idle(Fact):
-    loss: Loss = field(compare=False)
+    loss: Loss
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Inflated(Fact):
     """The same work took longer in parallel."""
 
-    share: float = field(compare=False)
-    beyond_noise: bool = field(default=False, compare=False)  # of the runs and of the machine
+    share: float
+    beyond_noise: bool = False  # of the runs and of the machine
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Grown(Fact):
     """A part of the inflation, and the line whose time grew most by it."""
 
-    growth: Growth = field(compare=False)
-    repeated: Growth | None = field(default=None, compare=False)  # the same, if it looks like repeated work
+    growth: Growth
+    repeated: Growth | None = None  # the same, if it looks like repeated work
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Crowded(Fact):
     """The program's threads queued behind each other for the CPUs."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Bound(Fact):
     """The replay's share of time lost to each cause, which no machine noise is in."""
 
-    lost: dict[str, float] = field(compare=False)
+    lost: dict[str, float]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Copies(Fact):
     """How independent copies of the baseline fared."""
 
-    own_slowdown: float = field(compare=False)  # the least that the CPUs' speed leaves unexplained
-    sharing_costs: float = field(compare=False)  # the least efficiency that is lost to running as one program
+    own_slowdown: float  # the least that the CPUs' speed leaves unexplained
+    sharing_costs: float  # the least efficiency that is lost to running as one program
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Sent(Fact):
-    sender: int = field(compare=False)
-    receiver: int = field(compare=False)
+    sender: int
+    receiver: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Finding(Fact):
     """A cause of lost efficiency. `loss` is the efficiency that removing it should gain."""
 
-    rule: str = field(compare=False)
-    loss: float = field(compare=False)
-    location: str = field(compare=False)
-    remedy: str = field(compare=False)
-    related: tuple[str, ...] = field(default=(), compare=False)  # other lines that it names
-    absorbs: bool = field(default=False, compare=False)  # other findings from the same facts are part of it
-    finer_cause: str = field(default="", compare=False)
+    rule: str
+    loss: float
+    location: str
+    remedy: str
+    related: tuple[str, ...] = ()  # other lines that it names
+    absorbs: bool = False  # other findings from the same facts are part of it
+    finer_cause: str = ""
 
     @property
     def cause(self) -> str:
@@ -119,18 +121,25 @@ class Case:
     cell: Cell
     breakdown: TimeBreakdown
     sources: Sources
-    facts: dict[Fact, None] = field(default_factory=dict)
+    facts: list[Fact] = field(default_factory=list)
 
     def known(self, kind: type[FactType]) -> list[FactType]:
         return [fact for fact in self.facts if isinstance(fact, kind)]
 
     def idle(self, *causes: str) -> list[Idle]:
-        return [fact for fact in self.known(Idle) if fact.loss.cause in causes]
+        """Lists the waits with these causes, or else all, except those that a rule has read anew."""
+        reread = {older for fact in self.known(Idle) for older in fact.because}
+        waits = (fact for fact in self.known(Idle) if fact not in reread)
+        return [fact for fact in waits if not causes or fact.loss.cause in causes]
 
     @property
-    def profile_runs(self) -> list[Run]:
+    def profile_runs(self) -> list[ProfileRun]:
         """Those of parallel counts at its input, its own first."""
-        runs = [run for run in self.estimates.sweep.runs if run.hotspots or run.python_lines or run.profile]
+        runs = [
+            run
+            for run in self.estimates.sweep.profile_runs
+            if run.hotspots or run.python_lines or run.profile
+        ]
         alike = [run for run in runs if run.cell.input == self.cell.input and run.cell.workers > 1]
         return sorted(alike, key=lambda run: run.cell != self.cell)
 
@@ -163,21 +172,27 @@ Rule = Callable[[Case], Iterable[Fact]]
 RULES: dict[str, Rule] = {}
 
 
-def rule(name: str) -> Callable[[Rule], Rule]:
+class Stage(enum.IntEnum):
+    REREADING = 0  # gives a wait a better cause than the trace could
+    STRUCTURE = 1  # says how the ranks are related
+    FINDINGS = 2
+
+
+STAGES: dict[str, Stage] = {}
+
+
+def rule(name: str, stage: Stage = Stage.FINDINGS) -> Callable[[Rule], Rule]:
     def register(function: Rule) -> Rule:
-        RULES[name] = function
+        RULES[name], STAGES[name] = function, stage
         return function
 
     return register
 
 
 def derive(case: Case) -> None:
-    known = -1
-    while known != len(case.facts):
-        known = len(case.facts)
-        for apply in RULES.values():
-            for fact in list(apply(case)):
-                case.facts.setdefault(fact)
+    """Applies the rules in their stages, so that each sees all that those before it have concluded."""
+    for name in sorted(RULES, key=STAGES.__getitem__):
+        case.facts += list(RULES[name](case))
 
 
 def by_place(facts: list[Idle], place: Callable[[Loss], str]) -> list[tuple[str, float, tuple[Idle, ...]]]:

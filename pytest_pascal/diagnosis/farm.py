@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.diagnosis.ledger import pooled_breakdown
+from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.analysis.ledger import pooled_breakdown
 from pytest_pascal.model import Cell, TimeBreakdown
 from pytest_pascal.stats import SHORTEST
 

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.diagnosis.ledger import busy_share, useful_share
+from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.analysis.ledger import busy_share, useful_share
 from pytest_pascal.model import Cell, RunKind
 from pytest_pascal.model.profile import Cost, Profile, Sign
 from pytest_pascal.trace.accounting import ALONE

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from pytest_pascal.checks.fitness import FITS_IN_CACHE, peak_bytes
+from pytest_pascal.analysis.fitness import FITS_IN_CACHE, peak_bytes
 from pytest_pascal.diagnosis.directives import LOOP, TASK
 from pytest_pascal.diagnosis.facts import (
     CLEAR_INFLATION,

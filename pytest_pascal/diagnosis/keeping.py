@@ -20,17 +20,15 @@ SUFFIXES = (*FORTRAN, ".c", ".h", ".cc", ".cpp", ".cxx", ".hh", ".hpp", ".cu", "
 
 
 def _places(sweep: Sweep) -> Iterator[str]:
-    for run in sweep.runs:
+    for run in sweep.profile_runs:
         yield from run.python_lines.values()
         yield from (place for hotspot in run.hotspots for place in hotspot.stack)
         if run.profile:
             yield from run.profile.callers.values()
             yield from (place for cost in run.profile.costs for place in (*cost.stack[-2:], cost.writer))
-        if run.breakdown:
-            yield run.breakdown.place
-            yield from (
-                place for loss in run.breakdown.losses for place in (loss.location, loss.other, loss.mark)
-            )
+    for breakdown in filter(None, (run.breakdown for run in sweep.runs)):
+        yield breakdown.place
+        yield from (place for loss in breakdown.losses for place in (loss.location, loss.other, loss.mark))
 
 
 def sources_of(sweep: Sweep) -> Sources:
@@ -39,7 +37,10 @@ def sources_of(sweep: Sweep) -> Sources:
     for file, line in map(split, set(_places(sweep))):
         seen[file].add(line)
     tables = {
-        file: set(own) for run in sweep.runs if run.profile for file, own in run.profile.compiled.items()
+        file: set(own)
+        for run in sweep.profile_runs
+        if run.profile
+        for file, own in run.profile.compiled.items()
     }
     return Sources(sweep.sources, seen, tables)
 

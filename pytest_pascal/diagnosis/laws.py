@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.trace.events import Floats
 
 COUNTS_FOR_A_PARAMETER = 3  # with fewer, any law fits

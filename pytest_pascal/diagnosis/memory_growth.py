@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.checks.memory import like_for_like, shown_size
+from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.diagnosis.facts import Fact, Finding
 from pytest_pascal.model import largest
 from pytest_pascal.settings.measuring import DEFAULT_PREDICT
+from pytest_pascal.verdicts.memory import like_for_like, shown_size
 
 MEMORY_GROWTH = "memory-growth"
 LEAST_FOR_A_WORKER = 32e6  # bytes: above a stack, an allocator's arena or the MPI library in one more rank

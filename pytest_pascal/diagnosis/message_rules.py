@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from statistics import median
 
+from pytest_pascal.analysis.ledger import FOR_A_RANK
 from pytest_pascal.diagnosis.constructs import split_by_rank, statement
 from pytest_pascal.diagnosis.facts import (
     SMALLEST_FINDING,
@@ -15,29 +16,29 @@ from pytest_pascal.diagnosis.facts import (
     Finding,
     Idle,
     Sent,
+    Stage,
     by_place,
     rule,
 )
 from pytest_pascal.diagnosis.farm import Farm, fit_farm
-from pytest_pascal.diagnosis.ledger import FOR_A_RANK
 from pytest_pascal.trace.accounting import COLLECTIVE, LATE_RECEIVER, LATE_SENDER, SERIAL, TRANSFER
 
 PEER_LIKE = 1.25  # ranks whose work is within this factor may differ by their CPUs' speed alone
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class DependsOn(Fact):
-    rank: int = field(compare=False)
-    other: int = field(compare=False)
+    rank: int
+    other: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class MasterAndWorkers(Fact):
-    master: int = field(compare=False)
-    farm: Farm = field(compare=False)
+    master: int
+    farm: Farm
 
 
-@rule("depends-on")
+@rule("depends-on", Stage.REREADING)
 def depends_on(case: Case) -> Iterator[Fact]:
     for sent in case.known(Sent):
         names = (f"rank {sent.receiver}", f"rank {sent.sender}")
@@ -67,7 +68,7 @@ def _of_workers(case: Case, facts: list[Idle]) -> list[Idle]:
     return [fact for fact in facts if case.name(fact.loss.worker) not in masters]
 
 
-@rule("star")
+@rule("star", Stage.STRUCTURE)
 def star(case: Case) -> Iterator[Fact]:
     """Every other rank exchanges messages with one, and with no other. A chain of three has that shape
     too, round its middle rank."""

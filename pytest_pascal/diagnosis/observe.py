@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from statistics import median
 
 from pytest_pascal import stats
-from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.checks.fitness import gauged_slowdown, is_contended
+from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.analysis.fitness import gauged_slowdown, is_contended
+from pytest_pascal.analysis.ledger import busy_share, inflation, pooled_breakdown, useful_share
 from pytest_pascal.diagnosis.facts import (
     CLEAR_INFLATION,
     Bound,
@@ -22,7 +23,6 @@ from pytest_pascal.diagnosis.facts import (
     Sent,
 )
 from pytest_pascal.diagnosis.growth import STARTS_WORKERS, Cause, Growth, find_growth, profiles
-from pytest_pascal.diagnosis.ledger import busy_share, inflation, pooled_breakdown, useful_share
 from pytest_pascal.model import PROGRAM, Cell, RunKind
 from pytest_pascal.model.profile import Cost, Sign
 from pytest_pascal.trace import accounting

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from pytest_pascal.checks.fitness import is_contended
+from pytest_pascal.analysis.fitness import is_contended
+from pytest_pascal.analysis.ledger import own_part, waits_for_others
 from pytest_pascal.diagnosis.constructs import (
     directive_for,
     directive_over,
@@ -15,15 +16,14 @@ from pytest_pascal.diagnosis.constructs import (
     statement,
 )
 from pytest_pascal.diagnosis.directives import LOOP, ONE_THREAD, TASK, WORK_SHARING
-from pytest_pascal.diagnosis.facts import Bound, Case, Fact, Finding, Grown, Idle, by_place, rule
+from pytest_pascal.diagnosis.facts import Bound, Case, Fact, Finding, Grown, Idle, Stage, by_place, rule
 from pytest_pascal.diagnosis.growth import Cause
-from pytest_pascal.diagnosis.ledger import own_part, waits_for_others
 from pytest_pascal.diagnosis.schedules import best_schedule
 from pytest_pascal.diagnosis.source import split
-from pytest_pascal.extrapolation.extrapolators import method_of
 from pytest_pascal.model import Hotspot, Loss
 from pytest_pascal.model.profile import MAIN_WAITING, MAIN_WORKING, THREADS
-from pytest_pascal.trace.accounting import IMBALANCE, LOCK, SERIAL
+from pytest_pascal.shorten.kinds import method_of
+from pytest_pascal.trace.accounting import IMBALANCE, SERIAL
 
 NO_SHARE = 0.01  # of the largest: what a thread without iterations spends on entering the loop
 
@@ -62,7 +62,7 @@ def _innermost(case: Case, fact: Idle) -> str:
     return hotspot.stack[-1] if hotspot and hotspot.stack[-1] != fact.loss.location else ""
 
 
-@rule("one-thread-in-a-region")
+@rule("one-thread-in-a-region", Stage.REREADING)
 def one_thread_in_a_region(case: Case) -> Iterator[Fact]:
     """In the trace, a region whose work is all under `single` or `master` looks merely uneven."""
     for fact in case.idle(IMBALANCE):
@@ -71,7 +71,7 @@ def one_thread_in_a_region(case: Case) -> Iterator[Fact]:
             yield Idle(f"only one thread runs the block at {single}", loss, because=(fact,))
 
 
-@rule("serial-after-own-share")
+@rule("serial-after-own-share", Stage.REREADING)
 def serial_after_own_share(case: Case) -> Iterator[Fact]:
     """A main thread may go from its share of a pool's work to serial code with no call in between."""
     for fact in case.idle(IMBALANCE):
@@ -153,7 +153,7 @@ def _profile(case: Case, location: str) -> tuple[list[float], int] | None:
         return None  # the threads' shares are of the whole region
     splits = [
         shares
-        for run in estimates.sweep.runs
+        for run in estimates.sweep.replay_runs
         for place, shares in run.shares.items()
         if run.cell.input == case.cell.input
         and first
@@ -212,8 +212,7 @@ def load_imbalance(case: Case) -> Iterator[Fact]:
     """One slow CPU also makes threads finish apart, so only what the replay confirms is the code's."""
     if _in_turns(case):
         return
-    reread = {older for fact in case.idle(SERIAL, LOCK) for older in fact.because}
-    facts = [fact for fact in case.idle(IMBALANCE) if fact not in reread]
+    facts = case.idle(IMBALANCE)
     measured = sum(fact.loss.share for fact in facts)
     for bound in [*case.known(Bound), None][:1]:
         serial = sum(fact.loss.share for fact in case.idle(SERIAL) if not fact.because)

@@ -8,18 +8,16 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from pytest_pascal import stats
-from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.extrapolation.extrapolators import method_of
+from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.model import PROGRAM, Cell, Loop, Run, RunSpec, Sweep, Truncation
 from pytest_pascal.settings.measuring import Settings
+from pytest_pascal.shorten.kinds import method_of
 from pytest_pascal.stats import SHORTEST
 
 DEFAULT_ERROR = 0.03  # that rate="auto" aims for: what a quiet machine's runs differ by
 RATES = (0.02, 0.03, 0.05, 0.07, 0.1, 0.15, 0.2, 0.3, 0.5, 1.0)  # round, so that they recur between tests
 NEAR_ENOUGH = 0.1  # a rate this close to the one needed is not worth another calibration run
 SHORTEST_SAMPLE = 0.01  # seconds a thread; below this, starting threads drowns the loop
-STEP_ERROR = 0.025  # of a projection, beyond which a loop runs further
-LONGER_ROUNDS = 2  # that show the rest of a loop, once it has to run further
 BLOCKS_FOR_A_THREAD, FEWEST_BLOCKS = 4, 8  # so that every thread gets work, in a sample that is not tiny
 # So that one block is 3% of a share at most, in a trace that is still quick to read.
 BLOCKS_FOR_A_REPLAYED_THREAD, MOST_REPLAYED_BLOCKS = 32, 100_000
@@ -95,28 +93,8 @@ def _at_least(sweep: Sweep, cell: Cell, loop: Loop, rate: float | None) -> Sweep
     return _with_truncation(sweep, cell.input, replace(now, rates={**now.rates, loop.id: rate}))
 
 
-def _allowed_error(estimates: Estimates, cell: Cell, settings: Settings) -> float:
-    """Running further cannot make an estimate better than the runs themselves."""
-    spread = stats.deviation([math.log(max(each, SHORTEST)) for each in estimates.seconds(cell).values()])
-    return max(min(STEP_ERROR, (settings.max_error or 1) / 2), min(spread / 2, 2 * STEP_ERROR))
-
-
-def after_rounds(estimates: Estimates, sweep: Sweep, settings: Settings, more_to_come: bool) -> Sweep:
-    """Runs loops further where what was seen does not support a projection. While more rounds are to
-    come, which may settle it, twice the error is let through."""
-    for cell in filter(estimates.is_estimated, estimates.cells):
-        runs, planned = estimates.runs(cell), estimates.sweep.truncations[cell.input]
-        if sum(run.truncation == planned for run in runs) < min(LONGER_ROUNDS, len(runs)):
-            continue
-        allowed = _allowed_error(estimates, cell, settings) * (1 + more_to_come)
-        for loop in (loop for loop in runs[0].loops if loop.truncated):
-            method = estimates.extrapolator(cell, loop)
-            rate = method.further_rate(allowed / max(estimates.share_of(runs[0], loop), SHORTEST))
-            sweep = _at_least(sweep, cell, loop, rate)
-    return _where_the_work_is(estimates, sweep)
-
-
-def _where_the_work_is(estimates: Estimates, sweep: Sweep) -> Sweep:
+def where_the_work_is(estimates: Estimates, sweep: Sweep) -> Sweep:
+    """Times the whole program where a marked loop only hands its work on."""
     for cell in estimates.cells:
         run = estimates.runs(cell)[0]
         for loop in (loop for loop in run.loops if estimates.extrapolator(cell, loop).hands_work_out(run)):

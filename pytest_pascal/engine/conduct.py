@@ -10,6 +10,7 @@ from pytest_pascal.engine.job import Experiment, Job
 from pytest_pascal.engine.notices import with_notices
 from pytest_pascal.errors import AbsentKernelError, DryRun, OutOfTime, PascalError
 from pytest_pascal.model import Sweep, Verdict
+from pytest_pascal.verdicts.comparison import REGRESSION
 
 ABSENT = "absent"  # the check of an error that says there is no such kernel
 
@@ -41,3 +42,15 @@ def conduct(job: Job, experiment: Experiment, keep: Callable[[Sweep], None]) -> 
         sweep = with_notices(replace(sweep, verdicts=[ending], out_of_time=late) if ending else sweep)
         keep(sweep)
     return sweep
+
+
+def with_caveats(sweep: Sweep, job: Job) -> Sweep:
+    sweep = sweep.with_notes(*job.notes)
+    if not (job.reference and job.reference.caveat and sweep.reference):
+        return sweep
+    caveat = job.reference.caveat
+    verdicts = [
+        replace(each, message=f"{each.message}; {caveat}") if each.check == REGRESSION else each
+        for each in sweep.verdicts
+    ]
+    return replace(sweep, verdicts=verdicts).with_warnings(f"against {job.reference.name}, {caveat}")

@@ -10,15 +10,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from pytest_pascal.checks.whole_runs import is_whole
+from pytest_pascal.analysis.whole_runs import is_whole
 from pytest_pascal.engine.real_runs import has_changed
 from pytest_pascal.errors import FileError
-from pytest_pascal.measure.executor import Measurement
 from pytest_pascal.model import Cell, RunSpec, Sweep
 from pytest_pascal.private.publishing import Stamp, publish, stamp_of
 from pytest_pascal.private.scratch import remove
 from pytest_pascal.private.start import Start
 from pytest_pascal.private.tree import Change
+from pytest_pascal.run.executor import Measurement
 
 
 class _Kept(NamedTuple):

@@ -9,13 +9,14 @@ from statistics import fmean
 from typing import NamedTuple
 
 from pytest_pascal import clock
-from pytest_pascal.checks.evidence import Evidence
+from pytest_pascal.analysis.evidence import Evidence
 from pytest_pascal.engine import plan
+from pytest_pascal.engine.budget import Clock
 from pytest_pascal.engine.job import Job, Progress, Wanted
 from pytest_pascal.errors import DryRun, FileError
 from pytest_pascal.files import digest, write_atomically
-from pytest_pascal.measure.machine import detect
 from pytest_pascal.model import Sweep
+from pytest_pascal.run.machine import detect
 from pytest_pascal.settings.inputs import input_label
 from pytest_pascal.settings.measuring import THRESHOLDS
 
@@ -33,7 +34,24 @@ class _Costs(NamedTuple):
     is_cut: bool
 
 
-def remember_costs(job: Job, planned: Sweep, seconds: float, further: float) -> None:
+class CostMeter:
+    """Times the parts of a job, for later dry runs."""
+
+    def __init__(self, job: Job, now: Clock) -> None:
+        self._job, self._now, self._begun = job, now, now()
+
+    def planned(self, sweep: Sweep, optional: float) -> None:
+        """Notes the end of the planned rounds, among which `optional` seconds were the budget's."""
+        self._sweep, self._planned = sweep, self._now() - self._begun - optional
+
+    def further(self) -> None:
+        self._further = self._now() - self._begun - self._planned
+
+    def remember(self) -> None:
+        _remember(self._job, self._sweep, self._now() - self._begun - self._further, self._further)
+
+
+def _remember(job: Job, planned: Sweep, seconds: float, further: float) -> None:
     """`planned`: the sweep after its planned rounds, which took `seconds`."""
     evidence = Evidence(planned)
     sides = planned, planned.reference if job.reference and job.reference.kernel else None

@@ -4,41 +4,36 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from msgspec.structs import replace
 
 from pytest_pascal import stats
-from pytest_pascal.checks import needs
-from pytest_pascal.checks.advice import MoreTime
-from pytest_pascal.checks.comparison import REGRESSION
-from pytest_pascal.checks.decision import Check, Decision
-from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.checks.matching import predicted_cells
+from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.clock import now
-from pytest_pascal.diagnosis import curve, extra_runs
 from pytest_pascal.diagnosis.keeping import with_sources
-from pytest_pascal.engine import dry_run, judge, plan
+from pytest_pascal.engine import dry_run, judge, plan, schedule
 from pytest_pascal.engine.budget import Budget, Clock
 from pytest_pascal.engine.delivery import Delivery
 from pytest_pascal.engine.job import Job, Journal, Progress, Wanted
-from pytest_pascal.engine.plan_checks import plan_checks, required_runs, verified_cells
 from pytest_pascal.engine.real_runs import WorkAlreadyDone
 from pytest_pascal.engine.rounds import Rounds
 from pytest_pascal.engine.runner import Runner
-from pytest_pascal.engine.survey_cache import SurveyCache
 from pytest_pascal.engine.surveyor import Surveyor
 from pytest_pascal.errors import AbsentKernelError, BuildError, OutOfTime, PascalError, RunError
-from pytest_pascal.kernels.program import Program
-from pytest_pascal.measure.executor import Executor
-from pytest_pascal.measure.local import LocalExecutor
-from pytest_pascal.measure.machine import Machine, detect
 from pytest_pascal.model import Cell, Commit, Need, Plan, RunKind, Sweep, Verdict
 from pytest_pascal.private.start import Start
+from pytest_pascal.programs.program import Program
+from pytest_pascal.run.executor import Executor
+from pytest_pascal.run.local import LocalExecutor
+from pytest_pascal.run.machine import Machine, detect
+from pytest_pascal.shorten.survey_cache import SurveyCache
+from pytest_pascal.verdicts.advice import MoreTime
+from pytest_pascal.verdicts.comparison import REGRESSION
+from pytest_pascal.verdicts.decision import Check, Decision
+from pytest_pascal.verdicts.plan_checks import plan_checks, required_runs, verified_cells
 
-STORED_REPLAYS = 5  # enough for a later commit to be told from this one
-FOR_RECORDS, FOR_DECISIONS = 0.5, 0.85  # of what is left of the budget; a diagnosis gets the rest
 MOST_EXTRA_ROUNDS = 45  # They narrow an interval fivefold. Very short runs would never spend their budget.
 
 ExecutorFactory = Callable[[Job, Program, Plan, Machine], Executor]
@@ -48,21 +43,6 @@ def local_executor(job: Job, program: Program, plan: Plan, machine: Machine) -> 
     assert job.start
     program, inputs = program.under(job.settings), job.settings.inputs
     return LocalExecutor(program, plan, inputs, machine, job.cache, job.start, job.echo)
-
-
-def _indispensable(wanted: Sequence[Need]) -> list[Need]:
-    return [need._replace(most=need.least) for need in wanted if need.least]
-
-
-def _first_stored_replays(sweep: Sweep) -> list[Need]:
-    """Without these, no later commit could be compared with the record at a predicted count."""
-    return [need for cell in predicted_cells(sweep) for need in needs.replays(Estimates(sweep), cell, 1)]
-
-
-def _stored_replays(sweep: Sweep) -> list[Need]:
-    evidence = Estimates(sweep)
-    cells = [cell for cell in sweep.cells if not evidence.is_baseline(cell)] + predicted_cells(sweep)
-    return [need for cell in cells for need in needs.replays(evidence, cell, STORED_REPLAYS)]
 
 
 class LocalExperiment:
@@ -108,26 +88,17 @@ class LocalExperiment:
         if not self._tested.cells:
             return
         with self._measuring():
-            begun = self._clock()
-            self._planned_rounds(whole)
-            self._gather(self._required_runs, whole)
-            self._rounds.repeat_first_real_runs(whole)
-            planned, seconds = self._tested, self._clock() - begun - self._rounds.surveying
-            own = self.settings.budget_for(self._rounds.cost_of_one())
-            left, share = own - self._rounds.surveying, whole.left / self.job.tests_left
-            budget = whole.at_most(min(left, share))
-            self._rounds.without_hooks(budget.share(FOR_RECORDS))
-            self._gather(needs.for_own_checks, budget.share(FOR_RECORDS))
-            if self.job.replay:
-                self._gather(_stored_replays, budget.share(FOR_RECORDS))
-            self._decide(budget.share(FOR_DECISIONS), whole, own if left <= share else None)
-            self._gather(needs.for_own_checks, budget)
-            if self.job.explain or (self.job.explain is None and extra_runs.is_in_question(self._tested)):
-                self._gather(extra_runs.needed, budget, late=True)
-            self._gather(curve.needed, budget.at_most(curve.CURVE_SECONDS), late=True)
-            further = self._clock() - begun - seconds
+            costs = dry_run.CostMeter(self.job, self._clock)
+            self._make_required_runs(whole)
+            costs.planned(self._tested, self._rounds.surveying)
+            budget, own = self._own_budget(whole)
+            self._rounds.without_hooks(budget.share(schedule.FOR_RECORDS))
+            self._follow(schedule.before_the_verdict(self.job), budget)
+            self._decide(budget.share(schedule.FOR_DECISIONS), whole, own)
+            self._follow(schedule.after_the_verdict(self.job, self._tested), budget)
+            costs.further()
             self._rounds.deliver(whole)
-            dry_run.remember_costs(self.job, planned, self._clock() - begun - further, further)
+            costs.remember()
         self._verdicts = list(judge.explained(self._tested, self.job.accepted_by).verdicts)
 
     def extend(self, wanted: Wanted) -> Sweep:
@@ -225,6 +196,21 @@ class LocalExperiment:
             for runner, side in zip(self._runners.values(), (sweep, sweep.reference or sweep), strict=False):
                 runner.revise(replace(runner.header, sources=side.sources))
 
+    def _make_required_runs(self, whole: Budget) -> None:
+        self._planned_rounds(whole)
+        self._gather(self._required_runs, whole)
+        self._rounds.repeat_first_real_runs(whole)
+
+    def _own_budget(self, whole: Budget) -> tuple[Budget, float | None]:
+        """Gives what is left for further runs, and the test's budget in seconds unless the total is less."""
+        own = self.settings.budget_for(self._rounds.cost_of_one())
+        left, share = own - self._rounds.surveying, whole.left / self.job.tests_left
+        return whole.at_most(min(left, share)), own if left <= share else None
+
+    def _follow(self, stages: Iterable[schedule.Stage], budget: Budget) -> None:
+        for stage in stages:
+            self._gather(stage.wanted, stage.part_of(budget), stage.is_late)
+
     def _planned_rounds(self, budget: Budget) -> None:
         def verified() -> list[Cell]:
             return verified_cells(self._tested, self.settings)
@@ -233,7 +219,7 @@ class LocalExperiment:
             return plan.planned_rounds(self.settings, bool(self._tested.limits) or self._paired, is_cut)
 
         if self.settings.repetitions == "auto":
-            self._rounds.planned(stats.FEWEST_ROUNDS, verified, budget, more_follow=True)
+            self._rounds.planned(stats.FEWEST_ROUNDS, verified, budget)
         self._rounds.planned(count(any(run.truncated for run in self._tested.runs)), verified, budget)
         evidence = Estimates(sweep := self._tested)
         self._checks, _, _ = plan_checks(sweep, self.settings)  # only now is it known which inputs are cut
@@ -253,7 +239,7 @@ class LocalExperiment:
             wanted = list(filter(self._rounds.is_unmet, found.needs))
             if found.failed or not wanted:
                 break
-            if self._rounds.extra(_indispensable(wanted), whole, reported):
+            if self._rounds.extra(schedule.indispensable(wanted), whole, reported):
                 continue
             if is_spent := not self._rounds.extra(wanted, budget, reported):
                 break
@@ -287,9 +273,9 @@ class LocalExperiment:
     def _required_runs(self, sweep: Sweep) -> list[Need]:
         """Lists the runs that the verdict cannot do without. Like the planned rounds, they need no budget."""
         wanted = required_runs(sweep, self._checks, self.settings, self._paired, self.job.replay)
-        wanted += _first_stored_replays(sweep) if self.job.replay else []
+        wanted += schedule.first_stored_replays(sweep) if self.job.replay else []
         found = self._decisions()
-        return wanted if found.failed else wanted + _indispensable(found.needs)
+        return wanted if found.failed else wanted + schedule.indispensable(found.needs)
 
     def _gather(self, wanted: Wanted, budget: Budget, late: bool = False) -> None:
         while self._rounds.extra(wanted(self._tested), budget, late=late):

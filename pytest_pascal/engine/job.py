@@ -8,27 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from pytest_pascal.kernels.program import Kernel
-from pytest_pascal.model import Commit, Need, Run, Sweep
+from pytest_pascal.commits.counterparts import Reference
+from pytest_pascal.model import Commit, Need, Sweep
+from pytest_pascal.model.runs import AnyRun
 from pytest_pascal.private.start import Start
+from pytest_pascal.programs.program import Kernel
 from pytest_pascal.settings.measuring import Settings
 
 Wanted = Callable[[Sweep], Sequence[Need]]
-
-
-@dataclass(frozen=True)
-class Reference:
-    """What to compare with: another commit's kernel, to be measured too, or a stored sweep."""
-
-    name: str
-    kernel: Kernel | None = None
-    root: Path | None = None
-    cache: Path | None = None
-    sweep: Sweep | None = None
-    absent: str = ""  # why there is neither
-    had_test: bool = False  # the test is there, so a kernel that is not cannot pass for a new one
-    caveat: str = ""  # what a reader of the comparison must know
-    commit: str = ""  # of a stored sweep
 
 
 @dataclass(frozen=True)
@@ -58,7 +45,7 @@ class Progress(Protocol):
 
 
 class Journal(Protocol):
-    def keep(self, commit: Commit, header: Sweep, run: Run) -> None:
+    def keep(self, commit: Commit, header: Sweep, run: AnyRun) -> None:
         """Called after each run. `header` is the sweep without its runs."""
 
 

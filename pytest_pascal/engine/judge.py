@@ -7,18 +7,18 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from pytest_pascal.checks.advice import MoreTime, advice, more_repetitions
-from pytest_pascal.checks.comparison import REGRESSION, Tolerances
-from pytest_pascal.checks.decision import Check, Decision, Reason
-from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.checks.gaps import gaps
-from pytest_pascal.checks.implied import comparisons, work_checks
-from pytest_pascal.checks.memory import rise_warnings
-from pytest_pascal.checks.regression import RegressionCheck
-from pytest_pascal.checks.wording import verdict_of
+from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.diagnosis.changes import what_changed
 from pytest_pascal.model import Need, Sweep, Verdict
 from pytest_pascal.settings.measuring import Settings
+from pytest_pascal.verdicts.advice import MoreTime, advice, more_repetitions
+from pytest_pascal.verdicts.comparison import REGRESSION, Tolerances
+from pytest_pascal.verdicts.decision import Check, Decision, Reason
+from pytest_pascal.verdicts.gaps import gaps
+from pytest_pascal.verdicts.implied import comparisons, work_checks
+from pytest_pascal.verdicts.memory import rise_warnings
+from pytest_pascal.verdicts.regression import RegressionCheck
+from pytest_pascal.verdicts.wording import verdict_of
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from statistics import geometric_mean, median
 
 from pytest_pascal import stats
-from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.checks.evidence import TIME
-from pytest_pascal.checks.fitness import was_never_even
-from pytest_pascal.checks.ratios import BETWEEN_COUNTS
+from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.analysis.evidence import TIME
+from pytest_pascal.analysis.fitness import was_never_even
+from pytest_pascal.analysis.ratios import BETWEEN_COUNTS
 from pytest_pascal.model import Cell
 from pytest_pascal.settings.measuring import DEFAULT_MARGIN
 

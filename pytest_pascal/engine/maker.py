@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 
-from pytest_pascal.engine.apart import check_apart
+from pytest_pascal.commits.kernels import relocation_of
+from pytest_pascal.commits.same_data import SameData, check_own_tree
 from pytest_pascal.engine.budget import Budget
 from pytest_pascal.engine.runner import Runner
 from pytest_pascal.engine.turns import TurnTaking
 from pytest_pascal.errors import MakeAgain, PascalError, RunCrash, RunError, RunTimeout
-from pytest_pascal.measure.executor import Measurement, NoTurns
 from pytest_pascal.model import Commit, RunKind, RunSpec
 from pytest_pascal.private.ways import NoPrivateRuns
+from pytest_pascal.run.executor import Measurement, NoTurns
 
 Outcome = Measurement | Exception
 MOST_ATTEMPTS = 20  # at one group in a row. Learning how to run a program takes about ten at worst.
@@ -26,6 +27,7 @@ class Maker:
     ) -> None:
         self._runners, self._turns = runners, turns
         self._lose_reference = lose_reference
+        self._same_data = SameData()
         self._last_group: list[RunSpec] = []
         self._attempts, self._why_again = 0, ""
 
@@ -61,11 +63,20 @@ class Maker:
 
     def _keep_commits_apart(self, other_has_failed: bool = False) -> bool:
         """Gives True where the other commit lacked data, and starts over with it."""
+        if Commit.REFERENCE not in self._runners:
+            return False
+        tested, other = self._runners[Commit.TESTED], self._runners[Commit.REFERENCE]
         try:
-            return Commit.REFERENCE in self._runners and check_apart(self._runners, other_has_failed)
+            if tested.real_runs and not tested.real_runs.is_known_to_write:
+                check_own_tree(tested.files, tested.header.root)
+            if not self._same_data.align(tested.files, other.files, other_has_failed):
+                return False
         except PascalError as error:
             self._lose_reference(error)
             return False
+        for runner in (other, tested) if relocation_of(tested.files.kernel) else (other,):
+            runner.start_over()
+        return True
 
     def _alone(self, spec: RunSpec) -> Outcome:
         try:

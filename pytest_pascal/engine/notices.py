@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.checks.estimation_error import wrong_total
-from pytest_pascal.checks.gaps import gaps
-from pytest_pascal.checks.memory import rise_warnings
-from pytest_pascal.checks.systematic import distrust
-from pytest_pascal.checks.thresholds import BOUND_LEEWAY
+from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.analysis.systematic import distrust
 from pytest_pascal.diagnosis.memory_growth import memory_findings
 from pytest_pascal.diagnosis.observe import own_queue
 from pytest_pascal.engine.machine_notices import on_the_machine
-from pytest_pascal.extrapolation.extrapolators import method_of
 from pytest_pascal.model import LOOP, MARKED, PROGRAM, SETUP, Cell, RunKind, Sweep, largest
+from pytest_pascal.shorten.kinds import method_of
 from pytest_pascal.stats.estimator import outliers
+from pytest_pascal.verdicts.estimation_error import wrong_total
+from pytest_pascal.verdicts.gaps import gaps
+from pytest_pascal.verdicts.memory import rise_warnings
+from pytest_pascal.verdicts.thresholds import BOUND_LEEWAY
 
 SLIGHT = 0.05  # of the time: a set-up this short needs no figures of its own
 MUCH_OUTSIDE, LEAST_OUTSIDE = 0.3, 0.05  # of the time, and seconds: less is the start of any process
@@ -43,7 +43,7 @@ def _part(estimates: Estimates, cell: Cell, key: str) -> str | None:
     """Its efficiency at the most threads that were timed, and its bound at the most that were replayed."""
     keys = (key,)
     replayed = largest(
-        run.cell for run in estimates.sweep.runs if run.cell.input == cell.input and key in run.bounds
+        run.cell for run in estimates.sweep.replay_runs if run.cell.input == cell.input and key in run.bounds
     )
     figures = []
     if estimates.has_ratio(cell, keys) and not estimates.is_baseline(cell):

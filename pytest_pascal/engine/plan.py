@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from pytest_pascal.engine.job import Job
 from pytest_pascal.errors import SettingError
-from pytest_pascal.kernels.program import Program
-from pytest_pascal.measure.machine import Machine
 from pytest_pascal.model import Cell, Sweep, Truncation
+from pytest_pascal.programs.program import Program
+from pytest_pascal.run.machine import Machine
 from pytest_pascal.settings.inputs import input_label
 from pytest_pascal.settings.measuring import DEFAULT_RATE, MAX_CELLS, MAX_THREADS, Settings
 from pytest_pascal.stats import FEWEST, FEWEST_ROUNDS

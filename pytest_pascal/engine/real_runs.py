@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 
-from pytest_pascal.measure.executor import Measurement
 from pytest_pascal.model import Cell, Run
+from pytest_pascal.run.executor import Measurement
 
 # A shared CPU can fall to half its speed, and starting a process can take some hundredths of a second.
 MOST_NOISE, LEAST_DIFFERENCE = 2.5, 0.05

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from pytest_pascal import stats
-from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.engine import calibration
 from pytest_pascal.engine.budget import Budget
 from pytest_pascal.engine.maker import Maker
@@ -33,9 +33,7 @@ class Rounds:
         self._maker = Maker(runners, self._turns, lose_reference)
         self.surveying = 0.0  # seconds of the surveys that count against the budget
 
-    def planned(
-        self, count: int, verified: Callable[[], Sequence[Cell]], budget: Budget, more_follow: bool = False
-    ) -> None:
+    def planned(self, count: int, verified: Callable[[], Sequence[Cell]], budget: Budget) -> None:
         """Brings every cell to `count` timed runs. Full runs of the `verified` cells go between them."""
         while missing := self._missing(count):
             number = min(missing)
@@ -45,7 +43,7 @@ class Rounds:
                     raise OutOfTime
             for runner in self._runners.values() if number == 0 else ():
                 runner.surveyor.allow_for(self.cost_of_one(), self.surveying)
-            if self._calibrate(number, count, more_follow, budget):
+            if self._calibrate(number, budget):
                 continue
             if number < stats.FEWEST and not self._make(self._full_runs(verified(), number), budget):
                 raise OutOfTime
@@ -120,10 +118,8 @@ class Rounds:
             if not log.at(cell, RunKind.FULL, number)
         ]
 
-    def _calibrate(self, number: int, count: int, more_follow: bool, budget: Budget) -> bool:
-        """Whether a loop is to run further."""
-        done = min(self._missing(count), default=count)
-        last = done >= USUAL_ROUNDS or (done == count and not more_follow)
+    def _calibrate(self, number: int, budget: Budget) -> bool:
+        """Gives True where a loop is to be cut in another way."""
         further = False
         for runner in list(self._runners.values()):
             before = runner.header
@@ -131,9 +127,7 @@ class Rounds:
             if number == 0:
                 firsts = [run for cell in before.cells if (run := runner.log.at(cell, RunKind.TIMED, 0))]
                 runner.revise(calibration.after_first_round(runner.header, firsts))
-            if done >= stats.FEWEST or last:
-                estimates = Estimates(runner.log.sweep())
-                runner.revise(calibration.after_rounds(estimates, runner.header, runner.settings, not last))
+                runner.revise(calibration.where_the_work_is(Estimates(runner.log.sweep()), runner.header))
             further |= runner.header.truncations != before.truncations
         if any(runner.header.timed_without_hooks for runner in self._runners.values()):
             for runner in self._runners.values():  # two commits are timed alike

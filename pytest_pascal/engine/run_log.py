@@ -7,22 +7,16 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from pytest_pascal.extrapolation.extrapolators import method_of
 from pytest_pascal.model import Cell, Run, RunKind, Sweep, Truncation
 
 
 def _still_counts(run: Run, now: Truncation) -> bool:
-    """Runs are pooled only if they were cut alike, or saw the first part of what later ones do."""
-    then = run.truncation or now
-    if then == now or run.kind.traits.whole:
-        return True
-    changed = [loop for loop in run.loops if then.rate_of(loop) != now.rate_of(loop)]
-    longer = bool(changed) and all(method_of(loop).shorter_runs_count for loop in changed)
-    return longer and run.kind is RunKind.TIMED and (then.shifts, then.window) == (now.shifts, now.window)
+    """Runs are pooled only if they were cut alike."""
+    return run.kind.traits.whole or (run.truncation or now) == now
 
 
 def _superseded(run: Run) -> Run:
-    return replace(run, kind=RunKind.SURVEY if run.surveyed and not run.truncated else RunKind.CALIBRATION)
+    return run.as_a(RunKind.SURVEY if run.surveyed and not run.truncated else RunKind.CALIBRATION)
 
 
 class RunLog:

@@ -6,6 +6,7 @@ import math
 
 from msgspec.structs import replace
 
+from pytest_pascal.commits.same_data import FilesUsed
 from pytest_pascal.engine import calibration
 from pytest_pascal.engine.budget import Budget
 from pytest_pascal.engine.delivery import Delivery
@@ -14,11 +15,6 @@ from pytest_pascal.engine.real_runs import RealRuns
 from pytest_pascal.engine.run_log import RunLog
 from pytest_pascal.engine.surveyor import Surveyor
 from pytest_pascal.errors import MakeAgain, NotMeasuredError, RunCrash, RunError, RunTimeout
-from pytest_pascal.extrapolation.extrapolators import method_of
-from pytest_pascal.kernels.program import Kernel
-from pytest_pascal.kernels.servers import close_resting
-from pytest_pascal.measure.executor import Executor, Measurement
-from pytest_pascal.measure.thread_check import fixed_threads
 from pytest_pascal.model import (
     FIRST_EXTRA_ROUND,
     LOOP,
@@ -33,7 +29,12 @@ from pytest_pascal.model import (
     Truncation,
 )
 from pytest_pascal.private.ways import NoPrivateRuns
+from pytest_pascal.programs.program import Kernel
+from pytest_pascal.programs.servers import close_resting
+from pytest_pascal.run.executor import Executor, Measurement
+from pytest_pascal.run.thread_check import fixed_threads
 from pytest_pascal.settings.measuring import Settings
+from pytest_pascal.shorten.kinds import method_of
 
 ROUNDS_WITH_BREAKDOWNS = 7  # their medians are steady by then, and each costs time and room
 FIRST_GUESS = 1.3  # a new kind of run over a timed one: it records more, or shares the machine
@@ -73,10 +74,8 @@ class Runner:
         self.real_runs: RealRuns | None = None  # once no run can be private
         self._why_real = ""
         self._cut_as: dict[int, Truncation] = {}  # by input, when its latest runs were prepared
-        self.kernel, self._planned = kernel, sweep
-        self.files_read, self.cells_listed = set(surveyor.cached_reads), set[Cell]()
-        self.reads_compared = 0, 0  # how many each commit had made when they were last compared
-        self.files_written: set[str] = set()
+        self._planned = sweep
+        self.files = FilesUsed(kernel, set(surveyor.cached_reads))
         self._costs: dict[tuple[Cell, RunKind], float] = {}
         self._widest = max((cell.workers for cell in sweep.cells), default=1)
         self._lasts = {cell.input: cell for cell in sweep.cells}
@@ -87,16 +86,13 @@ class Runner:
         return self.log.header
 
     def missing(self, rounds: int) -> list[RunSpec]:
-        """The timed runs that bring every cell to this many, of which some are cut as it is now planned."""
-        specs = []
-        for cell in self.header.cells:
-            made, now = self.log.by_round(cell), self.header.truncations[cell.input]
-            numbers = [number for number in range(rounds) if number not in made]
-            shorter = [run for run in made.values() if (run.truncation or now) != now]
-            lacking = min(calibration.LONGER_ROUNDS, rounds) - (len(made) - len(shorter) + len(numbers))
-            shorter.sort(key=lambda run: run.wall)
-            numbers += [run.round for run in shorter[: max(lacking, 0)]]
-            specs += [RunSpec(cell, RunKind.TIMED, self.commit, number) for number in numbers]
+        """Lists the timed runs that bring every cell to this many."""
+        specs = [
+            RunSpec(cell, RunKind.TIMED, self.commit, number)
+            for cell in self.header.cells
+            for number in range(rounds)
+            if not self.log.at(cell, RunKind.TIMED, number)
+        ]
         return sorted(specs, key=lambda spec: not self.surveyor.leads(spec))
 
     def can_make(self, spec: RunSpec) -> bool:
@@ -196,7 +192,8 @@ class Runner:
         close_resting()
         self.surveyor = self.surveyor.anew(self._planned)
         self.log = RunLog(replace(self._planned, runs=(), why_in_sequence=self.header.why_in_sequence))
-        self.files_read, self.cells_listed, self._costs, self.real_runs = set(), set(), {}, None
+        self.files, self.real_runs = FilesUsed(self.files.kernel, written=self.files.written), None
+        self._costs.clear()
 
     def _use_the_real_files(self, reason: NoPrivateRuns) -> None:
         self.real_runs, self._why_real = RealRuns(reason.is_known_to_write), str(reason)
@@ -269,9 +266,9 @@ class Runner:
         self.revise(header)
         if self._journal:
             self._journal.keep(self.commit, header, run)
-        self.files_read |= measurement.files.read
-        self.cells_listed |= {spec.cell} if spec.kind is RunKind.TIMED else set()
-        self.files_written |= measurement.files.written
+        self.files.read |= measurement.files.read
+        self.files.cells |= {spec.cell} if spec.kind is RunKind.TIMED else set()
+        self.files.written |= measurement.files.written
         self.delivery.take(spec, measurement)
         if self.real_runs:
             self.real_runs.take(measurement)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.clock import now
 from pytest_pascal.engine.job import Backend, Job, Progress
 from pytest_pascal.errors import PascalError, SettingError, import_extra

@@ -13,14 +13,14 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from pytest_pascal import stats
-from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.diagnosis.ledger import inflation
-from pytest_pascal.engine.survey_cache import Entry, Sources, SurveyCache
-from pytest_pascal.extrapolation.cutting import MOST_UNSEEN, Demands, choose_cut
-from pytest_pascal.extrapolation.survey import Survey
-from pytest_pascal.measure.executor import Measurement
+from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.analysis.ledger import inflation
 from pytest_pascal.model import LOOP, MARKED, Cell, Cut, MainLoop, Point, RunKind, RunSpec, Sweep, Truncation
+from pytest_pascal.run.executor import Measurement
 from pytest_pascal.settings.measuring import Settings
+from pytest_pascal.shorten.cutting import MOST_UNSEEN, Demands, choose_cut
+from pytest_pascal.shorten.survey import Survey
+from pytest_pascal.shorten.survey_cache import Entry, Sources, SurveyCache
 
 FOR_SURVEYS = 1 / 3  # of the budget, for those that are not needed to cut at all
 SCOUTING = 0.1  # of the budget, that a program runs for in place of a survey
@@ -148,11 +148,11 @@ class Surveyor:
             return self._surveyed(header, known, measurement)
         if not spec.kind.traits.essential or not spec.cut or not known.survey:
             return header
-        known.left_the_path |= measurement.off_path and (
+        known.left_the_path |= measurement.course.is_off_path and (
             spec.cell == known.cell or not (known.fresh or run.truncated)
         )
         if not (run.truncated or known.left_the_path) and spec.cell != known.cell and known.survey.complete:
-            return self._compared(header, known, measurement.passages)
+            return self._compared(header, known, measurement.course.passages)
         return header
 
     def further_runs(
@@ -164,6 +164,7 @@ class Surveyor:
                 known.cell, RunKind.SURVEY, round=len(estimates.runs(known.cell, RunKind.SURVEY)) + 1
             )
             asked = self._settings.survey is True and not estimates.sweep.surveyed_loops.get(known.cell.input)
+            asked |= self._needs_one(estimates, known)
             if known.left_the_path:
                 known.left_the_path, known.surveys, known.attempts = False, [], known.attempts + known.fresh
                 known.unsteady, known.compared = set(), False
@@ -196,8 +197,8 @@ class Surveyor:
         if run.kind is RunKind.SURVEY and run.loops:
             loops = [*header.surveyed_loops.get(index, ()), *run.loops]
             return replace(header, surveyed_loops={**header.surveyed_loops, index: loops})
-        if measurement.survey and MARKED not in run.times and not measurement.asked_truncated:
-            known.surveys.append(measurement.survey)
+        if measurement.course.survey and MARKED not in run.times and not measurement.asked_truncated:
+            known.surveys.append(measurement.course.survey)
         return self._planned(header, known)
 
     def _compared(self, header: Sweep, known: _Input, passages: Mapping[Point, float]) -> Sweep:
@@ -267,6 +268,10 @@ class Surveyor:
             not (each.surveys or each.published or each.by_survey) or each.doubts_the_survey()
             for each in marked
         )
+
+    def _needs_one(self, estimates: Estimates, known: _Input) -> bool:
+        loops = [loop for run in estimates.runs(known.cell)[:1] for loop in run.loops if loop.truncated]
+        return any(estimates.extrapolator(known.cell, loop).needs_a_survey() for loop in loops)
 
     def _steps_may_differ(self, estimates: Estimates, known: _Input) -> bool:
         """As where a program works in batches of one item for each thread. A short run cannot tell that from

@@ -15,6 +15,14 @@ class LoopKind(enum.Enum):
     FOUND = "found"  # by a survey, in a program without marks
 
 
+class EarlierEstimate(Struct, frozen=True):
+    """What the release that made a record estimated for a loop, by a method that is no longer used."""
+
+    factor: float
+    systematic_error: float
+    common_error: float
+
+
 class Loop(Struct, frozen=True):
     """One loop in one run. Counts and costs are those of a typical entry."""
 
@@ -39,6 +47,7 @@ class Loop(Struct, frozen=True):
     level_error: float = 0.0
     unseen: float = 0.0
     serial: Mapping[str, float] = {}  # seconds in each region that only the survey saw
+    earlier_estimate: EarlierEstimate | None = None
 
     @property
     def seen(self) -> float:

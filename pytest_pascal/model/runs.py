@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple, get_args
 
 from msgspec import Struct, field
 
@@ -111,9 +111,11 @@ class Need(NamedTuple):
     least: int = 0
 
 
-class Run(Struct, frozen=True):
+class Run(Struct, frozen=True, tag_field="role"):
+    """What every kind of run measures."""
+
+    kind: ClassVar[RunKind]
     cell: Cell
-    kind: RunKind = field(name="role")
     round: int
     started: float  # epoch seconds
     wall: float
@@ -129,18 +131,11 @@ class Run(Struct, frozen=True):
     contention: float = field(name="intruders", default=0.0)
     energy: float | None = None
     breakdown: TimeBreakdown | None = field(name="account", default=None)
-    # By region: the replay's efficiency, and the most that it could be.
-    bounds: Mapping[str, tuple[float, float]] = field(name="structure", default_factory=dict)
-    shares: Mapping[str, Sequence[float]] = {}  # construct: work by thread number
-    python_lines: Mapping[str, str] = {}  # see trace/profile.py
-    hotspots: Sequence[Hotspot] = ()
-    profile: Profile | None = None
     queued: float = 0.0  # as `contention`, with the waits behind its own threads
     truncation: Truncation | None = None  # its input's, at the time
     hooks: bool = True
     surveyed: bool = False
     hook_cost: float = 0.0  # the share of its time that the hooks are reckoned to have taken
-    replay: Replay | None = None
     memory: int = 0  # peak bytes of all its processes together; 0 where that is not known
     cpu: float = 0.0  # seconds, of all its processes
     told_truncated: bool = False  # it called truncated(), and so may have skipped its own checks
@@ -186,6 +181,49 @@ class Run(Struct, frozen=True):
     def starts_threads_in_turns(self, baseline: Run) -> bool:
         """It starts more threads than the baseline, but has no more at one time."""
         return self.threads_started > baseline.threads_started and self.threads_seen == baseline.threads_seen
+
+    def as_a(self, kind: RunKind, **own: Any) -> AnyRun:
+        """Gives a run of another kind with the same measurements, and with that kind's `own` fields."""
+        return RUN_TYPES[kind](*(getattr(self, name) for name in Run.__struct_fields__), **own)
+
+
+class TimedRun(Run, frozen=True, tag=RunKind.TIMED.value):
+    kind = RunKind.TIMED
+
+
+class FullRun(Run, frozen=True, tag=RunKind.FULL.value):
+    kind = RunKind.FULL
+
+
+class SurveyRun(Run, frozen=True, tag=RunKind.SURVEY.value):
+    kind = RunKind.SURVEY
+
+
+class ControlRun(Run, frozen=True, tag=RunKind.CONTROL.value):
+    kind = RunKind.CONTROL
+
+
+class CalibrationRun(Run, frozen=True, tag=RunKind.CALIBRATION.value):
+    kind = RunKind.CALIBRATION
+
+
+class ReplayRun(Run, frozen=True, tag=RunKind.REPLAY.value):
+    kind = RunKind.REPLAY
+    # By region: the replay's efficiency, and the most that it could be.
+    bounds: Mapping[str, tuple[float, float]] = field(name="structure", default_factory=dict)
+    shares: Mapping[str, Sequence[float]] = {}  # for each construct, the work by thread number
+    replay: Replay | None = None
+
+
+class ProfileRun(Run, frozen=True, tag=RunKind.PROFILE.value):
+    kind = RunKind.PROFILE
+    python_lines: Mapping[str, str] = {}  # Its keys are in model/profile.py.
+    hotspots: Sequence[Hotspot] = ()
+    profile: Profile | None = None
+
+
+AnyRun = TimedRun | FullRun | SurveyRun | ControlRun | CalibrationRun | ReplayRun | ProfileRun
+RUN_TYPES: dict[RunKind, type[AnyRun]] = {each.kind: each for each in get_args(AnyRun)}
 
 
 class Abandoned(Struct, frozen=True):

@@ -11,42 +11,43 @@ from pytest_pascal.model.cell import Cell
 from pytest_pascal.model.loops import Loop, Truncation
 from pytest_pascal.model.plan import Plan
 from pytest_pascal.model.regions import BUILT_IN, LOOP, MARKED, PROGRAM, Region, keys_for, region_ids
-from pytest_pascal.model.runs import Abandoned, Run, RunKind
+from pytest_pascal.model.runs import Abandoned, AnyRun, ProfileRun, ReplayRun, TimedRun
 from pytest_pascal.model.survey import MainLoop
 from pytest_pascal.model.verdict import Outcome, Verdict, worst
 
 RECORD_FORMAT = "pytest-pascal-record"
-RECORD_VERSION = 3  # store/migration.py brings older ones up to it
+RECORD_VERSION = 4  # store/migration/ brings older ones up to it
 
 
-class Sweep(Plan, frozen=True):
+class State(Plan, frozen=True):
+    """What the runs so far have settled about how the others are made."""
+
     truncations: Mapping[int, Truncation] = {}  # by input
     main_loops: Mapping[int, MainLoop] = {}  # by input
-    why_whole: Mapping[int, str] = {}  # by input: why the rate does not cut it
     surveyed_loops: Mapping[int, Sequence[Loop]] = {}  # by input: its marked loops in each survey
-    steps_only: bool = False  # it never ran whole, so there is no total time
+    steps_only: bool = False  # It never ran whole, so there is no total time.
+    timed_without_hooks: bool = False  # Recording its calls costs too much.
+    out_of_time: bool = False  # The total budget ended it sooner than its own would have.
+
+
+class Results(State, frozen=True):
+    """What was measured."""
+
     regions: Mapping[str, Region] = {}
-    runs: Sequence[Run] = ()
+    runs: Sequence[AnyRun] = ()
     abandoned: Sequence[Abandoned] = ()
-    verdicts: Sequence[Verdict] = ()
-    notes: Sequence[str] = ()
-    warnings: Sequence[str] = ()
-    sources: Mapping[str, str] = {}  # files that findings point into
-    # What it was compared with.
-    reference_name: str = field(name="reference", default="")
-    reference: Sweep | None = field(name="earlier", default=None)
-    timed_without_hooks: bool = False  # since recording its calls costs too much
-    why_in_sequence: str = ""  # why its runs could not take turns
-    out_of_time: bool = False  # the total budget ended it sooner than its own would have
-    repeat: str = ""  # the shell command that runs its test again
 
     @property
-    def outcome(self) -> Outcome:
-        return worst(verdict.outcome for verdict in self.verdicts)
+    def timed_runs(self) -> list[TimedRun]:
+        return [run for run in self.runs if isinstance(run, TimedRun)]
 
     @property
-    def timed_runs(self) -> list[Run]:
-        return [run for run in self.runs if run.kind is RunKind.TIMED]
+    def replay_runs(self) -> list[ReplayRun]:
+        return [run for run in self.runs if isinstance(run, ReplayRun)]
+
+    @property
+    def profile_runs(self) -> list[ProfileRun]:
+        return [run for run in self.runs if isinstance(run, ProfileRun)]
 
     @property
     def judged_region(self) -> str:
@@ -60,6 +61,24 @@ class Sweep(Plan, frozen=True):
 
     def keys(self, region: str) -> tuple[str, ...]:
         return tuple(keys_for(region, [*BUILT_IN, *self.regions]))
+
+
+class Sweep(Results, frozen=True):
+    """Results with all that is said about them, and with what they were compared with."""
+
+    verdicts: Sequence[Verdict] = ()
+    notes: Sequence[str] = ()
+    warnings: Sequence[str] = ()
+    why_whole: Mapping[int, str] = {}  # by input: why the rate does not cut it
+    why_in_sequence: str = ""  # why its runs could not take turns
+    sources: Mapping[str, str] = {}  # files that findings point into
+    repeat: str = ""  # the shell command that runs its test again
+    reference_name: str = field(name="reference", default="")
+    reference: Sweep | None = field(name="earlier", default=None)
+
+    @property
+    def outcome(self) -> Outcome:
+        return worst(verdict.outcome for verdict in self.verdicts)
 
     def no_such_region(self, region: str, cell: Cell) -> str:
         known = ", ".join(

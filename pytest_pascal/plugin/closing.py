@@ -11,27 +11,27 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from pytest_pascal.checks.comparison import REGRESSION
-from pytest_pascal.engine.commits import BISECTING, Export
-from pytest_pascal.engine.folders import user_cache
+from pytest_pascal.commits.export import BISECTING, Export
 from pytest_pascal.errors import FileError, PascalError
 from pytest_pascal.files import write_atomically
-from pytest_pascal.kernels.process import run_tool
+from pytest_pascal.folders import user_cache
+from pytest_pascal.git import GitError, Repository
 from pytest_pascal.masking import masked
 from pytest_pascal.model import Sweep
 from pytest_pascal.plugin.faults import despite_faults, fault_text
 from pytest_pascal.plugin.options import LATEST
 from pytest_pascal.plugin.workspace import Workspace
+from pytest_pascal.programs.process import run_tool
 from pytest_pascal.report.annotations import annotate, code_quality, workflow_command
 from pytest_pascal.report.html import write_html
 from pytest_pascal.report.markdown import markdown
 from pytest_pascal.report.summary import Tally, comparisons, worth_saying
 from pytest_pascal.report.terminal import Screen
 from pytest_pascal.store.accepting import unused_warnings
-from pytest_pascal.store.git import GitError, Repository
 from pytest_pascal.store.outline import outline_of
 from pytest_pascal.store.reading import stand_in
 from pytest_pascal.store.records import label, new_record
+from pytest_pascal.verdicts.comparison import REGRESSION
 
 HISTORY_SHOWN = 200
 

@@ -16,27 +16,27 @@ from typing import Any
 import pytest
 
 from pytest_pascal import clock
-from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.engine.commits import BISECTING
-from pytest_pascal.engine.conduct import conduct, error_verdict
-from pytest_pascal.engine.counterparts import TestPlace, with_caveats
+from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.commits.counterparts import TestPlace
+from pytest_pascal.commits.export import BISECTING
+from pytest_pascal.engine.conduct import conduct, error_verdict, with_caveats
 from pytest_pascal.engine.job import Job, Wanted
 from pytest_pascal.engine.notices import with_notices
 from pytest_pascal.engine.search import search
 from pytest_pascal.errors import BuildError, DryRun, OutOfTime, PascalError, SettingError
 from pytest_pascal.files import bounded_name
-from pytest_pascal.kernels.command import Command
-from pytest_pascal.kernels.compiled import Sources
-from pytest_pascal.kernels.function import Function
-from pytest_pascal.kernels.program import Kernel
-from pytest_pascal.kernels.servers import close_resting
-from pytest_pascal.kernels.spool import empty_spools
 from pytest_pascal.logs import for_log
 from pytest_pascal.masking import masked, remember_secrets
 from pytest_pascal.model import Sweep
 from pytest_pascal.plugin.faults import in_place_of
 from pytest_pascal.plugin.outcomes import Missed, TestLog, marker_settings
 from pytest_pascal.plugin.workspace import Workspace
+from pytest_pascal.programs.command import Command
+from pytest_pascal.programs.compiled import Sources
+from pytest_pascal.programs.function import Function
+from pytest_pascal.programs.program import Kernel
+from pytest_pascal.programs.servers import close_resting
+from pytest_pascal.programs.spool import empty_spools
 from pytest_pascal.report.progress import ProgressLine
 from pytest_pascal.report.summary import failure_text
 from pytest_pascal.result import Result

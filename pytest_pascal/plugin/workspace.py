@@ -13,21 +13,26 @@ from msgspec import structs
 
 from pytest_pascal import clock
 from pytest_pascal.cluster.backend import backend_for
-from pytest_pascal.engine.commits import BISECTING, Announce, Export, Snapshot
-from pytest_pascal.engine.counterparts import TestPlace, moved_to, reference_at
-from pytest_pascal.engine.folders import cache_folder, own_folder
-from pytest_pascal.engine.job import Job, Reference
+from pytest_pascal.commits.counterparts import Reference, TestPlace, reference_at, tested_at
+from pytest_pascal.commits.export import BISECTING, Announce, Export, Snapshot
+from pytest_pascal.engine.job import Job
 from pytest_pascal.errors import FileError
 from pytest_pascal.files import bounded_name, can_write, check_file, check_folder
-from pytest_pascal.kernels.program import Kernel
+from pytest_pascal.folders import cache_folder, own_folder
 from pytest_pascal.masking import masked
 from pytest_pascal.model import Record, Sweep
 from pytest_pascal.plugin.options import LATEST, Options
+from pytest_pascal.programs.program import Kernel
 from pytest_pascal.settings.inputs import input_label
 from pytest_pascal.settings.measuring import THRESHOLDS, Settings
 from pytest_pascal.store.accepting import Acceptance, accepted_by, by_flag, by_trailer
 from pytest_pascal.store.publishing import with_labels
 from pytest_pascal.store.records import Store, label
+
+
+def _moved_to(export: Export, job: Job, installing: Announce | None) -> Job:
+    kernel, root = tested_at(export, job.kernel, job.reference, installing)
+    return replace(job, kernel=kernel, root=root, cache=export.cache)
 
 
 class Workspace:
@@ -123,13 +128,13 @@ class Workspace:
         if commit := os.environ.get(BISECTING):  # today's test, on that commit's kernel
             settings = replace(settings, predict=settings.predicted_counts)
             settings = replace(settings, **dict.fromkeys(THRESHOLDS))  # type: ignore[arg-type]
-            return replace(moved_to(self.export(commit), job, installing), settings=settings, explain=False)
+            return replace(_moved_to(self.export(commit), job, installing), settings=settings, explain=False)
         if export and (outdated := export.outdated_for(kernel)):
             self._snapshot = self._snapshot or Snapshot(self.root, self._shared, options.install)
             note = (
                 f"The checkout was built apart too, since what is installed may not be its code: {outdated}."
             )
-            job = replace(moved_to(self._snapshot, job, installing), notes=(note,))
+            job = replace(_moved_to(self._snapshot, job, installing), notes=(note,))
         job = replace(job, accepted_by=self._accepted_by(name, job.reference))
         shown = options.html or options.save or options.verbose
         return replace(job, replay=bool(options.save), explain=True if shown else None)

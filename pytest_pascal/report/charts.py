@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.checks.memory import peak_memory, peak_so_far
+from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.diagnosis.curve import curve
 from pytest_pascal.model import Cell, Loop, RunKind
 from pytest_pascal.report.history import SHARES, Series, change_text
@@ -15,6 +14,7 @@ from pytest_pascal.report.summary import replayed_cells
 from pytest_pascal.stats import Figure
 from pytest_pascal.store.records import label
 from pytest_pascal.store.trend import TIME
+from pytest_pascal.verdicts.memory import peak_memory, peak_so_far
 
 Chart = dict[str, Any]
 

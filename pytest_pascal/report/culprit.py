@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.diagnosis.diagnose import diagnose
 from pytest_pascal.diagnosis.source import split
 from pytest_pascal.model import Sweep

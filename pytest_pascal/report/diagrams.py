@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from statistics import median
 
-from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.checks.evidence import Keys
+from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.analysis.evidence import Keys
 from pytest_pascal.model import PROGRAM, Cell
 from pytest_pascal.stats import SHORTEST, Figure
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.checks.memory import peak_memory, peak_so_far
+from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.model import Cell, worst
 from pytest_pascal.report import summary
 from pytest_pascal.report.charts import interval, rounded
 from pytest_pascal.report.regions import judged_name
+from pytest_pascal.verdicts.memory import peak_memory, peak_so_far
 
 Row = dict[str, object]
 

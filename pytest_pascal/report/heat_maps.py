@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.checks.evidence import Keys
+from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.analysis.evidence import Keys
 from pytest_pascal.model import Cell, RunKind
 from pytest_pascal.report import diagrams
 from pytest_pascal.report.charts import Chart, count_name, input_names, interval, rounded

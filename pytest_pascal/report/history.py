@@ -12,8 +12,6 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from pytest_pascal.checks.comparison import Tolerances
-from pytest_pascal.checks.memory import NOTABLE_RISE, shown_size
 from pytest_pascal.model import Record
 from pytest_pascal.report.summary import duration
 from pytest_pascal.settings.measuring import Settings
@@ -21,6 +19,8 @@ from pytest_pascal.stats import SHORTEST, Figure
 from pytest_pascal.store.outline import Outline
 from pytest_pascal.store.records import label
 from pytest_pascal.store.trend import EFFICIENCY, STRUCTURAL, TIME, Entry
+from pytest_pascal.verdicts.comparison import Tolerances
+from pytest_pascal.verdicts.memory import NOTABLE_RISE, shown_size
 
 SMALLEST_NOISE = 0.004
 ASSUMED_NOISE = 0.05  # between the records of two days, where there are too few to tell

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.checks.evidence import Keys
+from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.analysis.evidence import Keys
 from pytest_pascal.diagnosis.diagnose import Diagnosis, diagnose
 from pytest_pascal.diagnosis.facts import Finding
 from pytest_pascal.errors import import_extra

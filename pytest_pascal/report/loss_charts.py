@@ -6,9 +6,9 @@ from collections import defaultdict
 
 import msgspec
 
-from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.analysis.ledger import SYNCHRONISATION, pooled_breakdown
 from pytest_pascal.diagnosis.diagnose import Diagnosis, diagnose
-from pytest_pascal.diagnosis.ledger import SYNCHRONISATION, pooled_breakdown
 from pytest_pascal.model import Cell, Run, RunKind, TimeBreakdown
 from pytest_pascal.report.charts import Chart, count_name, rounded
 from pytest_pascal.report.diagrams import count_label

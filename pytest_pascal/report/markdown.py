@@ -6,7 +6,7 @@ import html
 import re
 from collections.abc import Sequence
 
-from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.diagnosis.diagnose import diagnose
 from pytest_pascal.diagnosis.extra_runs import is_in_question
 from pytest_pascal.logs import printable

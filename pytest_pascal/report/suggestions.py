@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.checks.memory import peak_memory, shown_size
-from pytest_pascal.checks.self_check import disagreement
+from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.analysis.self_check import disagreement
 from pytest_pascal.model import Cell, Sweep
 from pytest_pascal.report import summary
 from pytest_pascal.stats import Figure
+from pytest_pascal.verdicts.memory import peak_memory, shown_size
 
 STEP = 0.05  # thresholds are round numbers, since nobody means 0.73
 # A pass needs a whole interval above the threshold. So the room is the interval's lower half twice: once for

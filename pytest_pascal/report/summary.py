@@ -6,18 +6,18 @@ from collections import Counter
 from dataclasses import dataclass, field
 from statistics import median
 
-from pytest_pascal.checks.comparison import REGRESSION
-from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.checks.implied import time_changes
-from pytest_pascal.checks.matching import differences, matching_cells
-from pytest_pascal.checks.memory import shown_memory
-from pytest_pascal.checks.wording import GAINS
+from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.analysis.matching import differences, matching_cells
 from pytest_pascal.diagnosis.curve import curve
 from pytest_pascal.diagnosis.diagnose import Diagnosis, diagnose
 from pytest_pascal.logs import printable
 from pytest_pascal.model import SEVERITY, Cell, Sweep, Verdict, largest, worst
 from pytest_pascal.report import diagrams
 from pytest_pascal.report.regions import judged_name
+from pytest_pascal.verdicts.comparison import REGRESSION
+from pytest_pascal.verdicts.implied import time_changes
+from pytest_pascal.verdicts.memory import shown_memory
+from pytest_pascal.verdicts.wording import GAINS
 
 SHOWN_FINDINGS = 3
 SHOWN_LEFT_OUT = 24
@@ -149,7 +149,7 @@ def worst_cell(estimates: Estimates) -> Cell | None:
 
 def replayed_cells(estimates: Estimates) -> list[Cell]:
     """Those with a bound, fewest workers first."""
-    cells = {run.cell for run in estimates.sweep.runs if run.bounds}
+    cells = {run.cell for run in estimates.sweep.replay_runs if run.bounds}
     return sorted(
         (c for c in cells if not estimates.is_baseline(c) and estimates.structural_efficiency(c) is not None),
         key=lambda cell: (cell.workers, cell),

@@ -9,9 +9,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from pytest_pascal.checks.comparison import REGRESSION
-from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.checks.matching import differences
+from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.analysis.matching import differences
 from pytest_pascal.diagnosis.diagnose import diagnose
 from pytest_pascal.diagnosis.extra_runs import is_in_question
 from pytest_pascal.logs import printable, without_commands
@@ -19,6 +18,7 @@ from pytest_pascal.model import PROGRAM, Sweep, Verdict, largest
 from pytest_pascal.report import diagrams, summary
 from pytest_pascal.report.history import Series, change_text, leading, shown_value
 from pytest_pascal.store.records import label
+from pytest_pascal.verdicts.comparison import REGRESSION
 
 STYLES = {"pass": "green", "fail": "bold red", "error": "bold red", "inconclusive": "yellow"}
 LONGEST_INPUT = 40

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_pascal.store.git import GitError, Repository
+from pytest_pascal.git import GitError, Repository
 
 # On any line: squashing commits moves their trailers into the middle of the message.
 TRAILER = re.compile(r"^Pascal-Accept:[ \t]*(\S.*?)\s*$", re.IGNORECASE | re.MULTILINE)

@@ -1,4 +1,6 @@
-"""Reads of a record only what history and look-ups need, so that hundreds open in a moment."""
+"""Takes from a record the figures that it holds ready for history, so that hundreds open in a moment.
+
+Whatever is missing, stale or odd is left to `read_any`, which alone checks and migrates records."""
 
 from __future__ import annotations
 
@@ -16,7 +18,7 @@ from pytest_pascal.errors import FileError
 from pytest_pascal.files import digest, write_atomically
 from pytest_pascal.model import RECORD_FORMAT, RECORD_VERSION, Hardware, Record
 from pytest_pascal.store.codec import encode
-from pytest_pascal.store.reading import MAX_BYTES, damage, read_any
+from pytest_pascal.store.reading import contents_of, damage, read_any
 from pytest_pascal.store.trend import Entry, RunFigures, Trend, checksum, entry_of
 
 UNREADABLE = (ValueError, OverflowError, RecursionError, msgspec.MsgspecError)
@@ -57,11 +59,8 @@ def _without_sweeps(found: _Heading) -> Record | None:
 
 
 def _contents(path: Path) -> bytes:
-    """Empty where `read_any` has something to say about the file."""
-    try:
-        return path.read_bytes() if path.is_file() and path.stat().st_size <= MAX_BYTES else b""
-    except OSError:
-        return b""
+    """Gives nothing for a pipe, which `read_any` must be the first to read."""
+    return contents_of(path) if path.is_file() else b""
 
 
 def read_heading(path: Path) -> Record:

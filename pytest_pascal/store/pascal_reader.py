@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from pytest_pascal.model import MARKED, PROGRAM, Cell, Hardware, Region, Run, RunKind, Sweep
+from pytest_pascal.model import MARKED, PROGRAM, Cell, Hardware, Region, Run, Sweep
+from pytest_pascal.model.runs import TimedRun
 from pytest_pascal.settings.inputs import abridged
 from pytest_pascal.settings.measuring import MAX_CELLS
 from pytest_pascal.store.pascal_writer import COLUMNS, ENERGY
@@ -108,7 +109,7 @@ class _Reader:
             # Our one row for each region hides that two of them took turns.
             outermost = sum(times[name] for name in marked if "." not in name) * self.command.startswith(OURS)
             times[MARKED] = max(float(reach), min(outermost, seconds))
-        return Run(cell, RunKind.TIMED, repetition, start, seconds, times, energy=energy)
+        return TimedRun(cell, repetition, start, seconds, times, energy=energy)
 
     def _region(self, name: str, rows: list[Any], what: str) -> Spans:
         """Rows of many threads count as the time that they cover."""

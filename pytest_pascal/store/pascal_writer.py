@@ -6,7 +6,7 @@ import json
 import time
 from pathlib import Path
 
-from pytest_pascal.checks.estimates import Estimates
+from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.files import write_atomically
 from pytest_pascal.model import FIRST_EXTRA_ROUND, PROGRAM, Cell, Run, Sweep
 from pytest_pascal.store.publishing import publishable

@@ -12,7 +12,17 @@ import msgspec
 from msgspec.structs import replace
 
 from pytest_pascal.errors import FileError
-from pytest_pascal.model import PROGRAM, RECORD_FORMAT, RECORD_VERSION, Record, Run, Sweep
+from pytest_pascal.model import (
+    PROGRAM,
+    RECORD_FORMAT,
+    RECORD_VERSION,
+    Loop,
+    Record,
+    Run,
+    Sweep,
+    TimeBreakdown,
+)
+from pytest_pascal.model.runs import ReplayRun
 from pytest_pascal.settings.inputs import abridged
 from pytest_pascal.store.codec import encode, mended
 from pytest_pascal.store.migration import migrated
@@ -76,43 +86,32 @@ def _plain(value: Any, depth: int = 0) -> Any:
     return None if isinstance(value, float) and not abs(value) < LARGEST else value
 
 
-def _check_run(run: Run) -> bool:
-    breakdown = run.breakdown
-    timeline = breakdown and breakdown.timeline
-    given_up = not run.times and not run.kind.traits.essential  # as the first release stored those
-    return all(
-        (
-            PROGRAM in run.times or given_up,
-            all(0 <= seconds < LARGEST for seconds in (*run.times.values(), run.wall)),
-            not run.observed or run.observed.keys() == run.times.keys(),
-            all(0 < value <= ceiling + 1e-9 for value, ceiling in run.bounds.values()),
-            all(
-                len(loop.index) == len(loop.cost) > 0
-                and min(loop.length, loop.ran, loop.declared + 1) > 0
-                and min(*loop.cost, loop.variance) >= 0
-                and list(loop.index) == sorted(set(loop.index))
-                for loop in run.loops
-            ),
-            not breakdown
-            or (
-                breakdown.seconds > 0
-                and len(breakdown.threads) == len(breakdown.busy) == len(breakdown.alone)
-            ),
-            not timeline
-            or (
-                len(
-                    {
-                        len(column)
-                        for column in (timeline.thread, timeline.start, timeline.stop, timeline.label)
-                    }
-                )
-                == 1
-                and all(0 <= label < len(timeline.labels) for label in timeline.label)
-                and all(
-                    0 <= thread < len(breakdown.threads if breakdown else ()) for thread in timeline.thread
-                )
-            ),
-        )
+def _is_sound_loop(loop: Loop) -> bool:
+    has_points = len(loop.index) == len(loop.cost) > 0 and list(loop.index) == sorted(set(loop.index))
+    return has_points and min(loop.length, loop.ran, loop.declared + 1) > 0 <= min(*loop.cost, loop.variance)
+
+
+def _is_sound_breakdown(breakdown: TimeBreakdown) -> bool:
+    threads, timeline = len(breakdown.threads), breakdown.timeline
+    if breakdown.seconds <= 0 or not threads == len(breakdown.busy) == len(breakdown.alone):
+        return False
+    return not timeline or (
+        len(timeline.thread) == len(timeline.start) == len(timeline.stop) == len(timeline.label)
+        and all(0 <= label < len(timeline.labels) for label in timeline.label)
+        and all(0 <= thread < threads for thread in timeline.thread)
+    )
+
+
+def _is_sound_run(run: Run) -> bool:
+    is_given_up = not run.times and not run.kind.traits.essential  # Version 1 stored those too.
+    bounds = run.bounds.values() if isinstance(run, ReplayRun) else ()
+    return (
+        (PROGRAM in run.times or is_given_up)
+        and all(0 <= seconds < LARGEST for seconds in (*run.times.values(), run.wall))
+        and (not run.observed or run.observed.keys() == run.times.keys())
+        and all(0 < value <= ceiling + 1e-9 for value, ceiling in bounds)
+        and all(map(_is_sound_loop, run.loops))
+        and (not run.breakdown or _is_sound_breakdown(run.breakdown))
     )
 
 
@@ -124,7 +123,7 @@ def _check_sweep(sweep: Sweep) -> None:
         *(v.cell for v in sweep.verdicts if v.cell),
     }
     fitting = all(0 <= cell.input < len(sweep.inputs) and min(cell.ranks, cell.threads) > 0 for cell in cells)
-    if not fitting or not all(_check_run(run) for run in sweep.runs):
+    if not fitting or not all(map(_is_sound_run, sweep.runs)):
         raise ValueError("its runs contradict themselves")
     if sweep.reference:
         _check_sweep(sweep.reference)
@@ -139,7 +138,7 @@ def _sweep(document: Any, version: int = RECORD_VERSION) -> Sweep:
     try:
         sweep = mended(document, Sweep)
         _check_sweep(sweep)
-        return migrated(sweep, document) if version < RECORD_VERSION else sweep
+        return migrated(sweep, document, version) if version < RECORD_VERSION else sweep
     except msgspec.ValidationError as error:  # not a ValueError in every msgspec
         raise ValueError(error) from None
 
@@ -192,14 +191,20 @@ def _record(document: dict[str, Any], path: Path) -> Record:
     return replace(record, sweeps=_sweeps(document["sweeps"], version, path))
 
 
+def contents_of(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            if path.stat().st_size <= MAX_BYTES and len(data := file.read(MAX_BYTES + 1)) <= MAX_BYTES:
+                return data
+    except OSError as error:
+        raise FileError(f"cannot read {path}: {error.strerror}") from None
+    raise FileError(_plain(f"cannot read {path}: it is larger than the limit of {MAX_BYTES >> 20} MB."))
+
+
 def read_any(path: Path) -> Record:
     """PaScal JSON reads as a record of one sweep. A damaged test among others gets a stand-in."""
     try:
-        with path.open("rb") as file:
-            if path.stat().st_size > MAX_BYTES or len(data := file.read(MAX_BYTES + 1)) > MAX_BYTES:
-                raise ValueError(f"it is larger than the limit of {MAX_BYTES >> 20} MB")
-        document = _parse(data)
-        del data
+        document = _parse(contents_of(path))
         if (
             isinstance(document, list)
             and document
@@ -213,7 +218,5 @@ def read_any(path: Path) -> Record:
             return _record(document, path)
         sweep = read_pascal(document | {"config": _plain(document.get("config"))}, _plain(path.name))
         return Record(name=sweep.name, sweeps=[sweep])
-    except OSError as error:
-        raise FileError(f"cannot read {path}: {error.strerror}") from None
     except ValueError as error:
         raise FileError(_plain(f"cannot read {path}: {error}.")) from None

@@ -11,17 +11,17 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from pytest_pascal.checks.comparison import REGRESSION
 from pytest_pascal.errors import FileError
 from pytest_pascal.files import bounded_name, write_atomically
+from pytest_pascal.git import GitError, Repository
 from pytest_pascal.masking import masked
 from pytest_pascal.model import Record, Sweep
 from pytest_pascal.store.codec import encode
-from pytest_pascal.store.git import GitError, Repository
 from pytest_pascal.store.outline import Outline, read_heading, read_outline
 from pytest_pascal.store.publishing import publishable
 from pytest_pascal.store.reading import DAMAGED, MAX_BYTES, damage, read_any, read_back, stand_in
 from pytest_pascal.store.trend import with_trend
+from pytest_pascal.verdicts.comparison import REGRESSION
 
 SEARCHED = 50  # records, for one that holds a given test
 

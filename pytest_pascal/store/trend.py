@@ -9,10 +9,11 @@ from statistics import median
 
 from msgspec import Struct, field, structs
 
-from pytest_pascal.checks.estimates import Estimates
-from pytest_pascal.checks.memory import peak_memory, peak_so_far
+from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.model import Cell, Hardware, Run, Sweep
+from pytest_pascal.model.runs import ReplayRun
 from pytest_pascal.stats import SHORTEST, Figure
+from pytest_pascal.verdicts.memory import peak_memory, peak_so_far
 
 STRUCTURAL, EFFICIENCY, TIME = "structural efficiency (an upper bound)", "efficiency", "time"
 # A run that is cut short may take less, so the two are never mixed.
@@ -59,12 +60,13 @@ class Entry(Struct, frozen=True):
     points: Sequence[Point]
 
 
+def _bounds(run: Run | RunFigures) -> list[float]:
+    return [bound for bound, _ in run.bounds.values()] if isinstance(run, (ReplayRun, RunFigures)) else []
+
+
 def checksum(runs: Iterable[Run | RunFigures]) -> float:
     return math.fsum(
-        number
-        * math.fsum(
-            (run.memory / GIGABYTE, *run.times.values(), *(bound for bound, _ in run.bounds.values()))
-        )
+        number * math.fsum((run.memory / GIGABYTE, *run.times.values(), *_bounds(run)))
         for number, run in enumerate(runs, 1)
     )
 
@@ -86,7 +88,7 @@ def points_of(sweep: Sweep, intervals: bool = True) -> list[Point]:
     """At every parallel count of the last inputs. Intervals take most of the time."""
     estimates, points = Estimates(sweep), []
     inputs = sorted({cell.input for cell in estimates.cells})[-MOST_INPUTS:]
-    replayed = {run.cell for run in sweep.runs if run.bounds}
+    replayed = {run.cell for run in sweep.replay_runs if run.bounds}
     serial = all(map(estimates.is_baseline, estimates.cells))
     for cell in sorted({*estimates.cells, *replayed}, key=lambda cell: (cell.input, cell.workers, cell)):
         if cell.input not in inputs or (estimates.is_baseline(cell) and not serial):

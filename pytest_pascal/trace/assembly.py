@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-import os
-from dataclasses import dataclass
-from pathlib import Path
-
 import numpy as np
 
-from pytest_pascal.trace.arrays import Floats, Ints
-from pytest_pascal.trace.events import LOOPS, NANOSECOND, Kind, Payload, Site, StackSample, Thread, Trace
-from pytest_pascal.trace.python_samples import PythonSamples
-from pytest_pascal.trace.sampled_stacks import SampleReader
-from pytest_pascal.trace.stack_samples import read_stack_samples
-from pytest_pascal.trace.symbols import Frame, Places, Symbols
+from pytest_pascal.trace.arrays import Ints
+from pytest_pascal.trace.events import (
+    LOOPS,
+    NANOSECOND,
+    Kind,
+    Payload,
+    Recorder,
+    Site,
+    Thread,
+    TickClock,
+    Trace,
+)
+from pytest_pascal.trace.symbols import Places, SourcePaths, Symbols
 from pytest_pascal.trace.tracefile import CHUNK_EVENTS, ENDED_EARLY, SHELL, Process, SiteRow, damaged
 from pytest_pascal.trace.views import Iterations, Visits
 
@@ -27,31 +30,15 @@ MAY_BE_DELAYED = (Kind.PARAMOUNT,)  # the runtime gives such an iteration the we
 BATCH = 32  # blocks of events converted at a time: half a megabyte, which stays in the CPU's cache
 
 
-@dataclass(frozen=True)
-class _Clock:
-    """Converts one process's ticks to seconds since the run began."""
-
-    born_ticks: int
-    born: float
-    tick: float
-
-    def second(self, ticks: int) -> float:
-        return (ticks - self.born_ticks) * self.tick + self.born
-
-    def seconds(self, ticks: Ints) -> Floats:
-        return (ticks - np.uint64(self.born_ticks)).view(np.int64) * self.tick + self.born
-
-
 class _Assembly:
     """Gathers processes into one trace, with room for `size` events."""
 
-    def __init__(self, size: int, origin: int, wall: float, places: Places, cwd: Path, root: Path) -> None:
-        self.origin, self.wall, self.places, self.cwd, self.root = origin, wall, places, cwd, root
+    def __init__(self, size: int, origin: int, wall: float, places: Places, sources: SourcePaths) -> None:
+        self.origin, self.wall, self.places, self.sources = origin, wall, places, sources
         self.sites: list[Site] = []
         self.threads: list[Thread] = []
         self.cuts: list[float] = []
-        self._clocks: list[tuple[_Clock, int]] = []  # of each process, with its first thread
-        self._files: dict[str, str] = {}
+        self.recorders: list[Recorder] = []
         self._used = 0
         self._start, self._stop = np.empty(size), np.empty(size)
         self._payload = Payload(np.empty(size, np.int64), np.empty(size, np.int64), np.empty(size, np.int32))
@@ -72,14 +59,15 @@ class _Assembly:
             cut=min(self.cuts, default=None),
             ended_early=ended_early,
             tick=tick,
+            recorders=self.recorders,
         )
 
     def add(self, number: int, process: Process) -> None:
         header = process.header
         born = (header.born_nanoseconds + header.clock_offset - self.origin) * NANOSECOND
-        clock = _Clock(header.born_ticks, born, process.tick)
+        clock = TickClock(header.born_ticks, born, process.tick)
         died = clock.second(header.died) if header.died else self.wall
-        self._clocks.append((clock, len(self.threads)))
+        self.recorders.append(Recorder(header, clock, len(self.threads)))
         self.cuts += [clock.second(thread.cut) for thread in process.lanes if thread.cut]
         owner = process.chunks["lane"].copy()
         if (process.chunks["used"] > CHUNK_EVENTS).any() or (owner >= len(process.sites)).any():
@@ -92,7 +80,7 @@ class _Assembly:
             for first in range(0, len(blocks), BATCH):
                 self._add_events(process, blocks[first : first + BATCH], first_site, clock)
 
-    def _add_sites(self, process: Process, rows: list[SiteRow], clock: _Clock) -> None:
+    def _add_sites(self, process: Process, rows: list[SiteRow], clock: TickClock) -> None:
         first = len(self.sites)
         for row in rows:
             if (
@@ -119,7 +107,7 @@ class _Assembly:
                 )
             )
 
-    def _add_events(self, process: Process, blocks: Ints, first_site: int, clock: _Clock) -> None:
+    def _add_events(self, process: Process, blocks: Ints, first_site: int, clock: TickClock) -> None:
         """Blocks of the thread that was added last."""
         slots = process.chunks["events"]
         records = slots.view((np.void, slots.itemsize))  # copied whole, and not field by field
@@ -150,55 +138,7 @@ class _Assembly:
         frames = [(name, row.line)] if row.line else self.places.get((name, row.address), [("", 0)])
         # An implicit barrier has no line, and takes that of what was inlined before it.
         file, line = frames[-1 if row.kind == Kind.BARRIER else 0]
-        return (self._shown(file) or file) if line else file, line
-
-    def _shown(self, file: str) -> str:
-        """The file's name relative to the root; empty if it is not there."""
-        if file not in self._files:
-            self._files[file] = relative_to(self.cwd / file, self.root) if (self.cwd / file).exists() else ""
-        return self._files[file]
-
-    def add_stack_samples(
-        self, trace: Trace, processes: list[Process], folder: str, symbols: Symbols
-    ) -> None:
-        reader = SampleReader(symbols, self._shown)
-        for process, (clock, first_thread) in zip(processes, self._clocks, strict=True):
-            header = process.header
-            samples, python = read_stack_samples(folder, header, symbols), PythonSamples(folder, header.pid)
-            samples = [sample for sample in samples if trace.begin <= clock.second(sample.now) <= trace.end]
-            ages = [(clock.second(sample.now) - clock.born) / NANOSECOND for sample in samples]
-            stacks = [
-                python.at(sample.tid, header.born_nanoseconds + age)
-                for sample, age in zip(samples, ages, strict=True)
-            ]
-            trace.stack_samples += [
-                StackSample(
-                    first_thread + sample.thread,
-                    clock.second(sample.since),
-                    clock.second(sample.now),
-                    *seen,
-                    cpu=sample.cpu * NANOSECOND,
-                    queued=sample.queued * NANOSECOND,
-                    faults=sample.faults,
-                    python_state=stack.state if stack.nanoseconds else None,
-                )
-                for sample, stack, seen in zip(samples, stacks, reader.read(samples, stacks), strict=True)
-            ]
-        trace.stack_samples.sort(key=lambda sample: sample.now)
-
-    def describe_code(self, trace: Trace, sites: set[Frame], symbols: Symbols) -> None:
-        for frame in sites:
-            place, line = self.places[frame][0]
-            if place and not line and (name := symbols.function(frame)):
-                trace.site_names[place] = f"{name} in {Path(frame[0]).name}"
-        compiled = symbols.compiled_lines()
-        trace.compiled_lines = {relative_to(file, self.root): sorted(compiled[file]) for file in compiled}
-        trace.stale_sources = [relative_to(file, self.root) for file in symbols.stale_sources()]
-
-
-def relative_to(path: Path, root: Path) -> str:
-    path = Path(os.path.normpath(path))
-    return str(path.relative_to(root) if path.is_relative_to(root) else path)
+        return (self.sources.shown(file) or file) if line else file, line
 
 
 def _is_sampled(process: Process) -> bool:
@@ -227,16 +167,14 @@ def assemble(
     origin: int,
     wall: float,
     symbols: Symbols,
-    cwd: Path,
-    root: Path,
-    stack_samples_in: str = "",
+    is_sampled: bool = False,
 ) -> Trace:
-    """`origin` is when the program was started, in monotonic nanoseconds. `stack_samples_in` is a folder."""
+    """`origin` is when the program was started, in monotonic nanoseconds."""
     ranks = [process for process in processes if process.header.rank >= 0]
     if ranks:  # rank 0 may be on another node, whose clock is then the one that counts
         origin = ranks[0].header.born_nanoseconds
     recording = [
-        process for process in processes if len(process.chunks) or (stack_samples_in and _is_sampled(process))
+        process for process in processes if len(process.chunks) or (is_sampled and _is_sampled(process))
     ]
     if not recording:
         return Trace(0.0, wall)
@@ -248,7 +186,7 @@ def assemble(
         if row.address
     }
     size = CHUNK_EVENTS * sum(len(process.chunks) for process in recording)
-    assembly = _Assembly(size, origin, wall, symbols.resolve(addresses), cwd, root)
+    assembly = _Assembly(size, origin, wall, symbols.resolve(addresses), symbols.sources)
     for number, process in enumerate(recording):
         assembly.add(number, process)
     ended_early = any(process.header.flags & ENDED_EARLY for process in processes)
@@ -260,7 +198,5 @@ def assemble(
     if ranks and trace.ended_early:  # the ranks ran on until they were killed
         trace.end = float(trace.stop[~trace.unfinished].max(initial=trace.begin))
         np.clip(trace.stop, trace.start, np.maximum(trace.start, trace.end), out=trace.stop)
-    if stack_samples_in:
-        assembly.add_stack_samples(trace, recording, stack_samples_in, symbols)
-        assembly.describe_code(trace, addresses, symbols)
+    trace.code = addresses
     return trace

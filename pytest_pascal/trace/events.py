@@ -16,6 +16,7 @@ from pytest_pascal.trace.arrays import Bools as Bools
 from pytest_pascal.trace.arrays import Floats as Floats
 from pytest_pascal.trace.arrays import Ints, look_up, no_rows
 from pytest_pascal.trace.spans import TimeMap
+from pytest_pascal.trace.tracefile import Header
 
 Kind = enum.IntEnum(
     "Kind",
@@ -75,7 +76,30 @@ class StackSample:
     cpu: float = 0.0  # seconds on a CPU, and waiting for one
     queued: float = 0.0
     faults: int = 0
-    python_state: str | None = None  # see kernels/python_child/watcher.py
+    python_state: str | None = None  # see programs/python_child/watcher.py
+
+
+@dataclass(frozen=True)
+class TickClock:
+    """Converts one process's ticks to seconds since the run began."""
+
+    born_ticks: int
+    born: float
+    tick: float
+
+    def second(self, ticks: int) -> float:
+        return (ticks - self.born_ticks) * self.tick + self.born
+
+    def seconds(self, ticks: Ints) -> Floats:
+        return (ticks - np.uint64(self.born_ticks)).view(np.int64) * self.tick + self.born
+
+
+class Recorder(NamedTuple):
+    """A process whose events are in a trace."""
+
+    header: Header
+    clock: TickClock
+    first_thread: int
 
 
 class Payload(NamedTuple):
@@ -102,6 +126,8 @@ class Trace:
     cut: float | None = None  # when the log filled up
     ended_early: bool = False
     tick: float = NANOSECOND
+    recorders: list[Recorder] = field(default_factory=list)
+    code: set[tuple[str, int]] = field(default_factory=set)  # the object file and the address of each site
     stack_samples: list[StackSample] = field(default_factory=list)
     site_names: dict[str, str] = field(default_factory=dict)  # these three: in a profile run; see Profile
     compiled_lines: dict[str, list[int]] = field(default_factory=dict)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from pytest_pascal.trace.arrays import Floats, Ints
+
+Clock = Callable[[Floats], Floats]  # from the times of a run to other times
 
 
 @dataclass(frozen=True)

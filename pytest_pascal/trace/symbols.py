@@ -26,10 +26,33 @@ Frames = list[tuple[str, int]]
 Places = dict[Frame, Frames]
 
 
+def relative_to(path: Path, root: Path) -> str:
+    path = Path(os.path.normpath(path))
+    return str(path.relative_to(root) if path.is_relative_to(root) else path)
+
+
+class SourcePaths:
+    """Names source files as reports show them, relative to the project's root."""
+
+    def __init__(self, cwd: Path, root: Path) -> None:
+        self.cwd, self.root = cwd, root
+        self._shown: dict[str, str] = {}
+
+    def relative(self, file: str | Path) -> str:
+        return relative_to(self.cwd / file, self.root)
+
+    def shown(self, file: str) -> str:
+        """Gives an empty name for a file that is not there."""
+        if file not in self._shown:
+            self._shown[file] = self.relative(file) if (self.cwd / file).exists() else ""
+        return self._shown[file]
+
+
 class Symbols:
-    def __init__(self, cwd: Path, up_to_date: str = "") -> None:
+    def __init__(self, cwd: Path, root: Path, up_to_date: str = "") -> None:
         """`up_to_date`: a program that is known to match its sources, whatever their dates."""
         self._cwd = cwd  # a library may have been opened by a relative path
+        self.sources = SourcePaths(cwd, root)
         self._up_to_date = Path(up_to_date).resolve()
         self._known: Places = {}
         self._objects: dict[str, ObjectFile] = {}

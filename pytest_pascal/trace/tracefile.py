@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pytest_pascal.errors import PascalError, RunError
-from pytest_pascal.kernels import native
+from pytest_pascal.programs import native
 
 MAGIC = 0x4543415254534150
 MAX_LANES, MAX_SITES, MAX_DEPTH, MAX_CHUNKS, CHUNK_EVENTS, NAME_BYTES = 1024, 2048, 64, 3200, 409, 1 << 18
@@ -31,6 +31,10 @@ SITES_AT = NAMES_AT + NAME_BYTES
 CHUNKS_AT = -(-(SITES_AT + MAX_LANES * MAX_SITES * SITE.size) // CHUNK.itemsize) * CHUNK.itemsize
 LARGEST_BYTES = MAX_CHUNKS * CHUNK.itemsize
 
+REBUILD = (
+    "the program is linked with the runtime of another version of pytest-pascal. Rebuild it from a clean "
+    "build folder, with the flags that `pytest-pascal flags` prints"
+)
 FAULTS = {
     1: "pascal_stop({id}){at} has no start before it on the same thread. "
     "Add pascal_start({id}), or check the id.",
@@ -66,9 +70,9 @@ class Header(NamedTuple):
     fault_line: int
     fault_name: int
     cpus: int
-    concurrent_threads: int = 0
-    offered_threads: int = 0
-    nested_threads: int = 0
+    concurrent_threads: int
+    offered_threads: int
+    nested_threads: int
 
     @property
     def lacks_schedstat(self) -> bool:
@@ -150,7 +154,7 @@ def read_process(path: str | Path) -> Process | None:
             return None
         header = Header(*HEADER.unpack(read(0, HEADER.size)))
         if header.magic == MAGIC and not native.OLDEST_ABI <= header.abi <= native.ABI:
-            raise PascalError(native.STALE)
+            raise PascalError(REBUILD)
         if (
             header.magic != MAGIC
             or header.lanes > MAX_LANES

@@ -12,10 +12,10 @@ from pathlib import Path
 import pytest
 
 from pytest_pascal.errors import RunError
-from pytest_pascal.kernels.command import Command
-from pytest_pascal.kernels.compiled import Sources
-from pytest_pascal.kernels.function import Function
 from pytest_pascal.model import RunKind
+from pytest_pascal.programs.command import Command
+from pytest_pascal.programs.compiled import Sources
+from pytest_pascal.programs.function import Function
 from tests.conftest import ROOT, need
 from tests.on_any_system.file_kernels import append_a_line, leave_a_temporary_file, make_a_file
 

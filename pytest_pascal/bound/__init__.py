@@ -1,0 +1,1 @@
+"""From a run on one CPU to what many cores could do."""

@@ -1,1 +1,0 @@
-"""From runs to evidence, and from evidence to decisions."""

@@ -1,1 +1,0 @@
-"""From a run that was cut short to a whole one."""

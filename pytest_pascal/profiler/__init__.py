@@ -1,0 +1,1 @@
+"""From the stack samples of a profile run to where its threads spent their time."""

@@ -1,0 +1,1 @@
+"""Cuts runs short, and estimates what was left out."""
