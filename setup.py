@@ -86,6 +86,7 @@ class BuildRuntime(build_ext):
         link = [f"-L{target}", "-lmpascalops", "-ldl", "-Wl,-rpath,$ORIGIN"]
         link.append(f"-Wl,--version-script={NATIVE / 'hooks/versions.map'}")
         compile_c("-shared", *HOOKS, *link, "-o", target / "libpascal_hooks.so")
+        compile_c("-shared", NATIVE / "thinning/questions.c", "-o", target / "libpascal_thinning.so")
         compile_c("-shared", *sorted(NATIVE.glob("replay/*.c")), "-o", target / "libpascal_replay.so")
         for name, source in PROGRAMS.items():
             try:  # it starts before every run, and a static program starts in half the time

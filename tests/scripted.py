@@ -90,9 +90,7 @@ class ScriptedExecutor:
             try:
                 made = executor.run(structs.replace(spec, timeout=min(spec.timeout, seconds)), luck)
                 uneven = executor.kernel.uneven if evenly else None
-                outcomes.append(
-                    Measurement(structs.replace(made.run, by_turns=True, uneven=uneven), whole=made.whole)
-                )
+                outcomes.append(replace(made, run=structs.replace(made.run, by_turns=True, uneven=uneven)))
             except (RunTimeout, MakeAgain) as error:
                 outcomes.append(error)
             seconds -= executor.elapsed - begun
@@ -153,11 +151,11 @@ def scripted_job(kernel, against=None, stored=None, replay=False, cache=None, to
     )
 
 
-def scripted_sweep(kernel, on=None, **settings):
+def scripted_sweep(kernel, on=None, executor_type=ScriptedExecutor, **settings):
     job, executors = scripted_job(kernel, **settings), []
 
     def executor(*arguments):
-        executors.append(ScriptedExecutor(*arguments))
+        executors.append(executor_type(*arguments))
         return executors[-1]
 
     def elapsed():

@@ -68,7 +68,11 @@ def test_a_neighbour_makes_no_imbalance_where_there_is_no_replay(contention, fou
 
 def test_a_neighbour_hides_no_serial_work_that_looks_uneven():
     alone = Hotspot("k.c:2", "", 1.0, ["k.c:9"], 0, [], alone=True)
-    estimates = stated(0.5, Loss("imbalance", 0.45, "k.c:2"), hotspots=[alone], contention=1.3)
+    estimates = stated(0.5, Loss("imbalance", 0.45, "k.c:2"), contention=1.3)
+    runs = estimates.sweep.runs
+    estimates = Estimates(
+        replace(estimates.sweep, runs=[*runs, runs[1].as_a(RunKind.PROFILE, hotspots=[alone])])
+    )
     (finding,) = diagnose(estimates).findings
     assert (finding.rule, finding.location) == ("serial-section", "k.c:9")
     assert finding.loss == pytest.approx(0.45)

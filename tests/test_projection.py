@@ -69,7 +69,7 @@ def survey_of(steps, before=1.0, after=0.0):
     time, entries = spent.sum(axis=1), np.minimum(np.arange(len(spent)), len(steps))
     count = np.column_stack((0 * entries, entries, np.maximum(np.arange(len(spent)) - 1, 0))).astype(float)
     last = np.column_stack((0 * time, time[entries], time[entries]))
-    totals = Totals(time, time, count, spent, last)
+    totals = Totals(time, time, 0 * time, count, spent, last)
     return Survey(
         points, ["", "k.c:3", "k.c:3"], np.zeros(3), [False] * 3, totals, 0.0, time[-1], 2, False, True
     )

@@ -205,7 +205,7 @@ def test_a_pools_short_tasks_are_not_taken_for_sending_their_data(passes):
         def test_it(pascal):
             result = pascal.run(kernel, repetitions=1)
             result._gather(lambda sweep: [Need((RunSpec(sweep.cells[-1], RunKind.PROFILE),), 1)])
-            costs = [cost for run in result._sweep.runs if run.profile for cost in run.profile.costs]
+            costs = [cost for run in result._sweep.profile_runs if run.profile for cost in run.profile.costs]
             sending = sum(cost.seconds for cost in costs if cost.sign is Sign.TRANSFER)
             assert sending < 0.25 * sum(cost.seconds for cost in costs), sending
     """)

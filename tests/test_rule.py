@@ -125,7 +125,9 @@ def test_replays_on_both_sides_of_a_limit_do_not_pass_by_their_average(bounds):
 
 def test_a_bound_is_held_against_a_timed_count_before_it_passes():
     sweep = scripted_sweep(ScriptedKernel(), min_structural_efficiency={32: 0.5})
-    unchecked = replace(sweep, runs=[run for run in sweep.runs if run.kind is not RunKind.REPLAY or run.cell == MANY])
+    unchecked = replace(
+        sweep, runs=[run for run in sweep.runs if run.kind is not RunKind.REPLAY or run.cell == MANY]
+    )
     decision = StructureCheck(MANY, 0.5).decide(Estimates(unchecked), last=False)
     assert (sweep.outcome, decision.outcome) == ("pass", "inconclusive")
     assert [spec.cell.workers for need in decision.needs for spec in need.runs] == [2]

@@ -53,7 +53,7 @@ def test_a_program_that_reuses_every_descriptor_gets_none_of_our_data(tmp_path):
     assert {output for output, _ in runs.values()} == {"0 inherited, 0 bytes"}
     folder = str(runs["profile"][1])
     (process,) = tracefile.read_folder(folder)
-    samples = read_stack_samples(folder, process.header, Symbols(tmp_path))
+    samples = read_stack_samples(folder, process.header, Symbols(tmp_path, tmp_path))
     assert str(program) in {path for sample in samples for path, _ in sample.frames}
 
 

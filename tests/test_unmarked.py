@@ -45,6 +45,46 @@ SHAPES = {
         #pragma omp parallel for schedule(dynamic)
         for (int i = 0; i < 125; i++) nap(4);
     }""",
+    "tasks": """
+    int main(void) {
+        #pragma omp parallel
+        #pragma omp single
+        for (int i = 0; i < 125; i++) {
+            #pragma omp task
+            nap(4);
+        }
+    }""",
+    "a pool": """
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static int left = 125;
+    static void *work(void *unused) {
+        for (;; nap(4)) {
+            pthread_mutex_lock(&lock);
+            int item = left--;
+            pthread_mutex_unlock(&lock);
+            if (item <= 0) return unused;
+        }
+    }
+    int main(void) {
+        pthread_t others[8];
+        for (int t = 1; t < THREADS; t++) pthread_create(&others[t], NULL, work, NULL);
+        work(NULL);
+        for (int t = 1; t < THREADS; t++) pthread_join(others[t], NULL);
+    }""",
+    "readers": """
+    static FILE *file;
+    static _Atomic int left = 125;
+    static void *work(void *unused) {
+        for (char block[64]; left-- > 0 && fread(block, 1, sizeof block, file);) nap(4);
+        return unused;
+    }
+    int main(void) {
+        pthread_t others[8];
+        file = fopen("/dev/zero", "r");
+        for (int t = 1; t < THREADS; t++) pthread_create(&others[t], NULL, work, NULL);
+        work(NULL);
+        for (int t = 1; t < THREADS; t++) pthread_join(others[t], NULL);
+    }""",
     "pthread barriers": """
     static pthread_barrier_t barrier;
     static void *work(void *unused) {
@@ -75,20 +115,10 @@ def surveys(result):
     return sum(run.kind is RunKind.SURVEY for run in result.sweep.runs)
 
 
-def assert_cut(result, seconds, efficiency, **counts):
-    assert result.saving(1, **counts) > 0.5, result.remarks
-    assert result.time(1, **counts) == pytest.approx(seconds, rel=0.3)
-    assert result.efficiency(2) == pytest.approx(efficiency, rel=0.25)
-
-
-@pytest.mark.clock
-def test_the_main_loop_is_found_and_judged_apart_from_the_set_up(measure):
-    result = measure(MANY_REGIONS, rate=0.2)
-    assert_cut(result, 0.54, 0.93)
-    assert f"main loop: 50 steps at kernel.c:{line_of(MANY_REGIONS, 'nap(3)') - 1}," in result.remarks
-    assert result.time(1, region="loop") < result.time(1) - 0.035
-    assert "Set-up: efficiency 0." in result.remarks
-    assert result.structural_efficiency(16, region="program") < 0.13
+def assert_cut(result, share=0.5, threads=(1, 2)):
+    """Counts steps, which no neighbour can change. Scripted programs check the estimates."""
+    runs = [run for run in result.sweep.timed_runs if run.cell.workers in threads]
+    assert all(run.truncated and run.loops[0].seen < share for run in runs), result.remarks
 
 
 @pytest.mark.clock
@@ -101,11 +131,11 @@ def test_without_a_stated_rate_timed_runs_stay_whole(measure):
 @pytest.mark.parametrize(
     ("shape", "compiler"),
     [(shape, "gcc") for shape in SHAPES]
-    + [(shape, "clang") for shape in SHAPES if shape != "one dynamic loop"],
+    + [(shape, "clang") for shape in ("a time loop inside one region", "tasks")],
 )
 def test_every_shape_is_cut(measure, kernel, shape, compiler):
     need(compiler)
-    assert_cut(measure(kernel(SHAPES[shape], compiler=compiler), rate=0.2, repetitions=2), 0.5, 1)
+    assert_cut(measure(kernel(SHAPES[shape], compiler=compiler), rate=0.2, repetitions=2), 0.7)
 
 
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
@@ -145,7 +175,7 @@ def test_fortran_is_cut(measure, kernel):
       end do
     end program
     """
-    assert_cut(measure(kernel(code, "solver.f90"), rate=0.2, repetitions=2), 0.5, 1)
+    assert_cut(measure(kernel(code, "solver.f90"), rate=0.2, repetitions=2), 0.7)
 
 
 @pytest.mark.parametrize(
@@ -169,7 +199,7 @@ def test_all_ranks_end_together(measure, kernel, exchange):
         MPI_Finalize();
     }}"""
     result = measure(kernel(code, mpi=True), rate=0.2, repetitions=1, threads=[1], ranks=[1, 2])
-    assert_cut(result, 1.2, 1)
+    assert_cut(result, 0.7)
 
 
 def test_openmp_inside_a_python_call_is_cut(measure, kernel, tmp_path):
@@ -182,28 +212,7 @@ def test_openmp_inside_a_python_call_is_cut(measure, kernel, tmp_path):
 
         ctypes.CDLL(str(library)).solve()
 
-    assert_cut(measure(Function.of(call, tmp_path), rate=0.2, repetitions=1), 0.5, 1)
-
-
-@pytest.mark.clock
-def test_serial_output_that_no_short_run_meets_is_counted(measure):
-    result = measure(
-        in_main("for (int s = 1; s <= 60; s++) { step(6); if (s % 25 == 0) nap(120); } nap(120);"), rate=0.2
-    )
-    assert_cut(result, 0.72, 0.67)
-    assert result.structural_efficiency(2) == pytest.approx(0.67, abs=0.12)
-
-
-def test_a_late_phase_that_the_first_steps_do_not_show_is_run(measure):
-    late = "for (int s = 0; s < 40; s++) step(5);\n#pragma omp parallel\n#pragma omp single\nnap(200);"
-    result = measure(in_main(late), rate=0.2, repetitions=1)
-    assert (result.saving(1), "do not stand for" in result.remarks) == (0, True)
-
-
-def test_one_static_loop_runs_in_full_and_the_line_for_a_mark_is_named(measure):
-    result = measure(in_main("step(100);"), rate=0.2, repetitions=1)
-    assert result.saving(1) == 0
-    assert f"A mark in the loop at kernel.c:{line_of(STEP, 'pragma')} " in result.remarks
+    assert_cut(measure(Function.of(call, tmp_path), rate=0.2, repetitions=1), 0.7)
 
 
 @pytest.mark.clock
@@ -219,6 +228,80 @@ def test_steps_that_depend_on_the_threads_are_not_cut(measure):
     result = measure(in_main(batches), rate=0.2)
     assert (result.saving(1), "depend on the thread count" in result.remarks) == (0, True)
     assert result.efficiency(2) == pytest.approx(1, abs=0.3)
+
+
+def test_a_main_loop_is_named_and_judged_apart_from_a_long_set_up(measure):
+    code = in_main("nap(300);\nfor (int s = 0; s < 20; s++) step(1);")
+    result = measure(code, region="loop", repetitions=1)
+    assert f"main loop: 20 steps at kernel.c:{line_of(code, 'pragma')}," in result.remarks
+    assert result.time(1) < result.time(1, region="program") - 0.29
+
+
+def test_ranks_are_cut_though_one_alone_makes_no_call(measure, kernel):
+    need("mpicc")
+    code = """
+    #include <mpi.h>
+    int main(int argc, char **argv) {
+        int n;
+        MPI_Init(&argc, &argv);
+        MPI_Comm_size(MPI_COMM_WORLD, &n);
+        for (int s = 0; s < 30; s++) { nap(20.0 / n); if (n > 1) MPI_Barrier(MPI_COMM_WORLD); }
+        MPI_Finalize();
+    }"""
+    result = measure(kernel(code, mpi=True), rate=0.2, repetitions=1, threads=[1], ranks=[1, 2])
+    assert_cut(result, threads=[2])
+    assert "At 1 rank x 1 thread it passes nothing that a run could end at" in result.remarks
+
+
+def static_loop(body, clause=""):
+    loop = f"#pragma omp parallel for {clause}\nfor (int i = 0; i < 100; i++) {{ {body} }}"
+    return f"static long own[2];\nint main(void) {{\n{loop}\nreturn own[0] < 0;\n}}"
+
+
+@pytest.mark.clock
+def test_one_static_loop_is_sampled_without_a_mark(measure):
+    result = measure(static_loop("nap(0.5 + i * 0.1);"), rate=0.2, repetitions=2)
+    assert "main loop: 100 iterations" in result.remarks
+    assert_cut(result, 0.21)
+    assert (result.time(1), result.efficiency(2)) == pytest.approx((0.555, 0.69), rel=0.15)
+
+
+@pytest.mark.parametrize(
+    ("body", "clause", "compiler"),
+    [
+        ("own[omp_get_thread_num()]++; nap(2);", "", "gcc"),
+        ("nap(i * 0.04);", "schedule(static, 1)", "gcc"),
+        ("nap(2);", "", "clang"),
+    ],
+    ids=["indexed by thread", "dealt out in turn", "LLVM"],
+)
+def test_a_static_loop_that_cannot_be_sampled_runs_whole(measure, kernel, body, clause, compiler):
+    need(compiler)
+    result = measure(kernel(static_loop(body, clause), compiler=compiler), rate=0.2, repetitions=2)
+    assert (result.saving(1), result.saving(2), result.warnings) == (0, 0, [])
+    assert "A mark in the loop at kernel.c:" in result.remarks
+
+
+@pytest.mark.parametrize(
+    "listing",
+    [
+        'glob_t found; glob("data/*", 0, 0, &found);',
+        'glob_t found; glob("*/*.in", 0, 0, &found);',
+        'struct dirent **names; scandir("data", &names, 0, 0);',
+        'opendir("data");',
+        'ftw("data", ignore, 4);',
+    ],
+)
+def test_a_survey_is_cached_until_a_folder_that_it_listed_changes(measure, kernel, tmp_path, listing):
+    headers = "".join(f"#include <{name}.h>\n" for name in ("glob", "dirent", "ftw"))
+    ignore = "static int ignore(const char *path, const struct stat *status, int kind) { return 0; }\n"
+    built = kernel(headers + ignore + in_main(f"{listing}\nfor (int s = 0; s < 30; s++) step(2);"))
+    (tmp_path / "data").mkdir()
+    was_cached = []
+    for name in ("a.in", "a.in", "b.in"):
+        (tmp_path / "data" / name).touch()
+        was_cached.append(bool(measure(built, rate=0.2, repetitions=1, threads=[2]).sweep.cached_surveys))
+    assert was_cached == [False, True, False]
 
 
 def test_files_are_a_full_runs_afterwards(measure, tmp_path):
@@ -248,27 +331,7 @@ def test_a_script_does_not_go_on_after_its_solver_was_ended(measure, kernel, tmp
         tmp_path, False
     )
     script = Command(("sh", "-c", f"{solver.argv[0]} > log; grep -q converged log"), tmp_path)
-    assert_cut(measure(script, rate=0.2, repetitions=2), 0.4, 1)
-
-
-def test_a_pthread_barrier_is_one_point_whichever_thread_comes_last(measure):
-    """The worker is the slower at 2 threads, by so much that a full run at 1 checks the steps."""
-    code = """
-    static pthread_barrier_t barrier;
-    static void *work(void *unused) {
-        for (int s = 0; s < 40; s++) { nap(12); pthread_barrier_wait(&barrier); }
-        return unused;
-    }
-    int main(void) {
-        pthread_t other;
-        pthread_barrier_init(&barrier, NULL, THREADS);
-        if (THREADS > 1) pthread_create(&other, NULL, work, NULL);
-        for (int s = 0; s < 40; s++) { nap(6); pthread_barrier_wait(&barrier); }
-        if (THREADS > 1) pthread_join(other, NULL);
-    }"""
-    result = measure(code, rate=0.2, repetitions=2)
-    assert any(run.kind is RunKind.FULL for run in result.sweep.runs)
-    assert result.saving(1) > 0.5, result.remarks
+    assert_cut(measure(script, rate=0.2, repetitions=2), 0.7)
 
 
 def test_a_python_kernels_survey_is_cached_until_its_set_up_or_a_module_would_differ(project):

@@ -75,6 +75,12 @@ static long minds_pauses(call next, long *words, int set, int (*change)(sigset_t
     return undisturbed(next, words, set, change);
 }
 
+static long writes(call next, long *words, int set, int (*change)(sigset_t *, int)) {
+    long bytes = undisturbed(next, words, set, change);
+    if (bytes > 0) progress_item(BYTES_WRITTEN, (uint64_t)bytes, CALLER);
+    return bytes;
+}
+
 #define HOOK(name, way, set, change)                                                         \
     EXPORT long hook_##name(long, long, long, long, long, long) __asm__(#name);              \
     long hook_##name(long a, long b, long c, long d, long e, long f) {                       \
@@ -92,7 +98,7 @@ BLOCKS(msgrcv) BLOCKS(msgsnd) HOOK(semop, minds_pauses, NO_MASK, NULL) HOOK(semt
 BLOCKS(accept) BLOCKS(accept4) BLOCKS(connect)
 BLOCKS(recv) BLOCKS(recvfrom) BLOCKS(recvmsg) BLOCKS(recvmmsg) BLOCKS(__recv_chk) BLOCKS(__recvfrom_chk)
 BLOCKS(send) BLOCKS(sendto) BLOCKS(sendmsg) BLOCKS(sendmmsg) BLOCKS(sendfile) BLOCKS(sendfile64)
-BLOCKS(__read_chk) BLOCKS(readv) BLOCKS(write) BLOCKS(writev) BLOCKS(getrandom)
+BLOCKS(__read_chk) BLOCKS(readv) HOOK(write, writes, NO_MASK, NULL) HOOK(writev, writes, NO_MASK, NULL) BLOCKS(getrandom)
 BLOCKS(pread) BLOCKS(pread64) BLOCKS(__pread_chk) BLOCKS(__pread64_chk)
 BLOCKS(splice) BLOCKS(vmsplice) BLOCKS(tee) BLOCKS(copy_file_range) BLOCKS(tcdrain) BLOCKS(ioctl)
 BLOCKS(fallocate) BLOCKS(fallocate64) BLOCKS(posix_fallocate) BLOCKS(posix_fallocate64) BLOCKS(__xpg_sigpause)

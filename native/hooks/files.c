@@ -9,6 +9,8 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <ftw.h>
+#include <glob.h>
 #include <limits.h>
 #include <link.h>
 #include <stdarg.h>
@@ -35,9 +37,13 @@ static bool is_the_systems(const char *path) {
     return !strncmp(path, "/proc/", 6) || !strncmp(path, "/sys/", 5) || !strncmp(path, pascal_folder, strlen(pascal_folder));
 }
 
+static bool is_wanted(enum use use) {
+    const char *wanted = pascal_trace ? getenv("PASCAL_FILES") : NULL;
+    return wanted && strchr(wanted, use);
+}
+
 static void note(enum use use, int folder, const char *path) {
-    const char *wanted = pascal_trace && path ? getenv("PASCAL_FILES") : NULL;
-    if (!wanted || !strchr(wanted, use) || is_the_systems(path) || (pascal_self && pascal_self->muted)) return;
+    if (!path || !is_wanted(use) || is_the_systems(path) || (pascal_self && pascal_self->muted)) return;
     int saved = errno;
     char entry[2 * PATH_MAX], name[PATH_MAX];
     ssize_t length = 0;
@@ -139,6 +145,55 @@ USES(int, -1, rmdir, (const char *path), (path), REPLACED, AT_FDCWD)
 USES(int, -1, unlinkat, (int folder, const char *path, int flags), (folder, path, flags), REPLACED, folder)
 USES(int, -1, truncate, (const char *path, off_t size), (path, size), EXTENDED, AT_FDCWD)
 USES(int, -1, truncate64, (const char *path, off64_t size), (path, size), EXTENDED, AT_FDCWD)
+
+/* These list folders inside the C library, where no hook sees it. */
+USES(int, -1, scandir, (const char *path, struct dirent ***names, int (*keep)(const struct dirent *),
+                        int (*order)(const struct dirent **, const struct dirent **)),
+     (path, names, keep, order), READ, AT_FDCWD)
+USES(int, -1, scandir64, (const char *path, struct dirent64 ***names, int (*keep)(const struct dirent64 *),
+                          int (*order)(const struct dirent64 **, const struct dirent64 **)),
+     (path, names, keep, order), READ, AT_FDCWD)
+
+/* Notes each folder that a pattern makes glob list: those that match the pattern up to a slash. */
+static void note_folders_of(const char *pattern) {
+    char leading[PATH_MAX];
+    if (!is_wanted(READ)) return;
+    const char *wild = strpbrk(pattern, "*?[{");
+    if (wild && !memchr(pattern, '/', (size_t)(wild - pattern))) note(READ, AT_FDCWD, ".");
+    for (const char *slash = strchr(pattern, '/'); slash; slash = strchr(slash + 1, '/')) {
+        const char *next = strchr(slash + 1, '/');
+        if (next && (!wild || next < wild)) continue;
+        glob_t found;
+        snprintf(leading, sizeof leading, "%.*s/", (int)(slash - pattern), pattern);
+        if (NEXT(glob)(leading, GLOB_NOCHECK, NULL, &found)) continue;
+        for (size_t each = 0; each < found.gl_pathc; each++) note(READ, AT_FDCWD, found.gl_pathv[each]);
+        globfree(&found);
+    }
+}
+
+#define GLOBS(name, TYPE)                                                                        \
+    EXPORT int name(const char *pattern, int flags, int (*failed)(const char *, int), TYPE *found) { \
+        note_folders_of(pattern);                                                                \
+        return NEXT(name)(pattern, flags, failed, found);                                        \
+    }
+GLOBS(glob, glob_t)
+GLOBS(glob64, glob64_t)
+
+static int note_folder(const char *path, const struct stat *status, int kind, struct FTW *place) {
+    (void)status, (void)place;
+    if (kind == FTW_D) note(READ, AT_FDCWD, path);
+    return 0;
+}
+
+#define WALKS(name, parameters, arguments)                                         \
+    EXPORT int name parameters {                                                   \
+        if (is_wanted(READ)) NEXT(nftw)(path, note_folder, descriptors, FTW_PHYS); \
+        return NEXT(name) arguments;                                               \
+    }
+WALKS(ftw, (const char *path, __ftw_func_t visit, int descriptors), (path, visit, descriptors))
+WALKS(ftw64, (const char *path, __ftw64_func_t visit, int descriptors), (path, visit, descriptors))
+WALKS(nftw, (const char *path, __nftw_func_t visit, int descriptors, int flags), (path, visit, descriptors, flags))
+WALKS(nftw64, (const char *path, __nftw64_func_t visit, int descriptors, int flags), (path, visit, descriptors, flags))
 
 #define MOVES(name, parameters, arguments, from_folder, to_folder) \
     EXPORT int name parameters {                                   \

@@ -60,6 +60,7 @@ struct fork {
     void *data;
     struct binding *binding;
     struct team team;
+    bool is_thinned;
 };
 
 static void run_member(void *argument) {
@@ -71,7 +72,8 @@ static void run_member(void *argument) {
     struct member member;
     member_begin(&member, &fork->team, (unsigned)QUERY(fork->binding, omp_get_num_threads)(),
                  (unsigned)QUERY(fork->binding, omp_get_thread_num)());
-    fork->function(fork->data);
+    if (fork->is_thinned) run_thinned(fork->function, fork->data);
+    else fork->function(fork->data);
     member_end(&member);
     finished_loop = NULL;
     team_binding = outer;
@@ -84,6 +86,15 @@ static void begin_fork(struct fork *fork, body function, void *data, unsigned th
     fork->binding = latest_binding;
     if (threads == 1) team_declined(QUERY(fork->binding, omp_get_max_threads), QUERY(fork->binding, omp_get_thread_limit));
     team_fork(&fork->team, CODE(function) + 1); /* sites are return addresses, which the reader steps back from */
+    fork->is_thinned = !fork->team.level && thinning_begin(function, data);
+}
+
+/* What follows a thinned loop would work on data with holes. */
+static void end_fork(struct fork *fork) {
+    team_join(&fork->team);
+    if (!fork->is_thinned) return;
+    pascal_close_window();
+    pascal_end_at_point();
 }
 
 #define UNPACK(...) __VA_ARGS__
@@ -95,7 +106,7 @@ static void begin_fork(struct fork *fork, body function, void *data, unsigned th
         begin_fork(&fork, function, data, threads);                     \
         fork.team.step = loop_step;                                     \
         real(run_member, &fork, UNPACK arguments);                      \
-        team_join(&fork.team);                                          \
+        end_fork(&fork);                                                \
     }
 #define PARALLEL_LOOP(schedule)                                                                  \
     PARALLEL(GOMP_parallel_loop_##schedule,                                                      \
@@ -123,7 +134,7 @@ EXPORT unsigned GOMP_parallel_reductions(body function, void *data, unsigned thr
     begin_fork(&fork, function, data, threads);
     fork.reductions = *(void **)data;
     unsigned size = real(run_member, &fork, threads, flags);
-    team_join(&fork.team);
+    end_fork(&fork);
     return size;
 }
 
@@ -316,6 +327,7 @@ static __attribute__((noinline)) void run_task(unsigned slot, void *data) {
     if (self && !_pascal_gate.open) pascal_settle(self, false);
     hook_end(&span);
     if (self) self->self_scheduled = outer;
+    progress_item(TASKS_FINISHED, 1, CODE(function) + 1);
 }
 
 #define TIMES_16(X, high) \

@@ -70,6 +70,7 @@ void team_fork(struct team *team, const void *code) {
     if (_pascal_gate.run && !_pascal_gate.open) pascal_settle(self, false);
     struct cached_site *cached = pascal_site(self, PARALLEL, 0, 0, code, pascal_parent(self));
     if (!team->level) progress_point(REGION_ENTRY, code);
+    if (!team->level && !pascal_in_gomp) thinning_begin(NULL, NULL);
     team->counts_iterations = pascal_counts_points && !team->level && cached && cached->last++ < COUNTED_ENTRIES;
     if (!cached || !pascal_records_calls) return;
     /* Ranks may enter a region different numbers of times, yet must agree on the sample. */
@@ -92,6 +93,8 @@ void team_join(struct team *team) {
 
 void member_begin(struct member *member, struct team *team, unsigned size, unsigned number) {
     *member = (struct member){.outer = pascal_member, .code = team->code, .level = team->level, .stride = 1};
+    member->size = size;
+    member->number = number;
     member->threads = team->outer_threads * size;
     member->sets_the_pace = !team->level && !number;
     member->iterations.counted = team->counts_iterations;

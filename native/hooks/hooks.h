@@ -34,7 +34,7 @@ struct member {
     struct member *outer;
     const void *code;
     uint64_t outer_salt;
-    unsigned outer_team, level;
+    unsigned outer_team, level, size, number;
     unsigned threads; /* the size of its team, times those of the teams around it */
     unsigned chunks, stride;
     uint64_t asked;
@@ -70,6 +70,9 @@ bool end_hold(const void *object);
 void iterations_given(uint64_t first, uint64_t end, int64_t step);
 void iterations_finished(void); /* those that were given last */
 void iterations_end(void);
+/* Says whether the region that was just entered is to be thinned. `loop` is NULL where it cannot be. */
+bool thinning_begin(void (*loop)(void *), void *data);
+void run_thinned(void (*loop)(void *), void *data);
 void note_loaded_objects(void);
 void note_sleep(uint64_t begun); /* which is ending now */
 void stack_samples_attach(void);

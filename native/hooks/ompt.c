@@ -134,6 +134,7 @@ static void task_schedule(ompt_data *prior, int status, ompt_data *next) {
     if (status == TASK_COMPLETE || status == TASK_CANCEL || status == TASK_DETACH) {
         if (pascal_self && !_pascal_gate.open) pascal_settle(pascal_self, false);
         if (on_top(prior)) pop();
+        if (prior && (prior->value & EXPLICIT)) progress_item(TASKS_FINISHED, 1, (const void *)(uintptr_t)(prior->value & ~EXPLICIT));
     } else if (next && (next->value & EXPLICIT)) {
         if (pascal_self) pascal_self->self_scheduled = true;
         push(hook_begin(TASK, (const void *)(uintptr_t)(next->value & ~EXPLICIT), NULL), next);

@@ -234,6 +234,7 @@ EXPORT int pthread_barrier_wait(pthread_barrier_t *barrier) {
         struct thread *self = pascal_hooked_thread();                     \
         const struct cached_site *hold = self ? pascal_site(self, LOCK_HOLD, 0, 0, CALLER, 0) : NULL; \
         if (!hold || hold->owner == OPENMP_RUNTIME || hold->owner == INTERPRETER) return NEXT(name)(lock); \
+        progress_item(LOCKS_TAKEN, 1, CALLER);                            \
         int error = NEXT(try)(lock);                                      \
         if (!error && is_routine_hold(hold)) return 0;                    \
         struct span wait = {0};                                           \
@@ -378,7 +379,11 @@ __attribute__((constructor)) static void look_for_python(void) {
         hook_end(&span);                                                  \
         return result;                                                    \
     }
-BLOCKS(ssize_t, read, (int file, void *buffer, size_t size), NEXT(read)(file, buffer, size))
+static inline ssize_t counted(ssize_t bytes, const void *code) {
+    if (bytes > 0) progress_item(BYTES_READ, (uint64_t)bytes, code);
+    return bytes;
+}
+BLOCKS(ssize_t, read, (int file, void *buffer, size_t size), counted(NEXT(read)(file, buffer, size), CALLER))
 
 static int poll_or_sleep(struct pollfd *files, nfds_t count, int timeout) {
     uint64_t begun = timeout > 0 ? pascal_nanoseconds() : 0;

@@ -112,7 +112,7 @@ static void list_new_mappings(void) {
 
 static uint64_t cpu_nanoseconds(void) {
     struct timespec time;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+    pascal_read_clock(CLOCK_THREAD_CPUTIME_ID, &time);
     return (uint64_t)time.tv_sec * 1000000000u + (uint64_t)time.tv_nsec;
 }
 

@@ -35,7 +35,7 @@ void start_end(struct start start) {
 
 static uint64_t read_clock(clockid_t clock) {
     struct timespec time = {0};
-    clock_gettime(clock, &time);
+    pascal_read_clock(clock, &time);
     return (uint64_t)time.tv_sec * 1000000000u + (uint64_t)time.tv_nsec;
 }
 

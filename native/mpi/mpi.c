@@ -138,7 +138,7 @@ static void log_message(const struct call *call, uint64_t start, struct message 
 
 static uint64_t cpu_time(void) {
     struct timespec time;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+    pascal_read_clock(CLOCK_THREAD_CPUTIME_ID, &time);
     return (uint64_t)time.tv_sec * 1000000000u + (uint64_t)time.tv_nsec;
 }
 

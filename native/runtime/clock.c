@@ -105,7 +105,7 @@ void pascal_stop_recording_stalls(void) { records_stalls = false; }
 
 static uint64_t off_cpu_nanoseconds(void) {
     struct timespec cpu;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &cpu);
+    pascal_read_clock(CLOCK_THREAD_CPUTIME_ID, &cpu);
     return pascal_nanoseconds() - (uint64_t)cpu.tv_sec * 1000000000u - (uint64_t)cpu.tv_nsec;
 }
 

@@ -79,7 +79,21 @@ struct thread {
 };
 
 /* Progress points (progress.c). */
-enum point_kind { REGION_ENTRY = 1, REGION_EXIT, TEAM_BARRIER, THREAD_BARRIER, MPI_MESSAGE, ITERATIONS, MPI_COLLECTIVE };
+enum point_kind {
+    REGION_ENTRY = 1,
+    REGION_EXIT,
+    TEAM_BARRIER,
+    THREAD_BARRIER,
+    MPI_MESSAGE,
+    ITERATIONS,
+    MPI_COLLECTIVE,
+    TASKS_FINISHED, /* From here on they are items, which any thread counts at any place. */
+    LOCKS_TAKEN,
+    BYTES_READ,
+    BYTES_WRITTEN,
+    CLOCK_READINGS,
+    POINT_KINDS,
+};
 
 /* Iterations of a self-scheduled loop that one thread has finished. */
 struct batch {
@@ -121,10 +135,14 @@ void pascal_announce(const char *name);
 void pascal_program_begin(void);
 void pascal_program_end(void);
 
-extern bool pascal_counts_points;
+extern bool pascal_counts_points, pascal_counts_items;
+extern int (*pascal_read_clock)(clockid_t, struct timespec *); /* passes the hooks by */
 extern void (*pascal_before_exit)(void); /* for hooks that have something to write */
 /* Whether the run is to end here. */
 bool pascal_pass_point(enum point_kind kind, const void *code, const struct batch *batch);
+void pascal_count_items(enum point_kind kind, uint64_t amount, const void *code);
+bool pascal_is_in_window(void);
+void pascal_close_window(void);
 _Noreturn void pascal_end_at_point(void);
 
 #pragma GCC visibility pop
@@ -161,7 +179,7 @@ long pascal_paramount_count(long id, long own, long total);
 
 static inline uint64_t monotonic_nanoseconds(void) {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    pascal_read_clock(CLOCK_MONOTONIC, &now);
     return (uint64_t)now.tv_sec * 1000000000u + (uint64_t)now.tv_nsec;
 }
 
@@ -188,6 +206,10 @@ static inline uint64_t pascal_now(struct thread *self) {
 
 static inline void progress_point(enum point_kind kind, const void *code) {
     if (UNLIKELY(pascal_counts_points) && pascal_pass_point(kind, code, NULL)) pascal_end_at_point();
+}
+
+static inline void progress_item(enum point_kind kind, uint64_t amount, const void *code) {
+    if (UNLIKELY(pascal_counts_items)) pascal_count_items(kind, amount, code);
 }
 
 /* Whether this call changed the thread's signal mask. */

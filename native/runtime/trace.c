@@ -15,6 +15,7 @@ struct trace *pascal_trace;
 char pascal_folder[3900];
 bool pascal_records_calls, pascal_takes_looks;
 void (*pascal_before_exit)(void);
+int (*pascal_read_clock)(clockid_t, struct timespec *) = clock_gettime;
 THREAD_LOCAL struct thread *pascal_self;
 THREAD_LOCAL struct _pascal_gate _pascal_gate;
 

@@ -10,7 +10,7 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
-#define PASCAL_ABI 3
+#define PASCAL_ABI 4
 #define PASCAL_MAGIC 0x4543415254534150ull /* "PASTRACE" */
 
 enum {

@@ -58,7 +58,12 @@ class Estimates(Evidence):
 
     def efficiency_ratio(self, cell: Cell, keys: Keys = (), kind: RunKind = RunKind.TIMED) -> Ratio:
         pair = self.baseline(cell), cell
-        base, parallel = (self.samples(TIME, each, kind, keys) for each in pair)
+        base, parallel = (
+            self.with_whole_rounds(each, keys)
+            if kind is RunKind.TIMED
+            else self.samples(TIME, each, kind, keys)
+            for each in pair
+        )
         ratio = paired(base, parallel, BETWEEN_COUNTS).scaled(1 / self.ideal(cell))
         if kind is not RunKind.TIMED:
             return ratio
@@ -69,7 +74,10 @@ class Estimates(Evidence):
             return Figure(1.0)
         estimate = self.efficiency_ratio(cell, keys, kind).estimate
         if not self.by_medians:
-            return estimate.figure()
+            is_paired = all(
+                run.by_turns for run in self.runs(cell, kind)
+            )  # One such round has a usable interval.
+            return estimate.figure(fewest=1 if is_paired else stats.FEWEST_ROUNDS)
         base, own = (max(self._median(each, keys, kind), SHORTEST) for each in (self.baseline(cell), cell))
         return estimate.figure(base / own / self.ideal(cell))
 

@@ -22,7 +22,7 @@ from pytest_pascal.model import (
     region_ids,
 )
 from pytest_pascal.model.runs import ProfileRun, ReplayRun
-from pytest_pascal.shorten.kinds import Extrapolator, method_of
+from pytest_pascal.shorten.kinds import Extrapolator, extrapolator_for, method_of
 from pytest_pascal.stats import Estimate
 
 SLOW_DRIFT = 0.01  # what runs close in time cannot show of the machine
@@ -114,10 +114,7 @@ class Evidence:
     def extrapolator(self, cell: Cell, loop: Loop) -> Extrapolator:
         key = cell, loop.id, loop.kind
         if key not in self._extrapolators:
-            published = self.sweep.estimator == "median"
-            surveyed = self.sweep.surveyed_loops.get(cell.input, ())
-            surveys = [each for each in surveyed if (each.id, each.kind) == (loop.id, loop.kind)]
-            self._extrapolators[key] = method_of(loop)(self.loops(cell, loop) or [loop], published, surveys)
+            self._extrapolators[key] = extrapolator_for(self.sweep, cell, loop, self.runs(cell))
         return self._extrapolators[key]
 
     def projected(self, run: Run, keys: Keys, pooled: bool = False) -> float | None:
@@ -151,6 +148,16 @@ class Evidence:
         """Gives the values with their runs."""
         values, runs = self.values(metric, cell, kind, keys), self._having(cell, kind, keys or self.judged)
         return {run.round: Sample(run, values[run.round]) for run in runs if run.round in values}
+
+    def with_whole_rounds(self, cell: Cell, keys: Keys = ()) -> Samples:
+        """Adds to a cell's times those of its surveys, which are numbered below zero."""
+        timed = self.samples(TIME, cell, keys=keys)
+        if not self.sweep.counts_surveys or self.sweep.steps_only:
+            return timed
+        alike = {(sample.run.by_turns, sample.run.hooks) for sample in timed.values() if sample.run.truncated}
+        surveys = self.samples(TIME, cell, RunKind.SURVEY, keys).items()
+        whole = {-1 - n: each for n, each in surveys if (each.run.by_turns, each.run.hooks) in alike}
+        return {**whole, **timed}
 
     def with_late_times(self, cell: Cell) -> Samples:
         late = ((run, self.projected(run, self.judged)) for run in self._late.get(cell, ()))
@@ -206,11 +213,16 @@ class Evidence:
         """The relative standard deviation of a cell's time that more runs would not shrink."""
         parts = [
             self.extrapolator(cell, loop).systematic_error() * self.share_of(shortest, loop, keys)
-            for shortest in self.runs(cell)[-1:]
+            for shortest in self._cut_runs(cell)[-1:]
             for loop in shortest.loops
             if loop.truncated
         ]
-        return math.hypot(SLOW_DRIFT, *parts)
+        is_found = any(method_of(loop).by_survey for run in self._cut_runs(cell) for loop in run.loops)
+        estimated = len(self._cut_runs(cell)) / len(self.runs(cell)) if is_found else 1.0
+        return math.hypot(SLOW_DRIFT, *(estimated * part for part in parts))
+
+    def _cut_runs(self, cell: Cell) -> list[Run]:
+        return [run for run in self.runs(cell) if run.truncated]
 
     def common_error(self, cell: Cell, keys: Keys = ()) -> float:
         """The same for the error that a survey gives every count alike."""

@@ -56,6 +56,12 @@ def disagreement(evidence: Estimates, cell: Cell) -> str | None:
     return None
 
 
+def may_hide_waits(evidence: Estimates, cell: Cell) -> bool:
+    """Says whether timed runs were idle enough to show that a bound is too high."""
+    timed = timed_counterpart(evidence, cell)
+    return bool(timed and _idle_share(evidence, timed) > IDLE_MARGIN)
+
+
 def needed(evidence: Estimates, cell: Cell) -> tuple[Need, ...]:
     """One replay does where it agrees. To withhold a bound takes more."""
     if not (timed := timed_counterpart(evidence, cell)) or not needs.can_replay(evidence, cell):

@@ -22,6 +22,8 @@ from pytest_pascal.settings.inputs import input_label
 # The fields of a sweep that differ from part to part. All others are the same in each.
 LISTS_OF_CELLS = ("cells", "left_out")
 LISTS_WITH_CELLS = ("runs", "abandoned", "verdicts")
+LISTS_OF_INPUTS = ("unchecked_steps", "cached_surveys")
+LISTS = LISTS_OF_CELLS + LISTS_WITH_CELLS + LISTS_OF_INPUTS
 BY_INPUT = ("truncations", "main_loops", "why_whole", "surveyed_loops")
 BY_NAME = ("regions", "sources")
 OTHER_CPUS = "The inputs ran on nodes with different CPUs: compare times within an input only."
@@ -104,6 +106,7 @@ def _renumbered(index: int, part: Sweep) -> Sweep:
         part,
         **{name: [_at(index, cell) for cell in getattr(part, name)] for name in LISTS_OF_CELLS},
         **{name: list(map(moved, getattr(part, name))) for name in LISTS_WITH_CELLS},
+        **{name: [index for _ in getattr(part, name)] for name in LISTS_OF_INPUTS},
         **{name: {index: own[0]} if (own := getattr(part, name)) else {} for name in BY_INPUT},
     )
 
@@ -113,7 +116,7 @@ def _joined(one: Sweep, other: Sweep) -> Sweep:
     other = structs.replace(other, verdicts=verdicts)
     joined = structs.replace(
         one,
-        **{name: [*getattr(one, name), *getattr(other, name)] for name in LISTS_OF_CELLS + LISTS_WITH_CELLS},
+        **{name: [*getattr(one, name), *getattr(other, name)] for name in LISTS},
         **{name: {**getattr(one, name), **getattr(other, name)} for name in BY_INPUT + BY_NAME},
     )
     joined = joined.with_notes(*other.notes).with_warnings(*other.warnings)
@@ -134,5 +137,6 @@ def merge(job: Job, parts: dict[int, Sweep]) -> Sweep:
         command=plan.command_line(job, first.program, list(first.cells), bool(first.mpi)),
         verdicts=[*merged.verdicts, *_unchecked_error(job, parts)],
         reference=(reference.sweep or merge(job, compared)) if reference else None,
-        reference_name=reference.name if reference else "",
+        reference_name=next(filter(None, (part.reference_name for part in parts.values())), ""),
+        is_same_code=all(part.is_same_code for part in parts.values()),
     )

@@ -74,8 +74,12 @@ class _Side:
     def has_in_git(self, file: Path) -> bool:
         if self.relocation:
             return self.path(file) in self.relocation.namesakes.get(self.path(file).name, ())
-        listing = ["git", "--literal-pathspecs", "ls-files", "--error-unmatch", "--", file.name]
-        return run_tool(listing, file.parent, git.environment()).ok
+        return is_in_git(file)
+
+
+def is_in_git(file: Path) -> bool:
+    listing = ["git", "--literal-pathspecs", "ls-files", "--error-unmatch", "--", file.name]
+    return run_tool(listing, file.parent, git.environment()).ok
 
 
 def align_data(

@@ -109,8 +109,10 @@ def replayed_whole(loops: Sequence[Loop]) -> dict[int, float]:
     return {loop.id: 1.0 for loop in loops if method_of(loop).replayed_whole}
 
 
-def for_replay(spec: RunSpec, baseline: Run) -> RunSpec:
-    """The largest of many sampled shares looks like imbalance, unless each share is known well."""
+def for_replay(spec: RunSpec, baseline: Run, whole: Sequence[int] = ()) -> RunSpec:
+    """The largest of many sampled shares looks like imbalance, unless each share is known well.
+
+    The loops with the ids in `whole` are not cut."""
     now, loops = spec.truncation, baseline.loops
     needed = [
         loop.ran * loop.variance * loop.entries / SHARE_ERROR**2 / 2 ** now.shifts.get(loop.id, 0)
@@ -124,5 +126,6 @@ def for_replay(spec: RunSpec, baseline: Run) -> RunSpec:
         for loop in loops
         if loop.id in now.shifts
     }
-    truncation = replace(now, rates={**now.rates, **replayed_whole(loops)}, shifts={**now.shifts, **shifts})
+    rates = {**now.rates, **replayed_whole(loops), **dict.fromkeys(whole, 1.0)}
+    truncation = replace(now, rates=rates, shifts={**now.shifts, **shifts})
     return replace(spec, truncation=truncation, fewest_blocks=blocks, sleeps=baseline.sleeps)

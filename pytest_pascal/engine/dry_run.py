@@ -60,7 +60,7 @@ def _remember(job: Job, planned: Sweep, seconds: float, further: float) -> None:
     cells = {
         digest(planned.tag(cell)): fmean(run.wall for run in evidence.runs(cell)) for cell in evidence.cells
     }
-    is_cut = any(map(evidence.is_estimated, evidence.cells))
+    is_cut = planned.has_marked_cuts
     with contextlib.suppress(FileError):
         kept = {"cells": cells, "beside": max(beside, 0), "further": further, "cut": is_cut}
         write_atomically(_file(job), json.dumps(kept))

@@ -9,9 +9,9 @@ from contextlib import contextmanager
 
 from msgspec.structs import replace
 
-from pytest_pascal import stats
 from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.clock import now
+from pytest_pascal.commits.same_code import is_same_code
 from pytest_pascal.diagnosis.keeping import with_sources
 from pytest_pascal.engine import dry_run, judge, plan, schedule
 from pytest_pascal.engine.budget import Budget, Clock
@@ -20,15 +20,15 @@ from pytest_pascal.engine.job import Job, Journal, Progress, Wanted
 from pytest_pascal.engine.real_runs import WorkAlreadyDone
 from pytest_pascal.engine.rounds import Rounds
 from pytest_pascal.engine.runner import Runner
-from pytest_pascal.engine.surveyor import Surveyor
 from pytest_pascal.errors import AbsentKernelError, BuildError, OutOfTime, PascalError, RunError
-from pytest_pascal.model import Cell, Commit, Need, Plan, RunKind, Sweep, Verdict
+from pytest_pascal.model import Cell, Commit, Need, Plan, RunKind, Sweep, Verdict, largest
 from pytest_pascal.private.start import Start
 from pytest_pascal.programs.program import Program
 from pytest_pascal.run.executor import Executor
 from pytest_pascal.run.local import LocalExecutor
 from pytest_pascal.run.machine import Machine, detect
 from pytest_pascal.shorten.survey_cache import SurveyCache
+from pytest_pascal.shorten.surveyor import Surveyor
 from pytest_pascal.verdicts.advice import MoreTime
 from pytest_pascal.verdicts.comparison import REGRESSION
 from pytest_pascal.verdicts.decision import Check, Decision
@@ -64,6 +64,8 @@ class LocalExperiment:
         self._runners: dict[Commit, Runner] = {}
         self._rounds = Rounds(self._runners, self._lose_reference)
         self._reference = job.reference
+        self._programs: dict[Commit, Program] = {}
+        self._unchanged: Runner | None = None  # the other commit's, set aside while its code seems the same
         self._checks: Sequence[Check] = ()
         self._verdicts: list[Verdict] = []
 
@@ -119,6 +121,28 @@ class LocalExperiment:
                 self._add_runner(Commit.REFERENCE, other)
             except BuildError as error:
                 self._lose_reference(error)
+                return
+            if self._has_the_same_code(self._runners[Commit.REFERENCE]):
+                self._unchanged = self._runners.pop(Commit.REFERENCE)
+
+    def _has_the_same_code(self, other: Runner) -> bool:
+        tested = self._runners[Commit.TESTED]
+        if any(not run.threads_seen for run in tested.log.timings()):  # No hook has listed what it reads.
+            return False
+        now, then = ((runner.files.kernel, self._programs[runner.commit]) for runner in (tested, other))
+        return is_same_code(now, then, tested.files.read)
+
+    def _compare_code(self) -> None:
+        """Has the other commit measured after all, once today's program has read something that differs."""
+        if self._unchanged and not self._has_the_same_code(self._unchanged):
+            self._runners[Commit.REFERENCE], self._unchanged = self._unchanged, None
+
+    def _pass_as_unchanged(self) -> None:
+        assert self._reference
+        runner, name = self._runners[Commit.TESTED], self._reference.name
+        runner.revise(replace(runner.header, reference_name=name, is_same_code=True))
+        message = f"no regression: its machine code, modules and data are the same as at {name}"
+        self._verdicts.append(Verdict(REGRESSION, "pass", message, largest(runner.header.cells)))
 
     def _total_budget(self) -> Budget:
         return Budget(self._clock, self._clock() + self.job.deadline - now())
@@ -135,6 +159,7 @@ class LocalExperiment:
 
     def _add_runner(self, commit: Commit, job: Job) -> None:
         program = job.kernel.prepare(job.cache, self.settings.ranks is not None)
+        self._programs[commit] = program
         sweep = plan.plan_sweep(job, program, self._machine)
         if commit is Commit.TESTED:
             self._checks, self._verdicts, limits = plan_checks(sweep, self.settings)
@@ -215,12 +240,16 @@ class LocalExperiment:
         def verified() -> list[Cell]:
             return verified_cells(self._tested, self.settings)
 
-        def count(is_cut: bool) -> int:
-            return plan.planned_rounds(self.settings, bool(self._tested.limits) or self._paired, is_cut)
-
-        if self.settings.repetitions == "auto":
-            self._rounds.planned(stats.FEWEST_ROUNDS, verified, budget)
-        self._rounds.planned(count(any(run.truncated for run in self._tested.runs)), verified, budget)
+        self._rounds.first_runs(budget)
+        self._compare_code()
+        self._rounds.planned(1, verified, budget)
+        self._compare_code()
+        is_judged = bool(self._tested.limits or self._paired or self._unchanged)
+        self._rounds.planned(
+            plan.planned_rounds(self.settings, is_judged, self._tested.has_marked_cuts), verified, budget
+        )
+        if self._unchanged:
+            self._pass_as_unchanged()
         evidence = Estimates(sweep := self._tested)
         self._checks, _, _ = plan_checks(sweep, self.settings)  # only now is it known which inputs are cut
         for check in self._checks:

@@ -7,7 +7,6 @@ from statistics import geometric_mean, median
 
 from pytest_pascal import stats
 from pytest_pascal.analysis.estimates import Estimates
-from pytest_pascal.analysis.evidence import TIME
 from pytest_pascal.analysis.fitness import was_never_even
 from pytest_pascal.analysis.ratios import BETWEEN_COUNTS
 from pytest_pascal.model import Cell
@@ -36,10 +35,10 @@ def on_the_machine(estimates: Estimates) -> Iterator[str]:
 
 def _on_latency(estimates: Estimates, cell: Cell) -> str | None:
     """A host moves virtual CPUs closer together or further apart, which a program that shares data feels."""
-    own, base = estimates.samples(TIME, cell), estimates.values(TIME, estimates.baseline(cell))
+    own, base = (estimates.with_whole_rounds(each) for each in (cell, estimates.baseline(cell)))
     ideal = estimates.ideal(cell)
     rounds = [
-        (latency, max(base[number], stats.SHORTEST) / max(own[number].value, stats.SHORTEST) / ideal)
+        (latency, max(base[number].value, stats.SHORTEST) / max(own[number].value, stats.SHORTEST) / ideal)
         for number in estimates.efficiency_ratio(cell).rounds
         if (latency := own[number].run.latency)
     ]

@@ -114,7 +114,7 @@ class Maker:
 
     def _may_mind_pauses(self, spec: RunSpec, outcome: Outcome) -> bool:
         """It may clash with its partner over a port, or have a watchdog. A fault is always its own."""
-        is_own_fault = isinstance(outcome, (RunCrash, RunTimeout))
+        is_own_fault = isinstance(outcome, (RunCrash, RunTimeout)) or spec.is_thinned
         return spec.kind.traits.essential and isinstance(outcome, RunError) and not is_own_fault
 
     def _give_up_turns(self, spec: RunSpec, failure: str) -> None:

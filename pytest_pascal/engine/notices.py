@@ -59,7 +59,8 @@ def _on_the_main_loop(estimates: Estimates) -> Iterator[str]:
         if not (cell := largest(cell for cell in estimates.cells if cell.input == index)):
             continue
         found = f"main loop: {loop.steps} {loop.unit} at {loop.location}, {loop.share:.0%} of the time"
-        ran = "".join(f"; runs ended after {each.ran}" for each in estimates.runs(cell)[0].loops)
+        ending = "runs took a sample of" if loop.is_thinned else "runs ended after"
+        ran = "".join(f"; {ending} {each.ran}" for each in estimates.runs(cell)[0].loops)
         if sweep.steps_only:
             found, ran = (
                 f"main loop: at {loop.location}",
@@ -75,6 +76,22 @@ def _on_the_main_loop(estimates: Estimates) -> Iterator[str]:
             yield " ".join(
                 f"{name}: {figures} {'ranks' if sweep.mpi else 'threads'}." for name, figures in parts.items()
             )
+
+
+def _on_surveys(estimates: Estimates) -> Iterator[str]:
+    sweep = estimates.sweep
+    if sweep.cached_surveys:
+        yield "The survey, a full run, was taken from the cache."
+    if sweep.unchecked_steps:
+        yield (
+            "The efficiency is that of a step, since no whole run shows whether fewer threads take as many. "
+            "A budget that covers such a run checks that once."
+        )
+    if any(loop.by_own_survey for run in sweep.timed_runs for loop in run.loops):
+        if whole := [cell for cell in estimates.cells if not estimates.is_estimated(cell)]:
+            yield f"At {sweep.describe(whole[0])} it passes nothing that a run could end at, so it ran in full."
+        else:
+            yield "Its later part scales unlike its first, so each count is scaled by a whole run of its own."
 
 
 def _on_time_outside(estimates: Estimates) -> Iterator[str]:
@@ -155,7 +172,15 @@ def with_notices(sweep: Sweep) -> Sweep:
     estimates = Estimates(sweep)
     notes = (
         text
-        for on in (_on_the_main_loop, _on_loops, _on_time_outside, _on_runs, on_the_machine, _on_the_baseline)
+        for on in (
+            _on_the_main_loop,
+            _on_surveys,
+            _on_loops,
+            _on_time_outside,
+            _on_runs,
+            on_the_machine,
+            _on_the_baseline,
+        )
         for text in on(estimates)
     )
     return sweep.with_notes(*notes).with_warnings(*_warnings(estimates))

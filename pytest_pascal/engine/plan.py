@@ -14,16 +14,16 @@ from pytest_pascal.programs.program import Program
 from pytest_pascal.run.machine import Machine
 from pytest_pascal.settings.inputs import input_label
 from pytest_pascal.settings.measuring import DEFAULT_RATE, MAX_CELLS, MAX_THREADS, Settings
-from pytest_pascal.stats import FEWEST, FEWEST_ROUNDS
+from pytest_pascal.stats import FEWEST
 
 FIRST_RATE = 0.02  # of rate="auto": enough to see a loop's length and spread
 
 
-def planned_rounds(settings: Settings, is_judged: bool, is_cut: bool) -> int:
-    """A check asks for more where it needs them. Calibrating a cut takes three, and so does a lone figure."""
+def planned_rounds(settings: Settings, is_judged: bool, is_marked: bool) -> int:
+    """A check asks for more where it needs them. A mark's samples and a lone figure each take three."""
     if settings.repetitions != "auto":
         return int(settings.repetitions)
-    return FEWEST_ROUNDS if is_judged and not is_cut else FEWEST
+    return 1 if is_judged and not is_marked else FEWEST
 
 
 def default_counts(cores: int) -> set[int]:
@@ -130,6 +130,7 @@ def plan_sweep(job: Job, program: Program, machine: Machine) -> Sweep:
         left_out=sorted(set(wanted) - set(fitting)),
         why_left_out=machine.why_no_more(),
         usable=usable,
+        counts_surveys=True,
         crowded=[workers for workers in counts if workers > usable],
         unjudged={workers: why for workers in counts if (why := machine.caveat(-(-workers // nodes)))},
     )

@@ -33,6 +33,16 @@ class Rounds:
         self._maker = Maker(runners, self._turns, lose_reference)
         self.surveying = 0.0  # seconds of the surveys that count against the budget
 
+    def first_runs(self, budget: Budget) -> None:
+        """Makes the runs that show how to make the others: the surveys, or else one run alone."""
+        while group := self._turns.first_group(
+            [spec for each in self._runners.values() for spec in each.missing(1)]
+        ):
+            if not self._maker.make(group, budget):
+                raise OutOfTime
+        for runner in list(self._runners.values()):
+            self._survey(runner, budget)
+
     def planned(self, count: int, verified: Callable[[], Sequence[Cell]], budget: Budget) -> None:
         """Brings every cell to `count` timed runs. Full runs of the `verified` cells go between them."""
         while missing := self._missing(count):
@@ -106,7 +116,8 @@ class Rounds:
     def _missing(self, count: int) -> dict[int, list[RunSpec]]:
         by_round: dict[int, dict[RunSpec, None]] = {}
         for spec in (spec for runner in self._runners.values() for spec in runner.missing(count)):
-            by_round.setdefault(spec.round, {}).update(dict.fromkeys([spec, *self._turns.partners(spec)]))
+            partners = self._turns.partners(spec) if self._turns.is_possible else []
+            by_round.setdefault(spec.round, {}).update(dict.fromkeys([spec, *partners]))
         return {number: list(specs) for number, specs in by_round.items()}
 
     def _full_runs(self, cells: Sequence[Cell], number: int) -> list[RunSpec]:
@@ -135,19 +146,29 @@ class Rounds:
         return further
 
     def _survey(self, runner: Runner, budget: Budget) -> None:
-        surveyor = runner.surveyor
         while runner.commit in self._runners:
-            estimates, made = Estimates(runner.log.sweep()), len(runner.log)
-            for spec, optional in list(surveyor.further_runs(estimates, runner.cost)):
-                spec, begun = replace(spec, commit=runner.commit), budget.clock()
-                if not optional and not self._make([spec], budget):
+            sweep, made, header = runner.log.sweep(), len(runner.log), runner.header
+            for choices in list(runner.surveyor.further_runs(sweep)):
+                self._make_the_first_that_fits(runner, choices, budget)
+            if len(runner.log) == made and runner.header.truncations == header.truncations:
+                header = replace(runner.header, unchecked_steps=runner.surveyor.unchecked_steps(sweep))
+                runner.revise(calibration.after_surveys(Estimates(sweep), header))
+                return
+
+    def _make_the_first_that_fits(
+        self, runner: Runner, choices: Sequence[tuple[list[RunSpec], bool]], budget: Budget
+    ) -> None:
+        surveyor, begun = runner.surveyor, budget.clock()
+        for group, is_optional in choices:
+            specs = [replace(spec, commit=runner.commit) for spec in group]
+            if not is_optional:
+                if not self._make(specs, budget):
                     raise OutOfTime
-                if optional and runner.cost(spec) < surveyor.allowance:
-                    self._make([spec], budget.at_most(surveyor.allowance))
-                    surveyor.allowance -= budget.clock() - begun
-                    self.surveying += budget.clock() - begun
-            if len(runner.log) == made:
-                runner.revise(calibration.after_surveys(estimates, runner.header))
+                return
+            if self._cost(specs) < surveyor.allowance:
+                self._make(specs, budget.at_most(surveyor.allowance))
+                surveyor.allowance -= budget.clock() - begun
+                self.surveying += budget.clock() - begun
                 return
 
     def repeat_first_real_runs(self, budget: Budget) -> None:
@@ -193,6 +214,7 @@ class Rounds:
             is_made = all(
                 new and new is not old for new, old in zip(self._latest(group), before, strict=True)
             )
+            is_made |= group[0].is_thinned  # It only counted iterations, and is asked for again if need be.
             rest = [spec for spec in specs if spec not in group]
             if is_made and not self._turns.has_partners_among(group[0], rest):
                 specs = rest

@@ -13,7 +13,6 @@ from pytest_pascal.engine.delivery import Delivery
 from pytest_pascal.engine.job import Journal, Progress
 from pytest_pascal.engine.real_runs import RealRuns
 from pytest_pascal.engine.run_log import RunLog
-from pytest_pascal.engine.surveyor import Surveyor
 from pytest_pascal.errors import MakeAgain, NotMeasuredError, RunCrash, RunError, RunTimeout
 from pytest_pascal.model import (
     FIRST_EXTRA_ROUND,
@@ -34,7 +33,8 @@ from pytest_pascal.programs.servers import close_resting
 from pytest_pascal.run.executor import Executor, Measurement
 from pytest_pascal.run.thread_check import fixed_threads
 from pytest_pascal.settings.measuring import Settings
-from pytest_pascal.shorten.kinds import method_of
+from pytest_pascal.shorten.kinds import extrapolator_for, method_of
+from pytest_pascal.shorten.surveyor import Surveyor
 
 ROUNDS_WITH_BREAKDOWNS = 7  # their medians are steady by then, and each costs time and room
 FIRST_GUESS = 1.3  # a new kind of run over a timed one: it records more, or shares the machine
@@ -70,7 +70,7 @@ class Runner:
         self._progress, self._journal = progress, journal
         self.surveyor, self.delivery = surveyor, delivery
         delivery.delivered.update(surveyor.cached_outputs)
-        delivery.cached.update(surveyor.cached_inputs)
+        delivery.cached.update(self.header.cached_surveys)
         self.real_runs: RealRuns | None = None  # once no run can be private
         self._why_real = ""
         self._cut_as: dict[int, Truncation] = {}  # by input, when its latest runs were prepared
@@ -116,14 +116,15 @@ class Runner:
 
     def _guess(self, spec: RunSpec) -> float:
         """For a kind of run that the cell has not had, from a timed one."""
-        traits = spec.kind.traits
+        traits, cut = spec.kind.traits, self.surveyor.cut_for(spec)
+        if cut and cut.seconds and spec.kind is RunKind.TIMED:
+            return cut.seconds
         serial = traits.one_cpu or traits.copies or spec.cell not in self.header.cells
         like = self.log.latest(self._firsts.get(spec.cell.input, spec.cell) if serial else spec.cell)
         if not like:
             return self._guess_for_a_larger_input(spec.cell)
-        skipped = like.times[PROGRAM] - (like.observed or like.times)[PROGRAM]
+        skipped = like.skipped_seconds
         whole = traits.whole or (traits.one_cpu and bool(calibration.replayed_whole(like.loops)))
-        cut = self.surveyor.cut_for(spec)
         if cut and not traits.essential and not traits.copies:  # it has a cut of its own
             loop, ran = like.times.get(LOOP, 0.0), (like.observed or like.times).get(LOOP, 0.0)
             share = (cut.end - cut.loop.first) / cut.loop.steps
@@ -149,6 +150,8 @@ class Runner:
         spec = self._filled_in(spec)
         known = (spec.cell, spec.kind) in self._costs or not spec.kind.traits.essential
         patience = LEAST_PATIENCE + PATIENCE * self.cost(spec) if known and self.cost(spec) else math.inf
+        if spec.cut and spec.is_thinned:  # A program that is told of a huge team may never end.
+            patience = min(patience, LEAST_PATIENCE + PATIENCE * spec.cut.seconds)
         limits = {
             TIMEOUT_SETTING: self.settings.timeout,
             f"over {PATIENCE} times as long as runs like it": patience,
@@ -176,6 +179,8 @@ class Runner:
             self._note_overstay(spec, seconds)
             self._costs[spec.cell, spec.kind] = 2 * max(seconds, self.cost(spec))
             return False
+        elif isinstance(outcome, RunError) and spec.is_thinned:
+            self.revise(self.surveyor.stop_thinning(self.header, spec))
         elif isinstance(outcome, RunError) and not spec.kind.traits.essential:
             # Copies may clash over a port, and a program may not run with more threads than CPUs.
             self._abandon(spec, str(outcome).splitlines()[0], isinstance(outcome, RunCrash))
@@ -229,12 +234,26 @@ class Runner:
         )
         like = self.log.latest(self._firsts.get(cell.input, cell))
         spec = self.surveyor.prepare(spec)
-        return calibration.for_replay(spec, like) if traits.one_cpu and like else spec
+        return (
+            calibration.for_replay(spec, like, self._misleading_loops(cell))
+            if traits.one_cpu and like
+            else spec
+        )
+
+    def _misleading_loops(self, cell: Cell) -> list[int]:
+        """Lists the marked loops whose first iterations a survey has shown to be unlike the rest."""
+        widest = self._lasts.get(cell.input, cell)
+        runs = list(self.log.by_round(widest).values())
+        cut = [loop for run in runs[:1] for loop in run.loops if loop.truncated]
+        return [loop.id for loop in cut if extrapolator_for(self.header, widest, loop, runs).is_misled()]
 
     def _likely_seconds(self, spec: RunSpec) -> float:
         """Without a run like it, the program is taken to scale well. 0 where it has had no run at all."""
-        if like := self.log.latest(spec.cell, spec.kind):
-            return like.wall
+        like, cut = self.log.latest(spec.cell, spec.kind), self.surveyor.cut_for(spec)
+        if cut and cut.seconds:
+            return cut.seconds
+        if like:
+            return like.wall if cut is None or cut.end else like.wall + like.skipped_seconds
         if spec.kind is not RunKind.TIMED or self.header.scaling == "weak":
             return self._guess(spec)
         others = [run for run in self.log.timings() if run.cell.input == spec.cell.input]
@@ -258,7 +277,7 @@ class Runner:
         if spec.kind.traits.essential:
             header = replace(header, regions={**header.regions, **measurement.regions})
             header = header.with_notes(*measurement.notes).with_warnings(*measurement.warnings)
-        header = self.surveyor.take(header, spec, measurement)
+        header = self.surveyor.take(header, spec, run, measurement.course, measurement.files.read)
         first = (run.kind, run.round) == (RunKind.TIMED, 0)
         if first and run.cell == self._firsts[run.cell.input]:
             header = calibration.after_first_run(header, run, self.settings, measurement.asked_truncated)

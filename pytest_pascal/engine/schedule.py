@@ -40,7 +40,7 @@ def after_the_verdict(job: Job, sweep: Sweep) -> Iterator[Stage]:
     yield Stage(needs.for_own_checks)
     if job.explain or (job.explain is None and extra_runs.is_in_question(sweep)):
         yield Stage(extra_runs.needed, is_late=True)
-    yield Stage(curve.needed, most_seconds=curve.CURVE_SECONDS, is_late=True)
+        yield Stage(curve.needed, most_seconds=curve.CURVE_SECONDS, is_late=True)
 
 
 def indispensable(wanted: Sequence[Need]) -> list[Need]:

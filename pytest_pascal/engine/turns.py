@@ -52,16 +52,24 @@ class TurnTaking:
     def has_partners_among(self, spec: RunSpec, others: Sequence[RunSpec]) -> bool:
         return self.is_possible and self._group_of(spec) in map(self._group_of, others)
 
+    def first_group(self, waiting: Sequence[RunSpec]) -> list[RunSpec]:
+        """Gives the runs that others must wait for, if there are any."""
+        if surveys := [spec for spec in waiting if self._runners[spec.commit].surveyor.leads(spec)]:
+            together = [spec for spec in surveys if self._group_of(spec) == self._group_of(surveys[0])]
+            return together if self.is_possible else together[:1]
+        # A run alone shows whether the program sleeps, how long it takes and how much memory it needs.
+        if waiting and self.is_possible and not self._solo_runs():
+            group = [spec for spec in waiting if self._group_of(spec) == self._group_of(waiting[0])]
+            return [max(group, key=lambda spec: (spec.commit is Commit.TESTED, spec.cell.workers))]
+        return []
+
     def next_group(self, waiting: Sequence[RunSpec]) -> list[RunSpec]:
         """Gives the runs to make next: one alone, or several by turns."""
         group = [spec for spec in waiting if self._group_of(spec) == self._group_of(waiting[0])]
         if not self.is_possible:
             return group[:1]
-        if surveys := [spec for spec in group if self._runners[spec.commit].surveyor.leads(spec)]:
-            return surveys
-        # A run alone shows whether the program sleeps, how long it takes and how much memory it needs.
-        if all(spec.kind is RunKind.TIMED for spec in group) and not self._solo_runs():
-            return [max(group, key=lambda spec: (spec.commit is Commit.TESTED, spec.cell.workers))]
+        if all(spec.kind is RunKind.TIMED for spec in group):
+            return self.first_group(group) or group
         return group
 
     def may_follow_the_clock(self, make: Callable[[RunSpec], object]) -> bool:

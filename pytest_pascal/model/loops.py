@@ -47,6 +47,8 @@ class Loop(Struct, frozen=True):
     level_error: float = 0.0
     unseen: float = 0.0
     serial: Mapping[str, float] = {}  # seconds in each region that only the survey saw
+    by_own_survey: bool = False
+    workers: int = 0  # of a marked loop in a survey; 0 in records that had one survey for all counts
     earlier_estimate: EarlierEstimate | None = None
 
     @property

@@ -98,6 +98,10 @@ class RunSpec(Struct, frozen=True):
     def counts_queueing(self) -> bool:
         return self.kind is RunKind.TIMED or self.kind.traits.copies
 
+    @property
+    def is_thinned(self) -> bool:
+        return bool(self.cut and self.cut.thinning)
+
     def __hash__(self) -> int:
         return hash((self.cell, self.kind, self.commit, self.round))
 
@@ -151,6 +155,10 @@ class Run(Struct, frozen=True, tag_field="role"):
     @property
     def truncated(self) -> bool:
         return any(loop.truncated for loop in self.loops)
+
+    @property
+    def skipped_seconds(self) -> float:
+        return self.times[PROGRAM] - (self.observed or self.times)[PROGRAM]
 
     @property
     def sleeps(self) -> bool:

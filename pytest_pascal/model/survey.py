@@ -19,6 +19,16 @@ class PointKind(enum.IntEnum):
     MPI_MESSAGE = 5
     ITERATIONS = 6
     MPI_COLLECTIVE = 7
+    TASKS_FINISHED = 8
+    LOCKS_TAKEN = 9
+    BYTES_READ = 10
+    BYTES_WRITTEN = 11
+    CLOCK_READINGS = 12
+
+    @property
+    def is_item(self) -> bool:
+        """Says whether any thread counts it at any place, so that it may follow the time."""
+        return self >= PointKind.TASKS_FINISHED
 
 
 class Point(Struct, frozen=True):
@@ -37,10 +47,13 @@ class MainLoop(Struct, frozen=True):
     first: int  # the passage that begins the first step
     steps: int
     share: float  # of the survey's time
+    is_thinned: bool = False  # It is one static loop, of which a sample runs.
 
     @property
     def unit(self) -> str:
-        return "iterations" if self.pace.kind is PointKind.ITERATIONS else "steps"
+        if self.pace.kind.is_item:
+            return self.pace.kind.name.lower().replace("_", " ")
+        return "iterations" if self.is_thinned or self.pace.kind is PointKind.ITERATIONS else "steps"
 
 
 class Segment(Struct, frozen=True):
@@ -49,6 +62,13 @@ class Segment(Struct, frozen=True):
     share: float  # of the window
     weight: float  # its time in the rest of the loop, over that in the window
     serial: bool
+
+
+class Thinning(Struct, frozen=True):
+    """Each thread runs `picks` of a static loop's `parts`. Without parts, the iterations are only counted."""
+
+    parts: int = 0
+    picks: int = 0
 
 
 class Cut(Struct, frozen=True):
@@ -69,3 +89,6 @@ class Cut(Struct, frozen=True):
     level_error: float = 0.0
     stationary: bool = False  # the survey shows no trend, and the level is rid of the machine's noise
     alone: bool = True  # no other process takes part, so this one can simply exit
+    is_own: bool = False  # No other count is scaled alike, so the noise of its survey does not cancel.
+    thinning: Thinning | None = None
+    seconds: float = 0.0  # that such a run is likely to take, by a survey at its own count

@@ -26,6 +26,9 @@ class State(Plan, frozen=True):
     main_loops: Mapping[int, MainLoop] = {}  # by input
     surveyed_loops: Mapping[int, Sequence[Loop]] = {}  # by input: its marked loops in each survey
     steps_only: bool = False  # It never ran whole, so there is no total time.
+    unchecked_steps: Sequence[int] = ()  # inputs whose baseline never ran whole, so it may take other steps
+    cached_surveys: Sequence[int] = ()  # inputs
+    counts_surveys: bool = False  # Surveys that were made together are a round. Older records left them out.
     timed_without_hooks: bool = False  # Recording its calls costs too much.
     out_of_time: bool = False  # The total budget ended it sooner than its own would have.
 
@@ -48,6 +51,10 @@ class Results(State, frozen=True):
     @property
     def profile_runs(self) -> list[ProfileRun]:
         return [run for run in self.runs if isinstance(run, ProfileRun)]
+
+    @property
+    def has_marked_cuts(self) -> bool:
+        return any(run.truncated and MARKED in run.times for run in self.runs)
 
     @property
     def judged_region(self) -> str:
@@ -74,6 +81,7 @@ class Sweep(Results, frozen=True):
     sources: Mapping[str, str] = {}  # files that findings point into
     repeat: str = ""  # the shell command that runs its test again
     reference_name: str = field(name="reference", default="")
+    is_same_code: bool = False  # The reference was not measured, since it has the same code and data.
     reference: Sweep | None = field(name="earlier", default=None)
 
     @property

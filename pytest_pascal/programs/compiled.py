@@ -17,7 +17,7 @@ from pytest_pascal.programs.process import Exit, run_build
 from pytest_pascal.programs.program import Program
 from pytest_pascal.programs.toolchain import CXX, FORTRAN, LANGUAGES, C, Language, language_of
 
-RECIPE_VERSION = 2  # raised when the same sources are to be built in another way
+RECIPE_VERSION = 3  # raised when the same sources are to be built in another way
 LINKABLE = (".o", ".a", ".so")
 BUILD_VARIABLES = (
     *("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH"),
@@ -110,7 +110,9 @@ class Sources:
             else:
                 read += fortran.files_read(source, command, self.folder)
                 command += ["-J", str(product.parent)]
-            self._run([*command, "-c", str(source), "-o", str(output)], source.name, product)
+            # With a relative name in __FILE__, the same sources give the same program in any folder.
+            name = source if source == native.FORTRAN_MODULE else _from_folder(source, self.folder)
+            self._run([*command, "-c", str(name), "-o", str(output)], source.name, product)
             objects.append(str(output))
             read += _prerequisites(depends)
         libraries = [*(lib if lib.startswith("-") else f"-l{lib}" for lib in self.libs), "-lm"]
@@ -122,6 +124,12 @@ class Sources:
 
     def _run(self, argv: list[str], what: str, product: Path) -> Exit:
         return run_build(argv, what, self.folder)
+
+
+def _from_folder(source: Path, folder: Path) -> str:
+    relative = os.path.relpath(source, folder)
+    is_the_same = os.path.realpath(folder / relative) == os.path.realpath(source)
+    return relative if is_the_same and not relative.startswith(("-", "@")) else str(source)
 
 
 def _prerequisites(makefile: Path) -> list[str]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pytest_pascal.errors import PascalError
 
-ABI = 3
+ABI = 4
 OLDEST_ABI = 2  # whose traces have today's layout
 ROOT = Path(__file__).resolve().parent.parent / "_native"
 INCLUDE = ROOT / "include"
@@ -18,6 +18,7 @@ CMAKE = ROOT / "cmake"
 MPI_SOURCES = ROOT / "mpi"
 LIBRARY = ROOT / "libmpascalops.so"
 HOOKS = ROOT / "libpascal_hooks.so"
+THINNING = ROOT / "libpascal_thinning.so"
 SUPERVISOR = ROOT / "pascal-supervise"
 BIND_RANK = ROOT / "pascal-bind-rank"
 STALE = (

@@ -28,7 +28,7 @@ from pytest_pascal.programs.python_child.server import SERVE, Depth, Prepare, St
 OF_ONE_RUN = (
     *(*CUTS, "PASCAL_TRACE", "PASCAL_ROUND", "PASCAL_FEWEST_BLOCKS", "PASCAL_QUEUEING"),
     *("PASCAL_PROGRESS", "PASCAL_PROGRESS_LIMIT", "PASCAL_PROGRESS_WAIT", "PASCAL_PROGRESS_LATER"),
-    *("PASCAL_FILES", "PASCAL_WHOLE_OUTPUT"),
+    *("PASCAL_FILES", "PASCAL_WHOLE_OUTPUT", "PASCAL_THINNING"),
 )
 BINDINGS = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")  # fix the CPUs at import
 # Forks share one layout of memory and one hash seed, either of which can favour a count or a commit. So a
@@ -67,6 +67,7 @@ class Server:
         self.view = new_view(self.folder)
         self._own = {"PASCAL_TRACE": self.folder, "PASCAL_FILES": EVERYTHING}
         self.users = 0
+        self._is_for_replays = "PASCAL_STALLS" in launch.env  # No layout of memory moves a bound.
         self.inputs: set[str] = set()
         self.runs, self.start_seconds, self.run_seconds = 0, 0.0, 0.0
         self._channel, theirs = socket.socketpair()
@@ -92,6 +93,7 @@ class Server:
     def is_due(self) -> bool:
         return (
             not self.users
+            and not self._is_for_replays
             and self.runs >= FEWEST_RUNS
             and self.run_seconds >= RUNS_PER_START * self.start_seconds
         )

@@ -8,6 +8,7 @@ from statistics import median
 
 from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.analysis.matching import differences, matching_cells
+from pytest_pascal.analysis.whole_runs import is_whole
 from pytest_pascal.diagnosis.curve import curve
 from pytest_pascal.diagnosis.diagnose import Diagnosis, diagnose
 from pytest_pascal.logs import printable
@@ -161,6 +162,7 @@ def brief(estimates: Estimates) -> str:
     sweep, parts = estimates.sweep, []
     if cell := worst_cell(estimates):
         what = "estimated efficiency" if estimates.basis(cell) == "estimated" else "efficiency"
+        what += " of a step" if cell.input in sweep.unchecked_steps else ""
         parts.append(f"{what} {estimates.efficiency(cell).shown()} at {sweep.describe(cell)}")
     elif cell := largest(filter(estimates.seconds, estimates.cells)):
         about = "an estimated " * estimates.is_estimated(cell)
@@ -173,6 +175,9 @@ def brief(estimates: Estimates) -> str:
         parts.append(f"at most {bound:.2f} at {workers} {'workers' if sweep.mpi else 'threads'}")
     if comparisons(sweep) and sweep.outcome == "pass":
         parts.append(next((verdict.message for verdict in changes(sweep)), "no regression"))
+        parts[-1] += ", since its code and data are the same" if sweep.is_same_code else ""
+    if any(map(estimates.is_estimated, estimates.cells)) and not any(map(is_whole, sweep.runs)):
+        parts.append("no whole run was made" + (", and the survey is cached" if sweep.cached_surveys else ""))
     return "; ".join(parts)
 
 

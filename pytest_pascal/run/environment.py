@@ -105,6 +105,8 @@ def _progress(spec: RunSpec, sweep: Plan) -> dict[str, str]:
         pace = cut.loop.pace
         fields = (int(pace.kind), pace.address, cut.loop.first, cut.begin, cut.end, pace.object)
         env["PASCAL_PROGRESS"] = ":".join(map(str, fields))
+        if cut.thinning:
+            env["PASCAL_THINNING"] = f"{cut.thinning.parts}:{cut.thinning.picks}:{spec.round}"
     else:
         return env
     if spec.survey_seconds < math.inf:
@@ -122,7 +124,8 @@ def waits_to_be_ended(spec: RunSpec) -> bool:
 
 
 def preload(program: Program, sweep: Plan, env: dict[str, str]) -> str:
-    libraries = [native.HOOKS] if sweep.instrument != "none" else []
+    libraries = [native.THINNING] if "PASCAL_THINNING" in env else []
+    libraries += [native.HOOKS] if sweep.instrument != "none" else []
     libraries += [program.mpi.layer] if program.mpi else []
     # The loader splits this list at blanks too; a bare name is found through LD_LIBRARY_PATH.
     names = [library.name if " " in str(library) else str(library) for library in libraries]

@@ -28,7 +28,7 @@ STILL_HERE = COMMAND.pack(0, -1)
 REMIND_SECONDS = 0.5  # A supervisor that hears nothing for four times as long lets its program go.
 # A CPU keeps its speed for a second or so, and a neighbour's burst lasts tenths of one. Shorter turns follow
 # that better, and longer ones lose less to refilling the caches.
-TURNS_IN_A_RUN, SHORTEST_TURN, LONGEST_TURN = 32, 0.01, 0.08
+TURNS_IN_A_RUN, SHORTEST_TURN, LONGEST_TURN = 8, 0.02, 0.08
 REPLAY_TURN = 0.1  # Each pause wakes every one of its many threads.
 # Waiting for even CPUs about doubles a round on a shared machine. Beyond this, they are unlikely to come.
 PATIENCE, LEAST_PATIENCE = 2.0, 0.5  # times the round's own length, and seconds

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pytest_pascal.model import Cut, MainLoop, PointKind, Segment
+from pytest_pascal.model import Cut, MainLoop, Point, PointKind, Segment
+from pytest_pascal.shorten.found_loop import weights_of
 from pytest_pascal.shorten.survey import Survey
 from pytest_pascal.stats import deviation
 from pytest_pascal.trace.arrays import TINY, Floats
@@ -18,9 +19,11 @@ SHARES = (0.025, 0.035, 0.05, 0.07, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6)  # beyon
 SHORTEST_WINDOW = (
     0.15  # seconds, for rate="auto": many time slices, so that one lost to a neighbour is slight
 )
-FEWEST_STEPS, FEWEST_AUTOMATIC_STEPS = 2, 4  # one warms up; three more have a median
+FEWEST_RUN_STEPS, FEWEST_AUTOMATIC_STEPS = 2, 4  # one warms up; three more have a median
 WARM_UP = 0.15  # of the steps that run; the first touch their memory and start their threads
-DEAREST = 2.3  # times the window's cost that noise can make a later step: a shared core falls to half speed
+MOST_NOISE = (
+    2.3  # times the window's cost that noise can make a later step: a shared core falls to half speed
+)
 MOST_UNSEEN = 0.05  # of the whole may scale in a way that the window does not show
 LEAST_SAVED = 0.2  # of the whole
 COARSE = 0.1  # of a thread's share of a loop: a chunk this long decides when the loop ends
@@ -29,7 +32,7 @@ SAME_PACE = 0.03  # relative; stretches of one run agree no better
 FINE_STRETCHES = 5  # in each stretch as long as the window, whose median then passes over heavy steps
 MOST_STRETCHES = 40  # more would show no other phase
 LEAST_LEVEL_ERROR, MOST_LEVEL_ERROR = 0.04, 0.2  # one run differs from the next by the first
-TELLING = 0.01  # of the time; a point with less says nothing of the path that a run takes
+MATTERS = 0.01  # of the time; a point with less says nothing of the path that a run takes
 
 
 @dataclass(frozen=True)
@@ -45,19 +48,19 @@ class Demands:
 
 
 def choose_cut(survey: Survey, loop: MainLoop, demands: Demands) -> Cut | str:
-    """The earliest that stands for the rest, or else why there is none."""
+    """Gives the earliest cut that stands for the rest, or else says why there is none."""
     start, stop = survey.extent(loop)
-    if why := _why_chunks_matter(survey, loop, demands.workers):
+    if why := why_chunks_matter(survey, loop, demands.workers):
         return why
     if not survey.complete:  # all that it saw is the window, and there is no rest to speak of
         steps = max(
             math.floor(min(1, demands.most_points / survey.passages(start, stop)) * (loop.steps - 2)), 2
         )
         return _cut_at(survey, loop, loop.first + math.ceil(WARM_UP * steps), loop.first + steps, True)
-    long_enough = next((share for share in SHARES if share * (stop - start) >= SHORTEST_WINDOW), SHARES[-3])
+    long_enough = _long_enough(stop - start)
     wanted = min(demands.share or long_enough, long_enough if demands.brief else 1)
     least = min(wanted, demands.most_points / survey.passages(start, stop))
-    fewest = FEWEST_STEPS if demands.share else FEWEST_AUTOMATIC_STEPS
+    fewest = FEWEST_RUN_STEPS if demands.share else FEWEST_AUTOMATIC_STEPS
     chunk = survey.longest[survey.points.index(loop.pace)] / ((stop - start) * survey.workers)  # of the loop
     fewest = max(fewest, math.ceil(FEWEST_CHUNKS * demands.workers * chunk * loop.steps))
     why = "too little of the time would be saved"
@@ -82,7 +85,7 @@ def _shares_from(least: float) -> Iterator[float]:
     yield from (least, *(share for share in SHARES if share > least))
 
 
-def _why_chunks_matter(survey: Survey, loop: MainLoop, workers: int) -> str | None:
+def why_chunks_matter(survey: Survey, loop: MainLoop, workers: int) -> str | None:
     """A run that ends in the middle of a loop shows its steady state, and not how raggedly it ends."""
     if loop.pace.kind is not PointKind.ITERATIONS:
         return None
@@ -102,16 +105,16 @@ def _cut_at(survey: Survey, loop: MainLoop, begin: int, end: int, loop_only: boo
     start, stop = survey.extent(loop)
     window, rest = survey.seconds(opens, closes), survey.seconds(closes, max(stop, closes))
     flat = (loop.first + loop.steps - end) / (end - begin)
-    stood_for = np.minimum(rest, DEAREST * flat * window)
+    stood_for = np.minimum(rest, MOST_NOISE * flat * window)
     correction, level_error = _pace_of_the_machine(survey, loop, begin, end)
     weights = stood_for / np.maximum(window, TINY) * correction
 
     serial, excess = survey.serial, rest - stood_for
-    after = _wind_down(survey, stop, window)
-    unseen = float(excess[~serial].sum()) + after.unseen * (not loop_only)
+    after = wind_down(survey, stop, window)
+    unseen = float(excess[~serial].sum()) + survey.unlike_seconds(opens, closes, stop)
+    unseen += 0.0 if loop_only else after.unseen
     scalable = max(float(window[~serial].sum()), TINY)
     level = max(float(weights @ window) / max(flat * float(window.sum()), TINY), TINY)
-    passed, usual = survey.at(closes, survey.totals.count), survey.seconds(survey.begin, closes)
     return Cut(
         loop=loop,
         begin=begin,
@@ -121,11 +124,7 @@ def _cut_at(survey: Survey, loop: MainLoop, begin: int, end: int, loop_only: boo
             for number, point in enumerate(survey.points)
             if window[number] > 0
         },
-        counts={
-            point: float(passed[number])
-            for number, point in enumerate(survey.points)
-            if usual[number] > TELLING * usual.sum() and point.kind is not PointKind.START
-        },
+        counts=_telling_counts(survey, closes),
         serial_in_loop=float(excess[serial].sum()),
         serial_after=after.serial,
         parallel_in_loop=float(excess[~serial].sum()) / scalable,
@@ -138,7 +137,62 @@ def _cut_at(survey: Survey, loop: MainLoop, begin: int, end: int, loop_only: boo
     )
 
 
-class _WindDown(NamedTuple):
+def _telling_counts(survey: Survey, closes: float) -> dict[Point, float]:
+    passed, seconds = survey.at(closes, survey.totals.count), survey.seconds(survey.begin, closes)
+    return {
+        point: float(passed[number])
+        for number, point in enumerate(survey.points)
+        if seconds[number] > MATTERS * seconds.sum() and point.kind is not PointKind.START
+    }
+
+
+def choose_window(survey: Survey, loop: MainLoop, share: float | None) -> tuple[int, int] | None:
+    """Gives the passages at the two ends of a window, for counts that are each scaled by their own survey."""
+    pace, (start, stop) = survey.points.index(loop.pace), survey.extent(loop)
+    for part in _shares_from(share or _long_enough(stop - start)):
+        moments = start + part * (stop - start) * np.array([WARM_UP, 1])
+        begin, end = (math.ceil(survey.at(moment, survey.totals.count)[pace]) for moment in moments)
+        begin = max(begin, loop.first + 1)
+        if end >= loop.first + loop.steps - 1 or survey.end - moments[1] < LEAST_SAVED * survey.length:
+            break
+        if end - begin >= FEWEST_RUN_STEPS:
+            return begin, end
+    return None
+
+
+def own_cut(survey: Survey, loop: MainLoop, begin: int, end: int) -> Cut | None:
+    """Scales a window by what one survey saw after it, whatever that was. None if it would be too slight."""
+    opens, closes = survey.passed(survey.points.index(loop.pace), np.array([begin, end]))
+    stop, window = max(survey.extent(loop)[1], closes), closes - opens
+    if window < SHARES[0] / 2 * (survey.end - closes) or survey.end - closes < LEAST_SAVED * survey.length:
+        return None
+    return Cut(
+        loop=loop,
+        begin=begin,
+        end=end,
+        segments={survey.points[0]: Segment(1.0, float((stop - closes) / window), False)},
+        counts=_telling_counts(survey, closes),
+        parallel_after=float((survey.end - stop) / window),
+        level_error=2 * LEAST_LEVEL_ERROR,
+        alone=survey.alone,
+        is_own=True,
+    )
+
+
+def misfit(cut: Cut, survey: Survey) -> float:
+    """Gives the logarithm of a survey's length over what the cut would have estimated from its first part."""
+    opens, closes = survey.passed(survey.points.index(cut.loop.pace), np.array([cut.begin, cut.end]))
+    window = survey.seconds(opens, closes)
+    weights, scalable = weights_of(cut, survey.points, window)
+    rest = float(weights @ window) + cut.serial_in_loop + cut.serial_after + cut.parallel_after * scalable
+    return math.log(survey.length / max(closes - survey.begin + rest, TINY))
+
+
+def _long_enough(seconds: float) -> float:
+    return next((share for share in SHARES if share * seconds >= SHORTEST_WINDOW), SHARES[-3])
+
+
+class WindDown(NamedTuple):
     """Seconds after the loop."""
 
     serial: float
@@ -146,16 +200,16 @@ class _WindDown(NamedTuple):
     unseen: float  # of those, whose scaling is a guess
 
 
-def _wind_down(survey: Survey, stop: float, window: Floats) -> _WindDown:
+def wind_down(survey: Survey, stop: float, window: Floats) -> WindDown:
     whole = (survey.end - stop) * survey.complete
     if not whole or not survey.serial[1:].any():  # nothing shows where parallel work ends
-        return _WindDown(whole, 0.0, 0.0 if survey.is_serial_after(stop) else whole)
+        return WindDown(whole, 0.0, 0.0 if survey.is_serial_after(stop) else whole)
     in_teams = survey.seconds(stop, survey.end) * ~survey.serial
-    unseen = np.maximum(in_teams - DEAREST * window, 0).sum()
+    unseen = np.maximum(in_teams - MOST_NOISE * window, 0).sum()
     outside = max(whole - float(in_teams.sum()), 0.0)
-    last_team = float(survey.totals.last[-1].max())
+    last_team = survey.last_step
     unseen += 0.0 if survey.is_serial_after(last_team) else survey.end - last_team
-    return _WindDown(outside, float(in_teams.sum()), float(unseen))
+    return WindDown(outside, float(in_teams.sum()), float(unseen))
 
 
 def _pace_of_the_machine(survey: Survey, loop: MainLoop, begin: int, end: int) -> tuple[float, float]:
@@ -178,5 +232,5 @@ def _pace_of_the_machine(survey: Survey, loop: MainLoop, begin: int, end: int) -
     halves = later[: stretches // 2], later[stretches // 2 :]
     if not all(min(half) - SAME_PACE <= own <= max(half) + SAME_PACE for half in halves):
         return 1.0, 0.0
-    correction = float(np.clip(math.exp(own - float(np.median(later))), 1 / DEAREST, DEAREST))
+    correction = float(np.clip(math.exp(own - float(np.median(later))), 1 / MOST_NOISE, MOST_NOISE))
     return correction, math.hypot(LEAST_LEVEL_ERROR, deviation(later) / 2)

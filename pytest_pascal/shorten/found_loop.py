@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from msgspec.structs import replace
 
-from pytest_pascal.model import LOOP, MARKED, PROGRAM, Cut, Loop, LoopKind, Segment
+from pytest_pascal.model import LOOP, MARKED, PROGRAM, Cut, Loop, LoopKind, Point, Segment
 from pytest_pascal.model.runs import AnyRun
 from pytest_pascal.shorten.survey import loop_end
 from pytest_pascal.trace.arrays import TINY, Floats, group_sum
@@ -29,11 +29,12 @@ class Stretched:
     window: float
 
 
-def _weights(cut: Cut, progress: Progress, seconds: Floats) -> tuple[Floats, float]:
-    """For each point's segments, and the seconds of those that scale. A segment that matters here and did not
-    in the survey, as where one thread skips a region, gets the weight of the whole window."""
+def weights_of(cut: Cut, points: Sequence[Point], seconds: Floats) -> tuple[Floats, float]:
+    """Gives the weight of each point's segments, and the seconds of those that scale.
+
+    A segment that matters here and did not in the survey gets the weight of the whole window."""
     usual = sum(segment.share * segment.weight for segment in cut.segments.values())
-    segments = [cut.segments.get(point, Segment(0.0, usual, False)) for point in progress.points]
+    segments = [cut.segments.get(point, Segment(0.0, usual, False)) for point in points]
     share, own = np.array([(segment.share, segment.weight) for segment in segments]).T
     trust = np.minimum(AS_IN_THE_SURVEY * share * seconds.sum() / np.maximum(seconds, TINY), 1)
     scales = 1 - trust * [segment.serial for segment in segments]
@@ -43,7 +44,7 @@ def _weights(cut: Cut, progress: Progress, seconds: Floats) -> tuple[Floats, flo
 def _for_whole_chunks(cut: Cut, progress: Progress) -> float:
     """Scales the weights to the window that ran, which begins and ends only where a chunk does."""
     last, passed = cut.loop.first + cut.loop.steps, float(progress.totals.count[-1, progress.pace])
-    if passed <= progress.before_window or last <= cut.end:
+    if passed <= progress.before_window or last <= cut.end or cut.loop.pace.kind.is_item:
         return 1.0
     planned = (last - cut.end) / (cut.end - cut.begin)
     return max(last - passed, 0) / (passed - progress.before_window) / planned
@@ -61,7 +62,7 @@ def end_at_the_cut(trace: Trace, cut: Cut, progress: Progress) -> Stretched | No
     trace.main_loop, trace.end = (progress.first, progress.end), progress.end
     spans = Spans(progress.start, np.append(progress.start[1:], progress.end))
     seconds = group_sum(progress.point, spans.lengths, len(progress.points))
-    weights, scalable = _weights(cut, progress, seconds)
+    weights, scalable = weights_of(cut, progress.points, seconds)
     weights *= _for_whole_chunks(cut, progress)
     trace.time_map = TimeMap().then(spans, spans.lengths * weights[progress.point])
     serial = {LOOP: cut.serial_in_loop, PROGRAM: cut.serial_in_loop + cut.serial_after}
@@ -85,6 +86,7 @@ def with_the_rest(run: AnyRun, cut: Cut, stretched: Stretched) -> AnyRun:
         level_error=cut.level_error,
         unseen=cut.unseen,
         serial=stretched.serial,
+        by_own_survey=cut.is_own,
     )
     return replace(run, times=times, loops=[loop], ended_early=False)
 

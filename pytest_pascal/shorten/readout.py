@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from pytest_pascal.model import Cut, Point, RunSpec
+from pytest_pascal.model import Cut, RunSpec
 from pytest_pascal.model.runs import AnyRun
 from pytest_pascal.shorten import found_loop
 from pytest_pascal.shorten.survey import Survey
-from pytest_pascal.trace.events import MARKS, Trace
+from pytest_pascal.shorten.thinning import Count, read_count
+from pytest_pascal.trace.events import MARKS, Kind, Trace
 from pytest_pascal.trace.progress import Progress, read_progress
 from pytest_pascal.trace.symbols import Symbols
-from pytest_pascal.trace.tracefile import Process
+from pytest_pascal.trace.tracefile import ASKED_TRUNCATED, Process
 
 SLIGHT = 0.05  # of the run: a process whose points span less is a helper of the program
 
@@ -27,7 +28,8 @@ class Course:
     cut: Cut | None = None
     stretched: found_loop.Stretched | None = None
     is_off_path: bool = False  # of the survey that it was cut by
-    passages: Mapping[Point, float] = field(default_factory=dict)
+    count: Count | None = None  # of a static loop's iterations, if that is what it was made for
+    idleness: float = 0.0  # of its workers, in a thinned loop
 
     def completed(self, run: AnyRun) -> AnyRun:
         """Adds to a run what only its survey saw."""
@@ -43,22 +45,31 @@ def follow_progress(
     ranks = [process.header for process in processes if process.header.rank >= 0]
     origin = ranks[0].born_nanoseconds if ranks else started
     every = [each for process in processes if (each := read_progress(folder, process, origin))]
-    progress = _leading(every, trace)
+    if spec.cut and spec.cut.thinning and not spec.cut.thinning.parts:
+        return Course(count=read_count(folder))
     if spec.cut:
-        return _cut_short(spec.cut, trace, next((each for each in every if each.pace), progress))
-    if not progress or not spec.surveys or len(trace.of(*MARKS)):
+        return cut_short(spec.cut, trace, next((each for each in every if each.pace), _leading(every, trace)))
+    has_marks = len(trace.of(*MARKS)) or any(each.header.flags & ASKED_TRUNCATED for each in processes)
+    if not spec.surveys or has_marks or not (progress := _leading(every, trace)):
         return Course()
+    is_alone = not ranks and len(processes) == 1
+    return surveyed(spec, trace, progress, _locations(progress, symbols), bool(ranks), is_alone)
+
+
+def surveyed(
+    spec: RunSpec, trace: Trace, progress: Progress, locations: Sequence[str], mpi: bool, is_alone: bool
+) -> Course:
     survey = Survey(
         points=progress.points,
-        locations=_locations(progress, symbols),
+        locations=locations,
         longest=progress.longest,
         shrinking=progress.shrinking,
         totals=progress.totals,
         begin=trace.begin,
         end=progress.end or trace.end,
         workers=spec.cell.workers,
-        mpi=bool(ranks),
-        alone=not ranks and len(processes) == 1,
+        mpi=mpi,
+        alone=is_alone,
         complete=progress.end is None,
     )
     trace.main_loop = survey.extent(loop) if (loop := survey.main_loop()) else None
@@ -66,18 +77,22 @@ def follow_progress(
     return Course(survey)
 
 
-def _cut_short(cut: Cut, trace: Trace, progress: Progress | None) -> Course:
+def cut_short(cut: Cut, trace: Trace, progress: Progress | None) -> Course:
     is_off_path = bool(cut.end) and found_loop.left_the_path(cut, progress)
     if not progress:
         return Course(is_off_path=is_off_path)
-    passages = dict(zip(progress.points, progress.totals.count[-1].tolist(), strict=True))
-    return Course(None, cut, found_loop.end_at_the_cut(trace, cut, progress), is_off_path, passages)
+    stretched, idleness = found_loop.end_at_the_cut(trace, cut, progress), 0.0
+    if cut.thinning and stretched and len(shares := trace.of(Kind.TEAM_WORK)):
+        seconds = trace.seconds_of(shares[trace.start[shares] >= (progress.begin or 0.0)])
+        idleness = 1 - float(seconds.mean() / seconds.max())
+    return Course(None, cut, stretched, is_off_path, idleness=idleness)
 
 
 def _leading(every: Sequence[Progress], trace: Trace) -> Progress | None:
     """Finds the one process whose points span the run. Where several do, none says how far the program is."""
     least = SLIGHT * (trace.end - trace.begin)
     long = [each for each in every if each.totals.time[-1] - each.totals.time[0] > least]
+    long = [each for each in long if not all(point.kind.is_item for point in each.points[1:])] or long
     return long[0] if len(long) == 1 else None
 
 

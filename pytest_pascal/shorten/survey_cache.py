@@ -6,7 +6,7 @@ import contextlib
 import os
 import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +15,13 @@ import numpy as np
 
 from pytest_pascal.errors import FileError
 from pytest_pascal.files import digest, write_atomically
-from pytest_pascal.model import Cell, Loop, Plan, Point
+from pytest_pascal.model import Cell, Loop, Plan
 from pytest_pascal.programs import native, spool
 from pytest_pascal.programs.program import Program
 from pytest_pascal.shorten.survey import Survey
+from pytest_pascal.shorten.thinning import Count
 
-FORMAT = 3
+FORMAT = 4
 LARGEST_DIGESTED = 32 << 20  # bytes; a checkout renews time stamps, but reading more would take too long
 MOST_KEPT = 200  # the least recently used go first
 # These differ from one shell or CI job to the next. They count only where the program's own files name them.
@@ -30,6 +31,7 @@ PASSING = re.compile(
     r"|HOSTNAME|INVOCATION_ID|JOURNAL_STREAM|SYSTEMD_EXEC_PID|COLUMNS|LINES|WINDOWID"
 )
 NAMED = re.compile(rb"(?<![A-Za-z0-9_])(?:%s)(?![A-Za-z0-9_])" % PASSING.pattern.encode())
+OF_TOOLS = (".pascal", ".pytest_cache", "__pycache__", ".git")
 OF_THE_SHELL = ("_", "PWD", "OLDPWD", "SHLVL")
 
 States = Mapping[str, tuple[str, str]]  # the stamp and the digest of each file
@@ -39,15 +41,16 @@ class Sources(msgspec.Struct):
     """What a survey rests on, besides the program and its arguments."""
 
     files: States
+    folders: Mapping[str, Sequence[str]]  # the names in each that it listed
     variables: Mapping[str, str]  # the digest of each that is passing, and that its files name
 
 
 class Entry(msgspec.Struct):
     sources: Sources
-    survey: Survey | None = None  # of a program without marks
-    loops: Sequence[Loop] = ()  # of one with marks
-    unsteady: Sequence[Point] = ()  # whose passages depend on the thread count
-    compared: bool = False  # with a full run at another count
+    surveys: Sequence[Survey] = ()  # of a program without marks, at the most threads
+    others: Sequence[tuple[Cell, Survey | None]] = ()  # and at the other counts
+    count: Count | None = None
+    loops: Sequence[Loop] = ()  # of a program with marks
     outputs: States = {}  # as the whole runs of its test left them
     inputs: Sequence[str] = ()  # of that test, any of which may have written one of those last
 
@@ -79,6 +82,21 @@ def _states(paths: Iterable[str]) -> States:
 
 def _are_unchanged(states: States) -> bool:
     return all(_stamp(path) == stamp or _digest(path) == known for path, (stamp, known) in states.items())
+
+
+def _names_in(folder: str, outputs: Container[str] = ()) -> set[str]:
+    """Leaves out what tools keep there, and what the program itself has written."""
+    with contextlib.suppress(OSError):
+        names = (name for name in os.listdir(folder) if name not in OF_TOOLS)
+        return {name for name in names if os.path.join(folder, name) not in outputs}
+    return set()
+
+
+def _list_the_same(folders: Mapping[str, Sequence[str]], outputs: Container[str]) -> bool:
+    return all(
+        _names_in(folder, outputs) == {name for name in names if os.path.join(folder, name) not in outputs}
+        for folder, names in folders.items()
+    )
 
 
 def _variables(names: Iterable[str]) -> dict[str, str]:
@@ -114,6 +132,7 @@ class SurveyCache:
             return None
         files, variables = entry.sources.files, entry.sources.variables
         holds = variables == _variables(variables) and _are_unchanged(files) and _are_unchanged(entry.outputs)
+        holds = holds and _list_the_same(entry.sources.folders, entry.outputs)
         is_alike = not entry.outputs or list(entry.inputs) == self._input_digests
         return entry if holds and is_alike else None
 
@@ -121,7 +140,8 @@ class SurveyCache:
         paths = [path for path in {*read, self._program.argv[0]} if not path.startswith(self._spool)]
         own = (path for path in paths if not path.startswith(f"{native.ROOT.parent}/"))
         names = {name.decode() for path in own for name in NAMED.findall(_own_content(path) or b"")}
-        return Sources(_states(paths), _variables(names - {"PYTEST_CURRENT_TEST"}))
+        folders = {path: sorted(_names_in(path)) for path in paths if os.path.isdir(path)}
+        return Sources(_states(paths), folders, _variables(names - {"PYTEST_CURRENT_TEST"}))
 
     def save(self, cell: Cell, entry: Entry, outputs: Iterable[str]) -> None:
         entry = msgspec.structs.replace(entry, outputs=_states(outputs), inputs=self._input_digests)

@@ -66,10 +66,10 @@ class Estimate:
         """Adds this error to any that it has."""
         return replace(self, systematic=math.hypot(self.systematic, systematic))
 
-    def figure(self, value: float | None = None) -> Figure:
+    def figure(self, value: float | None = None, fewest: int = FEWEST_ROUNDS) -> Figure:
         """Gives the interval with `value`, which is the centre unless another convention sets it."""
         value, low, high = self.value if value is None else value, self.low, self.high
-        rough = self.count < FEWEST_ROUNDS or high > WIDEST * low
+        rough = self.count < fewest or high > WIDEST * low
         return Figure(value, min(low, value), max(high, value), rough)
 
 

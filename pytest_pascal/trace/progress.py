@@ -20,7 +20,7 @@ POINT = np.dtype(
     [(name, "u8") for name in ("address", "kind", "longest", "shrinking")] + [("object", "S480")]
 )
 TALLY = np.dtype([(name, "i8") for name in ("count", "ticks", "last")])
-SNAPSHOT = np.dtype([("ticks", "i8"), ("cpu", "i8"), ("tallies", TALLY, MAX_POINTS)])
+SNAPSHOT = np.dtype([("ticks", "i8"), ("cpu", "i8"), ("waited", "i8"), ("tallies", TALLY, MAX_POINTS)])
 FILE = np.dtype(
     [
         *((name, "i8") for name in ("points", "snapshots", "segments", "begun")),
@@ -41,6 +41,7 @@ class Totals:
 
     time: Floats
     cpu: Floats  # seconds of the whole process
+    waited: Floats  # seconds of all its threads, without those in which no team had work
     count: Floats
     seconds: Floats  # in the point's segments
     last: Floats  # when it was last passed
@@ -68,6 +69,8 @@ class Progress:
 
 def _point(kind: PointKind, file: str, address: int) -> Point:
     """A pthread barrier is counted by whichever thread comes last, from a line that may be its own."""
+    if kind.is_item:
+        return Point(kind, 0, "items")
     return Point(kind, 0 if kind is PointKind.THREAD_BARRIER else address, os.path.basename(file))
 
 
@@ -95,6 +98,7 @@ def read_progress(folder: str, process: Process, origin: int) -> Progress | None
     totals = Totals(
         time=moments(np.concatenate(([data["begun"]], rows["ticks"], [data["now"]["ticks"]]))),
         cpu=np.concatenate(([0], rows["cpu"], [data["now"]["cpu"]])) * NANOSECOND,
+        waited=np.concatenate(([0], rows["waited"], [data["now"]["waited"]])) * tick,
         count=tallies["count"].astype(np.float64),
         seconds=tallies["ticks"] * tick,
         last=moments(tallies["last"]),

@@ -9,7 +9,7 @@ from statistics import median
 from pytest_pascal import stats
 from pytest_pascal.analysis import needs, ratios
 from pytest_pascal.analysis.estimates import SURVEYED_SERIAL_ERROR
-from pytest_pascal.analysis.evidence import BOUND, CEILING, PREDICTED_TIME, REPLAY_SPREAD, TIME, Metric
+from pytest_pascal.analysis.evidence import BOUND, CEILING, PREDICTED_TIME, REPLAY_SPREAD, Metric
 from pytest_pascal.analysis.matching import Side, same_hardware, surveyed_by_turns
 from pytest_pascal.analysis.ratios import BETWEEN_COMMITS, Ratio, Samples
 from pytest_pascal.model import Cell, Commit, Need
@@ -87,7 +87,7 @@ class Comparison:
     def time_change(self) -> Ratio | None:
         """Gives the new time over the old."""
         sides = self.new, self.old
-        new, old = (estimates.samples(TIME, cell) for estimates, cell in sides)
+        new, old = (estimates.with_whole_rounds(cell) for estimates, cell in sides)
         if not (old and new and self.timeable and self.same_cpus):
             return None
         surveys = math.hypot(*(estimates.common_error(cell) for estimates, cell in sides))

@@ -39,11 +39,12 @@ class StructureCheck:
         more, unchecked = needs.closer_bound(evidence, cell, self.limit), self_check.needed(evidence, cell)
         if not bound or not ceiling:
             return Decision(Reason.NO_REPLAY, needs=more)
-        if unchecked and not last:
+        limit = Limit.at_least(self.limit, self.margin)
+        could_be_wrong = not limit.allows(bound) or self_check.may_hide_waits(evidence, cell)
+        if unchecked and could_be_wrong and not last:
             return Decision(Reason.NO_REPLAY, needs=unchecked)
         if self_check.disagreement(evidence, cell):
             return Decision(Reason.NO_REPLAY)
-        limit = Limit.at_least(self.limit, self.margin)
         if limit.allows(bound) or not limit.allows(ceiling):
             return judged(Ratio(bound if limit.allows(bound) else ceiling), limit, last, more).showing(
                 figures

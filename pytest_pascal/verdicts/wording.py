@@ -104,6 +104,7 @@ def _scaling(check: ScalingCheck, decision: Decision, evidence: Estimates) -> Wo
     if decision.reason is Reason.STRUCTURE and measured >= check.limit:
         return _untimed(check, decision, evidence)
     relation = "is below" if measured < check.limit and decision.outcome != "pass" else "meets"
+    what += " of a step" if check.cell.input in evidence.sweep.unchecked_steps else ""
     message = f"{what} {measured:.2f} {relation} {check.name} {check.limit:g}"
     message += f" at {evidence.sweep.describe(check.cell)}{_but(decision, evidence, check.cell)}"
     message += f", but {distrust(evidence, check.cell)}" if decision.reason is Reason.DISTRUSTED else ""

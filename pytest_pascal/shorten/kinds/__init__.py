@@ -4,9 +4,11 @@ Nothing outside this folder knows a loop's kind."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from pytest_pascal.model import Loop, LoopKind
+from pytest_pascal.model import Cell, Loop, LoopKind, Run
+from pytest_pascal.model.sweep import State
 from pytest_pascal.shorten.kinds.base import Extrapolator
 from pytest_pascal.shorten.kinds.events import MarkedLoop
 from pytest_pascal.shorten.kinds.found import Found
@@ -18,7 +20,7 @@ from pytest_pascal.shorten.kinds.step import Step
 from pytest_pascal.shorten.kinds.step_events import StepLoop
 from pytest_pascal.trace.events import Kind, Trace
 
-__all__ = ["Extrapolator", "find_loops", "method_of"]
+__all__ = ["Extrapolator", "extrapolator_for", "find_loops", "method_of"]
 
 
 class Method(NamedTuple):
@@ -36,6 +38,17 @@ KINDS = {
 
 def method_of(loop: Loop) -> type[Extrapolator]:
     return KINDS[loop.kind].extrapolator
+
+
+def extrapolator_for(state: State, cell: Cell, like: Loop, runs: Sequence[Run]) -> Extrapolator:
+    """Gives that of one loop in a cell's timed `runs`."""
+
+    def same(loops: Iterable[Loop]) -> list[Loop]:
+        return [loop for loop in loops if (loop.id, loop.kind) == (like.id, like.kind)]
+
+    loops = same(loop for run in runs for loop in run.loops) or [like]
+    surveys = same(state.surveyed_loops.get(cell.input, ()))
+    return method_of(like)(loops, state.estimator == "median", surveys, cell.workers)
 
 
 def find_loops(trace: Trace) -> list[MarkedLoop]:

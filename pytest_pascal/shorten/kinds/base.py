@@ -13,6 +13,8 @@ from pytest_pascal.stats import SHORTEST
 from pytest_pascal.stats.estimator import Floats
 
 CUT_ERROR = 0.01  # a thinned loop's caches and clocks differ a little from the full one's
+OWN_SURVEY_ERROR = 0.07  # where each count is scaled by a survey of its own, whose noise does not cancel
+SCALES_ALIKE = 0.1  # Surveys at two counts differ by this much in how the rest compares with the first steps.
 FEWEST_PREFIX_RATE = 0.1  # a shorter prefix could miss a period or a trend without a sign of it
 TOTAL_LEEWAY = 0.02  # of the declared total: a sample shows a loop's length only roughly
 
@@ -27,11 +29,17 @@ class Extrapolator(abc.ABC):
 
     independent: ClassVar[bool] = False  # its iterations are, so those that ran lie all along it
     replayed_whole: ClassVar[bool] = False
+    is_serial: ClassVar[bool] = (
+        False  # Its iterations follow each other, so their number may depend on the count.
+    )
     by_survey: ClassVar[bool] = False  # it has no marks, and the survey alone says how it is cut
     blind_spot: ClassVar[str] = "a later phase, a rare costly step or an early end is not seen"
     total_advice: ClassVar[str] = ""
 
-    def __init__(self, loops: Sequence[Loop], published: bool = False, surveys: Sequence[Loop] = ()) -> None:
+    def __init__(
+        self, loops: Sequence[Loop], published: bool = False, surveys: Sequence[Loop] = (), workers: int = 0
+    ) -> None:
+        self.workers = workers
         self.loops, self.loop, self.published = loops, loops[0], published
         self.surveys = () if published else surveys
 
@@ -49,6 +57,10 @@ class Extrapolator(abc.ABC):
     def common_error(self) -> float:
         """The part that is the same at every count, and so cancels in an efficiency."""
         return 0.0
+
+    def is_misled(self) -> bool:
+        """Says whether a survey shows that the iterations which ran are unlike the rest."""
+        return False
 
     def needs_a_survey(self) -> bool:
         """Says whether there is no estimate to trust without one."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from pytest_pascal.model import Loop
-from pytest_pascal.shorten.kinds.base import CUT_ERROR, Extrapolator
+from pytest_pascal.shorten.kinds.base import CUT_ERROR, OWN_SURVEY_ERROR, Extrapolator
 from pytest_pascal.stats.estimator import Floats
 
 GUESSED = 0.5  # the relative error of time whose scaling was not seen
@@ -24,6 +24,8 @@ class Found(Extrapolator):
         return [float(row.sum()) for row in rows]
 
     def systematic_error(self) -> float:
+        if self.loop.by_own_survey:
+            return OWN_SURVEY_ERROR
         return math.hypot(CUT_ERROR, GUESSED * self.loop.unseen)
 
     def common_error(self) -> float:

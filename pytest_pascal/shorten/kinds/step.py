@@ -11,9 +11,9 @@ import numpy as np
 from pytest_pascal.model import Loop
 from pytest_pascal.model.loops import EarlierEstimate
 from pytest_pascal.shorten.kinds import prefix
-from pytest_pascal.shorten.kinds.base import CUT_ERROR, Extrapolator
+from pytest_pascal.shorten.kinds.base import CUT_ERROR, OWN_SURVEY_ERROR, SCALES_ALIKE, Extrapolator
 from pytest_pascal.shorten.kinds.surveyed_steps import SurveyedSteps
-from pytest_pascal.stats import FEWEST
+from pytest_pascal.stats import FEWEST_ROUNDS
 from pytest_pascal.stats.estimator import Floats
 from pytest_pascal.trace.arrays import TINY
 
@@ -27,17 +27,46 @@ def _flat_total(costs: Floats, points: float) -> float:
 
 
 class Step(Extrapolator):
+    is_serial = True
+
+    @functools.cached_property
+    def _by_count(self) -> dict[int, SurveyedSteps]:
+        counts = sorted({survey.workers for survey in self.surveys})
+        return {
+            count: SurveyedSteps([each for each in self.surveys if each.workers == count]) for count in counts
+        }
+
+    @functools.cached_property
+    def _is_scaled_apart(self) -> bool:
+        """Says whether a survey at fewer threads contradicts what that at the most would estimate for it."""
+        *others, widest = self._by_count.values()
+        ran = self.loop.ran
+        misfits = [
+            widest.total(each.costs[: each.points_in(ran)], ran)
+            / each.total(each.costs[: each.points_in(ran)], ran)
+            for each in others
+        ]
+        is_as_long = all(each.length == widest.length for each in others)
+        return not is_as_long or any(abs(math.log(ratio)) > SCALES_ALIKE for ratio in misfits)
+
     @functools.cached_property
     def _surveyed(self) -> SurveyedSteps | None:
-        """Gives the surveys, where they show that the first steps alone would mislead."""
+        """Gives the survey to scale by, where one shows that the first steps alone would mislead."""
         if not self.surveys or not self.loop.truncated:
             return None
-        surveyed = SurveyedSteps(self.surveys)
+        surveyed = self._by_count[max(self._by_count)]
+        if self._is_scaled_apart:
+            return self._by_count.get(self.workers, surveyed)
         if surveyed.length != self.loop.length or surveyed.steps_to_run() > self.loop.ran:
             return surveyed
-        costs = surveyed.costs
-        flat = _flat_total(costs[: max(1, round(len(costs) * self.loop.seen))], len(costs))
-        return surveyed if abs(flat / costs.sum() - 1) > SURVEY_ERROR else None
+        flat = _flat_total(surveyed.costs[: surveyed.points_in(self.loop.ran)], len(surveyed.costs))
+        return surveyed if abs(flat / surveyed.costs.sum() - 1) > SURVEY_ERROR else None
+
+    def is_misled(self) -> bool:
+        if not self._surveyed:
+            return False
+        costs, seen = self._surveyed.costs, self._surveyed.points_in(self.loop.ran)
+        return abs(math.log(_flat_total(costs[:seen], len(costs)) / costs.sum())) > SCALES_ALIKE
 
     def _factor(self, loop: Loop, pooled: bool) -> float:
         costs = np.array(loop.cost)
@@ -57,7 +86,7 @@ class Step(Extrapolator):
         if earlier := self._earlier_estimate:
             return earlier.systematic_error
         if self.surveys:
-            return CUT_ERROR
+            return OWN_SURVEY_ERROR if self._is_scaled_apart else CUT_ERROR
         costs = prefix.recurring(np.maximum(prefix.cost_rows(self.loops), TINY))
         later = costs[len(costs) // 2 :]
         return math.hypot(CUT_ERROR, float(later.std() / later.mean()) / math.sqrt(len(later)))
@@ -77,7 +106,8 @@ class Step(Extrapolator):
         )
 
     def doubts_the_survey(self) -> bool:
-        return len(self.surveys) < FEWEST and self._surveyed is not None
+        most = max(self._by_count, default=0)
+        return sum(each.workers == most for each in self.surveys) < FEWEST_ROUNDS and self.is_misled()
 
     def distrust(self, least_efficiency: float) -> str | None:
         if not self.needs_a_survey():
@@ -88,7 +118,8 @@ class Step(Extrapolator):
         )
 
     def rate_for_the_survey(self) -> float | None:
-        if not self._surveyed or (needed := self._surveyed.steps_to_run()) <= self.loop.ran:
+        needed = max((each.steps_to_run() for each in self._by_count.values()), default=0)
+        if not self._surveyed or needed <= self.loop.ran:
             return None
         is_nearly_whole = needed >= NEARLY_WHOLE * self._surveyed.length
         return 1.0 if is_nearly_whole else math.ceil(1000 * needed / self.loop.declared) / 1000
