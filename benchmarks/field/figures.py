@@ -61,7 +61,7 @@ def grade(outcome: str, threshold: float, efficiency: float) -> str:
 
 
 def _verdict(call: ProductCall, measurement: Measurement) -> Verdict:
-    threshold = call.settings["min_efficiency"]
+    threshold = call.settings.get("min_efficiency", 0.0)  # A comparison of the same work should pass.
     graded = grade(call.outcome, threshold, measurement.efficiency)
     return Verdict(threshold, call.outcome, graded, call.seconds / measurement.round_wall)
 

@@ -17,7 +17,9 @@ from benchmarks.field.program import Program, Workload, prepare
 MARGIN = 0.1  # from the true efficiency to each threshold
 BOUND_AT = 32
 CALLS = ("below", "above", "bound", "overhead")
-TIMED_CALLS = ("fresh", "cached")  # a threshold and a bound in one test, without and with a cached survey
+SURVEYED_CALLS = ("fresh", "cached")  # a threshold and a bound in one test, without and with a cached survey
+COMPARISONS = ("compared", "unchanged")
+TIMED_CALLS = (*SURVEYED_CALLS, *COMPARISONS)  # These have the default budget.
 LOW_BOUND = 0.02  # that any program meets at that count
 
 
@@ -67,16 +69,19 @@ class Measurement:
 
 def _call(kind: str, workload: Workload, so_far: Measurement, plan: Plan) -> ProductCall:
     limit = plan.limit or 60 + 30 * so_far.round_wall
-    budget = max(10, round(3 * so_far.round_wall)) if plan.budget is None else plan.budget
+    usual = "auto" if kind in TIMED_CALLS else max(10, round(3 * so_far.round_wall))
+    budget = usual if plan.budget is None else plan.budget
     call = functools.partial(call_product, workload, limit=limit, budget=budget)
     if kind == "bound":
         return call(plan.rate, bound_at=BOUND_AT, repetitions=plan.repetitions or 2)
     if kind == "overhead":  # whole runs, so that no error of an estimate is in it
         return call("1", repetitions=plan.repetitions or 3)
     threshold = max(round(so_far.efficiency + (MARGIN if kind == "above" else -MARGIN), 3), 0.01)
-    if kind == "fresh":
+    if kind in ("fresh", *COMPARISONS):
         shutil.rmtree(workload.folder / ".pascal", ignore_errors=True)
-    if kind in TIMED_CALLS:
+    if kind in COMPARISONS:
+        return call(plan.rate, against=kind)
+    if kind in SURVEYED_CALLS:
         return call(plan.rate, min_efficiency=threshold, min_structural_efficiency={BOUND_AT: LOW_BOUND})
     return call(plan.rate, min_efficiency=threshold, repetitions=plan.repetitions or "auto")
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import shutil
+import subprocess
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -47,15 +48,41 @@ def classify(done: process.Finished, answers: Mapping[str, Any], junit: Path) ->
     return "pass", ""
 
 
+def _commit(folder: Path, command: str | None, is_edited: bool) -> None:
+    """Puts what starts the program into a repository. An edit adds a comment, so both commits do the same."""
+    starter = folder / ("start.sh" if command else "field_kernel.py")
+    if command:
+        starter.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+        starter.chmod(0o755)
+    (folder / ".gitignore").write_text("*\n")
+    git = ["git", "-c", "user.name=benchmark", "-c", "user.email=benchmark@example.invalid"]
+    for words in (
+        ["init"],
+        ["add", "--force", starter.name, "test_program.py"],
+        ["commit", "--allow-empty", "-m."],
+    ):
+        subprocess.run([*git, *words], cwd=folder, check=True, capture_output=True)
+    if is_edited:
+        starter.write_text(starter.read_text() + "# A comment.\n")
+
+
 def call_product(
-    workload: Workload, rate: str, limit: float, bound_at: int | None = None, **settings: object
+    workload: Workload,
+    rate: str,
+    limit: float,
+    bound_at: int | None = None,
+    against: str = "",
+    **settings: object,
 ) -> ProductCall:
-    """Runs the test with `settings`. With `bound_at`, it also asks for findings and that count's bound."""
+    """Runs the test with `settings`. With `bound_at`, it also asks for findings and that count's bound.
+
+    `against` is "unchanged" or "compared", for a comparison with a commit that is the same or is not."""
     folder, run = workload.folder, workload.program.run
     command, *arguments = [None] if isinstance(run, Call) else run.words
     settings["inputs"] = [arguments if command else workload.size]
     settings["ranks" if isinstance(run, MpiCommand) else "threads"] = COUNTS
-    request = {"command": command, "counts": COUNTS, "settings": settings, "bound_at": bound_at}
+    started = "./start.sh" if command and against else command
+    request = {"command": started, "counts": COUNTS, "settings": settings, "bound_at": bound_at}
     (folder / "request.json").write_text(json.dumps(request))
     (folder / "pytest.ini").write_text("[pytest]\n")
     shutil.copy(Path(__file__).with_name("user_side.py"), folder / "test_program.py")
@@ -66,6 +93,9 @@ def call_product(
     # Other plugins that happen to be installed would add to the time to a verdict.
     env = {**workload.installed.env, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": ""}
     pytest = [sys.executable, "-m", "pytest", "-p", "pascal", "test_program.py"]
+    if against:
+        _commit(folder, command, against == "compared")
+        pytest.append("--pascal-against=HEAD")
     done = process.run([*pytest, f"--pascal-rate={rate}", f"--junitxml={junit}"], folder, limit, env)
     answers = json.loads(answers_file.read_text())
     outcome, message = classify(done, answers, junit)

@@ -92,6 +92,14 @@ def _verdict_lines(verdicts: Sequence[Verdict]) -> list[str]:
     return lines
 
 
+def _cost_lines(kind: str, found: dict[str, Figures]) -> list[str]:
+    verdicts = {name: each.verdicts[kind] for name, each in found.items() if kind in each.verdicts}
+    if not verdicts:
+        return []
+    listed = "; ".join(f"{name} {_verdict(verdict)}" for name, verdict in verdicts.items())
+    return [f"Cost, {kind}: median {median(each.cost for each in verdicts.values()):.2f}x ({listed})"]
+
+
 def _overhead_lines(found: dict[str, Figures]) -> list[str]:
     overheads = [
         (overhead, name, count)
@@ -115,12 +123,8 @@ def summary(measurements: Sequence[Measurement]) -> str:
         f"mean noise {_mean(each.noise for each in every)}, mean saved {_mean(each.saved for each in every)}",
         f"Intervals: {sum(sum(each.covered) for each in every)} of "
         f"{sum(len(each.covered) for each in every)} hold the truth",
-        *(
-            f"{name}, threshold and bound, {kind} survey: {_verdict(each.verdicts[kind])}"
-            for name, each in found.items()
-            for kind in TIMED_CALLS
-            if kind in each.verdicts
-        ),
+        *(line for kind in TIMED_CALLS for line in _cost_lines(kind, found)),
+        f"Cut short: {sum(bool(each.saved) for each in every)} of {len(every)} programs",
         *_overhead_lines(found),
         f"Bounds: {sum(each.bound is not None for each in every)} of {len(every)} programs",
         f"Faults: {sum(bool(each.faults) for each in every)} of {len(every)} programs",

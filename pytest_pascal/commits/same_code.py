@@ -36,8 +36,11 @@ def is_same_code(tested: Side, other: Side, read: Set[str]) -> bool:
     pairs = {Path(own): Path(other_program.argv[0])}
     known = kernel.local_files if isinstance(kernel, Function) else ()
     known += tuple(map(str, kernel.named_files())) if isinstance(kernel, Command) else ()
-    for path in map(Path, {*read, *known} - {own}):
-        pairs[path] = _counterpart(path, now, then)
+    # A Python kernel's name and input are today's on both sides.
+    parcels = tuple(os.path.realpath(folder.parent) + "/" for folder in program.own_folders())
+    for path in {*read, *known} - {own}:
+        if not path.startswith(parcels):
+            pairs[Path(path)] = _counterpart(Path(path), now, then)
     return all(_is_same(ours, theirs, then) for ours, theirs in pairs.items() if ours != theirs)
 
 
@@ -48,7 +51,10 @@ def _counterpart(path: Path, now: Relocation | None, then: Relocation) -> Path:
     today = now.origin(path) if now else path
     if then.site and str(today) in then.replaced:
         return Path(then.module_file(str(today)))
-    return path if then.is_shared(today) else then.path(today)
+    there = path if then.is_shared(today) else then.path(today)
+    if then.site and there.suffix == ".so" and not there.exists():  # Today's was built in place.
+        return next(then.site.rglob(f"{there.parent.name}/{there.name}"), there)
+    return there
 
 
 def _is_same(ours: Path, theirs: Path, relocation: Relocation) -> bool:

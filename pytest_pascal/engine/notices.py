@@ -89,7 +89,7 @@ def _on_surveys(estimates: Estimates) -> Iterator[str]:
         )
     if any(loop.by_own_survey for run in sweep.timed_runs for loop in run.loops):
         if whole := [cell for cell in estimates.cells if not estimates.is_estimated(cell)]:
-            yield f"At {sweep.describe(whole[0])} it passes nothing that a run could end at, so it ran in full."
+            yield f"At {sweep.describe(whole[0])} it passes nothing that a run could end at, and ran whole."
         else:
             yield "Its later part scales unlike its first, so each count is scaled by a whole run of its own."
 

@@ -68,11 +68,11 @@ class Survey:
         return waited / max(seconds, TINY) / (1 if self.mpi else self.workers), seconds
 
     def unlike_seconds(self, opens: float, closes: float, stop: float) -> float:
-        """Counts the time from `closes` to `stop` in which threads wait more, or less, than in that window.
+        """Counts the time up to `stop` in which threads wait more, or less, than in the window on average.
 
         A period counts in full if it differs by half of the workers' time."""
         usual, _ = self.idleness(opens, closes)
-        rows = np.searchsorted(self.totals.time, np.linspace(closes, max(stop, closes), PERIODS + 1))
+        rows = np.searchsorted(self.totals.time, np.linspace(opens, max(stop, closes), PERIODS + 1))
         edges = np.unique(self.totals.time[np.minimum(rows, len(self.totals.time) - 1)])
         periods = (self.idleness(start, end) for start, end in itertools.pairwise(edges[edges <= stop]))
         return sum(

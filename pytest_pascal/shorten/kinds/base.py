@@ -14,7 +14,9 @@ from pytest_pascal.stats.estimator import Floats
 
 CUT_ERROR = 0.01  # a thinned loop's caches and clocks differ a little from the full one's
 OWN_SURVEY_ERROR = 0.07  # where each count is scaled by a survey of its own, whose noise does not cancel
-SCALES_ALIKE = 0.1  # Surveys at two counts differ by this much in how the rest compares with the first steps.
+SCALES_ALIKE = (
+    0.06  # Surveys at two counts differ by this much in how the rest compares with the first steps.
+)
 FEWEST_PREFIX_RATE = 0.1  # a shorter prefix could miss a period or a trend without a sign of it
 TOTAL_LEEWAY = 0.02  # of the declared total: a sample shows a loop's length only roughly
 
