@@ -22,7 +22,7 @@ def digest(*parts: object) -> str:
 
 
 def bounded_name(text: str) -> str:
-    """A file name for any text. The hash keeps `a/b` apart from `a_b`."""
+    """Gives a file name for any text. The hash keeps `a/b` apart from `a_b`."""
     readable = re.sub(r"[^A-Za-z0-9_]+", "-", text).strip("-")[-60:].lstrip("-")
     return f"{readable or 'unnamed'}-{digest(text)[:10]}"
 
@@ -59,7 +59,7 @@ def check_folder(folder: Path) -> None:
 
 
 def can_write(folder: Path) -> bool:
-    """Without making it."""
+    """Says whether the folder can be written, without making it."""
     return os.access(next(filter(os.path.exists, (folder, *folder.parents))), os.W_OK | os.X_OK)
 
 

@@ -24,7 +24,7 @@ def user_cache() -> Path:
 
 
 def cache_folder(root: Path) -> Path:
-    """Beside the project, or wherever else this user may write."""
+    """Gives a folder beside the project, or wherever else this user may write."""
     try:
         cache = own_folder(root) / "cache"
         check_folder(cache)

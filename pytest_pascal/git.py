@@ -25,7 +25,9 @@ class GitError(PascalError):
 
 
 def environment() -> dict[str, str]:
-    """In a hook, git's own variables would point every call at the hook's index."""
+    """Gives the environment for git.
+
+    In a hook, git's own variables would point every call at the hook's index."""
     hooks = ("GIT_INDEX_FILE", "GIT_DIR", "GIT_WORK_TREE")
     return {name: value for name, value in os.environ.items() if name not in hooks}
 
@@ -93,7 +95,7 @@ class Repository:
         return tip
 
     def _ask(self, *arguments: str) -> str:
-        """Empty where git has no answer."""
+        """Gives git's answer, which is empty if it has none."""
         with contextlib.suppress(GitError):
             return _git(self.root, *arguments)
         return ""
@@ -108,13 +110,15 @@ class Repository:
         return sorted(self._ask("remote").split(), key=lambda remote: remote != "origin")
 
     def _spelled(self, reference: str) -> str:
-        """A clone made for CI has origin/main, and no main."""
+        """Gives the name that git knows. A clone made for CI has origin/main, and no main."""
         if self._hash(reference) or reference.startswith(("HEAD", "@")):
             return reference
         return next(filter(self._hash, (f"{remote}/{reference}" for remote in self._remotes())), reference)
 
     def _how_to_fetch(self, reference: str) -> str:
-        """Without a refspec, a clone of one branch fetches another under no name."""
+        """Words the command that fetches it.
+
+        Without a refspec, a clone of one branch fetches another under no name."""
         remotes = self._remotes() or ["origin"]
         remote, _, branch = re.split(r"[~^]", reference)[0].partition("/")
         words = ["git", "fetch", *["--unshallow"] * self._is_shallow()]
@@ -128,7 +132,7 @@ class Repository:
         return [name for name in _git(self.root, "ls-files", "-z", *options).split("\0") if name]
 
     def files(self) -> list[str]:
-        """What a commit of the work tree would hold, with the files of its submodules."""
+        """Says what a commit of the work tree would hold, with the files of its submodules."""
         names = [*self._listed("--recurse-submodules"), *self._listed("--others", "--exclude-standard")]
         return [name for name in dict.fromkeys(names) if os.path.lexists(self.root / name)]
 
@@ -138,7 +142,8 @@ class Repository:
         return [name for name in names if not name.endswith("/")]
 
     def moves_since(self, commit: str) -> dict[str, str]:
-        """The name that each moved file of the work tree had at the commit, be the move staged or not."""
+        """Gives the name that each moved file of the work tree had at the commit, be the move staged or
+        not."""
         untracked = [
             name
             for name in self._listed("--others", "--exclude-standard")
@@ -188,21 +193,21 @@ class Repository:
         return bool(_git(self.root, "status", "--porcelain", "--untracked-files=no"))
 
     def state(self) -> str:
-        """The commit and every change to its files."""
+        """Gives the commit and every change to its files."""
         return _git(self.root, "rev-parse", "HEAD") + _git(self.root, "diff", "--no-ext-diff", "HEAD")
 
     def positions(self) -> dict[str, int]:
-        """Each commit's place in history, oldest first: commit times tie, and lie after a rebase."""
+        """Gives each commit's place in history, oldest first: commit times tie, and lie after a rebase."""
         hashes = _git(self.root, "rev-list", "--all", "HEAD", "--date-order", "--reverse").split()
         return {found: position for position, found in enumerate(hashes)}
 
     def suspects(self, bad: str, good: list[str]) -> list[str]:
-        """Commits that `bad` has and no good one has, the one that best halves them first."""
+        """Gives the commits that `bad` has and no good one has, the one that best halves them first."""
         lines = _git(self.root, "rev-list", "--bisect-all", bad, *(f"^{each}" for each in good)).splitlines()
         return [line.split()[0] for line in lines]
 
     def messages(self, old: str, new: str) -> dict[str, str]:
-        """By hash, of the commits that `new` has and `old` lacks."""
+        """Gives by hash the messages of the commits that `new` has and `old` lacks."""
         log = _git(
             self.root,
             "log",

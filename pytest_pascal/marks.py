@@ -40,7 +40,7 @@ def steps(id: int, sequence: Iterable[Item]) -> Iterator[Item]:
 
 
 def truncated() -> bool:
-    """Whether iterations may be left out, so that the result is not worth checking."""
+    """Says whether iterations may be left out, so that the result is not worth checking."""
     native = _active()
     return native.truncated() if native else WARMING_UP in os.environ
 

@@ -51,7 +51,9 @@ def _is_word(text: str) -> bool:
 
 
 def _looks_random(text: str) -> bool:
-    """A commit's hash has one case only, and a name has no such long run."""
+    """Says whether a word looks like a token.
+
+    A commit's hash has one case only, and a name has no such long run."""
     kinds = (str.islower, str.isupper, str.isdigit)
     return any(all(any(map(kind, run)) for kind in kinds) for run in LONG_RUN.findall(text))
 

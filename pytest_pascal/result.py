@@ -49,7 +49,7 @@ class Result:
     def time(
         self, threads: int = 1, input: object = None, region: Region = None, ranks: int | None = None
     ) -> Figure:
-        """Seconds that a full run takes, measured or estimated."""
+        """Gives the seconds that a full run takes, measured or estimated."""
         if self._sweep.steps_only:
             raise NotMeasuredError(
                 "there is no total time, since the program never ran whole: set survey=True"
@@ -59,19 +59,19 @@ class Result:
     def speedup(
         self, threads: int = 1, input: object = None, region: Region = None, ranks: int | None = None
     ) -> Figure:
-        """T(1) / T(p). Under weak scaling, that times p."""
+        """Gives T(1) / T(p). Under weak scaling, that times p."""
         return self._estimates.speedup(*self._comparable(threads, input, region, ranks))
 
     def efficiency(
         self, threads: int = 1, input: object = None, region: Region = None, ranks: int | None = None
     ) -> Figure:
-        """The speedup divided by p."""
+        """Gives the speedup divided by p."""
         return self._estimates.efficiency(*self._comparable(threads, input, region, ranks))
 
     def error(
         self, threads: int = 1, input: object = None, region: Region = None, ranks: int | None = None
     ) -> Figure:
-        """abs(estimate - full) / full."""
+        """Gives abs(estimate - full) / full."""
         cell, keys = self._measured(threads, input, region, ranks)
         if (error := self._estimates.error(cell, keys)) is None:
             raise NotMeasuredError(f'no full run was made at {self._sweep.describe(cell)}: set verify="all"')
@@ -80,7 +80,7 @@ class Result:
     def saving(
         self, threads: int = 1, input: object = None, region: Region = None, ranks: int | None = None
     ) -> Figure:
-        """The share of a full run's time that was not spent."""
+        """Gives the share of a full run's time that was not spent."""
         return self._estimates.saving(
             *self._measured(threads, input, PROGRAM if region is None else region, ranks)
         )
@@ -88,7 +88,9 @@ class Result:
     def structural_efficiency(
         self, threads: int = 1, input: object = None, region: Region = None, ranks: int | None = None
     ) -> Figure:
-        """An upper bound on efficiency, also for counts that this machine lacks. May make further runs."""
+        """Gives an upper bound on efficiency, also for counts that this machine lacks.
+
+        May make further runs."""
         cell = self._cell(threads, input, ranks)
         if not 1 <= cell.workers <= MAX_THREADS:
             raise NotMeasuredError(f"a replay has 1 to {MAX_THREADS} threads, not {cell.workers}")
@@ -105,14 +107,14 @@ class Result:
         return bound
 
     def energy(self, threads: int = 1, input: object = None, ranks: int | None = None) -> Figure:
-        """Joules that the machine used during one run, as far as it ran."""
+        """Gives the joules that the machine used during one run, as far as it ran."""
         cell, _ = self._measured(threads, input, PROGRAM, ranks)
         if (joules := self._estimates.energy(cell)) is None:
             raise NotMeasuredError("energy is not available: RAPL's powercap files could not be read")
         return joules
 
     def memory(self, threads: int = 1, input: object = None, ranks: int | None = None) -> Figure:
-        """Peak bytes of all the program's processes together. Makes a full run if there is none."""
+        """Gives the peak bytes of all the program's processes together. Makes a full run if there is none."""
         cell, _ = self._measured(threads, input, PROGRAM, ranks)
         self._gather(lambda sweep: () if whole_runs(sweep, cell) else needs.full_run(cell))
         if (peak := peak_memory(self._estimates, cell)) is None:
@@ -122,7 +124,7 @@ class Result:
         return peak
 
     def output(self, threads: int = 1, input: object = None, ranks: int | None = None) -> Any:
-        """A full run's return value, or else its stdout. Makes a full run if there is none."""
+        """Gives a full run's return value, or else its stdout. Makes a full run if there is none."""
         cell, _ = self._measured(threads, input, PROGRAM, ranks)
         where = self._sweep.describe(cell)
         if not self._extend:  # which also keeps a file's pickles from being loaded
@@ -134,7 +136,7 @@ class Result:
 
     @property
     def findings(self) -> list[Finding]:
-        """Causes of lost efficiency, largest first. May make further runs."""
+        """Gives the causes of lost efficiency, largest first. May make further runs."""
         return self._diagnosed.findings
 
     @property
@@ -144,7 +146,7 @@ class Result:
 
     @property
     def losses(self) -> dict[str, float]:
-        """1 - efficiency, split into serial, imbalance, synchronisation, overhead and inflation."""
+        """Gives 1 - efficiency, split into serial, imbalance, synchronisation, overhead and inflation."""
         return self._diagnosed.losses
 
     @property

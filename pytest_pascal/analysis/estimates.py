@@ -25,14 +25,14 @@ class Estimates(Evidence):
         )
 
     def basis(self, cell: Cell) -> str:
-        """The word for how its efficiency was found."""
+        """Gives the word for how its efficiency was found."""
         return "estimated" if any(map(self.is_estimated, (cell, self.baseline(cell)))) else "measured"
 
     def growth(self, cell: Cell) -> float:
         return cell.workers / self.baseline(cell).workers
 
     def ideal(self, cell: Cell) -> float:
-        """How many times faster than its baseline the cell would be with perfect scaling."""
+        """Says how many times faster than its baseline the cell would be with perfect scaling."""
         return 1.0 if self.sweep.scaling == "weak" else self.growth(cell)
 
     def _median(self, cell: Cell, keys: Keys = (), kind: RunKind = RunKind.TIMED) -> float:
@@ -40,7 +40,9 @@ class Estimates(Evidence):
 
     @property
     def by_medians(self) -> bool:
-        """PaScal defines efficiency by medians, and its files do not say which runs were made together."""
+        """Says whether its efficiency is a ratio of medians.
+
+        PaScal defines efficiency by medians, and its files do not say which runs were made together."""
         return self.sweep.foreign or self.sweep.by_medians
 
     def time(self, cell: Cell, keys: Keys = (), kind: RunKind = RunKind.TIMED) -> Figure:
@@ -100,14 +102,16 @@ class Estimates(Evidence):
         return self.values(metric, cell, RunKind.REPLAY, keys)
 
     def surveyed_error(self, cell: Cell, keys: Keys = ()) -> float:
-        """Of a bound, from the serial time that its replays were ended before."""
+        """Gives a bound's error from the serial time that its replays were ended before."""
         key, bounds = "+".join(keys or self.judged), self.replays(cell, keys)
         runs = [run for run in self.runs(cell, RunKind.REPLAY) if run.round in bounds]
         kept = median([bounds[run.round] / max(run.bounds[key][0], SHORTEST) for run in runs] or [1.0])
         return SURVEYED_SERIAL_ERROR * max(1 - kept, 0.0)
 
     def bound_estimate(self, cell: Cell, keys: Keys = (), metric: Metric = BOUND) -> Estimate | None:
-        """Where the baseline is several ranks, it has lost some efficiency of its own, which is taken out."""
+        """Estimates the bound.
+
+        Where the baseline is several ranks, it has lost some efficiency of its own, which is taken out."""
         if not self.replays(cell, keys):
             return None
         own = self.replays(self.baseline(cell), keys) if self.baseline(cell).workers > 1 else {}
@@ -119,7 +123,7 @@ class Estimates(Evidence):
         return estimate.scaled(1 / median(own.values())) if own else estimate
 
     def straddles(self, cell: Cell, limit: float) -> bool:
-        """Whether the limit lies surely above the bound, but not above its ceiling."""
+        """Says whether the limit lies surely above the bound, but not above its ceiling."""
         bound, ceiling = (self.bound_estimate(cell, metric=metric) for metric in (BOUND, CEILING))
         return bool(bound and ceiling and bound.high < limit <= ceiling.value)
 
@@ -134,7 +138,7 @@ class Estimates(Evidence):
         return Figure(figure, figure.low, high, figure.rough)
 
     def error_estimate(self, cell: Cell, keys: Keys = ()) -> Estimate | None:
-        """Estimated time over that of full runs."""
+        """Gives the estimated time over that of full runs."""
         estimated, full = self.values(TIME, cell, keys=keys), self.seconds(cell, keys, RunKind.FULL)
         return (
             stats.compare(estimated.values(), full.values(), TIME.usual_spread)
@@ -170,11 +174,11 @@ class Estimates(Evidence):
         return Figure(saved, least, most, whole.rough)
 
     def spent(self) -> float:
-        """Seconds of all runs, whatever they were for."""
+        """Gives the seconds of all runs, whatever they were for."""
         return sum(run.wall for run in self.sweep.runs)
 
     def full_cost(self) -> float:
-        """Seconds that the same repetitions would have taken in full."""
+        """Gives the seconds that the same repetitions would have taken in full."""
         total = 0.0
         for cell in self.cells:
             projected = self.seconds(cell, (PROGRAM,))

@@ -38,7 +38,7 @@ class Metric(NamedTuple):
 
 
 def _bound(evidence: Evidence, run: Run, keys: Keys, which: int) -> float | None:
-    """With the serial time that the run was ended before."""
+    """Gives a run's bound, with the serial time that it was ended before."""
     if not isinstance(run, ReplayRun) or not (bound := run.bounds.get("+".join(keys))):
         return None
     serial = sum(loop.serial.get(key, 0.0) for loop in run.loops for key in keys)
@@ -94,7 +94,7 @@ class Evidence:
         return self._runs.get((cell, kind), ())
 
     def traced_runs(self, cell: Cell) -> Sequence[Run]:
-        """The timed runs with hooks. Where those cost too much, it is the one that found that out."""
+        """Gives the timed runs with hooks. Where those cost too much, it is the one that found that out."""
         superseded = (*self.runs(cell, RunKind.SURVEY), *self.runs(cell, RunKind.CALIBRATION))
         return [run for run in self.runs(cell) if run.hooks] or [run for run in superseded if run.hooks][-1:]
 
@@ -132,7 +132,7 @@ class Evidence:
         return float(seconds)
 
     def values(self, metric: Metric, cell: Cell, kind: RunKind = RunKind.TIMED, keys: Keys = ()) -> ByRound:
-        """Each run on its own evidence, so that they are independent samples."""
+        """Gives each run's value on its own evidence, so that they are independent samples."""
         keys = keys or self.judged
         if (asked := (metric, cell, kind, keys)) not in self._values:
             found = ((run.round, metric.of(self, run, keys)) for run in self._having(cell, kind, keys))
@@ -168,7 +168,7 @@ class Evidence:
         return any(each.outcome == "fail" or each.check == "min_structural_efficiency" for each in verdicts)
 
     def _having(self, cell: Cell, kind: RunKind, keys: Keys) -> Sequence[Run]:
-        """Only runs with hooks know OpenMP's regions."""
+        """Lists the runs that timed these regions. Only runs with hooks know OpenMP's regions."""
         runs = self.runs(cell, kind)
         if kind is RunKind.REPLAY and self._bound_has_decided(cell):
             return [run for run in runs if run.round < FIRST_LATE_ROUND] or runs
@@ -176,8 +176,10 @@ class Evidence:
         return self.traced_runs(cell) if lacking else runs
 
     def seconds(self, cell: Cell, keys: Keys = (), kind: RunKind = RunKind.TIMED) -> ByRound:
-        """Each round's time as it is reported. Timed runs are pooled, which is right on average, but spreads
-        a thread that was held up in one round over all of them. So decisions rest on `values`."""
+        """Gives each round's time as it is reported.
+
+        Timed runs are pooled, which is right on average, but spreads a thread that was held up in one round
+        over all of them. So decisions rest on `values`."""
         keys = keys or self.judged
         if kind is not RunKind.TIMED:
             return self.values(TIME, cell, kind, keys)
@@ -189,8 +191,10 @@ class Evidence:
         return self._pooled[cell, keys]
 
     def _toward_the_mean(self, cell: Cell, keys: Keys, values: list[float]) -> float:
-        """Rounds sample different iterations, and a rare costly one shows in few of them. So the mean
-        is right for the spread that sampling explains, and the median for the rest, which is noise."""
+        """Gives the factor that moves the median towards the mean.
+
+        Rounds sample different iterations, and a rare costly one shows in few of them. So the mean is right
+        for the spread that sampling explains, and the median for the rest, which is noise."""
         sampling = self.sampling_spread(cell, keys)
         if len(values) < stats.FEWEST or not sampling or self.sweep.estimator == "median":
             return 1.0
@@ -198,19 +202,19 @@ class Evidence:
         return 1 + (sampling / max(spread, sampling)) ** 2 * (fmean(values) / median(values) - 1)
 
     def share_of(self, run: Run, loop: Loop, keys: Keys = ()) -> float:
-        """The share of the regions' time that the loop takes."""
+        """Gives the share of the regions' time that the loop takes."""
         keys = keys or self.judged
         whole = sum(run.times.get(key, 0.0) for key in keys)
         return min(sum(loop.overlap.get(key, 0.0) for key in keys) / whole, 1.0) if whole else 0.0
 
     def sampling_spread(self, cell: Cell, keys: Keys = ()) -> float:
-        """The relative standard deviation that its sample gives one run's estimate."""
+        """Gives the relative standard deviation that its sample gives one run's estimate."""
         runs = self.runs(cell)
         total = sum(loop.variance * self.share_of(run, loop, keys) ** 2 for run in runs for loop in run.loops)
         return math.sqrt(total / len(runs)) if runs else 0.0
 
     def systematic_error(self, cell: Cell, keys: Keys = ()) -> float:
-        """The relative standard deviation of a cell's time that more runs would not shrink."""
+        """Gives the relative standard deviation of a cell's time that more runs would not shrink."""
         parts = [
             self.extrapolator(cell, loop).systematic_error() * self.share_of(shortest, loop, keys)
             for shortest in self._cut_runs(cell)[-1:]
@@ -225,7 +229,7 @@ class Evidence:
         return [run for run in self.runs(cell) if run.truncated]
 
     def common_error(self, cell: Cell, keys: Keys = ()) -> float:
-        """The same for the error that a survey gives every count alike."""
+        """Gives the relative error that a survey gives every count alike."""
         runs = self.runs(cell)[:1]
         cut = [(run, loop) for run in runs for loop in run.loops if loop.truncated]
         cut = [(run, loop) for run, loop in cut if self._level or not method_of(loop).by_survey]

@@ -37,7 +37,7 @@ def _breakdowns(estimates: Estimates, cell: Cell, kind: RunKind = RunKind.TIMED)
 
 
 def pooled_breakdown(estimates: Estimates, cell: Cell, kind: RunKind = RunKind.TIMED) -> TimeBreakdown | None:
-    """The run of middling length, with each loss replaced by its median over all runs."""
+    """Gives the run of middling length, with each loss replaced by its median over all runs."""
     if not (breakdowns := _breakdowns(estimates, cell, kind)):
         return None
     typical = breakdowns[(len(breakdowns) - 1) // 2]
@@ -58,22 +58,27 @@ def pooled_breakdown(estimates: Estimates, cell: Cell, kind: RunKind = RunKind.T
 
 
 def waits_for_others(estimates: Estimates, cell: Cell) -> float:
-    """The most of all workers' time that they can have waited for threads which other processes held up."""
+    """Gives the most of all workers' time that they can have waited for threads which other processes held
+    up."""
     return median(run.contended_share for run in estimates.runs(cell)) * (cell.workers - 1) / cell.workers
 
 
 def own_part(waits: float, excused: float, known: float = 0.0) -> float:
-    """The fraction of measured waits that is the code's. None of them is, unless they exceed the share
-    that is `excused` by more than the share that is `known` already."""
+    """Gives the fraction of measured waits that is the code's.
+
+    None of them is, unless they exceed the share that is `excused` by more than the share that is `known`
+    already."""
     return 1 - excused if waits - excused > known else 0.0
 
 
 def with_replayed_waits(
     measured: TimeBreakdown, replayed: TimeBreakdown | None, excused: float
 ) -> TimeBreakdown:
-    """For CPUs that were shared. A replay does not see what it costs to hand over a lock, work or a message.
-    So of those waits, the measured ones count as far as they are the code's own.
-    Without a replay the others stay: what looks uneven may prove serial, and no neighbour causes that."""
+    """Takes the waits of threads that shared CPUs from the replay.
+
+    A replay does not see what it costs to hand over a lock, work or a message. So of those waits, the
+    measured ones count as far as they are the code's own. Without a replay the others stay: what looks uneven
+    may prove serial, and no neighbour causes that."""
     losses = [loss for loss in measured.losses if loss.cause not in REPLAYED]
     known = (
         replayed.losses if replayed else [loss for loss in measured.losses if loss.cause not in HANDING_OVER]
@@ -93,22 +98,24 @@ def busy_share(estimates: Estimates, cell: Cell) -> float:
 
 
 def useful_share(estimates: Estimates, cell: Cell) -> float:
-    """The baseline's work, as a share of the cell's workers x time."""
+    """Gives the baseline's work, as a share of the cell's workers x time."""
     return estimates.efficiency(cell) * busy_share(estimates, estimates.baseline(cell))
 
 
 def inflation(estimates: Estimates, cell: Cell) -> float:
-    """The share of all workers' time by which their work exceeds the baseline's."""
+    """Gives the share of all workers' time by which their work exceeds the baseline's."""
     return busy_share(estimates, cell) - useful_share(estimates, cell)
 
 
 def _idle_share(estimates: Estimates, cell: Cell) -> float:
-    """Where the work got cheaper, idleness costs no more than was lost in all."""
+    """Gives the workers' idle share.
+
+    Where the work got cheaper, idleness costs no more than was lost in all."""
     return max(1 - max(busy_share(estimates, cell), useful_share(estimates, cell)), 0.0)
 
 
 def within_the_loss(estimates: Estimates, cell: Cell, breakdown: TimeBreakdown) -> TimeBreakdown:
-    """Scaled down where its losses add up to more than the efficiency lacks."""
+    """Scales a breakdown down where its losses add up to more than the efficiency lacks."""
     total = sum(loss.share for loss in breakdown.losses)
     if not estimates.has_ratio(cell) or total <= (idle := _idle_share(estimates, cell)):
         return breakdown
@@ -118,7 +125,7 @@ def within_the_loss(estimates: Estimates, cell: Cell, breakdown: TimeBreakdown) 
 
 
 def _uneven_share(breakdown: TimeBreakdown, workers: int) -> float:
-    """What would be lost if the busiest worker never waited, and the others waited only for it."""
+    """Says what would be lost if the busiest worker never waited, and the others waited only for it."""
     return (max(breakdown.busy, default=0.0) - sum(breakdown.busy) / workers) / breakdown.seconds
 
 
@@ -144,8 +151,9 @@ def split_losses(
 
 
 def pop_factors(losses: Mapping[str, float]) -> dict[str, float]:
-    """The POP Centre of Excellence's factors, with serialisation apart as TALP has it. Each is what is left
-    after its loss, of what was left before. Their product is the efficiency."""
+    """Gives the POP Centre of Excellence's factors, with serialisation apart as TALP has it.
+
+    Each is what is left after its loss, of what was left before. Their product is the efficiency."""
     groups: dict[str, tuple[str, ...]] = {
         "serialisation": (SERIAL,),
         "load balance": (IMBALANCE,),

@@ -50,8 +50,9 @@ def surveyed_by_turns(old: Sweep, new: Sweep) -> bool:
 
 
 def _same_level(old: Sweep, new: Sweep) -> bool:
-    """Whether later steps cost as much more than the first in both surveys, but for their noise. That noise
-    would pass for a change, so it is left out of both."""
+    """Says whether later steps cost as much more than the first in both surveys, but for their noise.
+
+    That noise would pass for a change, so it is left out of both."""
     before, after = (
         {run.cell.input: loop for run in sweep.timed_runs for loop in run.loops if method_of(loop).by_survey}
         for sweep in (old, new)
@@ -65,7 +66,7 @@ def _same_level(old: Sweep, new: Sweep) -> bool:
 
 
 def _bounded_cells(sweep: Plan, counts: Sequence[int], timed: Set[int]) -> list[Cell]:
-    """At the counts that are not `timed`. A sweep of one count alone is not about scaling."""
+    """Lists the cells at the counts that are not `timed`. A sweep of one count alone is not about scaling."""
     fewest = min((cell.workers for cell in sweep.cells), default=0)
     if not fewest or all(cell.workers == fewest for cell in sweep.asked):
         return []
@@ -74,12 +75,14 @@ def _bounded_cells(sweep: Plan, counts: Sequence[int], timed: Set[int]) -> list[
 
 
 def predicted_cells(sweep: Plan) -> list[Cell]:
-    """Those with no measured time to speak for them."""
+    """Lists the cells that have no measured time."""
     return _bounded_cells(sweep, sweep.predict, sweep.timed_counts)
 
 
 def predicted_pairs(old: Sweep, new: Sweep) -> list[tuple[Side, Side]]:
-    """At the counts that the new sweep names, unless both have timed them. The old one may lack a bound."""
+    """Pairs the cells at the counts that the new sweep names, unless both have timed them.
+
+    The old one may lack a bound."""
     before, after = comparable_views(old, new)
     timed = old.timed_counts & new.timed_counts
     known, own = (_by_label(sweep, _bounded_cells(sweep, new.predict, timed)) for sweep in (old, new))
@@ -96,7 +99,7 @@ def _by_label(sweep: Plan, cells: Sequence[Cell]) -> dict[tuple[str, int, int, i
 
 
 def matching_cells(old: Plan, new: Plan) -> list[tuple[Cell, Cell]]:
-    """Parallel cells that both measured. Inputs are matched by their text, not their position."""
+    """Gives the parallel cells that both measured. Inputs are matched by their text, not their position."""
     known = _by_label(old, old.cells)
     return [
         (known[key], cell)
@@ -106,12 +109,12 @@ def matching_cells(old: Plan, new: Plan) -> list[tuple[Cell, Cell]]:
 
 
 def same_hardware(old: Plan, new: Plan) -> bool:
-    """Host names change from job to job, and mean nothing."""
+    """Compares the CPUs. Host names change from job to job, and mean nothing."""
     return (old.hardware.cpu, old.hardware.architecture) == (new.hardware.cpu, new.hardware.architecture)
 
 
 def differences(old: Sweep, new: Sweep) -> list[str]:
-    """What else has changed between them, besides the code."""
+    """Says what else has changed between them, besides the code."""
     notes = []
     if not same_hardware(old, new):
         cpus = f"{old.hardware.cpu or 'an unknown CPU'} before, {new.hardware.cpu or 'an unknown CPU'} now"

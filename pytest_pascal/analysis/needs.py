@@ -23,7 +23,7 @@ def beside_a_timed_run(cell: Cell, kind: RunKind, count: float = math.inf) -> tu
 
 
 def controls(evidence: Evidence, cell: Cell, most: float, least: int = 0) -> tuple[Need, ...]:
-    """With the runs that they are compared with, since the machine's speed changes between rounds."""
+    """Asks for copies and the runs that they are compared with, since the machine changes between rounds."""
     (beside,) = timed(cell, evidence.baseline(cell))
     return (Need((RunSpec(cell, RunKind.CONTROL), *beside.runs), most, least),)
 
@@ -33,7 +33,7 @@ def full_run(cell: Cell, commits: tuple[Commit, ...] = TESTED, count: float = 1)
 
 
 def for_own_checks(sweep: Sweep) -> list[Need]:
-    """A full run for a program that checks its result only in one."""
+    """Gives a full run for a program that checks its result only in one."""
     return [need for cell in unchecked_cells(sweep) for need in full_run(cell)]
 
 
@@ -51,8 +51,10 @@ def replays(
     least: int = 0,
     commits: tuple[Commit, ...] = TESTED,
 ) -> tuple[Need, ...]:
-    """A baseline of several ranks is not perfect either, and a replay is taken relative to it. So is work
-    that seems to have grown."""
+    """Asks for replays.
+
+    A baseline of several ranks is not perfect either, and a replay is taken relative to it. So is work that
+    seems to have grown."""
     growth = work_growth(evidence, cell)
     grown = growth.likely > 1
     least += 1 if least and growth.needs_pairs else 0  # The first replay had no baseline beside it.

@@ -25,7 +25,9 @@ def timed_counterpart(evidence: Estimates, cell: Cell) -> Cell | None:
 
 
 def _idle_share(evidence: Estimates, cell: Cell) -> float:
-    """In the best timed run. A replay is not meant to see waits for a CPU, for data or for a wake-up."""
+    """Gives the idle share of the best timed run.
+
+    A replay is not meant to see waits for a CPU, for data or for a wake-up."""
     return min(
         (
             sum(loss.share for loss in run.breakdown.losses if loss.cause in ("serial", "imbalance", "gil"))
@@ -38,7 +40,7 @@ def _idle_share(evidence: Estimates, cell: Cell) -> float:
 
 
 def disagreement(evidence: Estimates, cell: Cell) -> str | None:
-    """Why no bound at `cell` can be trusted, if timed runs contradict the replay."""
+    """Says why no bound at `cell` can be trusted, if timed runs contradict the replay."""
     timed = timed_counterpart(evidence, cell)
     if not timed or not (bound := evidence.structural_efficiency(timed)):
         return None
@@ -63,7 +65,9 @@ def may_hide_waits(evidence: Estimates, cell: Cell) -> bool:
 
 
 def needed(evidence: Estimates, cell: Cell) -> tuple[Need, ...]:
-    """One replay does where it agrees. To withhold a bound takes more."""
+    """Asks for the replays that check a bound.
+
+    One replay does where it agrees. To withhold a bound takes more."""
     if not (timed := timed_counterpart(evidence, cell)) or not needs.can_replay(evidence, cell):
         return ()
     count = stats.FEWEST if disagreement(evidence, cell) else 1

@@ -9,7 +9,7 @@ TOO_SHORT = 1e-4  # seconds; waking a thread takes as long
 
 
 def distrust(estimates: Estimates, cell: Cell) -> str | None:
-    """Why this cell's efficiency cannot be trusted, however narrow its interval."""
+    """Says why this cell's efficiency cannot be trusted, however narrow its interval."""
     base = estimates.baseline(cell)
     if cell != base and estimates.seconds(base) and estimates.time(base) < TOO_SHORT:
         return (

@@ -16,11 +16,11 @@ def whole_runs(sweep: Sweep, cell: Cell) -> list[Run]:
 
 
 def widest_cells(plan: Plan) -> list[Cell]:
-    """For each input, the cell with the most workers."""
+    """Gives, for each input, the cell with the most workers."""
     return list({cell.input: cell for cell in sorted(plan.cells, key=lambda cell: cell.workers)}.values())
 
 
 def unchecked_cells(sweep: Sweep) -> list[Cell]:
-    """Where the program was told to skip its own checks, and has not had a run in which to make them."""
+    """Lists the cells whose program was told to skip its own checks, and has had no run to make them in."""
     told = {run.cell for run in sweep.timed_runs if run.told_truncated}
     return [cell for cell in widest_cells(sweep) if cell in told and not whole_runs(sweep, cell)]

@@ -24,7 +24,7 @@ class Dependencies:
         self.keys = 0
 
     def new_keys(self, names: Ints) -> Ints:
-        """A key for each row, the same where the names are."""
+        """Gives a key for each row, the same where the names are."""
         keys = groups(names) + self.keys
         self.keys = int(keys.max(initial=self.keys - 1)) + 1
         return keys
@@ -40,7 +40,7 @@ class Dependencies:
 def _latest(
     trace: Trace, causes: Ints, named: Ints, happened: Floats, effects: Ints, wanted: Ints, by: Floats
 ) -> Ints:
-    """For each effect, the last cause in its process with the name that it wants, `by` then; or -1."""
+    """Gives, for each effect, the last cause in its process with the name that it wants, `by` then; or -1."""
     if not len(causes) or not len(effects):
         return np.full(len(effects), -1)
     both = np.concatenate((causes, effects))
@@ -53,7 +53,9 @@ def _latest(
 
 
 def _link_teams(trace: Trace, found: Dependencies) -> None:
-    """A member starts after its region's fork, and the region ends after all its members."""
+    """Orders a team's events.
+
+    A member starts after its region's fork, and the region ends after all its members."""
     forks, members = trace.of(Kind.PARALLEL), trace.of(Kind.TEAM_WORK)
     both = np.concatenate((forks, members))
     team = groups(trace.process_of(both), Teams(trace, both).serial)
@@ -66,7 +68,9 @@ def _link_teams(trace: Trace, found: Dependencies) -> None:
 
 
 def _link_threads(trace: Trace, found: Dependencies) -> None:
-    """A thread starts after its signal, a wait ends after the latest signal, and a join after its thread."""
+    """Orders the events of plain threads.
+
+    A thread starts after its signal, a wait ends after the latest signal, and a join after its thread."""
     signals, threads, waits, joins = map(trace.of, (Kind.SIGNAL, Kind.THREAD, Kind.WAIT, Kind.JOIN))
     signalled, awaited, joined = (Synchronisations(trace, own).object for own in (signals, waits, joins))
     lifetimes, start, stop = Lifetimes(trace, threads), trace.start, trace.stop
@@ -79,7 +83,9 @@ def _link_threads(trace: Trace, found: Dependencies) -> None:
 
 
 def _link_ordered(trace: Trace, found: Dependencies) -> None:
-    """An ordered section is a lock that is taken in the order of the iterations, on any machine."""
+    """Orders the ordered sections.
+
+    An ordered section is a lock that is taken in the order of the iterations, on any machine."""
     holds, waits = (
         events[Synchronisations(trace, events).object == ORDERED_SECTION]
         for events in map(trace.of, (Kind.LOCK_HOLD, Kind.LOCK_WAIT))
@@ -90,7 +96,9 @@ def _link_ordered(trace: Trace, found: Dependencies) -> None:
 
 
 def _link_ranks(trace: Trace, partners: Partners, found: Dependencies) -> None:
-    """A receive ends after its send has begun, and a collective after all ranks have come."""
+    """Orders the events of ranks.
+
+    A receive ends after its send has begun, and a collective after all ranks have come."""
     receives, collectives = trace.of(Kind.RECEIVE, Kind.MPI_OTHER), trace.of(Kind.COLLECTIVE)
     found.link(found.post_at_start, partners.partner[receives], found.wait_at_stop, receives)
     last = partners.partner[collectives]
@@ -100,7 +108,7 @@ def _link_ranks(trace: Trace, partners: Partners, found: Dependencies) -> None:
 
 
 def find_dependencies(trace: Trace, partners: Partners) -> Dependencies:
-    """All but the barriers, which the replay numbers as it walks each thread."""
+    """Finds all dependencies but the barriers, which the replay numbers itself."""
     found = Dependencies(len(trace.site))
     _link_teams(trace, found)
     _link_threads(trace, found)

@@ -98,7 +98,7 @@ class Replayer:
         self._times = self._time_map(activity.time)
 
     def _growth(self, shared: list[tuple[MarkedLoop, Costs]]) -> Floats | float:
-        """The factor for each row by which the iterations around it grow, each by its own weight."""
+        """Gives the factor for each row by which the iterations around it grow, each by its own weight."""
         if not shared:
             return 1.0
         growth = np.zeros(len(self.trace.site) + 1)  # the last is for rows without an event
@@ -107,12 +107,13 @@ class Replayer:
         return np.exp(np.cumsum(np.where(self.activity.opens, 1, -1) * growth[self.activity.event]))
 
     def work(self, scope: Spans) -> Floats:
-        """The seconds of work within `scope` in each row of the activity."""
+        """Gives the seconds of work within `scope` in each row of the activity."""
         inside = self._time_map.spans(scope.until(self.until)).accumulate(self._times)
         return np.diff(inside, append=0) * self._work_per_second  # a thread's last row has no work
 
     def bound(self, work: Floats, span: float, workers: int) -> tuple[float, float]:
-        """The efficiency of a replay, and the most that it could be if doubtful work were spread evenly."""
+        """Gives the efficiency of a replay, and the most that it could be if doubtful work were spread
+        evenly."""
         each, kindest = float(work.sum()) / workers, span
         if self._doubtful is not None and (doubtful := work * self._doubtful).any():
             kindest = self.script.span(work - doubtful) or 0.0
@@ -125,7 +126,8 @@ class Replayer:
         return account(self.trace, self.activity, pieces, self.partners, workers, replayed.span, windows)
 
     def shares(self, work: Floats) -> dict[str, list[float]]:
-        """Each parallel construct's work by thread number: under a static schedule, its cost profile."""
+        """Gives each parallel construct's work by thread number: under a static schedule, its cost
+        profile."""
         trace, rows = self.trace, np.flatnonzero(self.activity.inner_kind == Kind.TEAM_WORK)
         events = self.activity.inner[rows]
         number = Teams(trace, events).thread_number
@@ -136,10 +138,9 @@ class Replayer:
 
 
 def _parts(trace: Trace, loops: list[MarkedLoop]) -> Ints:
-    """For each event, as how many equal parts it is shared out; 0 to leave it as it is.
+    """Gives, for each event, as how many equal parts it is shared out; 0 to leave it as it is.
 
-    A sampled iteration that was a chunk of its own stands for several chunks, not one long one.
-    """
+    A sampled iteration that was a chunk of its own stands for several chunks, not one long one."""
     parts = np.zeros(len(trace.site), np.int32)
     for loop in loops:
         if loop.self_scheduled:

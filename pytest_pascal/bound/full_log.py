@@ -30,19 +30,19 @@ class LoggedPart:
     unexplained: float  # serial seconds that it would have more or fewer, if it were like the whole
 
     def supports(self, span: float, work: float) -> bool:
-        """Whether a replay of this part, with this span and work, is one of the whole in miniature."""
+        """Says whether a replay of this part, with this span and work, is one of the whole in miniature."""
         scale = max(work / self.seconds, 1.0)  # a cut loop's work has been projected
         return self.unexplained * scale <= MOST_SERIAL_CHANGE * span
 
 
 def _moved(logged: Floats, total: Floats) -> float:
-    """The share of the rest that would have to move to other rows, for it to be spread like the log."""
+    """Gives the share of the rest that would have to move to other rows, for it to be spread like the log."""
     rest = np.maximum(total - logged, 0)
     return float(np.abs(logged / max(logged.sum(), TINY) - rest / max(rest.sum(), TINY)).sum() / 2)
 
 
 def _same_mix(trace: Trace, events: Ints) -> bool:
-    """Whether the calls after `events` are spread over places and threads as those are."""
+    """Says whether the calls after `events` are spread over places and threads as those are."""
     sites, size = trace.sites, len(trace.sites)
     kind = np.array([site.kind for site in sites])
     thread = np.array([site.thread for site in sites])
@@ -68,7 +68,9 @@ def _same_mix(trace: Trace, events: Ints) -> bool:
 
 
 def logged_part(trace: Trace, scope: Spans, seconds: float) -> LoggedPart | None:
-    """None unless it is like the rest. `scope` is the judged region as logged; in all it lasted `seconds`."""
+    """Gives the logged part, if it is like the rest.
+
+    `scope` is the judged region as logged; in all it lasted `seconds`."""
     assert trace.cut is not None
     sites = [site for site in trace.sites if site.kind == Kind.PARALLEL]
     regions = trace.of(Kind.PARALLEL)

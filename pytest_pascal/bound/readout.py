@@ -121,7 +121,9 @@ class _Reading:
 
 
 def _has_unseen_waits(found: ReplayedEvents, stretch: Stretch) -> bool:
-    """A wait that no hook saw is work to the event replay, which then has more than the CPU did."""
+    """Checks the event replay against slow motion.
+
+    A wait that no hook saw is work to the event replay, which then has more than the CPU did."""
     return found.work > (1 + AGREEMENT) * stretch.work + stretch.all_pauses
 
 
@@ -131,7 +133,9 @@ def _efficiency(stretch: Stretch, workers: int, span: float) -> float:
 
 
 def _bound(stretch: Stretch, workers: int) -> tuple[float, float]:
-    """A thread that wakes starts up to a turn late, and one that shares work out ends up to a turn late."""
+    """Gives the bound and its ceiling.
+
+    A thread that wakes starts up to a turn late, and one that shares work out ends up to a turn late."""
     delays, blur = stretch.wakings / workers + 1, stretch.blurred_work / max(stretch.work, TINY)
     late, latest = delays * SHORT_TURN, delays * MOST_LATE * max(SHORT_TURN, blur - CLEAR_LOOK)
     return (
@@ -153,7 +157,9 @@ def _check_grain(stretch: Stretch, workers: int) -> None:
 
 
 def _breakdown(recorded: TimeBreakdown | None, stretch: Stretch, bound: float, workers: int) -> TimeBreakdown:
-    """The recorded waits name the places. Where they explain little, only the kind of loss is known."""
+    """Says where the time was lost.
+
+    The recorded waits name the places. Where they explain little, only the kind of loss is known."""
     seconds, lost = stretch.span + stretch.paused, 1 - bound
     explained = sum(loss.share for loss in recorded.losses) if recorded else 0.0
     if recorded and explained >= EXPLAINED * lost:

@@ -61,7 +61,8 @@ def read_turns(folder: str, start: int) -> Turns:
 
 
 def read_spin(folder: str) -> list[tuple[str, int]]:
-    """Object file and return address of the calls that lead to the first spinning, innermost first."""
+    """Gives the object file and return address of the calls that lead to the first spinning, innermost
+    first."""
     path = Path(folder, "spin")
     lines = path.read_text(errors="surrogateescape").rstrip("\0").splitlines() if path.exists() else []
     return [(name, int(address)) for address, _, name in (line.partition(" ") for line in lines) if name]

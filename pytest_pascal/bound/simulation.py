@@ -78,7 +78,7 @@ class Replayed:
 
 
 def _roles(trace: Trace, parts: Ints) -> tuple[Ints, Ints]:
-    """Each event's role, and the team, barrier or lock that it has it in."""
+    """Gives each event's role, and the team, barrier or lock that it has it in."""
     role, target = np.zeros(len(parts), np.int8), np.zeros(len(parts), np.int64)
     role[among(trace.kind, HANDED_OUT) | (parts > 0)] = Role.POOLED
     role[trace.of(Kind.THREAD)] = Role.PLAIN_THREAD
@@ -127,15 +127,14 @@ class Script:
         weakref.finalize(self, _library().pascal_script_free, self._script)
 
     def span(self, work: Floats) -> float | None:
-        """How long the replay lasts, given the seconds of work in each row of the activity.
+        """Says how long the replay lasts, given the seconds of work in each row of the activity.
 
-        None without work, or if the threads block each other, as they can where the trace lacks an event.
-        """
+        None without work, or if the threads block each other, as they can where the trace lacks an event."""
         count, span = self._play(work, None)
         return span if count > 0 else None
 
     def replay(self, work: Floats) -> Replayed | None:
-        """The same, with when each thread worked and waited."""
+        """Replays the run, and says when each thread worked and waited."""
         placed = np.empty(_library().pascal_script_pieces(self._script), PIECE)
         count, span = self._play(work, placed.ctypes.data)
         if count <= 0:

@@ -40,10 +40,9 @@ class Stretch:
 
 
 def _place(turns: Turns) -> tuple[Turns, Floats, Floats]:
-    """The turns in order, and when each began and ended.
+    """Gives the turns in order, and when each began and ended.
 
-    Between two looks they follow each other: those that were waiting already, then the rest as they woke.
-    """
+    Between two looks they follow each other: those that were waiting already, then the rest as they woke."""
     newly_ready = np.where(turns.queued < turns.seen - turns.since, turns.queued, -turns.queued)
     order = np.lexsort((newly_ready, turns.seen))
     turns = Turns(*(column[order] for column in vars(turns).values()))
@@ -146,18 +145,18 @@ class SlowMotion:
         return Stretch(**{name: float(self._gathered(name, weighted, cuts)[1][-1]) for name in self._sums})
 
     def clock(self, weighted: Clock, cuts: Floats, pauses: str = "paused") -> Clock:
-        """From times of the run to those on the larger machine."""
+        """Maps times of the run to those on the larger machine."""
         (times, span), (_, paused) = (self._gathered(name, weighted, cuts) for name in ("span", pauses))
         return lambda asked: np.interp(asked, times, span + paused)
 
     def stray_work(self, weighted: Clock) -> float:
-        """The seconds that count on other threads than OpenMP's and the one that leads them."""
+        """Gives the seconds that count on other threads than OpenMP's and the one that leads them."""
         seconds = np.diff(weighted(self._time))[::2] * (self._turns.origin != Origin.OPENMP_THREAD)
         return float(seconds.sum() - np.bincount(self._turns.thread, seconds).max())
 
 
 def _readiness(turns: Turns, start: Floats, stop: Floats) -> tuple[Floats, Ints]:
-    """When each turn's thread became ready for it, and the first turn since that thread last slept."""
+    """Says when each turn's thread became ready for it, and the first turn since that thread last slept."""
     order = np.argsort(turns.thread, kind="stable")
     ran, queued, blur = turns.ran[order], turns.queued[order], (turns.seen - turns.since)[order]
     same_thread = np.diff(turns.thread[order], prepend=-1) == 0

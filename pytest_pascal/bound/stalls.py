@@ -15,7 +15,7 @@ TIME_SLICE = 0.008  # about the longest that Linux lets one of several threads r
 
 
 def on_cpu_seconds(trace: Trace, activity: Activity) -> Floats:
-    """For each row, the seconds that its thread did not spend waiting for a CPU."""
+    """Gives, for each row, the seconds that its thread did not spend waiting for a CPU."""
     own = activity.until - activity.time
     bounds = itertools.pairwise(activity.thread_bounds(len(trace.threads)))
     for stalls, (first, last) in zip(trace.by_thread(trace.of(Kind.STALL)), bounds, strict=True):
@@ -28,11 +28,12 @@ def on_cpu_seconds(trace: Trace, activity: Activity) -> Floats:
 
 
 def doubtful_share(activity: Activity, on_cpu: Floats) -> Floats | None:
-    """The share of each row's work that may be on the wrong thread. None if there is no such work.
+    """Gives the share of each row's work that may be on the wrong thread.
 
-    Plain threads can share out work through a counter that no hook sees, and taking turns on one CPU
-    then gives whole time slices to some of them.
-    """
+    None if there is no such work.
+
+    Plain threads can share out work through a counter that no hook sees, and taking turns on one CPU then
+    gives whole time slices to some of them."""
     plain = activity.busy & (activity.inner_kind == Kind.THREAD)
     if not plain.any():
         return None

@@ -68,7 +68,7 @@ def _try(commit: str, good: str, pytest_arguments: list[str]) -> Finding:
 
 
 def first_bad(repository: Repository, good: str, bad: str, test: Callable[[str], str]) -> list[str]:
-    """The first bad commit; before it, any skipped ones that could be the first instead."""
+    """Gives the first bad commit; before it, any skipped ones that could be the first instead."""
     goods, skipped = [good], set()
     while True:
         suspects = [commit for commit in repository.suspects(bad, goods) if commit != bad]

@@ -54,7 +54,7 @@ def store_of(arguments: argparse.Namespace) -> Store:
 
 
 def record_of(reference: str | None, store: Store) -> Record:
-    """A file, a record's name or a commit; for None, the record that was saved last."""
+    """Finds a record by its file, its name or its commit. For None, it takes the latest."""
     if reference is None:
         if records := store.history(1):
             return records[0]

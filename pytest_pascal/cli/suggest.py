@@ -34,5 +34,5 @@ def suggest(arguments: argparse.Namespace) -> int:
         raise FileError(f"the record {label(record)} has no test with {arguments.test!r} in its id")
     with screen() as shown:
         for position, sweep in enumerate(sweeps):
-            shown.lines([*[""] * bool(position), *suggestion(sweep)])
+            shown.lines([*([""] if position else []), *suggestion(sweep)])
     return 0

@@ -85,8 +85,9 @@ def show(arguments: argparse.Namespace) -> int:
 
 
 def _latest(paths: list[Path], outlines: list[Outline]) -> list[tuple[Sweep, Record]]:
-    """Each test at each rate as the last record has it, beside the one before. Of a long history, only the
-    records with a test's last two results are opened."""
+    """Gives each test at each rate as the last record has it, beside the one before.
+
+    Of a long history, only the records with a test's last two results are opened."""
     found: dict[tuple[str, str], list[tuple[Sweep, Record]]] = {}
     seen: Counter[tuple[str, str]] = Counter()
     for path, outline in reversed(list(zip(paths, outlines, strict=True))):

@@ -154,7 +154,9 @@ class ClusterExperiment:
         write_atomically(folder.job_id, part.job_id)
 
     def _own_build_folder(self) -> contextlib.AbstractContextManager[None]:
-        """Tests that build in one folder take turns, and wait for them here and not in an allocation."""
+        """Locks the build folder.
+
+        Tests that build in one folder take turns, and wait for them here and not in an allocation."""
         kernel = self.job.kernel
         if not isinstance(kernel, Command) or not kernel.build:
             return contextlib.nullcontext()

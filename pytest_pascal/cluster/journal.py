@@ -32,7 +32,7 @@ class FileJournal:
 
 
 def read_journal(path: Path) -> list[Sweep]:
-    """For each commit. Runs are as they were made, whether or not they still count."""
+    """Reads each commit's sweep. Runs are as they were made, whether or not they still count."""
     headers: dict[Commit, Sweep] = {}
     runs: dict[Commit, list[AnyRun]] = {}
     for line in path.read_bytes().splitlines() if path.exists() else []:

@@ -61,7 +61,7 @@ def split(job: Job) -> list[Job]:
 
 
 def resources(job: Job, cluster: ClusterSettings, node_cpus: int, cpus_per_core: int = 1) -> Resources:
-    """A core for each worker, where a scheduler's CPUs are hardware threads."""
+    """Gives a core for each worker, where a scheduler's CPUs are hardware threads."""
     mpi = job.settings.ranks is not None or getattr(job.kernel, "mpi", False)
     cores = max(node_cpus // cpus_per_core, 1)
     cells = plan.grid(job.settings, cores * ((cluster.nodes or 1) if mpi else 1), mpi)
@@ -72,7 +72,7 @@ def resources(job: Job, cluster: ClusterSettings, node_cpus: int, cpus_per_core:
 
 
 def needs_of(index: int, needs: list[Need]) -> list[Need]:
-    """Those of one input, as its own job numbers it."""
+    """Gives those of one input, as its own job numbers it."""
     return [
         need._replace(runs=tuple(structs.replace(spec, cell=_at(0, spec.cell)) for spec in need.runs))
         for need in needs
@@ -85,7 +85,9 @@ def _at(index: int, cell: Cell) -> Cell:
 
 
 def _unchecked_error(job: Job, parts: dict[int, Sweep]) -> list[Verdict]:
-    """Only the first input's job makes a spot check, and the others cannot know that it was not cut."""
+    """Gives a doubt where no estimate was checked.
+
+    Only the first input's job makes a spot check, and the others cannot know that it was not cut."""
     cut = [index for index, part in parts.items() if any(run.truncated for run in part.timed_runs)]
     if not (job.settings.max_error and job.settings.verification == "spot" and cut) or 0 in cut:
         return []

@@ -15,7 +15,7 @@ from pytest_pascal.settings.inputs import input_label, input_text
 
 
 def resume_key(job: Job, cluster: ClusterSettings) -> str:
-    """What must be the same for runs to be resumed. The node also checks the kernel that it builds."""
+    """Says what must be the same for runs to be resumed. The node also checks the kernel that it builds."""
     words = [word for value in job.settings.inputs for word in input_text(value).split()]
     folders = {job.root, getattr(job.kernel, "folder", job.root), getattr(job.kernel, "cwd", job.root)}
     files = sorted(

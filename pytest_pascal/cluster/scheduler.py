@@ -29,13 +29,15 @@ class Scheduler(Protocol):
     def node_cpus(self) -> int: ...
 
     def cpus_per_core(self) -> int:
-        """Above 1 where those CPUs are hardware threads."""
+        """Gives the CPUs of a core, which are several where they are hardware threads."""
 
     def submit(self, name: str, folder: Folder, resources: Resources) -> str:
         """Runs the folder's script, and gives the job's id."""
 
     def find(self, name: str, job_id: str) -> bool:
-        """Whether a job that an earlier run submitted is still there. If so, it is followed from now on."""
+        """Says whether a job that an earlier run submitted is still there.
+
+        If so, it is followed from now on."""
 
     def status(self, job_id: str) -> Status: ...
 

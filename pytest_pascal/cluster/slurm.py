@@ -82,18 +82,18 @@ class Slurm:
         self._live = (-1, 0)
 
     def node_cpus(self) -> int:
-        """Those of the partition's smallest node."""
+        """Counts the CPUs of the partition's smallest node."""
         if self._allocation:
             return min(map(int, re.findall(r"(?:^|,)(\d+)", os.environ.get("SLURM_JOB_CPUS_PER_NODE", "1"))))
         return min(cpus for cpus, _ in self._sizes)
 
     def cpus_per_core(self) -> int:
-        """Not asked within an allocation, whose size is given."""
+        """Gives the CPUs of a core, or 1 within an allocation, whose size is given."""
         return 1 if self._allocation else max(1, *(cpus // max(cores, 1) for cpus, cores in self._sizes))
 
     @functools.cached_property
     def _sizes(self) -> list[tuple[int, int]]:
-        """The CPUs and cores of each kind of node in the partition."""
+        """Gives the CPUs and cores of each kind of node in the partition."""
         listing = _ask("sinfo", "--noheader", "--exact", "--format=%P|%c|%X|%Y")
         partitions = [line.split("|") for line in listing.splitlines()]
         wanted = (self._settings.partition or "").split(",")
@@ -124,7 +124,7 @@ class Slurm:
 
     def _specification(self, name: str, folder: Folder, resources: Resources) -> Any:
         psij, settings = self._psij, self._settings
-        script = ["-l"] * bool(settings.setup) + [str(folder.script)]  # `module` needs a login shell
+        script = (["-l"] if settings.setup else []) + [str(folder.script)]  # `module` needs a login shell
         if self._allocation:  # a step of it, which starts the ranks' steps beside itself
             step = [
                 "--overlap",
@@ -189,7 +189,7 @@ class Slurm:
         return Status("stuck" if dead or HOPELESS.search(words) else "queued", words)
 
     def _live_nodes(self, period: int) -> int:
-        """Asked once in each period."""
+        """Lists the live nodes, once in each period."""
         if self._live[0] != period:
             partition = [f"--partition={self._settings.partition}"] if self._settings.partition else []
             lines = _ask("sinfo", "--noheader", "--Node", "--format=%N %t", *partition).splitlines()

@@ -34,7 +34,9 @@ def _caches(env: Mapping[str, str]) -> dict[str, Path]:
 
 
 def _downloads(env: Mapping[str, str]) -> list[Path]:
-    """Of Cargo and Go. The programs that they have installed lie beside these, and stay out of reach."""
+    """Lists the download folders of Cargo and Go.
+
+    The programs that they have installed lie beside these, and stay out of reach."""
     cargo = Path(env.get("CARGO_HOME") or Path.home() / ".cargo")
     modules = Path(env.get("GOMODCACHE") or Path(env.get("GOPATH") or Path.home() / "go", "pkg/mod"))
     if cargo.is_dir() and can_write(cargo):
@@ -46,8 +48,10 @@ def _downloads(env: Mapping[str, str]) -> list[Path]:
 def build_apart(
     argv: Sequence[str], what: str, cwd: Path, env: Mapping[str, str], own: Sequence[Path]
 ) -> Exit:
-    """It may write to its `own` folders and to tools' caches. A cache that the user lacks is made in the
-    first of those folders."""
+    """Runs a build.
+
+    It may write to its `own` folders and to tools' caches. A cache that the user lacks is made in the first
+    of those folders."""
     caches = _caches(env)
     lacking = {
         variable: str(own[0] / "caches" / CACHES[variable])

@@ -18,7 +18,7 @@ def _parsed(file: str | Path) -> ast.Module:
 
 
 def _bound(node: ast.AST) -> Iterator[str]:
-    """The names that a statement gives to its own scope."""
+    """Gives the names that a statement gives to its own scope."""
     if isinstance(node, Named):
         yield node.name
     elif isinstance(node, ast.alias):
@@ -41,7 +41,7 @@ def defines(file: str | Path, qualified_name: str) -> bool:
 
 
 def _text(node: ast.AST) -> str:
-    """Without comments, layout or docstrings."""
+    """Gives the code without comments, layout or docstrings."""
     for inner in ast.walk(node):
         if isinstance(inner, Named) and ast.get_docstring(inner) is not None:
             inner.body = inner.body[1:]
@@ -49,7 +49,7 @@ def _text(node: ast.AST) -> str:
 
 
 def meaning(file: str | Path, names: Iterable[str], closures: Iterable[tuple[str, int]]) -> set[str]:
-    """These top-level names and closures (name and first line), with all that they use of the file."""
+    """Gives these top-level names and closures (name and first line), with all that they use of the file."""
     module, places = _parsed(file), set(closures)
     top = [statement for statement in module.body if not isinstance(statement, (ast.Import, ast.ImportFrom))]
     waiting: list[ast.AST] = [

@@ -63,7 +63,7 @@ class Export:
 
     @functools.cached_property
     def relocation(self) -> Relocation:
-        """To the files alone."""
+        """Maps the checkout to the commit's files, without packages."""
         target = self._scratch.path / "tree" / self._repository.root.name
         relocation = Relocation(self._repository.root, target, self._moves(), scratch=self._scratch.path)
         self._fill(relocation)
@@ -75,12 +75,12 @@ class Export:
         )
 
     def outdated_for(self, kernel: Kernel) -> str:
-        """Why the kernel, as things are installed, might not run the checkout's code."""
+        """Says why the kernel, as things are installed, might not run the checkout's code."""
         projects = self.projects if _may_run_python(kernel) else []
         return "; ".join(f"{project.name}, as {project.outdated}" for project in projects if project.outdated)
 
     def installed(self, announce: Announce) -> Relocation:
-        """A build that fails is not tried again for the next test."""
+        """Installs the commit's packages. A build that fails is not tried again for the next test."""
         if not self._installed:
             try:
                 self._installed = self._with_packages(announce)
@@ -92,7 +92,7 @@ class Export:
 
     @property
     def latest(self) -> Relocation:
-        """With the packages, if some test has had them installed."""
+        """Gives the relocation, with the packages if some test has had them installed."""
         return self._installed if isinstance(self._installed, Relocation) else self.relocation
 
     @property

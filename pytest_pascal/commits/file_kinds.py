@@ -26,7 +26,7 @@ BUILD_FOLDER_SIGNS = ("CMakeCache.txt", "build.ninja", "config.status", "CACHEDI
 
 
 def first_line(file: Path) -> bytes:
-    """Empty for a pipe or a device, which reading would disturb."""
+    """Reads the first line, but not of a pipe or a device, which that would disturb."""
     with contextlib.suppress(OSError):
         if file.is_file():
             with file.open("rb") as opened:

@@ -85,7 +85,9 @@ def _test_modules(kernel: Function, relocation: Relocation) -> Iterator[tuple[st
 
 
 def _named_uses(kernel: Function, tests: Mapping[str, str]) -> list[Use]:
-    """What a closure takes from its module's globals is that commit's own affair."""
+    """Lists what the kernel refers to.
+
+    What a closure takes from its module's globals is that commit's own affair."""
     taken = {
         (use.module, name)
         for use in kernel.uses

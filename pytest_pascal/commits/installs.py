@@ -46,8 +46,10 @@ def _is_installed(line: str) -> bool:
 
 
 def _installers(folder: Path, site: Path) -> list[list[str]]:
-    """The commands to try in turn. The first needs no network, where the user's environment has the build
-    tools. That may not be enough: a back end can ask for more as it runs, as setuptools 65 does for wheel."""
+    """Gives the commands to try in turn.
+
+    The first needs no network, where the user's environment has the build tools. That may not be enough: a
+    back end can ask for more as it runs, as setuptools 65 does for wheel."""
     if importlib.util.find_spec("pip"):
         words = [sys.executable, "-m", "pip", "install", "--disable-pip-version-check", "--no-input"]
     elif shutil.which("uv"):
@@ -60,7 +62,7 @@ def _installers(folder: Path, site: Path) -> list[list[str]]:
 
 
 def _surroundings() -> list[object]:
-    """What a build depends on, besides its sources."""
+    """Says what a build depends on, besides its sources."""
     compilers = (
         shutil.which(os.environ.get(name, usual).partition(" ")[0]) for name, usual in COMPILERS.items()
     )
@@ -90,7 +92,7 @@ class Install:
         self.folder.with_suffix(".used").touch()
 
     def close(self) -> None:
-        """The last run to leave takes the user's data out of the cache."""
+        """Releases the entry. The last run to leave takes the user's data out of the cache."""
         self._held.close()
         with contextlib.suppress(OSError, FileError), self.folder.with_suffix(".used").open() as handle:
             fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -135,8 +137,10 @@ class Install:
         raise BuildError("\n".join([*failures, "If it is built in another way, give --pascal-install."]))
 
     def with_command(self, command: str, cwd: Path, env: dict[str, str]) -> None:
-        """It runs in a virtual environment of its own, which sees the user's packages and cannot change
-        them. So a plain `pip install .` is safe."""
+        """Installs with the user's command.
+
+        It runs in a virtual environment of its own, which sees the user's packages and cannot change them. So
+        a plain `pip install .` is safe."""
         python = OwnPython(self.folder / "venv")
         python.create(sys.executable)
         packages = python.packages

@@ -112,7 +112,7 @@ def _is_lent_ahead(path: Path, relocation: Relocation) -> bool:
 
 
 def _lacking(relocation: Relocation, cwd: Path, loans: Loans) -> Iterator[tuple[Path, Path]]:
-    """Today's files and folders that the commit has none of its own for, breadth first."""
+    """Gives today's files and folders that the commit has none of its own for, breadth first."""
     tops = [top for top in (cwd, *relocation.outside, relocation.source) if relocation.path(top) != top]
     waiting = collections.deque((top, relocation.path(top)) for top in dict.fromkeys(tops))
     while waiting:

@@ -27,7 +27,7 @@ LONG_AGO = 1_000_000_000
 
 
 def _words(text: str) -> list[str]:
-    """The text as one word, and as a shell would split it."""
+    """Gives the text as one word, and as a shell would split it."""
     lexer = shlex.shlex(text, posix=True, punctuation_chars=True)
     lexer.whitespace_split = True
     with contextlib.suppress(ValueError):
@@ -36,7 +36,7 @@ def _words(text: str) -> list[str]:
 
 
 def named_paths(texts: Iterable[str], cwd: Path) -> Iterator[tuple[Path, bool]]:
-    """Absolute paths and those that lead upwards, each with whether it is a compiler's output."""
+    """Gives the absolute paths and those that lead upwards, each with whether it is a compiler's output."""
     previous = ""
     for word in (word for text in texts for word in _words(text)):
         for name in PATH.findall(word):
@@ -47,7 +47,7 @@ def named_paths(texts: Iterable[str], cwd: Path) -> Iterator[tuple[Path, bool]]:
 
 
 def _is_common(folder: Path, relocation: Relocation) -> bool:
-    """Whether it holds much besides one build."""
+    """Says whether it holds much besides one build."""
     common = (relocation.source, relocation.workshop, Path.home(), Path(tempfile.gettempdir()), Path("/tmp"))
     return any(each.is_relative_to(folder.resolve()) for each in common)
 
@@ -80,7 +80,7 @@ def with_copies_of(places: Iterable[Path], relocation: Relocation) -> Relocation
 
 
 def _fill(copy: Path, place: Path, relocation: Relocation) -> None:
-    """With what the test has put there for the build, and without what an earlier build made."""
+    """Fills a copy with what the test has put there for the build, and without what today's build made."""
     copy.parent.mkdir(parents=True, exist_ok=True)
     for file in list(copy.rglob("*")):
         if file.is_file() and file.stat().st_mtime == LONG_AGO:
@@ -100,7 +100,7 @@ def _fill(copy: Path, place: Path, relocation: Relocation) -> None:
 
 
 def _as_it_was(file: Path, relocation: Relocation) -> Path:
-    """A source that the test has copied from the checkout is that commit's own too."""
+    """Gives a source that the test has copied from the checkout is that commit's own too."""
     for then in relocation.namesakes.get(file.name, ()) if is_code(file) else ():
         now = relocation.origin(then)
         if then.is_file() and now.is_file() and filecmp.cmp(now, file, shallow=False):

@@ -74,7 +74,7 @@ class OwnPython:
         return script if script.is_file() and not re.fullmatch(OWN_TOOL, name) else None
 
     def text(self, text: str) -> str:
-        """With this environment's tools, where it names the user's by their paths."""
+        """Puts this environment's tools in place of the user's."""
         return _users_tools().sub(lambda found: str(self.scripts / found[1]), text)
 
     def environment(self, env: Mapping[str, str]) -> dict[str, str]:

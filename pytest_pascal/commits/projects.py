@@ -65,7 +65,7 @@ def _declared_name(folder: Path) -> str:
 
 
 def _origin(distribution: importlib.metadata.Distribution) -> tuple[Path | None, bool]:
-    """The local folder or archive that it was installed from, and whether as an editable."""
+    """Gives the local folder or archive that it was installed from, and whether as an editable."""
     with contextlib.suppress(ValueError, KeyError):
         record = json.loads(distribution.read_text("direct_url.json") or "")
         url = urllib.parse.urlsplit(record["url"])
@@ -122,7 +122,9 @@ class _Checkout:
             yield Project(name, folder, tuple(every), needs_build, outdated)
 
     def _built_at(self, folder: Path, installed: Sequence[str]) -> float:
-        """An editable install may have been built again, in place or as it was imported."""
+        """Says when a package was built.
+
+        An editable install may have been built again, in place or as it was imported."""
         rebuilt = [*self._extensions, *(Path(file) for _, file in module_files() if file.endswith(".so"))]
         files = [
             *(Path(file) for file in installed if file.endswith("/RECORD")),
@@ -139,7 +141,9 @@ class _Checkout:
         return ""
 
     def _edited(self, folder: Path, installed: Sequence[str]) -> str:
-        """An installed module is matched with the sources that have its name and its folder's."""
+        """Says which source differs from its installed module.
+
+        An installed module is matched with the sources that have its name and its folder's."""
         sources: dict[tuple[str, ...], list[Path]] = {}
         for file in filter(_under(folder), self._files):
             if not file.is_relative_to(folder / "build"):

@@ -36,7 +36,9 @@ def _joined(*folders: object) -> str:
 
 
 def _packages_in(folder: Path, prefix: str = "") -> dict[str, str]:
-    """The folder of each package and module. A namespace is shared with others, so only its members count."""
+    """Gives the folder of each package and module.
+
+    A namespace is shared with others, so only its members count."""
     found = {}
     for entry in folder.iterdir():
         name = entry.name.partition(".")[0]
@@ -48,7 +50,7 @@ def _packages_in(folder: Path, prefix: str = "") -> dict[str, str]:
 
 
 def module_name(file: Path) -> str:
-    """What the packages around the file make of it."""
+    """Says what the packages around the file make of it."""
     parts = [] if file.stem == "__init__" else [file.stem]
     for folder in file.parents:
         if not (folder / "__init__.py").exists():
@@ -73,12 +75,12 @@ class Relocation:
 
     @property
     def home(self) -> Path:
-        """Of all that belongs to that commit."""
+        """Gives the folder of all that belongs to that commit."""
         return self.target.parent.parent
 
     @property
     def workshop(self) -> Path:
-        """Where that commit's builds get their own Python, and their copies of other places."""
+        """Says where that commit's builds get their own Python, and their copies of other places."""
         return self.scratch or self.home
 
     @property
@@ -87,21 +89,21 @@ class Relocation:
 
     @functools.cached_property
     def namesakes(self) -> Mapping[str, list[Path]]:
-        """The commit's own files, by their names."""
+        """Gives the commit's own files, by their names."""
         listing, found = self.home / COMMITTED, collections.defaultdict(list)
         for name in os.fsdecode(listing.read_bytes()).split("\0") if listing.exists() else ():
             found[os.path.basename(name)].append(self.target / name)
         return found
 
     def is_fresh(self, file: Path) -> bool:
-        """Whether a build or a run of this comparison has written it."""
+        """Says whether a build or a run of this comparison has written it."""
         return os.path.exists(file) and file.stat().st_ctime > self.since
 
     def is_shared(self, file: Path) -> bool:
         return str(file).startswith(self._shared())
 
     def origin(self, path: Path) -> Path:
-        """Today's path for one of that commit's."""
+        """Gives today's path for one of that commit's."""
         for place, copy in self.outside.items():
             if path.is_relative_to(copy):
                 return place / path.relative_to(copy)
@@ -111,7 +113,9 @@ class Relocation:
         return self.source / next((now for now, then in self.moved.items() if then == name), name)
 
     def holds(self, path: Path) -> bool:
-        """Installed packages are not part of a commit, even where they sit inside the checkout."""
+        """Says whether the path is part of a commit.
+
+        Installed packages are not part of a commit, even where they sit inside the checkout."""
         real = path.parent.resolve() / path.name
         return real.is_relative_to(self.source) and not self.in_environment(real)
 
@@ -129,13 +133,15 @@ class Relocation:
         return self.target / name
 
     def folder(self, folder: Path) -> Path:
-        """To run in. A new test may be in a new folder."""
+        """Gives that commit's folder to run in. A new test may be in a new folder."""
         moved = self.path(folder)
         moved.mkdir(parents=True, exist_ok=True)
         return moved
 
     def text(self, text: str, cwd: Path | None = None) -> str:
-        """With `cwd`, relative paths from there to places outside the repository are followed too."""
+        """Moves the paths in a text to that commit.
+
+        With `cwd`, relative paths from there to places outside the repository are followed too."""
         copies = {str(place): str(copy) for place, copy in self.outside.items()}
         if cwd and self.holds(cwd):
             copies |= {os.path.relpath(place, cwd): str(copy) for place, copy in self.outside.items()}
@@ -151,7 +157,7 @@ class Relocation:
         )
 
     def word(self, word: str, cwd: Path) -> str:
-        """Of a command line that runs in `cwd`. It follows a file that has moved."""
+        """Moves a word of a command line that runs in `cwd`. It follows a file that has moved."""
         flag = found[0] if (found := FOLDER_FLAG.match(word)) else ""
         name = word.removeprefix(flag)
         if not name or not os.path.exists(cwd / name):
@@ -165,14 +171,14 @@ class Relocation:
         return str(self.path(Path(file))) if file else ""
 
     def installed_program(self, program: Path) -> Path | None:
-        """That commit's counterpart of a program that is installed today."""
+        """Gives that commit's counterpart of a program that is installed today."""
         if not self.prefix or self.holds(program):
             return None
         script = self.prefix / "bin" / program.name
         return script if script.exists() or str(program) in self.replaced else None
 
     def import_path(self) -> list[str]:
-        """Where that commit's Python packages are, however this checkout's are found."""
+        """Says where that commit's Python packages are, however this checkout's are found."""
         folders = [Path(os.path.realpath(folder)) for folder in sys.path]
         for name, file in loaded_modules().items():
             if "." not in name:
@@ -240,7 +246,9 @@ class Relocation:
         return tuple(f"{folder}/" for folder in sorted(folders) if not self.source.is_relative_to(folder))
 
     def check_libraries(self, program: str, cwd: Path, env: Mapping[str, str]) -> None:
-        """A program that was built apart may still be linked to what was built in the checkout."""
+        """Refuses a library from the checkout.
+
+        A program that was built apart may still be linked to what was built in the checkout."""
         if not shutil.which("ldd"):
             return
         listing = run_tool(["ldd", program], cwd, {**os.environ, **env}).text(0)

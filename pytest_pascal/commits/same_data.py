@@ -144,7 +144,7 @@ def _lend(files: list[Path], relocation: Relocation, now: _Side, written: Set[st
 
 
 def _difference(file: Path, now: _Side, then: _Side, relocation: Relocation, is_lent: bool) -> str:
-    """In words, if it matters."""
+    """Says how a file differs, if that matters."""
     ours, theirs = now.path(file), then.path(file)
     if not now.tried(file):
         return ""
@@ -164,7 +164,9 @@ def _difference(file: Path, now: _Side, then: _Side, relocation: Relocation, is_
 
 
 def _refuse_shared_binaries(shared: Set[str], relocation: Relocation, has_build: bool) -> None:
-    """A script or a makefile may name a place that no argument shows."""
+    """Refuses a binary that both commits would run.
+
+    A script or a makefile may name a place that no argument shows."""
     for file in map(Path, sorted(shared)):
         if relocation.is_shared(file) or relocation.in_environment(file) or not is_binary(file):
             continue

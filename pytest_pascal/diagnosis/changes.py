@@ -61,18 +61,18 @@ def _grown_cause(old: Side, new: Side, kind: RunKind) -> tuple[str, str] | None:
         return None
     place = places.get(rule, "")
     costs = f"costs {totals[1][rule]:.2f} of efficiency, up from {max(totals[0][rule], 0):.2f}"
-    costs += ", in the replay" * (kind is RunKind.REPLAY)
+    costs += ", in the replay" if kind is RunKind.REPLAY else ""
     return f"{rule}{f' at {place}' if place else ''} {costs}", place
 
 
 def _statements(file: str, text: str) -> dict[int, str]:
-    """By line, without comments and blank lines."""
+    """Gives the statements by line, without comments and blank lines."""
     lines = Source(file, text).uncommented
     return {number: line.strip() for number, line in enumerate(lines) if line.strip()}
 
 
 def _edits(old: Sweep, new: Sweep, near: str) -> list[str]:
-    """Nearest to the finding first."""
+    """Lists the edits, nearest to the finding first."""
     edits, sources = [], Sources(new.sources)
     for file in new.sources.keys() & old.sources.keys():
         before, after = (_statements(file, side.sources[file]) for side in (old, new))
@@ -85,7 +85,7 @@ def _edits(old: Sweep, new: Sweep, near: str) -> list[str]:
                 text = sources.text(f"{file}:{line}") if last > first else f"(removed) {gone[removed]}"
                 distance = file != split(near)[0], abs(line - split(near)[1]), file
                 edits.append((distance, f"edited: {file}:{span}: {text}"[:LONGEST_LINE]))
-    more = [f"and {len(edits) - SHOWN_EDITS} more edits"] * (len(edits) > SHOWN_EDITS)
+    more = [f"and {len(edits) - SHOWN_EDITS} more edits"] if len(edits) > SHOWN_EDITS else []
     return [text for _, text in sorted(edits)[:SHOWN_EDITS]] + more
 
 

@@ -11,14 +11,14 @@ from pytest_pascal.model import Hotspot, Loss
 
 
 def region_around(case: Case, location: str) -> tuple[int, int]:
-    """The lines of the parallel construct around a place; (0, 0) if there is none."""
+    """Gives the lines of the parallel construct around a place; (0, 0) if there is none."""
     source, line = case.sources.at(location)
     regions = source.constructs_before(REGION, line) if source else []
     return next((region for region in reversed(regions) if region.last + 1 >= line), (0, 0))
 
 
 def directive_for(case: Case, loss: Loss, names: Set[str]) -> str | None:
-    """The directive that a stretch of work inside a parallel construct belongs to."""
+    """Gives the directive that a stretch of work inside a parallel construct belongs to."""
     source, line = case.sources.at(loss.location)
     first, last = region_around(case, loss.location)
     end = split(loss.other)[1]
@@ -31,7 +31,7 @@ def directive_for(case: Case, loss: Loss, names: Set[str]) -> str | None:
 
 
 def directive_over(case: Case, hotspot: Hotspot | None, names: Set[str]) -> str | None:
-    """The innermost directive whose block holds a line of the stack, in whatever function."""
+    """Gives the innermost directive whose block holds a line of the stack, in whatever function."""
     for place in reversed(hotspot.stack if hotspot else []):
         source, line = case.sources.at(place)
         if source and (
@@ -48,10 +48,10 @@ def _in_one_function(case: Case, place: str, other: str) -> bool:
 
 
 def statement(case: Case, hotspot: Hotspot) -> tuple[str, str]:
-    """The line that the work starts from, or the loop round it; and the line in what that calls.
+    """Gives the line that the work starts from, or the loop round it; and the line in what that calls.
 
-    Compilers give the call that starts a parallel region the line of whatever came before it. So the
-    function that holds the region says more than where the stacks part."""
+    Compilers give the call that starts a parallel region the line of whatever came before it. So the function
+    that holds the region says more than where the stacks part."""
     stack, ends = hotspot.stack, (hotspot.location, hotspot.other)
     if split(stack[-1])[0].endswith(".py"):
         return stack[-1], ""
@@ -69,7 +69,7 @@ def statement(case: Case, hotspot: Hotspot) -> tuple[str, str]:
 
 
 def split_by_rank(case: Case, hotspot: Hotspot) -> list[str]:
-    """Lines that compute, from the rank, what the loops or calls on the stack depend on."""
+    """Gives the lines that compute, from the rank, what the loops or calls on the stack depend on."""
     for place in reversed(hotspot.stack):
         source, line = case.sources.at(place)
         if not source or not (ranks := source.syntax.passed_to("comm_rank", 1)):

@@ -44,7 +44,9 @@ KNOCK_ON = 4  # times its own cost: what a lock or a fork may add to the work ro
 
 @rule("python-lock", Stage.REREADING)
 def python_lock(case: Case) -> Iterator[Fact]:
-    """In the trace, a Python thread that waits for a lock looks like one that waits for work."""
+    """Rereads waits for a Python lock.
+
+    In the trace, a Python thread that waits for a lock looks like one that waits for work."""
     if line := case.python_line(AT_LOCK):
         facts = [fact for fact in case.idle(SERIAL, IMBALANCE) if fact.loss.worker]
         loss = Loss(
@@ -58,7 +60,9 @@ def python_lock(case: Case) -> Iterator[Fact]:
 
 
 def _synchronises(growth: Growth) -> bool:
-    """The C library's function that wakes a lock's next holder has no name."""
+    """Says whether the growth lies in synchronisation.
+
+    The C library's function that wakes a lock's next holder has no name."""
     waking = growth.cause is Cause.LIBRARY_LOCK and growth.callee.startswith("libc.so")
     return waking or bool(SYNCHRONISES.match(growth.callee))
 
@@ -66,7 +70,9 @@ def _synchronises(growth: Growth) -> bool:
 def _with_inflation(
     case: Case, share: float, facts: tuple[Idle, ...], frequent: bool
 ) -> tuple[float, tuple[Fact, ...]]:
-    """Very frequent locking or forking also slows the work around it, through shared cache lines."""
+    """Adds the slower work round a wait.
+
+    Very frequent locking or forking also slows the work around it, through shared cache lines."""
     inflated = [fact for fact in case.known(Inflated) if fact.share > CLEAR_INFLATION]
     largest = max(case.idle(LOCK, OVERHEAD), key=lambda fact: fact.loss.share)
     growths = [fact.growth for fact in case.known(Grown)]
@@ -80,7 +86,7 @@ def _with_inflation(
 
 
 def _library_function(case: Case, waits: Idle) -> str:
-    """The one that took the lock, where the user's line only calls a library."""
+    """Gives the one that took the lock, where the user's line only calls a library."""
     places = (loss.location for loss in case.breakdown.losses if loss.cause == LOCK)
     own = (at for at in places if IN_A_LIBRARY.match(at) and case.callers.of(at, LOCK) == waits.loss.location)
     return case.callers.of(next(own, "")) if split(waits.loss.location)[1] else ""
@@ -121,8 +127,8 @@ def fine_grain(case: Case) -> Iterator[Fact]:
         top = facts[0].loss
         total, because = _with_inflation(case, share, facts, top.count > OFTEN and top.grain < FINE_GRAIN)
         # A replay counts only those that it ran.
-        times = f" ({top.count} times)" * bool(case.estimates.runs(case.cell))
-        where = f" at {location}" * bool(location)
+        times = f" ({top.count} times)" if case.estimates.runs(case.cell) else ""
+        where = f" at {location}" if location else ""
         yield Finding(
             f"the pieces of work{where} are too small for what it costs to hand them out{times}",
             "fine-grain",
@@ -136,7 +142,9 @@ def fine_grain(case: Case) -> Iterator[Fact]:
 
 @rule("starting-threads")
 def starting_threads(case: Case) -> Iterator[Fact]:
-    """In the trace, the time that it takes to start one thread after another looks like serial work."""
+    """Finds threads that are started too often.
+
+    In the trace, the time that it takes to start one thread after another looks like serial work."""
     part, line = idleness_by(case.estimates, case.cell, lambda cost: STARTS_WORKERS.match(cost.callee))
     waits = case.idle(OVERHEAD, SERIAL)
     facts = [fact for fact in waits if fact.loss.count > OFTEN or fact.loss.share < SMALLEST_FINDING]

@@ -53,13 +53,17 @@ class Curve:
 
     def lines(self) -> list[str]:
         values = (f"{each.workers}: {'~' * (not each.replayed)}{each.efficiency:.2f}" for each in self.points)
-        estimated = " (~ estimated from the others)" * (not all(each.replayed for each in self.points))
+        estimated = " (~ estimated from the others)" if not all(each.replayed for each in self.points) else ""
         gain = f"Beyond {self.knee}, more gain little" if self.knee else "Each doubling still gains"
-        place = f" at {self.location}" * bool(self.location)
+        place = f" at {self.location}" if self.location else ""
         return [
             f"Upper bound on efficiency, by count: {', '.join(values)}{estimated}",
             f"{gain}{f'. The largest loss is {self.cause}{place}' * bool(self.cause)}.",
-            *[f"Threads spin at {self.spins_at}. That time is not counted as work."] * bool(self.spins_at),
+            *(
+                [f"Threads spin at {self.spins_at}. That time is not counted as work."]
+                if self.spins_at
+                else []
+            ),
         ]
 
 
@@ -77,7 +81,9 @@ def _at(sweep: Sweep, cell: Cell, workers: int) -> Cell:
 
 
 def needed(sweep: Sweep) -> list[Need]:
-    """One replay at each count, the most telling first. Under weak scaling a count needs its own input."""
+    """Gives one replay at each count, the most telling first.
+
+    Under weak scaling a count needs its own input."""
     estimates = Estimates(sweep)
     if not (cell := _asked(estimates)) or sweep.scaling == "weak":
         return []
@@ -87,8 +93,10 @@ def needed(sweep: Sweep) -> list[Need]:
 
 
 def interpolated(known: dict[int, float], counts: list[int]) -> list[Point]:
-    """Karp and Flatt's serial fraction is constant under Amdahl's law, and falls as a power of the count
-    under a fixed imbalance. So it is interpolated on logarithmic scales, and held beyond the ends."""
+    """Fills in the other counts.
+
+    Karp and Flatt's serial fraction is constant under Amdahl's law, and falls as a power of the count under a
+    fixed imbalance. So it is interpolated on logarithmic scales, and held beyond the ends."""
     at = np.array(sorted(known))
     fractions = np.maximum((1 / np.array([known[count] for count in at]) - 1) / (at - 1), PERFECT)
     between = np.exp(np.interp(np.log(counts), np.log(at), np.log(fractions)))
@@ -99,7 +107,7 @@ def interpolated(known: dict[int, float], counts: list[int]) -> list[Point]:
 
 
 def knee_of(points: list[Point]) -> int | None:
-    """The first count from which no doubling gains much."""
+    """Gives the first count from which no doubling gains much."""
     knee = None
     doublings = [each for each in points if each.workers in COUNTS]
     for fewer, more in reversed(list(zip([Point(1, 1.0, True), *doublings], doublings, strict=False))):
@@ -123,7 +131,7 @@ def _cause(estimates: Estimates, cell: Cell) -> tuple[str, str]:
 
 
 def curve(estimates: Estimates) -> Curve | None:
-    """None unless a threshold asked for a large count, and got a bound."""
+    """Gives the curve, if a threshold asked for a large count and got a bound."""
     sweep = estimates.sweep
     if not (cell := _asked(estimates)):
         return None

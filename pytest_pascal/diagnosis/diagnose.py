@@ -36,7 +36,7 @@ class Diagnosis:
 
 
 def focus(estimates: Estimates) -> Cell | None:
-    """The cell that failed, or else the largest judged count at the last input."""
+    """Gives the cell that failed, or else the largest judged count at the last input."""
     sweep = estimates.sweep
     failed = [v.cell for v in sweep.verdicts if v.outcome == "fail" and v.cell and v.check != "max_error"]
     parallel = [cell for cell in estimates.cells if cell.workers > 1 and estimates.has_ratio(cell)]
@@ -45,7 +45,9 @@ def focus(estimates: Estimates) -> Cell | None:
 
 
 def _distinct(findings: list[Finding], smallest: float = SMALLEST_FINDING) -> list[Finding]:
-    """Each loss is reported once, by the finding that explains most."""
+    """Drops the findings that others explain.
+
+    Each loss is reported once, by the finding that explains most."""
     large = sorted((each for each in findings if each.loss >= smallest), key=lambda each: -each.loss)
     roots = {each: {root for root in each.roots() if isinstance(root, (Idle, Inflated))} for each in large}
     # A finding about waits may add a little slower work to them, which does not make it another finding.
@@ -62,7 +64,9 @@ def _distinct(findings: list[Finding], smallest: float = SMALLEST_FINDING) -> li
 
 
 def _within(lacking: float, findings: list[Finding]) -> list[Finding]:
-    """Together they cost no more than the efficiency lacks. The largest come first, and keep most."""
+    """Caps the findings.
+
+    Together they cost no more than the efficiency lacks. The largest come first, and keep most."""
     kept = []
     for finding in findings:
         if lacking >= SMALLEST_FINDING:
@@ -79,7 +83,7 @@ def _examine(estimates: Estimates, cell: Cell, breakdown: TimeBreakdown, sources
 
 
 def every_finding(estimates: Estimates, cell: Cell, kind: RunKind) -> list[Finding]:
-    """However small."""
+    """Lists every finding, however small."""
     breakdown, sources = pooled_breakdown(estimates, cell, kind), sources_of(estimates.sweep)
     return _distinct(_examine(estimates, cell, breakdown, sources).known(Finding), 0.0) if breakdown else []
 

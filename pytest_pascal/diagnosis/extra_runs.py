@@ -22,7 +22,7 @@ PROFILE_THREADS = 32  # a static loop's shares at this count show its costs fine
 
 
 def is_in_question(sweep: Sweep) -> bool:
-    """Whether it failed, or may have: a limit is missed, and the evidence cannot say why."""
+    """Says whether it failed, or may have: a limit is missed, and the evidence cannot say why."""
     estimates = Estimates(sweep)
     doubted = [each.cell for each in sweep.verdicts if each.outcome == "inconclusive" and each.cell]
     return sweep.outcome == "fail" or any(
@@ -32,7 +32,7 @@ def is_in_question(sweep: Sweep) -> bool:
 
 
 def _wants_a_cost_profile(estimates: Estimates, cell: Cell) -> bool:
-    """For advice on an uneven OpenMP loop that no marks have sampled."""
+    """Says whether advice on an uneven OpenMP loop needs costs that no marks have sampled."""
     replayed = pooled_breakdown(estimates, cell, RunKind.REPLAY)
     uneven = replayed and any(
         loss.cause == IMBALANCE and loss.share >= SMALLEST_FINDING for loss in replayed.losses
@@ -45,7 +45,9 @@ def _wants_a_cost_profile(estimates: Estimates, cell: Cell) -> bool:
 
 
 def _missed_the_loss(estimates: Estimates, cell: Cell) -> bool:
-    """Threads that happened to share a CPU in the profile run did not contend there."""
+    """Says whether the profile lacks the loss.
+
+    Threads that happened to share a CPU in the profile run did not contend there."""
     own, base = (
         [sum(cost.seconds for cost in profile.costs) for profile in profiles(estimates, each)]
         for each in (cell, estimates.baseline(cell))
@@ -61,7 +63,7 @@ def _profiles(estimates: Estimates, cell: Cell) -> Need:
 
 
 def _is_told(estimates: Estimates, cell: Cell) -> bool:
-    """Whether copies could add nothing: the samples have shown the cause, or are still to come."""
+    """Says whether copies could add nothing: the samples have shown the cause, or are still to come."""
     if needs.is_unmet(estimates.sweep, Need((RunSpec(cell, RunKind.PROFILE),), 1)):
         return True
     found = find_growth(estimates, cell)[0]
@@ -69,7 +71,9 @@ def _is_told(estimates: Estimates, cell: Cell) -> bool:
 
 
 def needed(sweep: Sweep) -> list[Need]:
-    """The most telling come first, since the budget may hold only a few."""
+    """Lists the runs that a diagnosis needs.
+
+    The most telling come first, since the budget may hold only a few."""
     estimates = Estimates(sweep)
     cell = focus(estimates)
     breakdown = cell and (

@@ -27,7 +27,7 @@ class Fact:
     because: tuple[Fact, ...] = field(default=(), kw_only=True)
 
     def explain(self, depth: int = 0) -> str:
-        """This fact, and under it the facts that it rests on."""
+        """Gives this fact, and under it the facts that it rests on."""
         return "\n".join(["  " * depth + self.text, *(fact.explain(depth + 1) for fact in self.because)])
 
     def roots(self) -> list[Fact]:
@@ -95,7 +95,7 @@ class Finding(Fact):
 
     @property
     def cause(self) -> str:
-        """The finer cause where one is known, or else the rule."""
+        """Gives the finer cause where one is known, or else the rule."""
         return self.finer_cause or self.rule
 
     @property
@@ -107,7 +107,7 @@ class Finding(Fact):
         return f"{self.remedy}: up to {self.loss:.2f} more efficiency." if self.loss else self.remedy
 
     def __str__(self) -> str:
-        return self.title + f" costs {self.loss:.2f}" * bool(self.loss) + f": {self.text}. {self.advice}"
+        return self.title + (f" costs {self.loss:.2f}" if self.loss else "") + f": {self.text}. {self.advice}"
 
 
 FactType = TypeVar("FactType", bound=Fact)
@@ -134,7 +134,7 @@ class Case:
 
     @property
     def profile_runs(self) -> list[ProfileRun]:
-        """Those of parallel counts at its input, its own first."""
+        """Lists the profile runs of parallel counts at its input, its own first."""
         runs = [
             run
             for run in self.estimates.sweep.profile_runs
@@ -148,12 +148,14 @@ class Case:
         return Callers(run.profile for run in self.profile_runs if run.profile)
 
     def python_line(self, *who: str) -> str:
-        """The line of the first of these that was seen."""
+        """Gives the line of the first of these that was seen."""
         lines = next((run.python_lines for run in self.profile_runs if run.python_lines), {})
         return next((lines[each] for each in who if each in lines), "")
 
     def hotspot(self, after: str | None, before: str | None, inside: bool | None = None) -> Hotspot | None:
-        """The work that kept others idle most, between two calls. None stands for any call.
+        """Gives the work that kept others idle most, between two calls.
+
+        None stands for any call.
 
         A region starts and ends on one line, so `inside` says which side is meant, where both were seen."""
         seen = next((run.hotspots for run in self.profile_runs if run.hotspots), ())
@@ -196,7 +198,7 @@ def derive(case: Case) -> None:
 
 
 def by_place(facts: list[Idle], place: Callable[[Loss], str]) -> list[tuple[str, float, tuple[Idle, ...]]]:
-    """Each source line's facts, largest first, with their total share."""
+    """Gives each source line's facts, largest first, with their total share."""
     grouped: dict[str, list[Idle]] = {}
     for fact in sorted(facts, key=lambda fact: -fact.loss.share):
         grouped.setdefault(place(fact.loss), []).append(fact)

@@ -34,7 +34,7 @@ class Farm:
 
 
 def _master_costs(breakdown: TimeBreakdown, master: int) -> tuple[float, float]:
-    """The master's work and its messages' time."""
+    """Gives the master's work and its messages' time."""
     lane = breakdown.threads.index(f"rank {master}")
     return breakdown.busy[lane], sum(route.count * route.transfer for route in breakdown.messages)
 

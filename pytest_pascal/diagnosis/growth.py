@@ -71,7 +71,9 @@ def profiles(estimates: Estimates, cell: Cell) -> list[Profile]:
 
 
 def _with_unsampled(estimates: Estimates, cell: Cell) -> list[Profile]:
-    """No sample sees a worker being made or torn down. Where many are, that time goes to the line that starts
+    """Adds what was not sampled.
+
+    No sample sees a worker being made or torn down. Where many are, that time goes to the line that starts
     them, or else it would pass for growth of every line."""
     found = []
     for run in estimates.runs(cell, RunKind.PROFILE):
@@ -86,7 +88,7 @@ def _with_unsampled(estimates: Estimates, cell: Cell) -> list[Profile]:
 
 
 def _scaled(found: Sequence[Profile], total: float) -> list[Cost]:
-    """With `seconds` as shares that add up to `total`."""
+    """Gives `seconds` as shares that add up to `total`."""
     costs = [cost for profile in found for cost in profile.costs]
     scale = total / (sum(cost.seconds for cost in costs) or 1)
     return [
@@ -177,7 +179,7 @@ def _described(cause: Cause, share: float, lines: list[_Line]) -> Growth:
 
 
 def _repeated(own: list[Cost], base: list[Cost], untold: Growth, workers: float) -> Growth | None:
-    """The outermost call or line that takes each worker about as long as it took one alone."""
+    """Gives the outermost call or line that takes each worker about as long as it took one alone."""
     now, before = (_summed(costs, lambda cost: set(cost.stack) or {cost.callee}) for costs in (own, base))
     grown = [line for line in now if now[line] - before[line] >= MOST_OF_IT * untold.share]
     factors = {line: now[line] / before[line] for line in grown if before[line] and line}
@@ -204,7 +206,8 @@ def _uncontended(own: list[Cost], total: float) -> list[Cost]:
 
 
 def find_growth(estimates: Estimates, cell: Cell) -> tuple[list[Growth], Growth | None]:
-    """The inflation by cause, largest first; and its untold part as repeated work, if it has that shape."""
+    """Gives the inflation by cause, largest first; and its untold part as repeated work, if it has that
+    shape."""
     busy, useful, workers = busy_share(estimates, cell), useful_share(estimates, cell), estimates.growth(cell)
     own = _scaled(_with_unsampled(estimates, cell), busy)
     base = compared = _scaled(profiles(estimates, estimates.baseline(cell)), useful)
@@ -237,7 +240,7 @@ def find_growth(estimates: Estimates, cell: Cell) -> tuple[list[Growth], Growth 
 
 
 def idleness_by(estimates: Estimates, cell: Cell, chosen: Callable[[Cost], object]) -> tuple[float, str]:
-    """The part of the workers' idleness that these costs caused, and their heaviest line."""
+    """Gives the part of the workers' idleness that these costs caused, and their heaviest line."""
     costs = [cost for profile in profiles(estimates, cell) for cost in profile.costs]
     own = list(filter(chosen, costs))
     caused, idleness = (sum(cost.idleness for cost in each) for each in (own, costs))

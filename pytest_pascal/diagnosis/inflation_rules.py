@@ -105,7 +105,9 @@ def _finding(growth: Growth, because: tuple[Fact, ...], absorbs: bool = False) -
     what, remedy = WORDS[growth.sign if growth.cause is Cause.SHARED_WRITE else growth.cause]
     if growth.cause is Cause.LIBRARY_LOCK:
         remedy = remedy_for_a_lock_in(growth.callee)
-    where = f", at {growth.location}" * bool(growth.location) + f", in {growth.callee}" * bool(growth.callee)
+    where = (f", at {growth.location}" if growth.location else "") + (
+        f", in {growth.callee}" if growth.callee else ""
+    )
     return Finding(
         what + where,
         RULE,
@@ -125,7 +127,9 @@ def _streams(case: Case, copies: Copies) -> bool:
 
 
 def _untold(case: Case, inflated: Inflated, grown: Grown) -> Finding | None:
-    """Copies share no cache lines and repeat nothing, but they do share memory, and the machine's noise."""
+    """Explains growth that the samples do not.
+
+    Copies share no cache lines and repeat nothing, but they do share memory, and the machine's noise."""
     growth = grown.growth
     for copies in case.known(Copies):
         if copies.sharing_costs > max(CLEAR_INFLATION, inflated.share / 2):
@@ -137,8 +141,10 @@ def _untold(case: Case, inflated: Inflated, grown: Grown) -> Finding | None:
 
 
 def _with_unfairness(case: Case, grown: Grown) -> Finding:
-    """Contention favours one thread, which then finishes first. A replay's threads do not contend, so it
-    shows the imbalance that would remain; unless they spin, which they also do there."""
+    """Adds the imbalance that contention causes.
+
+    Contention favours one thread, which then finishes first. A replay's threads do not contend, so it shows
+    the imbalance that would remain; unless they spin, which they also do there."""
     growth, waits = grown.growth, case.idle(IMBALANCE)
     measured = sum(fact.loss.share for fact in waits)
     remaining = [bound.lost.get(IMBALANCE, 0) for bound in case.known(Bound)]
@@ -151,7 +157,9 @@ def _with_unfairness(case: Case, grown: Grown) -> Finding:
 
 
 def _handing_out(case: Case, grown: Grown) -> Finding:
-    """The runtime's own queue is contended, and the threads that it starves wait for it."""
+    """Words a finding on the runtime's queue.
+
+    The runtime's own queue is contended, and the threads that it starves wait for it."""
     growth, waits = grown.growth, case.idle(OVERHEAD)
     location = case.sources.nearest(growth.location, TASK | LOOP)
     return Finding(
@@ -201,7 +209,9 @@ def work_inflation(case: Case) -> Iterator[Fact]:
 
 @rule("oversubscription")
 def oversubscription(case: Case) -> Iterator[Fact]:
-    """Threads that lack a CPU keep others spinning for them, and are slow to start and to stop."""
+    """Finds too many busy threads.
+
+    Threads that lack a CPU keep others spinning for them, and are slow to start and to stop."""
     if case.cell.workers in case.estimates.sweep.unjudged:
         return
     for crowded in case.known(Crowded):
@@ -218,7 +228,9 @@ def oversubscription(case: Case) -> Iterator[Fact]:
 
 @rule("data-transfer")
 def data_transfer(case: Case) -> Iterator[Fact]:
-    """Between Python processes it is work, and the workers also wait for it."""
+    """Finds time that goes on sending data.
+
+    Between Python processes it is work, and the workers also wait for it."""
     part, line = idleness_by(case.estimates, case.cell, lambda cost: cost.sign is Sign.TRANSFER)
     waits = case.idle(SERIAL, IMBALANCE, OVERHEAD, GIL) if part > MOST_OF_IT else []
     grown = [fact for fact in case.known(Grown) if fact.growth.cause is Cause.DATA_TRANSFER]
@@ -233,7 +245,7 @@ def message_transfer(case: Case) -> Iterator[Fact]:
         if share > CLEAR_INFLATION and case.cell.workers not in case.estimates.sweep.unjudged:
             yield Finding(
                 "ranks spend their time moving data"
-                + f" at {location}" * bool(location)
+                + (f" at {location}" if location else "")
                 + f", in about {sum(fact.loss.count for fact in facts)} calls",
                 RULE,
                 share,

@@ -32,7 +32,7 @@ def _places(sweep: Sweep) -> Iterator[str]:
 
 
 def sources_of(sweep: Sweep) -> Sources:
-    """With what is known of the lines that were compiled."""
+    """Gives the sources, with what is known of the lines that were compiled."""
     seen: dict[str, set[int]] = defaultdict(set)
     for file, line in map(split, set(_places(sweep))):
         seen[file].add(line)
@@ -65,7 +65,7 @@ def with_sources(sweep: Sweep, both: bool) -> Sweep:
 
 
 def edited_files(old: Sweep, new: Sweep) -> list[str]:
-    """Source files that differ between two commits whose trees are both at hand."""
+    """Gives the source files that differ between two commits whose trees are both at hand."""
     edited = []
     for folder, _, names in os.walk(old.root):
         for path in (Path(folder, name) for name in names if Path(name).suffix.lower() in SUFFIXES):

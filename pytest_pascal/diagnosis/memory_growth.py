@@ -14,7 +14,9 @@ LEAST_GROWTH = 0.2  # of the baseline's peak
 
 
 def memory_findings(estimates: Estimates) -> list[Finding]:
-    """It costs no efficiency, but limits how many workers fit on a node. Under weak scaling it is meant."""
+    """Finds memory that grows with the workers.
+
+    It costs no efficiency, but limits how many workers fit on a node. Under weak scaling it is meant."""
     sweep, cell = estimates.sweep, largest(estimates.cells)
     if not cell or sweep.scaling == "weak" or estimates.is_baseline(cell):
         return []

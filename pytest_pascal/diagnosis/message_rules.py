@@ -63,15 +63,17 @@ def _is_a_peer(case: Case, hub: int) -> bool:
 
 
 def _of_workers(case: Case, facts: list[Idle]) -> list[Idle]:
-    """A master's waiting for its workers is its job."""
+    """Leaves out the master's waits. A master's waiting for its workers is its job."""
     masters = [f"rank {roles.master}" for roles in case.known(MasterAndWorkers)]
     return [fact for fact in facts if case.name(fact.loss.worker) not in masters]
 
 
 @rule("star", Stage.STRUCTURE)
 def star(case: Case) -> Iterator[Fact]:
-    """Every other rank exchanges messages with one, and with no other. A chain of three has that shape
-    too, round its middle rank."""
+    """Finds a master.
+
+    Every other rank exchanges messages with one, and with no other. A chain of three has that shape too,
+    round its middle rank."""
     links = {(fact.rank, fact.other): fact for fact in case.known(DependsOn)}
     ranks = range(case.cell.ranks)
     for master in ranks if len(ranks) > 3 else ranks[: len(ranks) - 2]:
@@ -114,8 +116,10 @@ def master_worker(case: Case) -> Iterator[Fact]:
 
 
 def _findings(case: Case, cause: str, name: str, advice: str) -> Iterator[Fact]:
-    """A slow CPU also keeps partners waiting, so only what the replay confirms is the code's. The replay
-    buffers every send, and so has no say on late receivers."""
+    """Words the waits of ranks.
+
+    A slow CPU also keeps partners waiting, so only what the replay confirms is the code's. The replay buffers
+    every send, and so has no say on late receivers."""
     measured = sum(fact.loss.share for fact in case.idle(LATE_SENDER, COLLECTIVE))
     bounds = case.known(Bound) if cause != LATE_RECEIVER and measured else []
     scale = min([1.0, *(sum(bound.lost.values()) / measured for bound in bounds)])
@@ -136,7 +140,7 @@ def _findings(case: Case, cause: str, name: str, advice: str) -> Iterator[Fact]:
         if hotspot := direct or case.hotspot(None, None):  # the partner may have been waiting itself
             related = [statement(case, hotspot)[0], *split_by_rank(case, hotspot)]
             text += f"; {case.name(top.peer) if direct else 'another rank'} was still working at {related[0]}"
-            text += f", and its share is set at {' and '.join(related[1:])}" * (len(related) > 1)
+            text += f", and its share is set at {' and '.join(related[1:])}" if len(related) > 1 else ""
         yield Finding(
             text,
             name,

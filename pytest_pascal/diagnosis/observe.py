@@ -43,7 +43,7 @@ WORDS = {
 
 
 def _is_beyond_noise(estimates: Estimates, cell: Cell) -> bool:
-    """Whether inflation remains when the runs' spread and the machine get the benefit of the doubt."""
+    """Says whether inflation remains when the runs' spread and the machine get the benefit of the doubt."""
     gauged, ratio = gauged_slowdown(estimates, cell), estimates.efficiency_ratio(cell)
     is_watched = gauged or all(run.uneven is not None for run in estimates.runs(cell))
     if not is_watched or is_contended(estimates, cell):
@@ -62,7 +62,7 @@ def _inflation(case: Case) -> Iterator[Fact]:
         taken = f"{growth.factor:.1f} times the time" if growth.factor else "time"
         line = growth.location or "code without lines"
         text = f"{line} took {taken} that it {'took' if growth.factor else 'did not'} at the baseline"
-        text += f", and its samples showed: {growth.sign.value}" * (growth.sign is not Sign.NONE)
+        text += f", and its samples showed: {growth.sign.value}" if growth.sign is not Sign.NONE else ""
         yield Grown(text, growth, repeated if growth.cause is Cause.UNTOLD else None, because=(inflated,))
     if not found and share > 0:
         growth = Growth(Cause.UNTOLD, share, case.callers.of(case.breakdown.place))
@@ -70,7 +70,7 @@ def _inflation(case: Case) -> Iterator[Fact]:
 
 
 def own_queue(estimates: Estimates, cell: Cell) -> float:
-    """The mean number of threads that wait behind the program's own, for each CPU."""
+    """Gives the mean number of threads that wait behind the program's own, for each CPU."""
     runs = [run for run in estimates.runs(cell) if run.queued and run.threads_seen > cell.workers]
     timed = [max(run.queued - run.contention, 0) / (run.observed or run.times)[PROGRAM] for run in runs]
     # Other processes cannot hide it from a profile, but that misses the wait of a thread that was just woken.
@@ -79,8 +79,10 @@ def own_queue(estimates: Estimates, cell: Cell) -> float:
 
 
 def _is_no_work(cost: Cost) -> bool:
-    """A pool's parent starts and feeds its workers, and a program's own loop may keep a thread spinning.
-    Those threads queue for the CPUs too, but fewer workers are not the remedy."""
+    """Says whether a cost is no work.
+
+    A pool's parent starts and feeds its workers, and a program's own loop may keep a thread spinning. Those
+    threads queue for the CPUs too, but fewer workers are not the remedy."""
     spins = cost.sign is Sign.SPINNING and cost.stack and not cost.callee
     return bool(spins or cost.sign is Sign.TRANSFER or STARTS_WORKERS.match(cost.callee))
 

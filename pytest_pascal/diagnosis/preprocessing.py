@@ -9,7 +9,7 @@ CONTINUATION_COLUMN = 5
 
 
 def in_free_form(lines: Sequence[str]) -> list[str]:
-    """Of fixed-form Fortran, whose columns mark comments and continuations."""
+    """Rewrites fixed-form Fortran, whose columns mark comments and continuations, in free form."""
     free: list[str] = []
     previous = 0
     for number, line in enumerate(lines):
@@ -25,7 +25,7 @@ def in_free_form(lines: Sequence[str]) -> list[str]:
 
 
 def commands(code: Sequence[str]) -> Iterator[tuple[range, str]]:
-    """The lines of each preprocessor command or Fortran directive, and its text after `#` or `!$`."""
+    """Gives the lines of each preprocessor command or Fortran directive, and its text after `#` or `!$`."""
     lines = iter(enumerate(code[1:], 1))
     for first, line in lines:
         text, last = line.strip(), first
@@ -62,8 +62,9 @@ def as_compiled(code: Sequence[str], compiled: Set[int], regions: Set[int]) -> l
 
 
 def for_the_parser(code: Sequence[str]) -> list[str]:
-    """Without commands, which may stand where no grammar allows them. Where each branch of an `#if` opens
-    the same block, the first stands for all."""
+    """Takes out the preprocessor's commands, which may stand where no grammar allows them.
+
+    Where each branch of an `#if` opens the same block, the first stands for all."""
     bare = list(code)
     for branches in _conditionals(code):
         texts = [(lines, "".join(bare[lines.start : lines.stop])) for _, lines in branches]

@@ -32,14 +32,14 @@ def _guided(count: int, threads: int) -> list[int]:
 
 
 def best_schedule(profile: list[float], iterations: int, threads: int) -> tuple[str, float]:
-    """The clause that does best and its efficiency. `profile`: the cost of equal parts of the range."""
+    """Gives the clause that does best and its efficiency. `profile`: the cost of equal parts of the range."""
     count = min(iterations, MOST_ITERATIONS)
     costs = np.array(profile, np.float64)[np.arange(count) * len(profile) // count]
     costs *= sum(profile) / max(costs.sum(), TINY)
     chunk = max(1, round(CHUNK_SECONDS * iterations / max(sum(profile), TINY)))
     chunk = min(1 << (chunk.bit_length() - 1), max(1, iterations // (CHUNKS_FOR_A_THREAD * threads)))
     size = max(1, chunk * count // iterations)
-    sizes = [size] * (count // size) + [count % size] * bool(count % size)
+    sizes = [size] * (count // size) + ([count % size] if count % size else [])
     dispatch = DISPATCH_SECONDS * iterations / chunk / len(sizes)
     spans = {  # self-scheduling comes first: where two tie, it also copes with what the profile cannot show
         f"schedule(dynamic{f', {chunk}' * (chunk > 1)})": _self_scheduled(costs, sizes, threads, dispatch),

@@ -60,7 +60,7 @@ class Source:
         return [each for each in self._directives if first <= each.line <= last and each.is_one_of(names)]
 
     def constructs_before(self, names: Set[str], line: int) -> list[Span]:
-        """Those that start on this line or earlier, in order."""
+        """Lists the constructs that start on this line or earlier, in order."""
         fortran = self._grammar is syntax.FORTRAN
         return [
             extent(each, self._directives, self.syntax, fortran) for each in self.directives(names, 1, line)
@@ -70,7 +70,7 @@ class Source:
         return next((own for own in reversed(self.syntax.functions) if own.holds(line)), None)
 
     def loops_around(self, line: int) -> list[Span]:
-        """Outermost first."""
+        """Lists the loops round a line, outermost first."""
         return [loop for loop in self.syntax.loops if loop.holds(line)]
 
 

@@ -44,7 +44,9 @@ class Grammar:
 
     @functools.cached_property
     def _parser(self) -> Callable[[bytes], Parsed] | None:
-        """It keeps the classes of one import, since pytester unloads modules and their types then differ."""
+        """Gives the parser.
+
+        It keeps the classes of one import, since pytester unloads modules and their types then differ."""
         module = f"tree_sitter_{self.name}"
         if not (find_spec("tree_sitter") and find_spec(module)):
             return None
@@ -95,7 +97,7 @@ class Assignment(NamedTuple):
 
 
 def _span(node: Node) -> Span:
-    """A node that ends with its newline has nothing on the next line."""
+    """Gives a node's lines. A node that ends with its newline has nothing on the next line."""
     (first, _), (last, column) = node.start_point, node.end_point
     return Span(first + 1, max(last + bool(column), first + 1))
 
@@ -113,7 +115,7 @@ class Syntax:
         return sorted(self._parts.get(part, ()), key=lambda node: (node.start_byte, -node.end_byte))
 
     def _variables(self, *nodes: Node) -> Iterator[str]:
-        """In the order of the text."""
+        """Lists the variables in the order of the text."""
         pending = list(reversed(nodes))
         while pending:
             node = pending.pop()
@@ -122,7 +124,7 @@ class Syntax:
             pending += reversed(node.named_children)
 
     def without_comments(self) -> list[str]:
-        """Fortran's OpenMP directives stay."""
+        """Takes the comments out. Fortran's OpenMP directives stay."""
         text = bytearray(b"\n".join(self._lines))
         parsed = (slice(node.start_byte, node.end_byte) for node in self._found("comment"))
         for span in parsed if self._root else self._grammar.lex_comments(bytes(text)):
@@ -132,7 +134,7 @@ class Syntax:
 
     @functools.cached_property
     def functions(self) -> list[Span]:
-        """Outermost first, as are the loops."""
+        """Lists the functions, outermost first."""
         return list(map(_span, self._found("function")))
 
     @functools.cached_property
@@ -150,13 +152,13 @@ class Syntax:
         return None
 
     def variables_for(self, line: int) -> set[str]:
-        """Those in the heads of the loops round a line, and in the calls on it."""
+        """Gives those in the heads of the loops round a line, and in the calls on it."""
         heads = [head for head in self._found("head") if head.parent and _span(head.parent).holds(line)]
         calls = [call for call in self._found("call") if _span(call).holds(line)]
         return set(self._variables(*heads, *calls))
 
     def passed_to(self, callee: str, position: int) -> set[str]:
-        """The variables that calls are given at this position. Of `self.rank`, that is `rank`."""
+        """Gives the variables that calls are given at this position. Of `self.rank`, that is `rank`."""
         found = set()
         for call in self._found("call"):
             name, arguments = call.named_children[0], call.named_children[-1]

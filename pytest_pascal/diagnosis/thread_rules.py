@@ -34,7 +34,7 @@ def _hotspot(case: Case, loss: Loss) -> Hotspot | None:
 
 
 def _single(case: Case, loss: Loss) -> str | None:
-    """The `single` or `master` block whose own work, outside any task, the others waited for."""
+    """Gives the `single` or `master` block whose own work, outside any task, the others waited for."""
     if hotspot := _hotspot(case, loss):
         return None if hotspot.handed_out else directive_over(case, hotspot, ONE_THREAD)
     shared_out = directive_for(case, loss, WORK_SHARING) or directive_for(case, loss, TASK)
@@ -45,7 +45,7 @@ def _single(case: Case, loss: Loss) -> str | None:
 
 
 def _serial_lines(case: Case, loss: Loss) -> tuple[str, str]:
-    """The line to name, and the one that it spends its time in. Empty where neither was seen."""
+    """Gives the line to name, and the one that it spends its time in. Empty where neither was seen."""
     if single := _single(case, loss):
         return single, ""
     if hotspot := case.hotspot(loss.location, loss.other, inside=False):
@@ -57,14 +57,16 @@ def _serial_lines(case: Case, loss: Loss) -> tuple[str, str]:
 
 
 def _innermost(case: Case, fact: Idle) -> str:
-    """The line that a block's time was seen in."""
+    """Gives the line that a block's time was seen in."""
     hotspot = _hotspot(case, fact.because[0].loss) if isinstance(fact.because[0], Idle) else None
     return hotspot.stack[-1] if hotspot and hotspot.stack[-1] != fact.loss.location else ""
 
 
 @rule("one-thread-in-a-region", Stage.REREADING)
 def one_thread_in_a_region(case: Case) -> Iterator[Fact]:
-    """In the trace, a region whose work is all under `single` or `master` looks merely uneven."""
+    """Rereads imbalance as serial work.
+
+    In the trace, a region whose work is all under `single` or `master` looks merely uneven."""
     for fact in case.idle(IMBALANCE):
         if single := _single(case, fact.loss):
             loss = replace(fact.loss, cause=SERIAL, location=single, other=single)
@@ -73,7 +75,9 @@ def one_thread_in_a_region(case: Case) -> Iterator[Fact]:
 
 @rule("serial-after-own-share", Stage.REREADING)
 def serial_after_own_share(case: Case) -> Iterator[Fact]:
-    """A main thread may go from its share of a pool's work to serial code with no call in between."""
+    """Rereads imbalance as serial work.
+
+    A main thread may go from its share of a pool's work to serial code with no call in between."""
     for fact in case.idle(IMBALANCE):
         hotspot = _hotspot(case, fact.loss)
         if hotspot and hotspot.alone and not hotspot.inside and fact.loss.worker == 0:
@@ -89,7 +93,9 @@ def _in_turns(case: Case) -> bool:
 
 @rule("threads-in-turns")
 def threads_in_turns(case: Case) -> Iterator[Fact]:
-    """In the trace, a thread that is joined before the next is started looks like one with all the work."""
+    """Finds threads that never overlap.
+
+    In the trace, a thread that is joined before the next is started looks like one with all the work."""
     if _in_turns(case) and (facts := case.idle(IMBALANCE)):
         hotspot = _hotspot(case, facts[0].loss)
         line = next(iter(hotspot.beside if hotspot else ()), facts[0].loss.location)
@@ -123,7 +129,7 @@ def serial_section(case: Case) -> Iterator[Fact]:
         between = f"somewhere between {top.location or 'the start'} and {top.other or 'the end'}"
         if top.location and top.location == top.other:
             between = f"somewhere between two calls {'at' if split(top.location)[1] else 'in'} {top.location}"
-        where = (f" at {seen}" if seen else f" {between}") + f", mostly in {inner}," * bool(inner)
+        where = (f" at {seen}" if seen else f" {between}") + (f", mostly in {inner}," if inner else "")
         yield Finding(
             f"one thread works{where} while the others wait, for {part:.0%} of the time",
             "serial-section",
@@ -137,7 +143,7 @@ def serial_section(case: Case) -> Iterator[Fact]:
 
 
 def _profile(case: Case, location: str) -> tuple[list[float], int] | None:
-    """Costs along the loop, from its marks or else from a static split over many threads."""
+    """Gives the costs along the loop, from its marks or else from a static split over many threads."""
     first, last = region_around(case, location)
     file, estimates = split(location)[0], case.estimates
     for run in estimates.runs(estimates.baseline(case.cell))[:1]:
@@ -195,7 +201,9 @@ def _uneven_line(case: Case, loss: Loss) -> str:
 
 
 def _working_line(case: Case, loss: Loss, named: str) -> str:
-    """Where threads are started says little of what they were given, unlike a loop's directive."""
+    """Gives the line where the last thread works.
+
+    Where threads are started says little of what they were given, unlike a loop's directive."""
     hotspot = _hotspot(case, loss)
     if not hotspot or directive_over(case, hotspot, WORK_SHARING):
         return ""
@@ -209,7 +217,9 @@ def _beyond_neighbours(case: Case, share: float) -> float:
 
 @rule("load-imbalance")
 def load_imbalance(case: Case) -> Iterator[Fact]:
-    """One slow CPU also makes threads finish apart, so only what the replay confirms is the code's."""
+    """Finds uneven work.
+
+    One slow CPU also makes threads finish apart, so only what the replay confirms is the code's."""
     if _in_turns(case):
         return
     facts = case.idle(IMBALANCE)
@@ -224,13 +234,17 @@ def load_imbalance(case: Case) -> Iterator[Fact]:
         scale = min(1.0, confirmed / measured) if measured else 0
         for location, share, own in by_place(facts, functools.partial(_uneven_line, case)):
             # A Python pool's threads are numbered among the interpreter's own, which would mislead.
-            last = f", and {case.name(own[0].loss.worker)} finishes last" * (not case.estimates.sweep.python)
+            last = (
+                f", and {case.name(own[0].loss.worker)} finishes last"
+                if not case.estimates.sweep.python
+                else ""
+            )
             working = _working_line(case, own[0].loss, location)
             yield Finding(
                 "threads get unequal work"
-                + f" at {location}" * bool(location)
+                + (f" at {location}" if location else "")
                 + last
-                + f", still working at {working}" * bool(working),
+                + (f", still working at {working}" if working else ""),
                 "load-imbalance",
                 share * scale,
                 location,

@@ -23,7 +23,7 @@ class Budget:
 
     @property
     def timeout(self) -> float:
-        """For a run that starts now."""
+        """Gives the time limit of a run that starts now."""
         return self.left + self.grace
 
     def at_most(self, seconds: float) -> Budget:

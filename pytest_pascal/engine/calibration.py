@@ -35,7 +35,7 @@ def _with_truncation(sweep: Sweep, index: int, truncation: Truncation) -> Sweep:
 
 
 def _automatic_rate(loop: Loop, rate: float, workers: int, settings: Settings) -> float | None:
-    """A higher rate, where the loop needs one."""
+    """Gives a higher rate, where the loop needs one."""
     rate = max(rate, loop.seen)  # a floor may have raised it
     rounds = stats.FEWEST if settings.repetitions == "auto" else int(settings.repetitions)
     # The time is one thread's share, of which less is seen.
@@ -48,7 +48,9 @@ def _automatic_rate(loop: Loop, rate: float, workers: int, settings: Settings) -
 
 
 def after_first_run(sweep: Sweep, run: Run, settings: Settings, asked_truncated: bool) -> Sweep:
-    """A program that asks whether it is cut, and has no loop to cut, must be told that it is not."""
+    """Revises how loops are cut.
+
+    A program that asks whether it is cut, and has no loop to cut, must be told that it is not."""
     index, workers = run.cell.input, max(cell.workers for cell in sweep.cells)
     if not run.loops:
         return _with_truncation(sweep, index, Truncation()) if asked_truncated else sweep
@@ -64,7 +66,9 @@ def after_first_run(sweep: Sweep, run: Run, settings: Settings, asked_truncated:
 
 
 def after_first_round(sweep: Sweep, runs: Sequence[Run]) -> Sweep:
-    """Only hooks know OpenMP's regions, so they stay where one of those is judged."""
+    """Drops the hooks where they cost too much.
+
+    Only hooks know OpenMP's regions, so they stay where one of those is judged."""
     cost = max((run.hook_cost for run in runs), default=0.0)
     if cost <= MOST_HOOK_COST:
         return sweep
@@ -110,7 +114,9 @@ def replayed_whole(loops: Sequence[Loop]) -> dict[int, float]:
 
 
 def for_replay(spec: RunSpec, baseline: Run, whole: Sequence[int] = ()) -> RunSpec:
-    """The largest of many sampled shares looks like imbalance, unless each share is known well.
+    """Cuts a replay finely.
+
+    The largest of many sampled shares looks like imbalance, unless each share is known well.
 
     The loops with the ids in `whole` are not cut."""
     now, loops = spec.truncation, baseline.loops

@@ -28,7 +28,9 @@ class _Kept(NamedTuple):
 
 
 def _rank(cell: Cell) -> tuple[int, int]:
-    """The last input at the most threads has the last word, and is the cheapest of its input to run."""
+    """Ranks a cell's files.
+
+    The last input at the most threads has the last word, and is the cheapest of its input to run."""
     return cell.input, cell.workers
 
 
@@ -115,11 +117,15 @@ class Delivery:
         return max((cell for cell in self._cells if cell.input == index), key=_rank)
 
     def _has_lost_files(self, cell: Cell) -> bool:
-        """A guard removes what a run leaves in a temporary folder, so only a real run can bring that."""
+        """Says whether the private run's files are gone.
+
+        A guard removes what a run leaves in a temporary folder, so only a real run can bring that."""
         return bool(self._whole[cell].lost - self._kept.keys())
 
     def _own_files(self, cell: Cell) -> set[str]:
-        """A name that each run makes up anew is no result that a test could look for."""
+        """Lists the files that only this cell writes.
+
+        A name that each run makes up anew is no result that a test could look for."""
         alike = self._runs[cell, True] or self._runs[cell, False]
         lasting = {path for path, runs in self._changed[cell].items() if runs >= min(2, alike)}
         return lasting - self._changed[self._widest(cell.input)].keys()

@@ -100,7 +100,7 @@ def describe(job: Job) -> str:
         f"{name}={getattr(settings, name)}" for name in THRESHOLDS if getattr(settings, name) is not None
     ]
     limits += [f"against {job.reference.name}"] if job.reference else []
-    rate = plan.rate_label(settings) + " if it has marks" * (settings.rate is None)
+    rate = plan.rate_label(settings) + (" if it has marks" if settings.rate is None else "")
     return "\n".join(
         [
             f"{job.name}: {job.kernel.identity()}, rate {rate}",

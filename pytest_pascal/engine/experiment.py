@@ -187,7 +187,9 @@ class LocalExperiment:
         )
 
     def _lose_reference(self, error: PascalError) -> None:
-        """A kernel that the other commit lacks is new. One that it cannot build or run fails the test."""
+        """Goes on without the other commit.
+
+        A kernel that the other commit lacks is new. One that it cannot build or run fails the test."""
         had_test = bool(self._reference and self._reference.had_test)
         name, self._reference = self._reference.name if self._reference else "", None
         headline, *details = str(error).splitlines()

@@ -46,7 +46,7 @@ class Progress(Protocol):
 
 class Journal(Protocol):
     def keep(self, commit: Commit, header: Sweep, run: AnyRun) -> None:
-        """Called after each run. `header` is the sweep without its runs."""
+        """Takes each run as it is made. `header` is the sweep without its runs."""
 
 
 class Experiment(Protocol):
@@ -54,7 +54,7 @@ class Experiment(Protocol):
 
     @property
     def sweep(self) -> Sweep | None:
-        """What is finished, also after an error."""
+        """Says what is finished, also after an error."""
 
     def run(self) -> None: ...
 

@@ -30,14 +30,18 @@ class Decisions:
 
     @property
     def failed(self) -> bool:
-        """Whether nothing is left to find out. After an accepted regression, the other checks still count."""
+        """Says whether nothing is left to find out.
+
+        After an accepted regression, the other checks still count."""
         failures = {check.name for check, decision in self.made if decision.outcome == "fail"}
         open_checks = {check.name for check, decision in self.made if decision.needs}
         return bool(failures) and not (self.accepted and failures == {REGRESSION} and open_checks - failures)
 
     @property
     def needs(self) -> list[Need]:
-        """Every check's most telling need comes before any check's second."""
+        """Lists the runs that the checks need.
+
+        Every check's most telling need comes before any check's second."""
         ranked = [(rank, need) for _, decision in self.made for rank, need in enumerate(decision.needs)]
         return [need for _, need in sorted(ranked, key=lambda pair: pair[0])]
 
@@ -80,7 +84,7 @@ def _accepted(verdict: Verdict, why: str) -> Verdict:
 
 
 def explained(sweep: Sweep, accepted_by: str = "") -> Sweep:
-    """With what has changed under each regression. `accepted_by`: what makes regressions pass."""
+    """Adds what has changed under each regression. `accepted_by`: what makes regressions pass."""
     failed = [each for each in sweep.verdicts if (each.check, each.outcome) == (REGRESSION, "fail")]
     cells = {each.cell for each in failed}
     checks = comparisons(sweep, Tolerances(0, 0, 0), paired=False) if failed else []

@@ -34,7 +34,9 @@ def on_the_machine(estimates: Estimates) -> Iterator[str]:
 
 
 def _on_latency(estimates: Estimates, cell: Cell) -> str | None:
-    """A host moves virtual CPUs closer together or further apart, which a program that shares data feels."""
+    """Notes where the efficiency followed the latency between CPUs.
+
+    A host moves virtual CPUs closer together or further apart, which a program that shares data feels."""
     own, base = (estimates.with_whole_rounds(each) for each in (cell, estimates.baseline(cell)))
     ideal = estimates.ideal(cell)
     rounds = [

@@ -106,14 +106,18 @@ class Maker:
         return [MakeAgain() if isinstance(outcome, Measurement) else outcome for outcome in outcomes]
 
     def _is_for_efficiency(self, specs: Sequence[RunSpec]) -> bool:
-        """Two commits suffer alike from uneven CPUs, but two counts do not."""
+        """Says whether the round compares counts.
+
+        Two commits suffer alike from uneven CPUs, but two counts do not."""
         header = self._runners[Commit.TESTED].header
         is_judged = bool(header.limits) or Commit.REFERENCE not in self._runners
         counts = {(spec.cell, spec.kind) for spec in specs if spec.kind in (RunKind.TIMED, RunKind.CONTROL)}
         return is_judged and len(counts) > 1
 
     def _may_mind_pauses(self, spec: RunSpec, outcome: Outcome) -> bool:
-        """It may clash with its partner over a port, or have a watchdog. A fault is always its own."""
+        """Says whether a pause may have made the run fail.
+
+        It may clash with its partner over a port, or have a watchdog. A fault is always its own."""
         is_own_fault = isinstance(outcome, (RunCrash, RunTimeout)) or spec.is_thinned
         return spec.kind.traits.essential and isinstance(outcome, RunError) and not is_own_fault
 
@@ -141,6 +145,8 @@ class Maker:
 
 
 def _shared_out(seconds: float, outcomes: Sequence[Outcome]) -> list[float]:
-    """Each run bears its share of the waiting, and of the reading of the traces."""
+    """Shares out a round's time.
+
+    Each run bears its share of the waiting, and of the reading of the traces."""
     walls = [outcome.run.wall if isinstance(outcome, Measurement) else 0.0 for outcome in outcomes]
     return [seconds * wall / sum(walls) if all(walls) else seconds for wall in walls]

@@ -28,7 +28,7 @@ def _on_loops(estimates: Estimates) -> Iterator[str]:
     for cell in filter(estimates.is_baseline, estimates.cells):
         truncation = sweep.truncations[cell.input]
         for loop in (loop for loop in estimates.runs(cell)[0].loops if not method_of(loop).by_survey):
-            name = loop.name + f" for input {sweep.inputs[cell.input]}" * (len(sweep.inputs) > 1)
+            name = loop.name + (f" for input {sweep.inputs[cell.input]}" if len(sweep.inputs) > 1 else "")
             if sweep.rate == "auto":
                 rate = max(truncation.rate_of(loop), round(loop.seen, 2))
                 yield f"Rate auto chose {rate:g} for {name}."
@@ -40,7 +40,8 @@ def _on_loops(estimates: Estimates) -> Iterator[str]:
 
 
 def _part(estimates: Estimates, cell: Cell, key: str) -> str | None:
-    """Its efficiency at the most threads that were timed, and its bound at the most that were replayed."""
+    """Gives its efficiency at the most threads that were timed, and its bound at the most that were
+    replayed."""
     keys = (key,)
     replayed = largest(
         run.cell for run in estimates.sweep.replay_runs if run.cell.input == cell.input and key in run.bounds
@@ -102,7 +103,7 @@ def _on_time_outside(estimates: Estimates) -> Iterator[str]:
         return
     alone, shared = (estimates.time(each, pair[0]) - estimates.time(each, pair[1]) for each in (base, cell))
     if alone > LEAST_OUTSIDE and (share := shared / estimates.time(cell, pair[0])) > MUCH_OUTSIDE:
-        serial = "serial " * (cell != base and shared > NO_SPEEDUP * alone)
+        serial = "serial " if cell != base and shared > NO_SPEEDUP * alone else ""
         yield (
             f"{share:.0%} of the time at {estimates.sweep.describe(cell)} is {serial}set-up or "
             "wind-down outside the marks, "
@@ -114,8 +115,10 @@ def _on_runs(estimates: Estimates) -> Iterator[str]:
     sweep = estimates.sweep
     runs = [run for run in sweep.runs if run.kind.traits.essential]
     if runs and not any(MARKED in run.times or run.truncated for run in runs):
-        hint = " A rate, such as --pascal-rate=auto, cuts it short." * (
-            bool(sweep.main_loops) and not sweep.why_whole and sweep.rate != "1"
+        hint = (
+            " A rate, such as --pascal-rate=auto, cuts it short."
+            if bool(sweep.main_loops) and not sweep.why_whole and sweep.rate != "1"
+            else ""
         )
         because = "".join(f": {why}" for why in list(sweep.why_whole.values())[-1:])
         yield f"The kernel has no marks, so it was run in full{because}.{hint}"
@@ -156,7 +159,7 @@ def _on_the_baseline(estimates: Estimates) -> Iterator[str]:
 
 
 def _warnings(estimates: Estimates) -> Iterator[str]:
-    """Of each sort, the first cell's stands for all."""
+    """Lists the warnings. Of each sort, the first cell's stands for all."""
     yield from [text for cell in estimates.cells if (text := distrust(estimates, cell))][:1]
     totals = (
         wrong_total(estimates, cell, kind)

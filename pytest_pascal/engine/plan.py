@@ -20,7 +20,9 @@ FIRST_RATE = 0.02  # of rate="auto": enough to see a loop's length and spread
 
 
 def planned_rounds(settings: Settings, is_judged: bool, is_marked: bool) -> int:
-    """A check asks for more where it needs them. A mark's samples and a lone figure each take three."""
+    """Counts the planned rounds.
+
+    A check asks for more where it needs them. A mark's samples and a lone figure each take three."""
     if settings.repetitions != "auto":
         return int(settings.repetitions)
     return 1 if is_judged and not is_marked else FEWEST
@@ -40,7 +42,7 @@ def _named_counts(settings: Settings) -> set[int]:
 
 
 def _counts(settings: Settings, cores: int, mpi: bool) -> list[tuple[int, int]]:
-    """(ranks, threads), fewest first."""
+    """Lists the pairs of ranks and threads, fewest first."""
     usual = default_counts(min(cores, MAX_THREADS)) | _named_counts(settings)
     threads = {1, *(settings.threads or (() if mpi else usual))}
     ranks = settings.ranks or (usual if mpi else (1,))
@@ -71,7 +73,7 @@ def rate_label(settings: Settings) -> str:
 
 
 def command_line(job: Job, program: str, cells: list[Cell], mpi: bool) -> str:
-    """The sweep as a command line, in the order that readers of PaScal JSON rely on."""
+    """Gives the sweep as a command line, in the order that readers of PaScal JSON rely on."""
     settings = job.settings
     words = ["pytest-pascal run", program, "-c", ",".join(map(str, sorted({cell.threads for cell in cells})))]
     words += ["--ranks", ",".join(map(str, sorted({cell.ranks for cell in cells})))] if mpi else []
@@ -145,7 +147,7 @@ def plan_sweep(job: Job, program: Program, machine: Machine) -> Sweep:
 
 
 def resumed(sweep: Sweep, kept: Sweep) -> Sweep:
-    """With the runs of an interrupted job, if they are of the same code on the same CPU."""
+    """Adds the runs of an interrupted job, if they are of the same code on the same CPU."""
     if (kept.fingerprint, kept.cells, kept.hardware.cpu) != (
         sweep.fingerprint,
         sweep.cells,
@@ -153,5 +155,7 @@ def resumed(sweep: Sweep, kept: Sweep) -> Sweep:
     ):
         return sweep.with_notes("Earlier runs were not resumed: the kernel or the machine has changed since.")
     notes = [note for note in kept.notes if not note.startswith("Resumed")]
-    notes += [f"Resumed: {len(kept.timed_runs)} runs were kept from an earlier job."] * bool(kept.timed_runs)
+    notes += (
+        [f"Resumed: {len(kept.timed_runs)} runs were kept from an earlier job."] if kept.timed_runs else []
+    )
     return replace(kept, root=sweep.root, limits=sweep.limits, notes=notes)

@@ -30,7 +30,9 @@ class RealRuns:
 
     @property
     def cell_to_repeat(self) -> Cell | None:
-        """The first run is the only one that is sure to do all the work, so it needs a like."""
+        """Gives the cell to run again.
+
+        The first run is the only one that is sure to do all the work, so it needs a like."""
         return self._first.cell if self._first and not self._is_repeated else None
 
     def take(self, measurement: Measurement) -> None:

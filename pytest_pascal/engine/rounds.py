@@ -76,10 +76,12 @@ class Rounds:
     def extra(
         self, needs: Sequence[Need], budget: Budget, reported: bool = False, late: bool = False
     ) -> bool:
-        """One round of as many needs as fit, in their order. False if none does.
+        """Makes one round of as many needs as fit, in their order.
 
-        Its timed runs count among the repetitions if `reported`, and each has its baseline beside it.
-        A `late` round comes after the verdict."""
+        False if none does.
+
+        Its timed runs count among the repetitions if `reported`, and each has its baseline beside it. A
+        `late` round comes after the verdict."""
         chosen: dict[RunSpec, None] = {}
         left = budget.left
         for need in filter(self.is_unmet, needs):

@@ -11,7 +11,7 @@ from pytest_pascal.model import Cell, Run, RunKind, Sweep, Truncation
 
 
 def _still_counts(run: Run, now: Truncation) -> bool:
-    """Runs are pooled only if they were cut alike."""
+    """Says whether a run counts. Runs are pooled only if they were cut alike."""
     return run.kind.traits.whole or (run.truncation or now) == now
 
 
@@ -49,7 +49,7 @@ class RunLog:
         return {number: run for number, run in self._latest[cell, kind].items() if self.counts(run)}
 
     def latest(self, cell: Cell, kind: RunKind = RunKind.TIMED) -> Run | None:
-        """Whether or not it counts."""
+        """Says whether or not it counts."""
         return next(reversed(self._latest[cell, kind].values()), None)
 
     def at(self, cell: Cell, kind: RunKind, number: int) -> Run | None:
@@ -66,7 +66,7 @@ class RunLog:
 
 
 def _with_one_timeline_each(runs: list[Run]) -> list[Run]:
-    """For each input, that of the least disturbed run: timelines are most of a record's size."""
+    """Gives, for each input, that of the least disturbed run: timelines are most of a record's size."""
     drawn = [run for run in runs if run.breakdown and run.breakdown.timeline]
     drawn.sort(key=lambda run: (run.kind is RunKind.TIMED, run.cell.workers, -run.wall))
     kept = {run.cell.input: run for run in drawn}

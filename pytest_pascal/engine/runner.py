@@ -44,7 +44,7 @@ TIMEOUT_SETTING, END_OF_BUDGET = "the timeout setting", "the end of the budget"
 
 
 def ended_with(budget: Budget, spec: RunSpec) -> bool:
-    """Whether a run that has timed out did so because the budget is spent."""
+    """Says whether a run that has timed out did so because the budget is spent."""
     return spec.timeout_reason == END_OF_BUDGET or (budget.timeout <= 0 and not spec.real)
 
 
@@ -99,13 +99,16 @@ class Runner:
         return not any((each.cell, each.kind) == (spec.cell, spec.kind) for each in self.header.abandoned)
 
     def cost(self, spec: RunSpec) -> float:
-        """Seconds that it is likely to take, with the reading of its trace. 0 where nothing is known."""
+        """Gives the seconds that it is likely to take, with the reading of its trace. 0 where nothing is
+        known."""
         if (known := self._costs.get((spec.cell, spec.kind))) is not None:
             return known
         return self._guess(spec) * (self._crowding(spec) if spec.kind.traits.one_cpu else 1)
 
     def _crowding(self, spec: RunSpec) -> float:
-        """A replay's cost over its guess. Turns, and reading them, cost in proportion to the threads."""
+        """Gives a replay's cost over its guess.
+
+        Turns, and reading them, cost in proportion to the threads."""
         workers = spec.cell.workers
         made = [cell for cell, kind in self._costs if (cell.input, kind) == (spec.cell.input, spec.kind)]
         nearest = min(made, key=lambda cell: abs(math.log(cell.workers / workers)), default=None)
@@ -115,7 +118,7 @@ class Runner:
         return 1 + max(excess, 0) * workers / nearest.workers
 
     def _guess(self, spec: RunSpec) -> float:
-        """For a kind of run that the cell has not had, from a timed one."""
+        """Guesses the cost of a kind of run that the cell has not had, from a timed one."""
         traits, cut = spec.kind.traits, self.surveyor.cut_for(spec)
         if cut and cut.seconds and spec.kind is RunKind.TIMED:
             return cut.seconds
@@ -132,7 +135,9 @@ class Runner:
         return (like.wall + skipped * whole) * (1 if traits.essential else FIRST_GUESS)
 
     def _guess_for_a_larger_input(self, cell: Cell) -> float:
-        """Under weak scaling, that of a count which is left out has had no run. Only marks can cut it."""
+        """Guesses the cost of an input that has had no run.
+
+        Under weak scaling, that of a count which is left out has had no run. Only marks can cut it."""
         base = self.log.latest(self.header.baseline(cell))
         if not base or cell.input in self._firsts:
             return 0.0
@@ -248,7 +253,9 @@ class Runner:
         return [loop.id for loop in cut if extrapolator_for(self.header, widest, loop, runs).is_misled()]
 
     def _likely_seconds(self, spec: RunSpec) -> float:
-        """Without a run like it, the program is taken to scale well. 0 where it has had no run at all."""
+        """Guesses a run's length.
+
+        Without a run like it, the program is taken to scale well. 0 where it has had no run at all."""
         like, cut = self.log.latest(spec.cell, spec.kind), self.surveyor.cut_for(spec)
         if cut and cut.seconds:
             return cut.seconds

@@ -75,7 +75,7 @@ class _Trials:
 def search(
     job: Job, strategy: Any, runner: Backend, progress: Progress, clock: Callable[[], float] = now
 ) -> list[Trial]:
-    """Every input tried: those that missed first, the simplest leading; then the least efficient."""
+    """Gives every input tried: those that missed first, the simplest leading; then the least efficient."""
     hypothesis = import_extra("hypothesis", "hypothesis", "pascal.search")
     if not isinstance(strategy, hypothesis.strategies.SearchStrategy):
         raise SettingError(

@@ -29,10 +29,12 @@ class TurnTaking:
         return not any(runner.header.why_in_sequence or runner.real_runs for runner in self._runners.values())
 
     def rule_out(self, why: str, group: Sequence[RunSpec] = ()) -> None:
-        """Two commits are timed alike, so one's reason holds for both.
+        """Has runs made in sequence.
 
-        A reason that holds only for a `group` with replays, copies or full runs leaves the timed runs alone.
-        """
+        Two commits are timed alike, so one's reason holds for both.
+
+        A reason that holds only for a `group` with replays, copies or full runs leaves the timed runs
+        alone."""
         if others := {spec.kind for spec in group} - {RunKind.TIMED}:
             self._kinds_alone |= others
             return
@@ -96,7 +98,9 @@ class TurnTaking:
         return [run for run in self._runners[Commit.TESTED].log.timings() if not run.by_turns]
 
     def _group_of(self, spec: RunSpec) -> object:
-        """Runs take turns with those that they are compared with."""
+        """Gives a key for the runs that go together.
+
+        Runs take turns with those that they are compared with."""
         if spec.kind.traits.stack_samples or spec.real or spec.kind in self._kinds_alone:
             return spec
         is_weak = self._runners[Commit.TESTED].header.scaling == "weak"

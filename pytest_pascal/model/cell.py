@@ -18,5 +18,5 @@ class Cell(Struct, frozen=True, order=True):
 
 
 def largest(cells: Iterable[Cell]) -> Cell | None:
-    """The most workers, at the last input that has them."""
+    """Gives the most workers, at the last input that has them."""
     return max(cells, key=lambda cell: (cell.workers, cell.input), default=None)

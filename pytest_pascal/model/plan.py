@@ -51,22 +51,22 @@ class Plan(Struct, frozen=True):
     counted: bool = True  # False: the file names no core counts
 
     def baseline(self, cell: Cell) -> Cell:
-        """The fewest workers, at the same input; under weak scaling, at the first."""
+        """Gives the fewest workers, at the same input; under weak scaling, at the first."""
         fewest = self.cells[0] if self.cells else cell
         return fewest if self.scaling == "weak" else Cell(cell.input, fewest.ranks, fewest.threads)
 
     @property
     def asked(self) -> list[Cell]:
-        """With those that the machine lacks the cores for."""
+        """Lists the cells, with those that the machine lacks the cores for."""
         return [*self.cells, *self.left_out]
 
     @property
     def timed_counts(self) -> set[int]:
-        """Those that had a CPU for every worker."""
+        """Gives the counts that had a CPU for every worker."""
         return {cell.workers for cell in self.cells}.difference(self.crowded)
 
     def cells_at(self, workers: int) -> list[Cell]:
-        """Of any count. Under weak scaling it has its own input, or else the last."""
+        """Lists the cells of any count. Under weak scaling it has its own input, or else the last."""
         inputs = sorted({cell.input for cell in self.asked})
         if self.scaling == "weak":
             inputs = [cell.input for cell in self.asked if cell.workers == workers][:1] or inputs[-1:]
@@ -76,10 +76,10 @@ class Plan(Struct, frozen=True):
         threads = f"{cell.threads} thread{'s' * (cell.threads != 1)}"
         ranks = f"{cell.ranks} rank{'s' * (cell.ranks != 1)}"
         counts = threads if not self.mpi else f"{ranks} x {threads}"
-        given = self.inputs[cell.input] or "without arguments" * (len(self.inputs) > 1)
+        given = self.inputs[cell.input] or ("without arguments" if len(self.inputs) > 1 else "")
         return f"{counts}, {'input ' * bool(self.inputs[cell.input])}{given}" if given else counts
 
     def tag(self, cell: Cell) -> str:
-        """For names that other tools key on."""
+        """Names a cell for other tools to key on."""
         ranks, given = f"ranks={cell.ranks}," if self.mpi else "", self.inputs[cell.input]
         return f"{ranks}threads={cell.threads}" + (f",input={given}" if given else "")

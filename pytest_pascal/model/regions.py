@@ -29,7 +29,9 @@ def natural_order(text: str) -> list[tuple[int, str]]:
 
 
 def region_ids(keys: list[str]) -> dict[str, str]:
-    """Numeric dotted ids. OpenMP regions count in source order, from 1 or clear of the marks' ids."""
+    """Gives the numeric dotted ids.
+
+    OpenMP regions count in source order, from 1 or clear of the marks' ids."""
     paths = {key: key.partition("@") for key in keys}
     marks = [
         int(part)
@@ -45,7 +47,9 @@ def region_ids(keys: list[str]) -> dict[str, str]:
 
 
 def keys_for(region: str, keys: list[str]) -> list[str]:
-    """A plain id means that region wherever it was opened; a dotted one, in that place alone."""
+    """Finds a region's keys.
+
+    A plain id means that region wherever it was opened; a dotted one, in that place alone."""
     if region in BUILT_IN:
         return [region] if region in keys else []
     ids = region_ids([key for key in keys if key not in BUILT_IN])

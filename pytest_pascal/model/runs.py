@@ -162,7 +162,7 @@ class Run(Struct, frozen=True, tag_field="role"):
 
     @property
     def sleeps(self) -> bool:
-        """For most of its time."""
+        """Says whether it sleeps for most of its time."""
         asleep = self.wall - self.cpu - self.queued
         return self.cpu > 0 and 2 * asleep > (self.observed or self.times)[PROGRAM]
 
@@ -178,7 +178,9 @@ class Run(Struct, frozen=True, tag_field="role"):
 
     @property
     def timed_share(self) -> float:
-        """Of its whole length. A launcher's start and Python's imports are not timed."""
+        """Gives the share of its length that is timed.
+
+        A launcher's start and Python's imports are not timed."""
         return min((self.observed or self.times)[PROGRAM] / self.wall, 1.0) if self.wall else 1.0
 
     @property
@@ -187,7 +189,7 @@ class Run(Struct, frozen=True, tag_field="role"):
         return self.contention / timed if timed else 0.0
 
     def starts_threads_in_turns(self, baseline: Run) -> bool:
-        """It starts more threads than the baseline, but has no more at one time."""
+        """Says whether it starts more threads than the baseline, but has no more at one time."""
         return self.threads_started > baseline.threads_started and self.threads_seen == baseline.threads_seen
 
     def as_a(self, kind: RunKind, **own: Any) -> AnyRun:

@@ -63,7 +63,7 @@ class Results(State, frozen=True):
         return MARKED if any(MARKED in run.times for run in self.runs) else PROGRAM
 
     def crash(self, cell: Cell) -> str:
-        """How the cell's replay run crashed, if it did."""
+        """Says how the cell's replay run crashed, if it did."""
         return next((each.why for each in self.abandoned if each.crashed and each.cell == cell), "")
 
     def keys(self, region: str) -> tuple[str, ...]:
@@ -90,7 +90,11 @@ class Sweep(Results, frozen=True):
 
     def no_such_region(self, region: str, cell: Cell) -> str:
         known = ", ".join(
-            [repr(PROGRAM), *[repr(LOOP)] * bool(self.main_loops), *region_ids(list(self.regions)).values()]
+            [
+                repr(PROGRAM),
+                *([repr(LOOP)] if self.main_loops else []),
+                *region_ids(list(self.regions)).values(),
+            ]
         )
         return f"region {region} was not measured at {self.describe(cell)}. The regions are: {known}."
 

@@ -65,7 +65,7 @@ class Closing:
         self._commands: list[str] = []  # for GitHub's runner
 
     def finish(self, colour: bool) -> bool:
-        """Whether all went well. One step's failure costs none of the others."""
+        """Says whether all went well. One step's failure costs none of the others."""
         options = self._options
         steps: list[tuple[object, Callable[[], None]]] = [
             (options.comparing, self._count),
@@ -89,7 +89,9 @@ class Closing:
         return not self._problems
 
     def _is_brief(self, sweep: Sweep) -> bool:
-        """A test that was to be compared and was not has notes that say why."""
+        """Says whether one line will do.
+
+        A test that was to be compared and was not has notes that say why."""
         uncompared = self._options.comparing and not comparisons(sweep) and not self._options.first_run
         news = uncompared or worth_saying(sweep)
         return sweep.outcome == "pass" and not (self._options.details or news)
@@ -151,7 +153,7 @@ class Closing:
         verdicts = (verdict for sweep in self._sweeps for verdict in sweep.verdicts)
         accepted = any((verdict.check, verdict.outcome) == (REGRESSION, "pass") for verdict in verdicts)
         if not tally.compared and not accepted and not self._options.first_run:
-            hint = " If this is the first run, add --pascal-first-run." * bool(tally.new)
+            hint = " If this is the first run, add --pascal-first-run." if tally.new else ""
             raise PascalError(f"nothing was compared, so this gate proves nothing.{hint}")
 
     def _unused_trailers(self) -> list[str]:
@@ -160,7 +162,7 @@ class Closing:
         return [masked(line) for line in unused_warnings(trailers, [sweep.name for sweep in self._reported])]
 
     def _tests_at(self, export: Export) -> list[str]:
-        """That commit's scalability tests, under the paths that this run was given."""
+        """Gives that commit's scalability tests, under the paths that this run was given."""
         start = self._config.invocation_params.dir
         paths = [
             export.latest.path((start / argument.partition("::")[0]).resolve())

@@ -22,7 +22,7 @@ Made = TypeVar("Made")
 
 
 def fault_text(error: Exception) -> str:
-    """A headline, and then the traceback for a bug report."""
+    """Gives a headline, and then the traceback for a bug report."""
     headline = f"{type(error).__name__}: {error}".splitlines()[0][:300]
     trace = "".join(traceback.format_exception(error, limit=-6))[-4000:].rstrip()
     return f"pytest-pascal itself failed ({headline})\n{trace}".encode(errors="replace").decode()
@@ -33,7 +33,7 @@ def in_place_of(name: str, error: Exception) -> Sweep:
 
 
 def carried(sweep: Sweep) -> Sweep:
-    """As it arrives where the reports are written."""
+    """Gives it as it arrives where the reports are written."""
     return decode(encode(sweep), Sweep)
 
 

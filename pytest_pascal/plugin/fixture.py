@@ -124,8 +124,9 @@ class Pascal:
         cwd: StrPath | None = None,
         env: Mapping[str, object] | None = None,
     ) -> Kernel:
-        """A program that exists, or that `build` makes. `build` is a list of words, or a line for the
-        shell."""
+        """Gives a program that exists, or that `build` makes.
+
+        `build` is a list of words, or a line for the shell."""
         steps = ("sh", "-c", build) if isinstance(build, str) else _words(build or (), "build")
         folder = Path(os.path.normpath(self._folder / (cwd or ".")))
         return Command(_words(argv, "the command"), folder, steps, _variables(env))
@@ -137,7 +138,8 @@ class Pascal:
         warmup: int = 0,
         env: Mapping[str, object] | None = None,
     ) -> Kernel:
-        """A Python callable, timed as `kernel(threads, setup(input))` after `warmup` calls that are not."""
+        """Gives a Python callable, timed as `kernel(threads, setup(input))` after `warmup` calls that are
+        not."""
         if not callable(kernel):
             raise SettingError(f"pascal.function takes a function, not its result; got {quoted(kernel)}")
         if setup is not None and not callable(setup):
@@ -198,7 +200,8 @@ class Pascal:
             return self._workspace.job(self._name(), kernel, resolved, self._place(), announce, compared)
 
     def _place(self) -> TestPlace | None:
-        """None where the test's name does not tell one kernel: a parameter or a further call may be new."""
+        """Gives the test's place, unless its name does not tell one kernel: a parameter or a further call may
+        be new."""
         if self._log.sweeps or hasattr(self._item, "callspec"):
             return None
         classes = [node.name for node in self._item.listchain() if isinstance(node, pytest.Class)]
@@ -280,8 +283,8 @@ class Pascal:
 
 
 def _properties(sweep: Sweep, number: int) -> list[tuple[str, object]]:
-    """Figures for JUnit XML."""
-    estimates, prefix = Estimates(sweep), "pascal" + f"#{number}" * (number > 1)
+    """Gives the figures for JUnit XML."""
+    estimates, prefix = Estimates(sweep), "pascal" + (f"#{number}" if number > 1 else "")
     found: list[tuple[str, object]] = [(f"{prefix}.verdict", sweep.outcome)]
     for cell in filter(estimates.has_ratio, estimates.cells):
         figures = {

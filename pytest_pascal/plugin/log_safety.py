@@ -12,7 +12,9 @@ from pytest_pascal.logs import for_log, printable, without_commands
 
 
 def _cleaned(part: Any) -> Any:
-    """A failure is a text, or a tree of dataclasses with texts as its leaves."""
+    """Masks the secrets in a failure.
+
+    A failure is a text, or a tree of dataclasses with texts as its leaves."""
     if isinstance(part, str):
         return for_log(part)
     if type(part) in (list, tuple):
@@ -23,7 +25,7 @@ def _cleaned(part: Any) -> Any:
 
 
 def clean_report(report: pytest.TestReport) -> None:
-    """The terminal and JUnit XML are both written from it."""
+    """Masks the secrets in a report. The terminal and JUnit XML are both written from it."""
     report.longrepr, report.sections = _cleaned(report.longrepr), _cleaned(report.sections)
 
 

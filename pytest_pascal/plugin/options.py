@@ -107,7 +107,7 @@ class Options:
 
 
 def _check_not_a_test(config: pytest.Config, flag: str, value: str | None) -> None:
-    """A flag whose value is optional swallows the path after it."""
+    """Refuses a test's path as a flag's value. A flag whose value is optional swallows the path after it."""
     given = config.invocation_params
     apart = value and (flag, value) in itertools.pairwise(given.args)
     if value and apart and (given.dir / value.partition("::")[0]).exists():

@@ -44,7 +44,9 @@ def inconclusive(reason: str, strict: bool) -> NoReturn:
 
 @contextlib.contextmanager
 def as_outcome(strict: bool) -> Iterator[None]:
-    """Our errors explain themselves, so they are shown without a traceback."""
+    """Turns an error into pytest's outcome.
+
+    Our errors explain themselves, so they are shown without a traceback."""
     try:
         yield
     except (PascalError, DryRun, OutOfTime) as error:
@@ -61,7 +63,9 @@ def as_outcome(strict: bool) -> Iterator[None]:
 
 
 def convert_caught(item: pytest.Item, call: pytest.CallInfo[None], strict: bool) -> None:
-    """unittest and subtests catch an exception before any hook around the test sees it."""
+    """Converts an exception that was caught.
+
+    unittest and subtests catch an exception before any hook around the test sees it."""
 
     def converted(caught: pytest.ExceptionInfo[BaseException]) -> pytest.ExceptionInfo[BaseException]:
         if isinstance(caught.value, (PascalError, DryRun, OutOfTime)):
@@ -78,7 +82,7 @@ def convert_caught(item: pytest.Item, call: pytest.CallInfo[None], strict: bool)
 
 
 def marker_settings(item: pytest.Item) -> dict[str, object]:
-    """The test's own marker wins over its class's and its module's."""
+    """Merges the markers. The test's own marker wins over its class's and its module's."""
     values: dict[str, object] = {}
     for marker in reversed(list(item.iter_markers("pascal"))):
         if marker.args:
@@ -101,7 +105,9 @@ class TestLog:
     json_folder: str = ""
 
     def conclude(self, item: pytest.Item, strict: bool) -> None:
-        """Doubt is raised only now, so that it hides no failure later in the test."""
+        """Skips a test that is in doubt.
+
+        Doubt is raised only now, so that it hides no failure later in the test."""
         unused = None if self.sweeps else resolve(("the pascal marker", marker_settings(item)))
         if unused and any(getattr(unused, name) is not None for name in THRESHOLDS):
             raise PascalError(
@@ -114,7 +120,7 @@ class TestLog:
             if verdict.outcome == "inconclusive"
         ]
         if doubts:
-            inconclusive(doubts[0] + f" (and {len(doubts) - 1} more)" * (len(doubts) > 1), strict)
+            inconclusive(doubts[0] + (f" (and {len(doubts) - 1} more)" if len(doubts) > 1 else ""), strict)
 
     def attach(self, item: pytest.Item, report: pytest.TestReport, options: Options) -> None:
         setattr(report, MEASURING, self.json_folder)
@@ -147,7 +153,9 @@ class TestLog:
             self.sweeps[-1] = replace(last, verdicts=[*last.verdicts, failure])
 
     def _isolate(self, attempt: Callable[[Sweep], object], report: pytest.TestReport) -> None:
-        """An exception that left a hook would end the whole run. This fails the test instead."""
+        """Contains a fault.
+
+        An exception that left a hook would end the whole run. This fails the test instead."""
         from pytest_pascal.plugin.faults import fault_text, in_place_of
 
         for position, sweep in enumerate(self.sweeps):

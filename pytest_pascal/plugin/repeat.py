@@ -53,8 +53,9 @@ def _flags(config: pytest.Config, against: str | None) -> Iterator[str]:
 
 
 def repeat_command(item: pytest.Item, against: str | None) -> str:
-    """To be run where this run was started. `against` is a hash, since a name such as HEAD^1 means
-    another commit in another checkout."""
+    """Gives the command that repeats the test, from where this run was started.
+
+    `against` is a hash, since a name such as HEAD^1 means another commit in another checkout."""
     name = item.nodeid.partition("::")[2]
     if item.get_closest_marker("xdist_group"):
         name = re.sub(r"@[^@\]]*$", "", name)  # --dist loadgroup adds the group

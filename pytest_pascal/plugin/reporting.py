@@ -66,7 +66,7 @@ class Reporter:
                     self._problems.append(f"{sweep.name}: {faults.fault_text(error)}")
 
     def _folders(self) -> list[str]:
-        """An interrupted test has not told its own."""
+        """Lists the folders of results. An interrupted test has not told its own."""
         return [
             folder for folder in dict.fromkeys([*self._json_folders, self._workspace().json_used]) if folder
         ]

@@ -33,7 +33,9 @@ def _release_in_child() -> None:
 
 @functools.cache
 def _spare_children() -> None:
-    """A process that some test forks must still die of `terminate()`, however soon that comes."""
+    """Restores the signal in forks.
+
+    A process that some test forks must still die of `terminate()`, however soon that comes."""
     os.register_at_fork(before=_hold, after_in_parent=_release, after_in_child=_release_in_child)
 
 
@@ -44,7 +46,9 @@ class Termination:
         self._received = False
 
     def watch(self) -> None:
-        """Called only in runs that have something to keep. Another's handler is left in place."""
+        """Watches for termination, in runs that have something to keep.
+
+        Another's handler is left in place."""
         on_main = threading.current_thread() is threading.main_thread()
         if on_main and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
             _spare_children()

@@ -59,7 +59,7 @@ class Workspace:
         return self.root / ".pascal" / name
 
     def _writable_folder(self, name: str) -> Path:
-        """A project may be mounted read-only."""
+        """Gives a folder to write in. A project may be mounted read-only."""
         usual = self.usual_folder(name)
         return usual if can_write(usual) else self.cache / "projects" / bounded_name(str(self.root)) / name
 

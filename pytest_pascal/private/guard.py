@@ -159,7 +159,9 @@ class GuardView:
 
     @property
     def shares_temporary_files(self) -> bool:
-        """Names in shared memory belong to runtimes, which make them unique."""
+        """Says whether runs could meet in temporary files.
+
+        Names in shared memory belong to runtimes, which make them unique."""
         return any(not path.startswith("/dev/shm/") for path in _logged(self.log, MADE))
 
     def changes(self, outcome: Outcome) -> dict[str, Change]:

@@ -121,7 +121,9 @@ class OverlayView:
             raise Unsuitable(f"on an overlay it fails with '{words}'")
 
     def _check_timing(self, outcome: Outcome) -> None:
-        """Neither a copy that the overlay made, nor a wait for the disk that it left out, may be timed."""
+        """Refuses a run whose time the overlay has changed.
+
+        Neither a copy that the overlay made, nor a wait for the disk that it left out, may be timed."""
         sizes = {}
         for path in outcome.use.updated - self._copied:
             with contextlib.suppress(OSError):
@@ -184,12 +186,16 @@ class Overlays:
             self._scratches.popitem()[1].close()
 
     def _open_folders(self) -> list[str]:
-        """An unprivileged overlay cannot copy the folders of other owners on the way to a file."""
+        """Makes folders writable.
+
+        An unprivileged overlay cannot copy the folders of other owners on the way to a file."""
         folders = (place if os.path.isdir(place) else os.path.dirname(place) for place in self._places)
         return [] if self.privileged else [folder for folder in folders if os.access(folder, os.W_OK)]
 
     def _scratch(self, in_memory: bool) -> Scratch:
-        """What is written to memory stays in memory, so that it is as fast as it would be."""
+        """Gives a folder for the run's changes.
+
+        What is written to memory stays in memory, so that it is as fast as it would be."""
         in_memory = in_memory and os.access(SHARED_MEMORY, os.W_OK)
         if in_memory not in self._scratches:
             self._scratches[in_memory] = Scratch(SHARED_MEMORY if in_memory else self._room)

@@ -26,7 +26,7 @@ def stamp_of(path: str) -> Stamp:
 
 
 def move(source: str, target: str) -> None:
-    """The target appears whole or not at all, also on another file system."""
+    """Moves a file. The target appears whole or not at all, also on another file system."""
     try:
         os.replace(source, target)
     except OSError as error:

@@ -57,7 +57,7 @@ def _copy_data(source: str, target: str) -> None:
 
 
 def copy_entry(source: str, target: str, hollow: bool = False) -> None:
-    """Copies one entry of any kind. A folder arrives empty, and a `hollow` file with its size alone."""
+    """Gives copies one entry of any kind. A folder arrives empty, and a `hollow` file with its size alone."""
     status = os.lstat(source)
     if stat.S_ISDIR(status.st_mode):
         os.mkdir(target)
@@ -184,7 +184,9 @@ class Tree:
         return False
 
     def _is_as_the_real(self, path: str, status: os.stat_result) -> bool:
-        """An overlay copies a file when it is opened for writing, as Fortran opens its inputs."""
+        """Says whether a copy is unchanged.
+
+        An overlay copies a file when it is opened for writing, as Fortran opens its inputs."""
         try:
             real = os.lstat(path)
         except OSError:

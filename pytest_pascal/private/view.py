@@ -52,7 +52,7 @@ class View(Protocol):
 
     @property
     def shares_temporary_files(self) -> bool:
-        """Whether a run beside this one would have seen files that it made."""
+        """Says whether a run beside this one would have seen files that it made."""
 
     def changes(self, outcome: Outcome) -> dict[str, Change]:
         """Gives what the run has changed. Raises Unsuitable or Adapted where the run must not count."""
@@ -81,7 +81,7 @@ class RealFiles:
 class Way(Protocol):
     @property
     def serves_forks(self) -> bool:
-        """Whether a fork of a process in one view can be given a view of its own."""
+        """Says whether a fork of a process in one view can be given a view of its own."""
 
     def view(self, start: Mapping[str, Entry], traces: str, parent: View | None = None) -> View:
         """`start`: what differs from the real files. `parent`: that of the server that forks the run."""

@@ -46,7 +46,7 @@ class PrivateRuns:
 
     @property
     def way(self) -> Way:
-        """Each way that has proved unsuitable has left its reason."""
+        """Gives the best way that is left. Each way that has proved unsuitable has left its reason."""
         while not self._way:
             if len(self._reasons) > 1:
                 error = NoPrivateRuns(", and ".join(self._reasons))
@@ -62,7 +62,7 @@ class PrivateRuns:
         return self._way
 
     def let_through(self, folders: Sequence[Path]) -> None:
-        """These are the plugin's own, and stay real."""
+        """Exempts some folders. These are the plugin's own, and stay real."""
         self._writable[:] = map(os.path.realpath, folders)
 
     def view(self, traces: str, parent: View | None = None) -> View:
@@ -74,7 +74,7 @@ class PrivateRuns:
             ) from None
 
     def view_of_own_tree(self, traces: str, folders: Sequence[Path]) -> View:
-        """For a run of the other commit on its own real files."""
+        """Gives the view for a run of the other commit on its own real files."""
         return (
             RealFiles()
             if why_no_guard()
@@ -87,7 +87,7 @@ class PrivateRuns:
         self._way = None
 
     def close(self) -> None:
-        """It can be used again."""
+        """Frees what it holds. It can be used again."""
         if self._way:
             self._way.close()
 

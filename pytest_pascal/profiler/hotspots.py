@@ -25,7 +25,8 @@ Stack = tuple[str, ...]
 
 
 def _idleness_caused(activity: Activity, since: Floats, now: Floats, workers: int) -> Floats:
-    """Idle seconds for each working thread in each interval: idle workers are shared among those."""
+    """Gives the idle seconds for each working thread in each interval: idle workers are shared among
+    those."""
     edges = np.concatenate((activity.time[activity.busy], activity.until[activity.busy]))
     order = np.argsort(edges, kind="stable")
     working = np.cumsum(np.where(order < len(edges) // 2, 1, -1))[:-1]
@@ -35,7 +36,7 @@ def _idleness_caused(activity: Activity, since: Floats, now: Floats, workers: in
 
 
 def _rows(activity: Activity, samples: list[StackSample]) -> Ints:
-    """The row that each sample falls in; -1 for none."""
+    """Gives the row that each sample falls in; -1 for none."""
     apart = 2 * max(float(np.abs(activity.time).max()), *(abs(sample.now) for sample in samples)) + 1
     wanted = [sample.thread * apart + sample.now for sample in samples]
     rows = np.searchsorted(activity.thread * apart + activity.time, wanted, "right") - 1
@@ -47,10 +48,9 @@ def _prefixes(stack: Stack) -> Iterable[Stack]:
 
 
 def _heaviest(own: dict[Stack, float], overall: dict[Stack, float]) -> Stack:
-    """The heaviest stack, chosen from the outside in.
+    """Gives the heaviest stack, chosen from the outside in.
 
-    Near ties go by all stretches together, so that one loop gets one line.
-    """
+    Near ties go by all stretches together, so that one loop gets one line."""
     stack: Stack = ()
     while inner := {key: weight for key, weight in own.items() if key[:-1] == stack}:
         top = max(inner.values())
@@ -70,7 +70,9 @@ class Placed(NamedTuple):
 
 
 def place_samples(trace: Trace, workers: int, most_events: int) -> Placed | None:
-    """With more than `most_events` calls, only those round the samples are looked at."""
+    """Places the samples among the calls.
+
+    With more than `most_events` calls, only those round the samples are looked at."""
     samples = [sample for sample in trace.stack_samples if trace.cut is None or sample.now < trace.cut]
     if not samples:
         return None

@@ -66,7 +66,7 @@ def _decoder() -> Any:
 
 @functools.cache
 def _whole(register: int) -> str:
-    """The register that this one is a part of."""
+    """Gives the register that this one is a part of."""
     name: str = _decoder().reg_name(register)
     if found := re.fullmatch(r"(r\d+)[bwd]?", name):
         return found[1]
@@ -122,7 +122,8 @@ def _only_polls(instruction: Any) -> bool:
 
 
 def _polls(code: list[Any], sampled: int) -> bool:
-    """Whether the shortest loop round the sampled instruction keeps reading the same places, and no more."""
+    """Says whether the shortest loop round the sampled instruction keeps reading the same places, and no
+    more."""
     loops = [
         (last.address - first, first, last.address)
         for last in code
@@ -140,7 +141,7 @@ def _polls(code: list[Any], sampled: int) -> bool:
 
 
 def _decoded(file: ObjectFile, sampled: int) -> tuple[list[Any], list[Any]]:
-    """The instructions before the sampled one, and those from it on.
+    """Gives the instructions before the sampled one, and those from it on.
 
     The tail of an instruction often reads as another one. So every start is tried, and only those
     instructions count on which all the starts that lead to the sampled one agree."""

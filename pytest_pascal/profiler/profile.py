@@ -24,7 +24,9 @@ CAUSES = {kind: cause for kinds, cause in WAIT_CAUSES.items() for kind in kinds}
 
 
 def _with_nearest_lines(samples: list[StackSample], busy: Bools) -> Iterator[tuple[str, ...]]:
-    """A library's own thread works for a line that is calling a library, or else for the first thread's."""
+    """Gives the stacks a line.
+
+    A library's own thread works for a line that is calling a library, or else for the first thread's."""
     first: tuple[str, ...] = ()
     calling = None
     for sample, works in zip(samples, busy.tolist(), strict=True):
@@ -86,7 +88,7 @@ def find_profile(trace: Trace, placed: Placed, clock: Callable[[Floats], Floats]
 
 
 def python_lines(trace: Trace) -> dict[str, str]:
-    """The most frequent line of the main thread and of the others, by what they were doing."""
+    """Gives the most frequent line of the main thread and of the others, by what they were doing."""
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     idle = 0
     for sample in trace.stack_samples:

@@ -72,8 +72,10 @@ class SampleReader:
 
     @staticmethod
     def _transfers(sample: RawSample, interpreted: PythonStack) -> bool:
-        """Python's frames are seen when the GIL is let go, as it is at a pipe. So the task before a
-        transfer seems to be part of it, unless the native frame is checked too."""
+        """Says whether it sends data.
+
+        Python's frames are seen when the GIL is let go, as it is at a pipe. So the task before a transfer
+        seems to be part of it, unless the native frame is checked too."""
         outside = not is_interpreter(sample.frames[-1][0])
         return interpreted.state == PICKLING or (interpreted.state == TRANSFERRING and outside)
 
@@ -125,7 +127,8 @@ class SampleReader:
         return tuple(f"{name}:{line}" for file, line in places if line and (name := self._shown(file)))
 
     def _stack(self, frames: tuple[Frame, ...]) -> tuple[tuple[str, ...], str, bool]:
-        """The user's lines, the function beneath them, and whether the thread is in Python's pickler."""
+        """Gives the user's lines, the function beneath them, and whether the thread is in Python's
+        pickler."""
         lines = [self._lines(frame) for frame in frames]
         pickles = any(PICKLER in path for path, _ in frames)
         last = max((depth for depth, own in enumerate(lines) if own), default=None)
@@ -136,7 +139,7 @@ class SampleReader:
         return (), self._name(next(own, NO_FRAME)), pickles
 
     def _name_of(self, frame: Frame) -> str:
-        """Its function's, or else its file's."""
+        """Names a frame by its function, or else by its file."""
         if frame == NO_FRAME or is_interpreter(frame[0]):
             return ""
         file = Path(frame[0]).name

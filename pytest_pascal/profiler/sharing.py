@@ -36,7 +36,9 @@ def _handovers(touches: list[Touch]) -> int:
 
 
 def _scattered(touches: Sequence[Touch]) -> Iterator[Touch]:
-    """Atomic updates all over one table, such as a histogram. Samples seldom meet on one of its lines."""
+    """Finds atomic updates all over one table, such as a histogram.
+
+    Samples seldom meet on one of its lines."""
     by_page: dict[int, list[Touch]] = defaultdict(list)
     for touch in touches:
         if touch.atomic:
@@ -48,7 +50,7 @@ def _scattered(touches: Sequence[Touch]) -> Iterator[Touch]:
 
 
 def _fought_over(touches: list[Touch]) -> Shared | None:
-    """Of one cache line."""
+    """Finds the contention for one cache line."""
     writes = [touch for touch in touches if touch.writes]
     if _handovers(touches) < FEWEST_HANDOVERS or len({touch.sample for touch in writes}) < FEWEST_HANDOVERS:
         return None
@@ -60,7 +62,9 @@ def _fought_over(touches: list[Touch]) -> Shared | None:
 
 
 def find_sharing(touches: Sequence[Touch]) -> dict[int, Shared]:
-    """By sample, for those that use such a line. Of a sample's touches, the nearest come first."""
+    """Gives the sharing by sample, for those that use such a line.
+
+    Of a sample's touches, the nearest come first."""
     by_line: dict[int, list[Touch]] = defaultdict(list)
     for touch in touches:
         by_line[touch.address // CACHE_LINE].append(touch)

@@ -61,7 +61,7 @@ class Mapping(NamedTuple):
 
 
 def _mappings(listing: bytes) -> list[Mapping]:
-    """Lines of /proc/self/maps."""
+    """Gives the lines of /proc/self/maps."""
     found = []
     for line in os.fsdecode(listing).split("\n"):
         if len(fields := line.split(None, 5)) == 6 and fields[5].startswith("/"):

@@ -33,7 +33,9 @@ def _valid_entry(folder: Path, name: str) -> Path | None:
 
 
 def cached(cache: Path, recipe: str, name: str, build: Callable[[Path], Iterable[str]]) -> Path:
-    """The file `name`. `build` makes it in the folder that it is given, and returns the files it read."""
+    """Gives the file `name`.
+
+    `build` makes it in the folder that it is given, and returns the files it read."""
     folder = cache / recipe[:24]
     if product := _valid_entry(folder, name):
         return product

@@ -139,7 +139,7 @@ def _prerequisites(makefile: Path) -> list[str]:
 
 
 def fortran_module(cache: Path) -> Path:
-    """The folder of a pascalops.mod that fits the user's Fortran compiler."""
+    """Gives the folder of a pascalops.mod that fits the user's Fortran compiler."""
     compiler = toolchain.find_compiler(FORTRAN)
 
     def build(folder: Path) -> list[str]:

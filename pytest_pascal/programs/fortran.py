@@ -14,13 +14,15 @@ INCLUDES = r"""^\s*(?:[!c*]\$\s)?\s*include\s*['"]([^'"\n]+)"""
 
 
 def _values(option: str, flags: Sequence[str]) -> list[str]:
-    """Of `-Ifolder` and `-I folder` alike."""
+    """Lists the values of `-Ifolder` and `-I folder` alike."""
     pairs = zip(flags, [*flags[1:], ""], strict=False)
     return [flag.removeprefix(option) or after for flag, after in pairs if flag.startswith(option)]
 
 
 def needs_preprocessor(source: Path, flags: Sequence[str]) -> bool:
-    """The preprocessor takes `/*` and a last backslash in a comment for C's, and deletes statements. So a
+    """Says whether the source is to be preprocessed.
+
+    The preprocessor takes `/*` and a last backslash in a comment for C's, and deletes statements. So a
     lower-case suffix gets it only where the source has directives, or uses a macro."""
     if asked := [flag for flag in flags if flag in ("-cpp", "-nocpp")]:
         return asked[-1] == "-cpp"
@@ -35,8 +37,9 @@ def needs_preprocessor(source: Path, flags: Sequence[str]) -> bool:
 
 
 def files_read(source: Path, flags: Sequence[str], cwd: Path) -> list[str]:
-    """Included files and modules, wherever they may be found. Without its preprocessor, gfortran does not
-    list them."""
+    """Gives the included files and modules, wherever they may be found.
+
+    Without its preprocessor, gfortran does not list them."""
     folders = [source.parent, cwd, *(cwd / folder for folder in _values("-I", flags))]
     read, waiting = {source}, [source]
     while waiting:

@@ -50,7 +50,7 @@ class Use:
 
 
 def _by_name(value: object) -> Use | None:
-    """What a decorator made of a module's function. Numba's would travel with today's code."""
+    """Says what a decorator made of a module's function. Numba's would travel with today's code."""
     own = getattr(value, "__dict__", {})
     module, name = sys.modules.get(own.get("__module__", "")), own.get("__qualname__", "")
     if (
@@ -69,7 +69,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.uses: list[Use] = []
 
     def reducer_override(self, value: object) -> object:
-        """cloudpickle may drop a closure's file name, which its marks, findings and counterpart need."""
+        """Pickles code and notes what it uses.
+
+        cloudpickle may drop a closure's file name, which its marks, findings and counterpart need."""
         if isinstance(value, types.CodeType):
             with contextlib.suppress(ValueError):
                 return marshal.loads, (marshal.dumps(value, CODE_FORMAT),)
@@ -125,7 +127,9 @@ def loaded_modules() -> dict[str, str]:
 
 
 def _import_path(kernel_file: str, folder: Path) -> list[str]:
-    """With --import-mode=importlib, pytest names modules after a folder that is not on the path. The worker
+    """Gives the worker's import path.
+
+    With --import-mode=importlib, pytest names modules after a folder that is not on the path. The worker
     needs that folder, and so do the processes that the kernel starts."""
     path = [os.path.abspath(entry) for entry in sys.path]
     beside_or_above = {str(each) for each in (folder, *folder.parents)}
@@ -162,7 +166,7 @@ class Function:
         _check_signature(function, 2, f"the kernel {name} is called as kernel(threads, input)")
         if setup:
             _check_signature(setup, 1, f"the setup {_name(setup)} is called as setup(input)")
-        pickled, uses = _pickled((function, setup), f"the kernel {name}" + " or its setup" * bool(setup))
+        pickled, uses = _pickled((function, setup), f"the kernel {name}" + (" or its setup" if setup else ""))
         installed = (sys.base_prefix + "/lib", sys.prefix + "/lib")
         local = {name: file for name, file in loaded_modules().items() if not file.startswith(installed)}
         own = [getattr(_innermost(each), "__module__", "") for each in (function, setup)]

@@ -104,7 +104,7 @@ def _layer(wrapper: tuple[str, ...], cache: Path) -> Path:
 
 
 def find_mpi(cache: Path, program: str, near: str | None = None, launcher: str | None = None) -> Mpi:
-    """The MPI that `program` links; the default one if it does not say, as a script does not."""
+    """Gives the MPI that `program` links; the default one if it does not say, as a script does not."""
     linked = linked_implementation(program) or (wrapper_implementation((near,)) if near else None)
     wrapper = _c_wrapper(linked, near)
     implementation = linked or wrapper_implementation(wrapper)

@@ -40,7 +40,7 @@ def link_flags() -> list[str]:
 
 
 def outside_flags() -> list[str]:
-    """For command lines that we do not write, where the flags may come before the sources."""
+    """Gives flags for command lines in which they may come before the sources."""
     library = link_flags()
     return [*compile_flags(), *library[:-1], "-Wl,--no-as-needed", library[-1]]
 
@@ -49,7 +49,9 @@ _file_names: dict[str, bytes] = {}
 
 
 def _lasting(file: str) -> bytes:
-    """The runtime knows a file name by its address, so each must stay alive, even if two threads race."""
+    """Keeps a file's name alive.
+
+    The runtime knows a file name by its address, so each must stay alive, even if two threads race."""
     return _file_names.get(file) or _file_names.setdefault(file, os.fsencode(file))
 
 

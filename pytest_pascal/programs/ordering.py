@@ -27,7 +27,7 @@ def main_source(sources: tuple[Path, ...]) -> Path:
 
 
 def in_module_order(sources: tuple[Path, ...]) -> list[Path]:
-    """A Fortran module is compiled before the files that use it."""
+    """Orders the sources. A Fortran module is compiled before the files that use it."""
     fortran = [source for source in sources if language_of(source) is FORTRAN]
     homes = {module: source for source in fortran for module in _find(DEFINES, source)}
     needs = {

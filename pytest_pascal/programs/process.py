@@ -40,7 +40,7 @@ class Launch:
     descriptors: Sequence[int] = ()  # that its supervisor inherits
 
     def by_turns(self, has_launcher: bool) -> Launch:
-        """An MPI launcher is never stopped, since it would pass the signals on."""
+        """Has it take turns. An MPI launcher is never stopped, since it would pass the signals on."""
         return replace(self, env={**self.env, "PASCAL_TURNS": "launcher" if has_launcher else "all"})
 
     def confined(self, confinement: Confinement) -> Launch:
@@ -263,7 +263,7 @@ def run_build(
     env: Mapping[str, str] | None = None,
     only_into: Sequence[Path] = (),
 ) -> Exit:
-    """With `only_into`, what it writes outside those folders is thrown away or refused."""
+    """Runs a build. With `only_into`, what it writes outside those folders is thrown away or refused."""
     launch = Launch(argv, os.environ if env is None else env, cwd)
     with contextlib.ExitStack() as stack:
         if only_into:

@@ -32,8 +32,9 @@ class Program:
     own_folders: Callable[[], list[Path]] = list  # through which its runs and the plugin exchange files
 
     def under(self, settings: Settings) -> Program:
-        """With what counts as a good run. A Python kernel's status is the worker's, and only tells of an
-        exception."""
+        """Adds what counts as a good run.
+
+        A Python kernel's status is the worker's, and only tells of an exception."""
         exit_codes = (0,) if self.python else settings.exit_codes
         return replace(self, exit_codes=exit_codes, thread_check=settings.thread_check)
 
@@ -44,7 +45,7 @@ class Kernel(Protocol):
         """`mpi`: ranks were asked for."""
 
     def identity(self) -> str:
-        """What it is, in words, without building it."""
+        """Says what it is, in words, without building it."""
 
 
 @dataclass(frozen=True)

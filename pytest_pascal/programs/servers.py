@@ -82,7 +82,9 @@ class Server:
 
     @contextlib.contextmanager
     def in_use(self) -> Iterator[None]:
-        """A run is about to be forked from it, while the other runs of its round are prepared."""
+        """Keeps the server alive.
+
+        A run is about to be forked from it, while the other runs of its round are prepared."""
         self.users += 1
         try:
             yield
@@ -99,7 +101,9 @@ class Server:
         )
 
     def prepare(self, launch: Launch, depth: Depth, timeout: float) -> tuple[Depth, str]:
-        """A failure is left for a run to meet again, and to report in the usual way."""
+        """Imports, sets up and warms up.
+
+        A failure is left for a run to meet again, and to report in the usual way."""
         begun = now()
         self._channel.settimeout(timeout if timeout < float("inf") else None)
         try:
@@ -117,7 +121,7 @@ class Server:
         return replace(launch, spawn=functools.partial(self._spawn, launch))
 
     def _spawn(self, launch: Launch, argv: Sequence[str], **options: Any) -> _Supervisor:
-        """In place of `subprocess.Popen`."""
+        """Starts a run, in place of `subprocess.Popen`."""
         passed = list(options["pass_fds"])
         start = Start(
             launch.argv[-1],
@@ -170,7 +174,9 @@ class Servers:
         self.listed_ahead: dict[bytes, None] = {}  # the files of imports and set-up, which no run repeats
 
     def rest(self, release: Callable[[], None]) -> None:
-        """The test may yet ask for more runs. They are closed when it ends, or another kernel starts, and
+        """Keeps the servers for later.
+
+        The test may yet ask for more runs. They are closed when it ends, or another kernel starts, and
         `release` then gives up what they ran in."""
         _resting[self] = release
 
@@ -182,15 +188,19 @@ class Servers:
             self._servers.popitem()[1].close()
 
     def _key(self, launch: Launch) -> object:
-        """What a set-up or a warm-up's files leave belongs to the input, which is the last argument."""
+        """Says which runs can share a server.
+
+        What a set-up or a warm-up's files leave belongs to the input, which is the last argument."""
         env = {name: value for name, value in launch.env.items() if name not in OF_ONE_RUN}
         cpus = tuple(launch.cpus) if any(name in env for name in BINDINGS) else len(launch.cpus)
         argv = launch.argv if self._is_by_input else launch.argv[:-1]
         return frozenset(env.items()), cpus, launch.preload, tuple(argv)
 
     def server_for(self, launch: Launch, timeout: float, coming: Coming, new_view: NewView) -> Server | None:
-        """If it has to be started, the servers of runs that are `coming` import at the same time, on the
-        CPUs that are idle."""
+        """Gives a warm server.
+
+        If it has to be started, the servers of runs that are `coming` import at the same time, on the CPUs
+        that are idle."""
         while self._depth is not Depth.NOTHING:
             server = self._servers.pop(self._key(launch), None)
             if server and server.is_due:
@@ -231,7 +241,9 @@ class Servers:
         return ahead
 
     def _await_imports(self, ahead: list[tuple[Launch, Server]], timeout: float, seconds: float) -> None:
-        """Nothing may be running beside a run. `seconds`: what their start would have cost by itself."""
+        """Waits for the servers that were started ahead.
+
+        Nothing may be running beside a run. `seconds`: what their start would have cost by itself."""
         for launch, server in ahead:
             try:
                 reached, _ = server.prepare(launch, Depth.IMPORTS, timeout + START_PATIENCE * seconds)

@@ -25,7 +25,7 @@ def _remove(folder: Path, lock: IO[str]) -> None:
 
 
 def _remove_abandoned(parent: Path) -> None:
-    """What a killed run left, and the loose files that earlier versions kept for ever."""
+    """Removes what a killed run left, and the loose files of earlier versions."""
     for entry in parent.iterdir():
         with contextlib.suppress(OSError):
             if time.time() - entry.stat().st_mtime < JUST_MADE:
@@ -62,7 +62,7 @@ class Spool:
         return path
 
     def empty(self) -> None:
-        """It can be filled again."""
+        """Removes its files. It can be filled again."""
         if self._folder:
             self._folder = None
             self._remove()

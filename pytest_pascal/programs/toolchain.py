@@ -46,7 +46,7 @@ def language_of(source: Path) -> Language | None:
 
 
 def require(command: str, what: str, fix: str) -> tuple[str, ...]:
-    """A command such as `ccache gcc`, with its program found."""
+    """Gives a command such as `ccache gcc`, with its program found."""
     words = [command] if os.path.exists(command) else shlex.split(command)
     found = shutil.which(words[0]) if words else None
     if not found:
@@ -83,7 +83,7 @@ def version(command: tuple[str, ...]) -> str:
 
 @functools.cache
 def processor() -> tuple[str, str]:
-    """The CPU's model and features."""
+    """Gives the CPU's model and features."""
     fields: dict[str, str] = {}
     for line in Path("/proc/cpuinfo").read_text().partition("\n\n")[0].splitlines():
         name, _, value = line.partition(":")

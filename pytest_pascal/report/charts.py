@@ -27,14 +27,14 @@ def rounded(value: float | None) -> float | None:
 
 
 def interval(value: float | None) -> tuple[float | None, float | None]:
-    """Only where runs stand behind it, and not an assumed spread."""
+    """Gives the interval only where runs stand behind it, and not an assumed spread."""
     known = isinstance(value, Figure) and not value.rough and value.low < value.high
     return (rounded(value.low), rounded(value.high)) if known and isinstance(value, Figure) else (None, None)
 
 
 def input_names(estimates: Estimates) -> list[str]:
     inputs = estimates.sweep.inputs
-    return [text or "no arguments" * (len(inputs) > 1) for text in inputs]
+    return [text or ("no arguments" if len(inputs) > 1 else "") for text in inputs]
 
 
 def count_name(estimates: Estimates) -> str:
@@ -64,7 +64,7 @@ def _curves(estimates: Estimates, cells: Sequence[Cell]) -> dict[str, list[Cell]
     curves: dict[str, list[Cell]] = {}
     names = input_names(estimates)
     for cell in cells:
-        twin = f" ({cell.input + 1})" * (names.count(names[cell.input]) > 1)
+        twin = f" ({cell.input + 1})" if names.count(names[cell.input]) > 1 else ""
         curves.setdefault(f"input {names[cell.input]}{twin}" if len(names) > 1 else "", []).append(cell)
     return curves
 
@@ -124,7 +124,9 @@ def _lines(title: str, reading: str, x: str, y: str, series: list[Chart]) -> Cha
 
 
 def memory(estimates: Estimates, before: Estimates | None) -> list[Chart]:
-    """From full runs if every point has some, or else from the timed ones: a mix would show false growth."""
+    """Charts memory from full runs if every point has some, or else from the timed ones.
+
+    a mix would show false growth."""
     sides = [side for side in (estimates, before) if side]
     whole = all(peak_memory(side, cell) for side in sides for cell in side.cells if peak_so_far(side, cell))
     peak_of, series, colours = peak_memory if whole else peak_so_far, [], dict[str, int]()
@@ -137,7 +139,7 @@ def memory(estimates: Estimates, before: Estimates | None) -> list[Chart]:
             colour = colours.setdefault(name, len(colours))
             series += _by_count(_named(name, when) or "now", peaks, "before" if when else "line", colour)
     reading = "The most that all of the program's processes held."
-    reading += " These runs were cut short, so a full one may take more." * (not whole)
+    reading += " These runs were cut short, so a full one may take more." if not whole else ""
     chart = _lines("Peak memory", reading, count_name(estimates), "memory (MB)", series)
     return [chart | {"counts": True, "region": WHOLE}] if series else []
 

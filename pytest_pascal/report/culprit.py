@@ -28,7 +28,7 @@ def _place_in(text: str, sweep: Sweep) -> tuple[str, int] | None:
 
 
 def culprit(sweep: Sweep) -> Culprit | None:
-    """For a regression, the edit nearest to what changed. Otherwise the largest finding."""
+    """Gives, for a regression, the edit nearest to what changed. Otherwise the largest finding."""
     failed = summary.worth_saying(sweep)
     details = [text for verdict in failed for text in verdict.details]
     changed, edited = ([text for text in details if text.startswith(start)] for start in (CHANGED, EDITED))

@@ -24,7 +24,7 @@ HOW_TO_READ = {
 
 
 def counts(estimates: Estimates) -> list[tuple[int, int]]:
-    """(ranks, threads) of each row."""
+    """Gives the ranks and threads of each row."""
     return sorted(
         {(cell.ranks, cell.threads) for cell in estimates.cells}, key=lambda pair: (pair[0] * pair[1], pair)
     )
@@ -41,7 +41,7 @@ def grid(estimates: Estimates) -> list[list[Cell]]:
 
 
 def telling(estimates: Estimates) -> tuple[str, ...]:
-    """The diagrams that say something. With one input, two of them compare each cell with itself."""
+    """Gives the diagrams that say something. With one input, two of them compare each cell with itself."""
     if not estimates.sweep.counted or len(counts(estimates)) < 2:
         return ()
     if len({cell.input for cell in estimates.cells}) < 2:

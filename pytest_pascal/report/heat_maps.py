@@ -47,8 +47,8 @@ def heat(
         "ranges": [[None if None in interval(v) else interval(v) for v in row] for row in values],
         "marks": [
             [
-                "†" * (estimated and estimates.is_estimated(cell))
-                + "*" * (cell.workers in sweep.unjudged or cell.workers in sweep.crowded)
+                ("†" if estimated and estimates.is_estimated(cell) else "")
+                + ("*" if cell.workers in sweep.unjudged or cell.workers in sweep.crowded else "")
                 for cell in row
             ]
             for row in diagrams.grid(estimates)

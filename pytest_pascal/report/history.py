@@ -51,7 +51,8 @@ class Series:
 
 
 def segment_ends(signal: NDArray[np.float64], penalty: float) -> list[int]:
-    """The cut with the least squared error plus `penalty` for each segment (PELT; Killick et al. 2012)."""
+    """Gives the cut with the least squared error plus `penalty` for each segment (PELT; Killick et al.
+    2012)."""
     centred = signal - signal.mean()
     sums, squares = (np.concatenate(([0.0], np.cumsum(each))) for each in (centred, centred**2))
     least, last_start, starts = np.zeros(len(signal) + 1), [0], np.array([0])
@@ -69,7 +70,9 @@ def segment_ends(signal: NDArray[np.float64], penalty: float) -> list[int]:
 
 
 def _noise(signal: NDArray[np.float64]) -> float:
-    """From the steps between neighbours. The last is left out, so that it cannot excuse itself."""
+    """Estimates the noise from the steps between neighbours.
+
+    The last is left out, so that it cannot excuse itself."""
     steps = np.abs(np.diff(signal[:-1]))
     if not len(steps):
         return ASSUMED_NOISE
@@ -78,7 +81,8 @@ def _noise(signal: NDArray[np.float64]) -> float:
 
 
 def change_points(values: Sequence[float], smallest: float) -> list[Change]:
-    """By PELT. A slow drift is cut into steps, which are reported once they add up to `smallest`."""
+    """Finds the change points by PELT. A slow drift is cut into steps, which are reported once they add up to
+    `smallest`."""
     if len(values) < 2:
         return []
     signal = np.array(values, dtype=float)
@@ -152,4 +156,4 @@ def shown_value(metric: str, value: float) -> str:
 def change_text(series: Series, change: Change) -> str:
     before, after = (shown_value(series.metric, value) for value in (change.before, change.after))
     text = f"{label(series.records[change.position])}: {series.metric} went from {before} to {after}"
-    return text + " (no later record confirms it yet)" * (not series.is_confirmed(change))
+    return text + (" (no later record confirms it yet)" if not series.is_confirmed(change) else "")

@@ -63,10 +63,12 @@ class TestView:
     def lowest(self) -> str:
         if not (cell := summary.worst_cell(self.estimates)):
             return ""
-        return "~" * (self.estimates.basis(cell) == "estimated") + f"{self.estimates.efficiency(cell):.2f}"
+        return (
+            "~" if self.estimates.basis(cell) == "estimated" else ""
+        ) + f"{self.estimates.efficiency(cell):.2f}"
 
     def link(self, at: str = "") -> str:
-        return "#test=" + quote(self.key, safe="/:", errors="replace") + f"&at={at}" * bool(at)
+        return "#test=" + quote(self.key, safe="/:", errors="replace") + (f"&at={at}" if at else "")
 
     def places(self, finding: Finding) -> list[str]:
         return [place for place in dict.fromkeys((finding.location, *finding.related)) if self.excerpt(place)]
@@ -89,7 +91,7 @@ def _tree(estimates: Estimates) -> list[Branch]:
     cell = largest(estimates.cells)
     if cell is None:
         return []
-    built_in = (SETUP, LOOP, *[MARKED] * (estimates.judged == (MARKED,)))
+    built_in = (SETUP, LOOP, *([MARKED] if estimates.judged == (MARKED,) else []))
     regions: dict[str, Keys] = {
         key: (key,) for key in (PROGRAM, *built_in) if estimates.seconds(cell, (key,))
     }
@@ -132,7 +134,7 @@ def _view(key: str, estimates: Estimates, origin: Record, series: list[Series]) 
     sections = {name: _of_region(judged_name(sweep), own) for name, own in sections.items()}
     sides = {label(origin) if origin.created else "": estimates}
     if before:
-        sides[sweep.reference_name + " (before)" * (sweep.reference_name in sides)] = before
+        sides[sweep.reference_name + (" (before)" if sweep.reference_name in sides else "")] = before
     cells = exports.cells(sweep.name, sides)
     return TestView(key, estimates, origin, _tree(estimates), diagnosis, sections, cells)
 
@@ -172,21 +174,21 @@ def _rates(every: list[Estimates]) -> dict[str, list[list[Chart]]]:
 def _keys(sweeps: list[Sweep]) -> list[str]:
     names, seen, keys = Counter(sweep.name for sweep in sweeps), Counter[str](), []
     for sweep in sweeps:
-        key = sweep.name + f" at rate {sweep.rate}" * (names[sweep.name] > 1)
+        key = sweep.name + (f" at rate {sweep.rate}" if names[sweep.name] > 1 else "")
         seen[key] += 1
-        keys.append(key + f" ({seen[key]})" * (seen[key] > 1))
+        keys.append(key + (f" ({seen[key]})" if seen[key] > 1 else ""))
     return keys
 
 
 def provenance(record: Record) -> str:
-    """Which code was measured, and when."""
+    """Says which code was measured, and when."""
     parts = []
     if record.commit:
         parts.append(f"Commit {record.commit[:10]}" + " with uncommitted changes" * record.dirty)
-        parts[-1] += f": {record.subject}" * bool(record.subject)
+        parts[-1] += f": {record.subject}" if record.subject else ""
     if 0 < record.created < LAST_DATE:
         parts.append(time.strftime("Measured on %Y-%m-%d at %H:%M UTC", time.gmtime(record.created)))
-    return ". ".join(part.rstrip(".") for part in parts) + "." * bool(parts)
+    return ". ".join(part.rstrip(".") for part in parts) + ("." if parts else "")
 
 
 def _inline(script: str) -> str:

@@ -35,7 +35,9 @@ def _timed_parts(estimates: Estimates, cell: Cell) -> dict[str, float]:
 
 
 def _replayed_parts(estimates: Estimates, cell: Cell) -> dict[str, float]:
-    """The bound is the median of several replays, so their losses are scaled to fit it."""
+    """Splits the replayed loss.
+
+    The bound is the median of several replays, so their losses are scaled to fit it."""
     bound, breakdown = (
         estimates.structural_efficiency(cell),
         pooled_breakdown(estimates, cell, RunKind.REPLAY),
@@ -52,7 +54,7 @@ def _replayed_parts(estimates: Estimates, cell: Cell) -> dict[str, float]:
 
 
 def lost_time(estimates: Estimates, focus: Cell | None) -> list[Chart]:
-    """At the input of the diagnosis. Where nothing was timed, the replay stands in."""
+    """Charts the lost time at the input of the diagnosis. Where nothing was timed, the replay stands in."""
     sweep, replayed = estimates.sweep, replayed_cells(estimates)
     timed = [
         cell for cell in estimates.cells if estimates.has_ratio(cell) and not estimates.is_baseline(cell)
@@ -69,8 +71,8 @@ def lost_time(estimates: Estimates, focus: Cell | None) -> list[Chart]:
             bars[f"{name} (bound)"] = parts
     names = dict.fromkeys(name for parts in bars.values() for name, share in parts.items() if round(share, 3))
     given = sweep.inputs[focus.input] if len(sweep.inputs) > 1 and sweep.scaling != "weak" else ""
-    reading = f"At input {given}. " * bool(given) + "Useful work is the efficiency. "
-    reading += "Inflation is the same work taking longer in parallel. " * ("inflation" in names)
+    reading = (f"At input {given}. " if given else "") + "Useful work is the efficiency. "
+    reading += "Inflation is the same work taking longer in parallel. " if "inflation" in names else ""
     reading += "A bound sees idle time alone." * any(cell not in timed for cell in cells)
     chart = {
         "kind": "stack",
@@ -128,7 +130,7 @@ def _what_ran(estimates: Estimates, run: Run) -> str:
 
 
 def _where_idle(breakdown: TimeBreakdown, workers: int) -> str:
-    """Only where a few stretches do hold most of it."""
+    """Names the idle stretches, where a few hold most of the idleness."""
     idle = 1 - sum(breakdown.busy) / (breakdown.seconds * workers)
     worst = [period for period in breakdown.worst if period[2] > idle / 10]
     held = sum(lost for _, _, lost in worst)

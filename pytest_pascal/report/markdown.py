@@ -27,7 +27,7 @@ def _clipped(text: str) -> str:
 
 
 def escaped(text: str) -> str:
-    """Also so that it mentions nobody, and is no list, heading or GitLab quick action at a line's start."""
+    """Escapes the text, also so that it mentions nobody and is no list or heading."""
     marked = re.sub(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|^[-+#/=]", r"\\\g<0>", _clipped(text))
     return re.sub(r"(?<!\w)([@#!])(?=\w)", r"\1&#8203;", html.escape(marked, quote=False))
 
@@ -50,13 +50,13 @@ def _folded(title: str, lines: list[str]) -> str:
 
 
 def _news(sweep: Sweep) -> list[str]:
-    """What happened to one test, and why. Nothing for one that passes as before."""
+    """Says what happened to one test, and why. Nothing for one that passes as before."""
     verdicts = summary.telling(sweep)
     messages = [verdict.message for verdict in verdicts] or sweep.warnings
     if not messages or summary.is_expected(sweep):
         return []
     status = summary.status(sweep) if verdicts else "warning"
-    more = f" (and {len(messages) - 1} more)" * (len(messages) > 1)
+    more = f" (and {len(messages) - 1} more)" if len(messages) > 1 else ""
     lines = [f"- **{status}** {escaped(sweep.name)}: {escaped(messages[0])}{more}"]
     if status in ("fail", summary.ACCEPTED) and (found := culprit(sweep)):
         lines += [f"  - {escaped(text)}" for text in found.lines]
@@ -102,7 +102,7 @@ def _lead(sweeps: list[Sweep], closing: Sequence[str], problems: Sequence[str]) 
     lines.append("")
     for line in closing[:MOST_LEADING]:  # the counts, and under them the tests that are new or missing
         lines += [f"- {escaped(line.strip())}"] if line.startswith(" ") else [escaped(line), ""]
-    lines += [f"- and {len(closing) - MOST_LEADING} more"] * (len(closing) > MOST_LEADING)
+    lines += [f"- and {len(closing) - MOST_LEADING} more"] if len(closing) > MOST_LEADING else []
     return [*lines, ""]
 
 

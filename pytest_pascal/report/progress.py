@@ -33,7 +33,7 @@ class ProgressLine:
             room = max(shutil.get_terminal_size().columns - self._column - 2, 0)
             self._write(f"{SAVE_CURSOR} {status[:room]}{CLEAR_TO_END}{RESTORE_CURSOR}")
         else:
-            self._write("\n" * bool(self._column) + f"{for_log(printable(self._name))} {status}\n")
+            self._write(("\n" if self._column else "") + f"{for_log(printable(self._name))} {status}\n")
             self._column = 0
 
     def close(self) -> None:

@@ -30,7 +30,7 @@ def _below(figure: Figure, drift: float) -> float:
 
 
 def _limits(figures: dict[Cell, Figure], drift: float) -> dict[int, tuple[float, Cell]]:
-    """A threshold holds for every input, so the worst one sets it."""
+    """Suggests thresholds. A threshold holds for every input, so the worst one sets it."""
     lowest: dict[int, tuple[float, Cell]] = {}
     for cell, figure in figures.items():
         own = _below(figure, drift), cell
@@ -58,7 +58,7 @@ def _kinds(estimates: Estimates) -> Iterator[tuple[str, str, dict[Cell, Figure],
 
 
 def _memory(estimates: Estimates) -> tuple[list[str], list[str]]:
-    """The comment and the keyword. It is by count, since a larger machine runs more threads."""
+    """Gives the comment and the keyword. It is by count, since a larger machine runs more threads."""
     peaks: dict[int, Figure] = {}
     for cell in estimates.cells:
         if peak := peak_memory(estimates, cell):

@@ -56,8 +56,8 @@ def heading(estimates: Estimates) -> str:
     )
     rate = "pascal_paramount's own count" if own_count else f"rate {sweep.rate}"
     parts = [sweep.program, *([rate] if truncated else []), judged_name(sweep)]
-    parts += ["median estimator"] * (truncated and sweep.estimator == "median") + ["weak scaling"] * (
-        sweep.scaling == "weak"
+    parts += (["median estimator"] if truncated and sweep.estimator == "median" else []) + (
+        ["weak scaling"] if sweep.scaling == "weak" else []
     )
     return ", ".join(filter(None, parts))
 
@@ -142,14 +142,14 @@ def comparison_table(old: Sweep, new: Sweep) -> tuple[list[str], list[list[str]]
 
 
 def worst_cell(estimates: Estimates) -> Cell | None:
-    """The least efficient of those that count, or of all where none does."""
+    """Gives the least efficient of those that count, or of all where none does."""
     parallel = [c for c in estimates.cells if estimates.has_ratio(c) and not estimates.is_baseline(c)]
     judged = [cell for cell in parallel if cell.workers not in estimates.sweep.unjudged]
     return min(judged or parallel, key=estimates.efficiency, default=None)
 
 
 def replayed_cells(estimates: Estimates) -> list[Cell]:
-    """Those with a bound, fewest workers first."""
+    """Gives those with a bound, fewest workers first."""
     cells = {run.cell for run in estimates.sweep.replay_runs if run.bounds}
     return sorted(
         (c for c in cells if not estimates.is_baseline(c) and estimates.structural_efficiency(c) is not None),
@@ -158,7 +158,7 @@ def replayed_cells(estimates: Estimates) -> list[Cell]:
 
 
 def brief(estimates: Estimates) -> str:
-    """A sweep's main figures in one line."""
+    """Gives a sweep's main figures in one line."""
     sweep, parts = estimates.sweep, []
     if cell := worst_cell(estimates):
         what = "estimated efficiency" if estimates.basis(cell) == "estimated" else "efficiency"
@@ -200,7 +200,7 @@ def accepted(sweep: Sweep) -> list[Verdict]:
 
 
 def status(sweep: Sweep) -> str:
-    """A test with nothing to meet has not passed anything."""
+    """Gives the test's status. A test with nothing to meet has not passed anything."""
     if is_expected(sweep):
         return "expected failure"
     if sweep.outcome == "pass" and accepted(sweep):
@@ -233,7 +233,9 @@ def curve_lines(estimates: Estimates) -> list[str]:
 def finding_lines(diagnosis: Diagnosis) -> list[str]:
     lines = []
     for finding in diagnosis.findings[:SHOWN_FINDINGS]:
-        lines.append(finding.title + f" costs {finding.loss:.2f}" * bool(finding.loss) + f": {finding.text}")
+        lines.append(
+            finding.title + (f" costs {finding.loss:.2f}" if finding.loss else "") + f": {finding.text}"
+        )
         for place in dict.fromkeys((finding.location, *finding.related)):
             if (text := diagnosis.sources.text(place)) is not None:
                 lines.append(f"    {place}: {text[:160]}")
@@ -258,24 +260,26 @@ def deciding(sweep: Sweep) -> list[Verdict]:
 
 
 def worth_saying(sweep: Sweep) -> list[Verdict]:
-    """Measuring stops at the first failure, so a doubt beside one is only unfinished."""
+    """Lists the verdicts to show.
+
+    Measuring stops at the first failure, so a doubt beside one is only unfinished."""
     return [verdict for verdict in deciding(sweep) if verdict.outcome != "pass" or verdict.accepted]
 
 
 def telling(sweep: Sweep) -> list[Verdict]:
-    """What a reviewer should hear of, with what the commit changed first."""
+    """Says what a reviewer should hear of, with what the commit changed first."""
     return sorted(worth_saying(sweep) or changes(sweep), key=lambda verdict: verdict.check != REGRESSION)
 
 
 def why(estimates: Estimates) -> str:
-    """Its verdict's reason in one line."""
+    """Gives its verdict's reason in one line."""
     sweep = estimates.sweep
     texts = [*(verdict.message for verdict in telling(sweep)), *sweep.warnings, brief(estimates)]
     return texts[0] or heading(estimates)
 
 
 def failure_text(sweep: Sweep) -> str:
-    """The first line is measured value against limit; the evidence and the causes follow."""
+    """Words a failure. The first line is measured value against limit; the evidence and the causes follow."""
     failed = deciding(sweep)
     lines = [
         line
@@ -328,7 +332,8 @@ class Tally:
             counts,
             *(f"  new: {name}" for name in self.new),
             *(
-                f"  missing: {name}" + " (it ran, but could not be compared)" * (name in self.unmatched)
+                f"  missing: {name}"
+                + (" (it ran, but could not be compared)" if name in self.unmatched else "")
                 for name in self.missing
             ),
         ]

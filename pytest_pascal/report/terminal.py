@@ -88,7 +88,7 @@ class Screen:
         self.line()
 
     def brief(self, sweep: Sweep) -> None:
-        """One line, and any reason to distrust it."""
+        """Prints one line, and any reason to distrust it."""
         status = summary.status(sweep)
         figures = printable(summary.brief(Estimates(sweep)))
         self._console.print(
@@ -124,7 +124,7 @@ class Screen:
             self.lines([f"{finding.rule} rests on:", *finding.explain(1).splitlines(), ""], " ")
 
     def regions(self, sweep: Sweep) -> None:
-        """Each region at the most threads and the last input."""
+        """Prints each region at the most threads and the last input."""
         estimates = Estimates(sweep)
         cell = largest(estimates.cells)
         rows = []
@@ -222,7 +222,7 @@ def _short(text: str) -> str:
 
 
 def _heat(name: str, value: float | None) -> Text:
-    """Blue for good and orange for bad, which colour-blind readers can tell apart."""
+    """Gives the blue for good and orange for bad, which colour-blind readers can tell apart."""
     if value is None:
         return Text("-")
     if name == "time":

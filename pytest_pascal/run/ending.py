@@ -15,7 +15,7 @@ BELL = "bell"  # see pascal_announce in native/runtime/trace.c
 
 
 def is_done(folder: str) -> bool:
-    """Whether it has reached its cut, or every rank in a pascal_paramount loop has run its count."""
+    """Says whether it has reached its cut, or every rank in a pascal_paramount loop has run its count."""
     names = [Path(name) for name in os.listdir(folder)]
     began, done = ({name.stem for name in names if name.suffix == suffix} for suffix in (".began", ".done"))
     return bool(done) and began <= done

@@ -54,8 +54,10 @@ def base_environment(program: Program, sweep: Plan) -> dict[str, str]:
 
 
 def sized(env: dict[str, str], program: Program, threads: int) -> dict[str, str]:
-    """joblib shares the CPUs out between its workers' BLAS pools, unless it inherits a size for them. So
-    a Python script gets none. For a callable, the worker sees to that."""
+    """Sets the pools' sizes.
+
+    joblib shares the CPUs out between its workers' BLAS pools, unless it inherits a size for them. So a
+    Python script gets none. For a callable, the worker sees to that."""
     env = env | dict.fromkeys(POOL_SIZES, str(threads))
     if not program.python and os.path.basename(program.argv[0]).startswith(("python", "pypy")):
         env = {name: value for name, value in env.items() if name not in (*BLAS_SIZES, "GOTO_NUM_THREADS")}
@@ -119,7 +121,9 @@ def _progress(spec: RunSpec, sweep: Plan) -> dict[str, str]:
 
 
 def waits_to_be_ended(spec: RunSpec) -> bool:
-    """A script or another rank must not go on with what the ended process has left unfinished."""
+    """Says whether the run waits at its cut.
+
+    A script or another rank must not go on with what the ended process has left unfinished."""
     return spec.survey_seconds < math.inf or bool(spec.cut and spec.cut.end and not spec.cut.alone)
 
 

@@ -198,7 +198,9 @@ class LocalExecutor:
         return why_no_pauses(folder, run, bool(self.program.mpi))
 
     def _server(self, spec: RunSpec, folder: str, places: Sequence[Place]) -> Server | None:
-        """A sampler does not fork, and a run on the real files needs its set-up's files there too."""
+        """Gives the server to fork from, if there is one.
+
+        A sampler does not fork, and a run on the real files needs its set-up's files there too."""
         servers = self.program.servers
         if not servers or spec.kind.traits.stack_samples or spec.real or not self._files.serves_forks:
             return None
@@ -235,7 +237,9 @@ class LocalExecutor:
         return observed(launch, spec, "" if self._through_srun else folder)
 
     def _under_launcher(self, launch: Launch, mpi: Mpi, cell: Cell, place: Place, copies: int) -> Launch:
-        """The launcher itself is not measured. One that starts ranks elsewhere passes their guard on."""
+        """Puts the launcher in front.
+
+        The launcher itself is not measured. One that starts ranks elsewhere passes their guard on."""
         env = {**launch.env, "PASCAL_COPIES": str(copies)}
         policy = env.pop(GUARD, None) if self._on_other_nodes else None
         argv = [

@@ -45,14 +45,15 @@ class Machine:
         return f"the machine has {len(self.cpus)} CPU{'s' * (len(self.cpus) != 1)}"
 
     def caveat(self, count: int) -> str | None:
-        """Why a count that fits says little about the code."""
+        """Says why a count that fits says little about the code."""
         if count <= self.alike or count > self.usable:
             return None
         return "shares physical cores (SMT)" if count > self.physical else "mixes fast and slow cores"
 
     def pick(self, count: int, turn: int) -> tuple[int, ...]:
-        """CPUs for one run. Turns rotate over equal cores, so that a slow one is not always the same
-        run's."""
+        """Gives the CPUs for one run.
+
+        Turns rotate over equal cores, so that a slow one is not always the same run's."""
         if count >= self.alike:
             return self.cpus[:count]
         return tuple(self.cpus[(turn * count + offset) % self.alike] for offset in range(count))
@@ -155,7 +156,7 @@ def _memory_cgroups() -> list[tuple[int, Path, Path]]:
 
 
 def busy_seconds(cpus: Collection[int]) -> tuple[float, float]:
-    """Since boot: what processes here ran, and what a hypervisor gave to other guests."""
+    """Gives since boot: what processes here ran, and what a hypervisor gave to other guests."""
     names = {f"cpu{cpu}".encode() for cpu in cpus}
     with open("/proc/stat", "rb") as stat:
         rows = [line.split() for line in itertools.takewhile(lambda line: line.startswith(b"cpu"), stat)]
@@ -166,6 +167,6 @@ def busy_seconds(cpus: Collection[int]) -> tuple[float, float]:
 
 @functools.cache
 def cycle_counter_is_safe() -> bool:
-    """The kernel keeps time by the TSC only where it is steady and the same on all CPUs."""
+    """Gives the kernel keeps time by the TSC only where it is steady and the same on all CPUs."""
     source = _read(Path("/sys/devices/system/clocksource/clocksource0/current_clocksource"))
     return platform.machine() == "x86_64" and source == "tsc"

@@ -22,7 +22,7 @@ def _timed(cpu: int, block: bytes) -> float:
 
 
 def measure(cpus: Sequence[int]) -> tuple[float, float]:
-    """The loop's spread from run to run, and its slowdown when all CPUs run it at once."""
+    """Gives the loop's spread from run to run, and its slowdown when all CPUs run it at once."""
     timed = functools.partial(_timed, block=bytes(BLOCK_BYTES))
     alone, together = [], []
     with ThreadPoolExecutor(len(cpus)) as pool:

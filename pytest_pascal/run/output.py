@@ -16,12 +16,14 @@ KEPT_STDERR = 2000  # characters: its last lines
 
 
 def _shows_a_result(spec: RunSpec) -> bool:
-    """Of the timed runs, the first few stand for all."""
+    """Says whether a run's output is kept. Of the timed runs, the first few stand for all."""
     return spec.kind.traits.whole or (spec.kind is RunKind.TIMED and spec.round < stats.FEWEST)
 
 
 def observed(launch: Launch, spec: RunSpec, traces: str) -> Launch:
-    """Set to keep what this run needs of output and memory. `traces` is empty if it runs on other nodes."""
+    """Sets a launch to keep what this run needs of output and memory.
+
+    `traces` is empty if it runs on other nodes."""
     if spec.kind.traits.whole or spec.kind is RunKind.TIMED:
         launch = replace(launch, traces=traces)
     if spec.whole_output and _shows_a_result(spec):

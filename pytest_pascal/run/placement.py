@@ -25,7 +25,7 @@ def _nodes_for(cell: Cell, machine: Machine) -> int:
 
 
 def _places_on_nodes(whole: Cell, copy: Cell, machine: Machine) -> list[Place]:
-    """Copies fill the nodes that the whole run would use."""
+    """Places runs on nodes. Copies fill the nodes that the whole run would use."""
     copies, nodes = max(whole.workers // copy.workers, 1), _nodes_for(whole, machine)
     if (each := _nodes_for(copy, machine)) > 1:
         return [Place(node=number % (nodes // each) * each) for number in range(copies)]
@@ -64,7 +64,7 @@ def _srun(mpi: Mpi, cell: Cell, place: Place, machine: Machine, env: dict[str, s
     if not place.cpus:
         # A Slurm CPU is a hardware thread, so two of a rank's CPUs would be the halves of one core.
         on_a_node = math.ceil(cell.ranks / _nodes_for(cell, machine)) * cell.threads
-        words += ["--threads-per-core=1"] * (on_a_node <= machine.physical < len(machine.cpus))
+        words += ["--threads-per-core=1"] if on_a_node <= machine.physical < len(machine.cpus) else []
         return [*words, f"--cpus-per-task={cell.threads}", "--cpu-bind=cores"]
     # Slurm would bind steps that overlap to the same CPUs. So each asks for the node, and takes its part.
     if len(place.cpus) == cell.workers:
@@ -74,7 +74,7 @@ def _srun(mpi: Mpi, cell: Cell, place: Place, machine: Machine, env: dict[str, s
 
 
 def launcher(mpi: Mpi, cell: Cell, place: Place, machine: Machine, env: dict[str, str]) -> list[str]:
-    """Also sets, in `env`, what the launcher needs."""
+    """Gives the launcher's words, and sets in `env` what it needs."""
     if mpi.through_srun:
         return _srun(mpi, cell, place, machine, env)
     if cell.workers <= machine.usable:

@@ -36,7 +36,7 @@ UNATTACHED = (
 
 
 def _hook_cost(processes: list[Process], wall: float) -> float:
-    """The share of the run that its busiest thread spent in recording."""
+    """Gives the share of the run that its busiest thread spent in recording."""
     calls = (sum(row.total for row in rows if row.kind in CALLS) for each in processes for rows in each.sites)
     threads = max((process.header.started_threads for process in processes), default=0)
     seconds = max(calls, default=0) * CALL_SECONDS + threads * THREAD_SECONDS

@@ -20,7 +20,9 @@ def _has_room(folder: Path, needed: int) -> bool:
 
 
 def scratch_for_traces(processes: int, shared: Path | None = None) -> Scratch:
-    """A program that writes to a mapped file on a full disk is killed, so room is checked first."""
+    """Gives a folder with room for traces.
+
+    A program that writes to a mapped file on a full disk is killed, so room is checked first."""
     needed = LARGEST_BYTES * min(processes, 8)
     places = [shared] if shared else [Path("/dev/shm"), Path(tempfile.gettempdir())]
     for place in places:

@@ -71,7 +71,9 @@ class Soundness:
 
 
 def _failure_of_a_replay(message: str, result: Exit, program: Program) -> RunError:
-    """A crash fails the test. A program that declines the count, or lacks the means for it, gets no bound."""
+    """Classes a replay's failure.
+
+    A crash fails the test. A program that declines the count, or lacks the means for it, gets no bound."""
     said, (headline, _, rest) = result.text(1).strip(), message.partition("\n")
     raised = program.python and "Traceback (most recent call last)" in said
     number = result.status % RELAYED if program.mpi or result.status > RELAYED else -result.status

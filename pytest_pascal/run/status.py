@@ -25,7 +25,7 @@ def around_rank(program: Program) -> list[str]:
 
 
 def failure(result: Exit, program: Program, folder: str) -> str | None:
-    """What went wrong, if anything did."""
+    """Says what went wrong, if anything did."""
     if result.stopped or program.exit_codes == (0,):
         return None if result.ok else result.what_happened()
     if result.timed_out or result.start_error or result.status < 0 or (program.mpi and result.status):

@@ -33,10 +33,9 @@ def _threads(count: int) -> str:
 
 
 def threads_seen(headers: list[Header]) -> int:
-    """The most at one time, in one rank or over all processes. 0 where that is unknown.
+    """Gives the most at one time, in one rank or over all processes. 0 where that is unknown.
 
-    A region that chose to stay serial counts with the threads that it was offered.
-    """
+    A region that chose to stay serial counts with the threads that it was offered."""
     counts = [
         (header, max(1, header.largest_team, header.nested_threads, header.offered_threads))
         for header in headers
@@ -53,7 +52,7 @@ def threads_seen(headers: list[Header]) -> int:
 def check_run(
     processes: list[Process], cell: Cell, program: Program, env: Mapping[str, str], crowded: bool
 ) -> Outcome:
-    """What one run shows by itself. `crowded`: it has more workers than there are CPUs."""
+    """Checks what one run shows by itself. `crowded`: it has more workers than there are CPUs."""
     headers = [process.header for process in processes]
     if error := _wrong_ranks(headers, cell, program, crowded):
         return Outcome(error=error)
@@ -79,10 +78,10 @@ def _check_threads(processes: list[Process], cell: Cell, program: Program, env: 
 
 
 def fixed_threads(seen: Mapping[int, int], python: bool) -> str | None:
-    """The set-up error, if a program has as many threads at the largest count as at the smallest.
+    """Gives the set-up error, if a program has as many threads at the largest count as at the smallest.
 
-    `seen` maps each thread count that was asked for to `threads_seen` of a run, of one input and rank count.
-    """
+    `seen` maps each thread count that was asked for to `threads_seen` of a run, of one input and rank
+    count."""
     if len(seen) < 2:
         return None
     fewest, most = min(seen), max(seen)
@@ -97,7 +96,7 @@ def fixed_threads(seen: Mapping[int, int], python: bool) -> str | None:
 
 
 def _skipped_all(processes: list[Process]) -> bool:
-    """Whether it came to marked loops, and ran none of their iterations."""
+    """Says whether it came to marked loops, and ran none of their iterations."""
     sites = [site for process in processes for rows in process.sites for site in rows]
     ran = any(site.kind in LOOPS and site.total for site in sites)
     return not ran and any(site.kind == Kind.PASS for site in sites)

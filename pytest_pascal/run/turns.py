@@ -198,7 +198,9 @@ class _Round:
 
     @staticmethod
     def _better_cpu(contestant: _Contestant, reading: Reading | None) -> int:
-        """A baseline on a slow CPU would flatter the program. Gives -1 where the run stays."""
+        """Picks a CPU for a lone thread.
+
+        A baseline on a slow CPU would flatter the program. Gives -1 where the run stays."""
         if (
             len(contestant.cpus) > 1
             or not reading
@@ -232,7 +234,9 @@ class Conductor:
         self._rounds_in_vain = 0
 
     def play(self, lanes: Sequence[Lane], evenly: bool, seconds: float) -> list[Ran]:
-        """Runs that are unfinished after `seconds` time out. `evenly`: each turn waits for even CPUs."""
+        """Plays one round.
+
+        Runs that are unfinished after `seconds` time out. `evenly`: each turn waits for even CPUs."""
         if not os.path.exists("/proc/thread-self/children"):
             raise NoTurns("this kernel does not list the children of a process")
         if not evenly:

@@ -72,8 +72,10 @@ class Watcher:
         self._settle(spec.cell, spec.round, spun=read_roster(folder).spins > 0)
 
     def _settle(self, cell: Cell, number: int, spun: bool) -> None:
-        """A thread that its hypervisor holds up has the same registers twice, too. So close checks last
-        only while they find spinning. A run is withdrawn from them once at most."""
+        """Notes whether the threads spun.
+
+        A thread that its hypervisor holds up has the same registers twice, too. So close checks last only
+        while they find spinning. A run is withdrawn from them once at most."""
         closely = self._checks_closely(cell)
         self._spinning[cell] = spun
         if spun and not closely:

@@ -48,20 +48,20 @@ def input_text(value: object) -> str:
 
 
 def input_label(value: object) -> str:
-    """What names an input wherever it is shown or stored, and pairs it with another record's."""
+    """Says what names an input wherever it is shown or stored, and pairs it with another record's."""
     text = input_text(value)
     # An array's own text leaves its middle out, so that two different ones can read the same.
     return abridged(text, list(_array_contents(value)) if "..." in text else [])
 
 
 def quoted(value: object) -> str:
-    """For messages."""
+    """Quotes an input for a message."""
     text, label = repr(value), input_label(value)
     return text if len(text) <= LONGEST_LABEL else label
 
 
 def abridged(text: str, unshown: list[bytes] | None = None) -> str:
-    """Both ends and a hash, if it is long. Stored labels depend on the form: never change it."""
+    """Keeps both ends of a long text, and a hash. Stored labels depend on the form: never change it."""
     if len(text) <= LONGEST_LABEL and not unshown:
         return text
     mark = hashlib.sha256(b"".join([text.strip().encode(errors="replace"), *(unshown or [])])).hexdigest()

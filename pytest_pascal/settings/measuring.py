@@ -211,7 +211,7 @@ class Settings:
 
     @property
     def predicted_counts(self) -> tuple[int, ...]:
-        """Those of `predict`, and those that the test names in any other way."""
+        """Gives those of `predict`, and those that the test names in any other way."""
         limits = (self.min_efficiency, self.min_speedup, self.min_structural_efficiency)
         named = {count for limit in limits if isinstance(limit, dict) for count in limit}
         named |= {*(self.ranks or self.threads or ())}
@@ -246,7 +246,7 @@ def parse_setting(name: str, value: object, source: str) -> object:
 
 
 def split_inputs(text: str) -> list[str]:
-    """As the PaScal Analyzer's -i does."""
+    """Splits inputs as the PaScal Analyzer's -i does."""
     try:
         check_commas(text)
     except Ambiguous as why:

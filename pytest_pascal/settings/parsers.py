@@ -69,7 +69,7 @@ def within(low: float, high: float, low_included: bool = False) -> Callable[[obj
 
 
 def share(value: object) -> float:
-    """Of something that may more than double."""
+    """Parses a share of something that may more than double."""
     if (number := _number(value, is_share=True)) < 0:
         raise ValueError
     return number
@@ -119,7 +119,7 @@ def counts_or_none(most: int) -> Parser:
 
 
 def size(value: object) -> float:
-    """Bytes. As in SI, 1 GB is 1000 MB, and 1 GiB is 1024 MiB."""
+    """Parses a number of bytes. As in SI, 1 GB is 1000 MB, and 1 GiB is 1024 MiB."""
     scale = 1
     if isinstance(value, str) and (unit := re.search(r"(?:([kmgt])(i?)b?|b|bytes?)\s*$", value.lower())):
         scale = (1024 if unit[2] else 1000) ** (" kmgt".index(unit[1] or " "))

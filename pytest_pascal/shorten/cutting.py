@@ -78,7 +78,9 @@ def choose_cut(survey: Survey, loop: MainLoop, demands: Demands) -> Cut | str:
 
 
 def _shares_from(least: float) -> Iterator[float]:
-    """A replay of a long loop starts far below the usual shares, and may only lack a periodic step."""
+    """Lists the shares to try.
+
+    A replay of a long loop starts far below the usual shares, and may only lack a periodic step."""
     while 0 < least < SHARES[0] / 2:
         yield least
         least *= 2
@@ -86,7 +88,9 @@ def _shares_from(least: float) -> Iterator[float]:
 
 
 def why_chunks_matter(survey: Survey, loop: MainLoop, workers: int) -> str | None:
-    """A run that ends in the middle of a loop shows its steady state, and not how raggedly it ends."""
+    """Says why a loop's chunks keep it whole.
+
+    A run that ends in the middle of a loop shows its steady state, and not how raggedly it ends."""
     if loop.pace.kind is not PointKind.ITERATIONS:
         return None
     pace, (start, stop) = survey.points.index(loop.pace), survey.extent(loop)
@@ -213,7 +217,8 @@ def wind_down(survey: Survey, stop: float, window: Floats) -> WindDown:
 
 
 def _pace_of_the_machine(survey: Survey, loop: MainLoop, begin: int, end: int) -> tuple[float, float]:
-    """A factor that takes the machine's changes of speed out of the weights, and the error that is left.
+    """Gives a factor that takes the machine's changes of speed out of the weights, and the error that is
+    left.
 
     Where the window's pace comes back early and late in the rest, no trend explains the differences, so they
     are the machine's. Otherwise they may be the program's: the factor is 1, and the error unknown (0)."""

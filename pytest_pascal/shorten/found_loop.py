@@ -92,7 +92,7 @@ def with_the_rest(run: AnyRun, cut: Cut, stretched: Stretched) -> AnyRun:
 
 
 def left_the_path(cut: Cut, progress: Progress | None) -> bool:
-    """Whether the points that took the survey's time were passed about as often, up to the cut."""
+    """Says whether the points that took the survey's time were passed about as often, up to the cut."""
     if not progress or progress.end is None:
         return True
     counts = dict(zip(progress.points, progress.totals.count[-1], strict=True))

@@ -61,10 +61,9 @@ def _inner_first(loops: list[MarkedLoop]) -> list[list[MarkedLoop]]:
 
 
 def _stretch(loops: list[tuple[MarkedLoop, Costs]], start: Floats) -> tuple[Spans, Floats]:
-    """The spans in which iterations ran, and the seconds to add to each.
+    """Gives the spans in which iterations ran, and the seconds to add to each.
 
-    Visits that overlap in time form an entry, which lasts until its last thread would finish.
-    """
+    Visits that overlap in time form an entry, which lasts until its last thread would finish."""
     begin = np.concatenate([start[loop.events] for loop, _ in loops])
     until = np.concatenate([costs.until for _, costs in loops])
     skipped_time = np.concatenate([costs.skipped_time for _, costs in loops])

@@ -41,7 +41,7 @@ class Survey:
 
     @cached_property
     def serial(self) -> Bools:
-        """The segments in which no team works. Other ranks may."""
+        """Gives the segments in which no team works. Other ranks may."""
         outside = [point.kind in (PointKind.START, PointKind.REGION_EXIT) for point in self.points]
         return np.asarray(np.array(outside) & (not self.mpi))
 
@@ -80,28 +80,28 @@ class Survey:
         )
 
     def passed(self, point: int, passages: Floats) -> Floats:
-        """When the point was passed for these times. Each row knows one passage exactly."""
+        """Says when the point was passed for these times. Each row knows one passage exactly."""
         count, rows = np.unique(self.totals.count[:, point], return_index=True)
         return np.asarray(np.interp(passages, count[1:], self.totals.last[rows[1:], point]))
 
     def at(self, moment: float, table: Floats) -> Floats:
-        """A table's row for any moment."""
+        """Gives a table's row for any moment."""
         time = self.totals.time
         row = int(np.clip(np.searchsorted(time, moment), 1, len(time) - 1))
         part = np.clip((moment - time[row - 1]) / max(time[row] - time[row - 1], TINY), 0, 1)
         return np.asarray(table[row - 1] + part * (table[row] - table[row - 1]))
 
     def seconds(self, start: float, stop: float) -> Floats:
-        """In each point's segments."""
+        """Gives the seconds in each point's segments."""
         return self.at(stop, self.totals.seconds) - self.at(start, self.totals.seconds)
 
     def passages(self, start: float, stop: float) -> float:
-        """Of all points, but for the iterations of loops."""
+        """Counts the passages of all points but iterations and items."""
         passed = self.at(stop, self.totals.count) - self.at(start, self.totals.count)
         return max(float(passed[self._are_steps].sum()), 1.0)
 
     def is_serial_after(self, moment: float) -> bool:
-        """By the CPU time of the process, since its threads need not be those of any team."""
+        """Judges by the CPU time of the process, since its threads need not be those of any team."""
         time, cpu = self.totals.time, self.totals.cpu
         row = min(int(np.searchsorted(time, moment, "right")) - 1, len(time) - 2)
         used = cpu[-1] - cpu[row] - (moment - time[row]) * self.workers
@@ -116,7 +116,9 @@ class Survey:
         return float(start), loop_end(loop, start, last, self.count(loop.pace), self.totals.time[-1])
 
     def main_loop(self, usable: Callable[[Point], bool] = lambda _: True) -> MainLoop | None:
-        """Its pace is a point that recurs for longest, and is passed as often as most others that do."""
+        """Finds the main loop.
+
+        Its pace is a point that recurs for longest, and is passed as often as most others that do."""
         counts, recurring = self.totals.count[-1], self._recurring()
         candidates = [
             number
@@ -147,7 +149,7 @@ class Survey:
         return replace(loop, share=(stop - start) / self.length)
 
     def heaviest(self) -> tuple[str, float]:
-        """The parallel construct with the most time, and its share."""
+        """Gives the parallel construct with the most time, and its share."""
         seconds = self.totals.seconds[-1] * ~self.serial
         return self.locations[seconds.argmax()], float(seconds.max()) / self.length
 
@@ -187,5 +189,5 @@ class Survey:
 
 
 def loop_end(loop: MainLoop, start: float, last: float, passages: float, program_end: float) -> float:
-    """The last step is taken to last as long as the others."""
+    """Says when the loop ends. The last step is taken to last as long as the others."""
     return float(min(last + (last - start) / max(passages - loop.first, 1), program_end))

@@ -117,7 +117,9 @@ class SurveyCache:
         self._key = FORMAT, program.fingerprint, program.name, program.cwd, dict(program.env), environment
 
     def _path(self, cell: Cell) -> Path:
-        """A Python kernel's input travels in a file that lasts one test, and is named after its contents."""
+        """Names a cell's entry.
+
+        A Python kernel's input travels in a file that lasts one test, and is named after its contents."""
         words = (
             self._program.arguments(self._inputs[cell.input], cell.threads) if self._program.python else []
         )

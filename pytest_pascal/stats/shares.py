@@ -10,14 +10,16 @@ from pytest_pascal.stats.estimator import Floats
 
 
 def _beyond(seen: float, variance: float) -> float:
-    """The factor that takes this much variance out of what was seen."""
+    """Gives the factor that takes this much variance out of what was seen."""
     return math.sqrt(max(0.0, 1 - variance / seen)) if seen else 0.0
 
 
 def steadied(shares: Floats, variance: float, lasting: float = 0.0) -> Floats:
-    """The largest of several sampled shares is too large on average. Given a row of shares for each
-    trial, and the relative variance that sampling gives one share, this keeps only the unevenness that
-    sampling does not explain. `lasting` is the variance that is left in the mean of all trials."""
+    """Evens out sampled shares.
+
+    The largest of several sampled shares is too large on average. Given a row of shares for each trial, and
+    the relative variance that sampling gives one share, this keeps only the unevenness that sampling does not
+    explain. `lasting` is the variance that is left in the mean of all trials."""
     trials, size = shares.shape
     mean = shares.mean(axis=1, keepdims=True)
     pattern = (shares / mean).mean(axis=0)

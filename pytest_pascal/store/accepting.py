@@ -46,10 +46,12 @@ def by_flag(flag: str, texts: Iterable[str]) -> list[Acceptance]:
 
 
 def by_trailer(folder: Path, old: str, new: str = "HEAD") -> list[Acceptance]:
-    """Whoever opens a pull request writes these, so they must name what they accept.
+    """Reads acceptances from commit trailers.
 
-    They are those of the commits that `new` has and `old` lacks. A record's commit may be unknown here:
-    then there are none."""
+    Whoever opens a pull request writes these, so they must name what they accept.
+
+    They are those of the commits that `new` has and `old` lacks. A record's commit may be unknown here: then
+    there are none."""
     with contextlib.suppress(GitError):
         return [
             Acceptance(text, f"the trailer 'Pascal-Accept: {text}' of commit {commit[:10]}", whole_names=True)

@@ -21,7 +21,7 @@ KEYED = ("structure", "shares", "offsets")
 
 
 def _builtin(value: Any) -> object:
-    """msgspec refuses even subclasses of float."""
+    """Converts a value for storing. msgspec refuses even subclasses of float."""
     if hasattr(value, "tolist"):  # NumPy's arrays and scalars
         plain = value.tolist()
         if type(plain) is not type(value):

@@ -64,7 +64,7 @@ def _contents(path: Path) -> bytes:
 
 
 def read_heading(path: Path) -> Record:
-    """Its name and commit."""
+    """Reads a record's name and commit."""
     with contextlib.suppress(*UNREADABLE):
         if record := _without_sweeps(msgspec.json.decode(_contents(path), type=_Heading)):
             return record
@@ -89,7 +89,9 @@ def _release() -> str:
 
 
 def read_outline(path: Path, cache_folder: Path | None = None) -> Outline:
-    """The first release saved no trends. Those are worked out once, and kept in `cache_folder`."""
+    """Reads a record's outline.
+
+    The first release saved no trends. Those are worked out once, and kept in `cache_folder`."""
     data = _contents(path)
     if outline := _as_saved(data):
         return outline

@@ -44,8 +44,10 @@ def _whole(text: str, what: str, least: int) -> int:
 
 
 def ordered_arguments(command: str, arguments: list[str]) -> list[str] | None:
-    """The Analyzer shuffles them. The command has them in order, with its quoting lost, so at each
-    position the longest one that fits is taken."""
+    """Puts the inputs in order.
+
+    The Analyzer shuffles them. The command has them in order, with its quoting lost, so at each position the
+    longest one that fits is taken."""
     for flag in re.finditer(r"(?:^|\s)(?:-i|--ipts)[ =]?", command):
         position, left, ordered = flag.end(), sorted(arguments, key=len, reverse=True), []
         while left:
@@ -203,7 +205,7 @@ def read_pascal(document: dict[str, Any], name: str) -> Sweep:
         label = (
             labels[index - from_one]
             if index - from_one < len(labels)
-            else f"input {index}" * ("input" in fields)
+            else (f"input {index}" if "input" in fields else "")
         )
         inputs.append(abridged(f"{label} ({variant})" if variant else label))
 

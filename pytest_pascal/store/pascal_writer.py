@@ -21,7 +21,7 @@ def _stop_time(estimates: Estimates, run: Run) -> float:
 
 
 def _rows(estimates: Estimates, run: Run) -> dict[str, list[list[object]]]:
-    """One row for each region, as long as its whole estimated time."""
+    """Gives one row for each region, as long as its whole estimated time."""
     rows: dict[str, list[list[object]]] = {}
     end = _stop_time(estimates, run)
     for key, dotted in estimates.ids.items():

@@ -144,7 +144,7 @@ def _sweep(document: Any, version: int = RECORD_VERSION) -> Sweep:
 
 
 def read_back(sweep: Sweep) -> Sweep:
-    """What a record that holds it gives. Raises where that would be damaged."""
+    """Says what a record that holds it gives. Raises where that would be damaged."""
     return _sweep(json.loads(encode(sweep)))
 
 
@@ -156,7 +156,7 @@ def stand_in(name: str, check: str, text: str) -> Sweep:
 
 
 def damage(sweeps: Iterable[Sweep]) -> list[str]:
-    """A note for each that could not be read."""
+    """Gives a note for each that could not be read."""
     return [verdict.message for sweep in sweeps for verdict in sweep.verdicts if verdict.check == DAMAGED]
 
 
@@ -202,7 +202,9 @@ def contents_of(path: Path) -> bytes:
 
 
 def read_any(path: Path) -> Record:
-    """PaScal JSON reads as a record of one sweep. A damaged test among others gets a stand-in."""
+    """Opens any result file.
+
+    PaScal JSON reads as a record of one sweep. A damaged test among others gets a stand-in."""
     try:
         document = _parse(contents_of(path))
         if (

@@ -55,7 +55,9 @@ def new_record(sweeps: list[Sweep], name: str, folder: Path) -> Record:
 
 
 def _is_sound(record: Record) -> bool:
-    """A regression must not become the baseline just by being run again, nor a run that broke off."""
+    """Says whether a record can be a baseline.
+
+    A regression must not become the baseline just by being run again, nor a run that broke off."""
     verdicts = [verdict for sweep in record.sweeps for verdict in sweep.verdicts if verdict.check != DAMAGED]
     return not any(
         each.outcome == "error" or (each.check, each.outcome) == (REGRESSION, "fail") for each in verdicts
@@ -103,11 +105,11 @@ class Store:
                 self.skipped.append(str(error))
 
     def sound(self, skip_damaged: bool = False) -> Iterator[Record]:
-        """Newest first."""
+        """Lists the sound records, newest first."""
         return filter(_is_sound, self._read(SEARCHED if skip_damaged else None, skip_damaged))
 
     def find(self, reference: str | None) -> Record | None:
-        """The newest record with this name, or else of this commit; for None, the newest sound one."""
+        """Gives the newest record with this name, or else of this commit; for None, the newest sound one."""
         if reference is None:
             return next(self.sound(), None)
         commit = reference.lower() if len(reference) >= 7 else "?"
@@ -135,12 +137,12 @@ class Store:
         return f"the store {self.folder} has no record named {reference!r} or of that commit. {listed}"
 
     def history(self, most: int | None = None) -> list[Record]:
-        """Oldest commit first."""
+        """Lists the records, oldest commit first."""
         records = list(self._read(most, skip_damaged=True))
         return [records[position] for position in history_order(records, self.project)]
 
     def outlines(self, most: int | None = None) -> list[Outline]:
-        """As `history`, at a small part of its time and memory."""
+        """Lists what `history` does, at a small part of its time and memory."""
         found = []
         for path in self._paths()[:most]:
             try:
@@ -153,7 +155,7 @@ class Store:
 
 
 def history_order(records: Sequence[Record], project: Path) -> list[int]:
-    """Their positions, oldest commit first."""
+    """Gives their positions, oldest commit first."""
     places: dict[str, int] = {}
     if len({record.commit for record in records}) > 1:
         with contextlib.suppress(GitError):

@@ -85,7 +85,7 @@ def _measured(estimates: Estimates, cell: Cell, intervals: bool) -> Iterator[tup
 
 
 def points_of(sweep: Sweep, intervals: bool = True) -> list[Point]:
-    """At every parallel count of the last inputs. Intervals take most of the time."""
+    """Gives the figures at every parallel count of the last inputs. Intervals take most of the time."""
     estimates, points = Estimates(sweep), []
     inputs = sorted({cell.input for cell in estimates.cells})[-MOST_INPUTS:]
     replayed = {run.cell for run in sweep.replay_runs if run.bounds}

@@ -74,7 +74,7 @@ class _Accounts:
         return sorted(found, key=lambda loss: -loss.share)
 
     def _grouped(self, group: Ints, charge: Floats, chosen: Ints) -> Iterator[tuple[float, int, Ints]]:
-        """The share, the most typical piece and all pieces of each group that is large enough."""
+        """Gives the share, the most typical piece and all pieces of each group that is large enough."""
         shares = group_sum(group, charge[chosen]) / self.ledger.capacity
         for share, rows in zip(shares.tolist(), group_rows(group), strict=True):
             if share >= SMALLEST_SHARE:
@@ -84,10 +84,9 @@ class _Accounts:
                 yield share, int(members[np.argmax(charge[members] * most_charged)]), members
 
     def _occurrences(self, occurrence: Ints, members: Ints, seconds: Floats) -> Floats:
-        """How many each occurrence stands for: more than one only where it is shorter than its window.
+        """Says how many each occurrence stands for: more than one only where it is shorter than its window.
 
-        `occurrence` numbers the members from 0, and `seconds` is what each occurrence really lasted.
-        """
+        `occurrence` numbers the members from 0, and `seconds` is what each occurrence really lasted."""
         weight = group_sum(occurrence, self.weight[members]) / np.bincount(occurrence)
         stretched = group_sum(occurrence, self.ledger.length[members])
         return np.clip(stretched / np.maximum(seconds, TINY), 1, weight)
@@ -95,8 +94,10 @@ class _Accounts:
     def _by_place(
         self, cause: str, charge: Floats, call: Ints, serial: Floats | None = None
     ) -> Iterator[Loss]:
-        """One loss for each source line. `call`: the event that each piece is put down to. `serial`, for
-        waits that have a partner: the part of each in which that had all the work."""
+        """Gives one loss for each source line.
+
+        `call`: the event that each piece is put down to. `serial`, for waits that have a partner: the part of
+        each in which that had all the work."""
         trace, chosen = self.trace, np.flatnonzero(charge > 0)
         for share, piece, members in self._grouped(groups(trace.place_of(call[chosen])), charge, chosen):
             late = int(self.partners.partner[call[piece]]) if serial is not None else -1
@@ -115,7 +116,9 @@ class _Accounts:
             )
 
     def _waits(self, charge: Floats) -> Iterator[Loss]:
-        """An MPI call waits until its partner is ready, and transfers from then on."""
+        """Accounts for the waits.
+
+        An MPI call waits until its partner is ready, and transfers from then on."""
         call, kind, transfer = self.ledger.inner.copy(), self.ledger.kind.copy(), np.zeros(len(charge))
         in_mpi = np.flatnonzero(among(kind, MPI_CALLS) & (charge > 0))
         serial = np.zeros(len(charge))
@@ -134,14 +137,14 @@ class _Accounts:
 
     @cached_property
     def _mpi_calls(self) -> tuple[Ints, Ints]:
-        """All requests, and the number of the call that completed each."""
+        """Gives all requests, and the number of the call that completed each."""
         trace, opened = self.trace, self.activity.event[self.activity.opens]
         events = np.sort(opened[among(trace.kind_of(opened), MPI_CALLS)])
         later, elsewhere = (np.diff(each[events], prepend=-1) != 0 for each in (trace.start, trace.thread))
         return events, np.cumsum(later | elsewhere) - 1
 
     def _had_no_work(self, requests: Ints) -> Bools:
-        """Whether each one's call began hardly later than its thread's call before had ended."""
+        """Says whether each one's call began hardly later than its thread's call before had ended."""
         trace, events, call = self.trace, *self._mpi_calls
         firsts = events[np.diff(call, prepend=-1) != 0]
         follows = np.diff(trace.thread[firsts], prepend=-1) == 0
@@ -150,7 +153,8 @@ class _Accounts:
         return np.asarray(own <= (1 - ALONE) * trace.seconds_of(requests))
 
     def _awaited(self, requests: Ints) -> Ints:
-        """For each MPI request, the one whose partner came last of all that completed in the same call."""
+        """Gives, for each MPI request, the one whose partner came last of all that completed in the same
+        call."""
         trace, events, call = self.trace, *self._mpi_calls
         start = trace.start[events]
         discount = np.where(trace.kind[events] == Kind.RECEIVE, 1, SEND_DISCOUNT)
@@ -158,7 +162,7 @@ class _Accounts:
         return np.asarray(latest[call[np.searchsorted(events, requests)]])
 
     def _stretches(self, charge: Floats) -> Iterator[Loss]:
-        """Work while others were idle: one loss for each pair of calls that it lies between."""
+        """Gives the work while others were idle: one loss for each pair of calls that it lies between."""
         trace, ledger = self.trace, self.ledger
         before, after = self.activity.stretch_edges(ledger.stretches)
         lasting = self.activity.stretch_seconds(ledger.stretches)
@@ -202,7 +206,7 @@ class _Accounts:
         return trace.location(around[-1]) if len(around) else ""
 
     def dispatch(self, worked: float) -> Loss | None:
-        """The part of `worked` seconds that went on asking for chunks, if it is worth a line."""
+        """Gives the part of `worked` seconds that went on asking for chunks, if it is worth a line."""
         trace, ledger = self.trace, self.ledger
         members = np.flatnonzero(ledger.busy & (ledger.kind == Kind.CHUNK))
         if not len(members):
@@ -247,7 +251,7 @@ def account(
     seconds: float,
     windows: Windows | None = None,
 ) -> TimeBreakdown | None:
-    """The breakdown of pieces that lie between 0 and `seconds`, or of their parts within `windows`."""
+    """Gives the breakdown of pieces that lie between 0 and `seconds`, or of their parts within `windows`."""
     drawn, weight = pieces, np.ones(len(pieces.row))
     if windows:  # a timeline shows true lengths, so it ends with the first window
         first, last = windows.spans.start[0], windows.unbroken_until

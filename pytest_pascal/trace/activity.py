@@ -38,11 +38,11 @@ class Activity:
         return self.until[rows] - self.time[rows]
 
     def thread_bounds(self, threads: int) -> Ints:
-        """Each thread's first row, and then the number of rows."""
+        """Gives each thread's first row, and then the number of rows."""
         return np.searchsorted(self.thread, np.arange(threads + 1, dtype=self.thread.dtype))
 
     def stretch_edges(self, stretches: Ints) -> tuple[Ints, Ints]:
-        """The event before each stretch, and the event after it; -1 at the ends of a thread."""
+        """Gives the event before each stretch, and the event after it; -1 at the ends of a thread."""
         first, following = self.stretch_starts[stretches], self._last_row(stretches) + 1
         following = np.minimum(following, len(self.event) - 1)
         goes_on = self.thread[following] == self.thread[first]
@@ -66,23 +66,22 @@ class Pieces:
     at_lock: Bools  # waits that a replay found, before the hold that the row begins
 
     def moved(self, start: Floats, stop: Floats) -> Pieces:
-        """At other times, without those that no longer last any."""
+        """Moves the pieces to other times, without those that no longer last any."""
         kept = stop > start
         return Pieces(self.row[kept], self.thread[kept], start[kept], stop[kept], self.at_lock[kept])
 
 
 def measured_pieces(activity: Activity) -> Pieces:
-    """The rows in which a thread works or waits, at the times when it did."""
+    """Gives the rows in which a thread works or waits, at the times when it did."""
     rows = np.flatnonzero(activity.busy | (activity.inner >= 0))
     at_lock = np.zeros(len(rows), np.bool_)
     return Pieces(rows, activity.thread[rows], activity.time[rows], activity.until[rows], at_lock)
 
 
 def _edges(trace: Trace, thread: Thread, events: Ints) -> tuple[Floats, Ints, Bools]:
-    """Time, event and whether it opens, for each edge on one thread.
+    """Gives the time, event and whether it opens, for each edge on one thread.
 
-    At one instant, ends come first, the inner before the outer; then starts, the outer first.
-    """
+    At one instant, ends come first, the inner before the outer; then starts, the outer first."""
     start = trace.start[events]
     stop = np.maximum(trace.stop[events], start + INSTANT)
     outer_first: Ints | slice = slice(None)
@@ -96,7 +95,7 @@ def _edges(trace: Trace, thread: Thread, events: Ints) -> tuple[Floats, Ints, Bo
 
 
 def _innermost(event: Ints, opens: Bools, nests: Bools) -> Ints:
-    """For each edge, the event that was opened last at the depth that follows it."""
+    """Gives, for each edge, the event that was opened last at the depth that follows it."""
     depth = np.cumsum((opens & nests).view(np.int8) - (~opens & nests).view(np.int8), dtype=np.int32)
     by_depth = by_group(depth)
     latest = np.maximum.accumulate((opens & nests)[by_depth] * np.arange(len(depth), dtype=np.int32))

@@ -29,7 +29,7 @@ def look_up(column: Ints, rows: Ints, missing: int) -> Ints:
 
 
 def _ranks(key: Ints) -> Ints:
-    """Each value's position among the distinct values."""
+    """Gives each value's position among the distinct values."""
     low, high = int(key.min()), int(key.max())
     if high - low > TABLE_PER_ROW * len(key):
         return np.searchsorted(np.unique(key), key)
@@ -40,7 +40,7 @@ def _ranks(key: Ints) -> Ints:
 
 
 def groups(*keys: Ints) -> Ints:
-    """The same number for rows with the same keys, counting from 0 in sorted order."""
+    """Gives the same number for rows with the same keys, counting from 0 in sorted order."""
     varying = [_ranks(key) for key in keys if len(key) and key.min() != key.max()]
     numbers = varying[0] if varying else np.zeros(len(keys[0]), np.int64)
     for ranks in varying[1:]:
@@ -49,18 +49,18 @@ def groups(*keys: Ints) -> Ints:
 
 
 def by_group(group: Ints) -> Ints:
-    """The rows in order of group, and in their own order within each."""
+    """Gives the rows in order of group, and in their own order within each."""
     small = group.max(initial=0) <= np.iinfo(np.int16).max  # NumPy sorts these in linear time
     return np.argsort(group.astype(np.int16) if small else group, kind="stable")
 
 
 def group_rows(group: Ints) -> list[Ints]:
-    """The rows of each group from 0 on."""
+    """Gives the rows of each group from 0 on."""
     return np.split(by_group(group), np.cumsum(np.bincount(group))[:-1]) if len(group) else []
 
 
 def ordinals(group: Ints) -> Ints:
-    """For each row, how many rows of its group come before it."""
+    """Gives, for each row, how many rows of its group come before it."""
     sizes = np.bincount(group)
     positions = np.empty(len(group), np.int64)
     positions[by_group(group)] = np.arange(len(group)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
@@ -72,7 +72,7 @@ def group_sum(group: Ints, values: Floats | Ints | Bools, size: int = 0) -> Floa
 
 
 def group_argmax(group: Ints, values: Floats) -> Ints:
-    """The last row with the largest value, for each group from 0 on. No group may be empty."""
+    """Gives the last row with the largest value, for each group from 0 on. No group may be empty."""
     order, sizes = by_group(group), np.bincount(group)
     values = values[order]
     largest = order[values == np.repeat(np.maximum.reduceat(values, np.cumsum(sizes) - sizes), sizes)]

@@ -142,7 +142,9 @@ class _Assembly:
 
 
 def _is_sampled(process: Process) -> bool:
-    """A program at one thread may make no recorded call, and still has stack samples."""
+    """Says whether a process has samples.
+
+    A program at one thread may make no recorded call, and still has stack samples."""
     return bool(process.lanes) and not process.header.flags & SHELL
 
 

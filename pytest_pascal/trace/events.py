@@ -142,7 +142,7 @@ class Trace:
         self.kinds = {site.kind for site in self.sites}
 
     def of(self, *kinds: int) -> Ints:
-        """The events of these kinds."""
+        """Gives the events of these kinds."""
         present = self.kinds.intersection(kinds)
         return np.flatnonzero(among(self.kind, present)) if present else no_rows()
 
@@ -159,7 +159,7 @@ class Trace:
         return self.stop[events] - self.start[events]
 
     def place_of(self, events: Ints) -> Ints:
-        """One number for each source line, whichever thread passed it; -1 where an event is -1."""
+        """Gives one number for each source line, whichever thread passed it; -1 where an event is -1."""
         return look_up(self._places, look_up(self.site, events, -1), -1)
 
     @cached_property

@@ -46,7 +46,7 @@ class Ledger:
         self._idle = np.maximum(workers - self._working, 0)
 
     def _count(self, chosen: Bools) -> Floats:
-        """The rate of how many chosen pieces are under way."""
+        """Gives the rate of how many chosen pieces are under way."""
         size = len(self._times)
         begun, ended = (np.bincount(cut[chosen], minlength=size) for cut in (self._first, self._last))
         return np.cumsum((begun - ended)[:-1], dtype=np.float64)
@@ -55,19 +55,19 @@ class Ledger:
         return np.concatenate(([0.0], np.cumsum(rate * np.diff(self._times))))
 
     def _within(self, rate: Floats | Bools, chosen: Bools) -> Floats:
-        """The integral of a rate over each chosen piece, and 0 for the others."""
+        """Gives the integral of a rate over each chosen piece, and 0 for the others."""
         total = self._gathered(rate)
         return (total[self._last] - total[self._first]) * chosen
 
     def worked(self) -> Floats:
-        """Each piece's seconds of work. Threads beyond the number of workers share the CPUs."""
+        """Gives each piece's seconds of work. Threads beyond the number of workers share the CPUs."""
         return self._within(np.minimum(self.workers / np.maximum(self._working, 1), 1), self.busy)
 
     def worked_alone(self) -> Floats:
         return self._within(self._working == 1, self.busy)
 
     def beside_one_worker(self) -> Floats:
-        """Each wait's seconds in which a single thread worked."""
+        """Gives each wait's seconds in which a single thread worked."""
         return self._within(self._working == 1, ~self.busy)
 
     def idle_between(self, edges: Floats) -> Floats:

@@ -19,7 +19,7 @@ class Partners:
     traffic: list[Messages]
 
     def ready(self, events: Ints) -> Floats:
-        """When each event had no more need to wait for its partner."""
+        """Says when each event had no more need to wait for its partner."""
         start, partner = self.trace.start[events], self.partner[events]
         return np.clip(
             np.where(partner >= 0, self.trace.start[partner], start), start, self.trace.stop[events]
@@ -71,7 +71,7 @@ def find_partners(trace: Trace) -> Partners:
 
 
 def _traffic(trace: Trace, rank: Ints, sends: Ints, receives: Ints) -> list[Messages]:
-    """The messages between each pair of ranks, with the time and place of the median one."""
+    """Gives the messages between each pair of ranks, with the time and place of the median one."""
     transfer = np.maximum(trace.stop[receives] - np.maximum(trace.start[sends], trace.start[receives]), 0)
     size, traffic = MpiCalls(trace, receives).bytes, []
     for rows in group_rows(groups(rank[sends], rank[receives])):

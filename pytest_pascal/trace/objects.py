@@ -44,7 +44,7 @@ def _demangled(symbol: str) -> str:
 
 @functools.cache
 def plain_name(symbol: str) -> str:
-    """A function's name as its author wrote it, without template arguments and parameters."""
+    """Gives a function's name as its author wrote it, without template arguments and parameters."""
     if not symbol.startswith(("_Z", "_R")):
         return re.sub(r"^(__(?=[a-z]+$)|_IO_|__libc_)", "", symbol)  # glibc's aliases for its public names
     name = _demangled(symbol).replace("operator<<", "operator\0\0").replace("operator()", "operator\1")
@@ -82,7 +82,7 @@ class ObjectFile:
                 self._debug_link = os.fsdecode(link.data().partition(b"\0")[0])
 
     def address_of(self, offset: int) -> int:
-        """0 for a place in the file that is never loaded."""
+        """Gives the address of a place in the file, or 0 if it is never loaded."""
         holding = (part for part in self._segments if 0 <= offset - part.offset < part.size)
         return next((offset - part.offset + part.address for part in holding), 0)
 
@@ -97,7 +97,7 @@ class ObjectFile:
 
     @functools.cached_property
     def _debug_file(self) -> Path:
-        """Debug information that was split off lies beside the file."""
+        """Finds the debug information. Debug information that was split off lies beside the file."""
         beside = (self.path.parent / folder / self._debug_link for folder in (".", ".debug"))
         return next(filter(Path.is_file, beside), self.path)
 
@@ -111,15 +111,16 @@ class ObjectFile:
         return None
 
     def lines(self, address: int) -> list[Line]:
-        """That of the code itself, and then of each call that it was inlined into."""
+        """Gives the line of the code itself, and then of each call that it was inlined into."""
         if not self._segments or not self._table or address < self._segments[0].address:
             return []
         found = self._table.lookup(address - self._segments[0].address)
         return [Line(each.symbol, each.full_path or "", each.line) for each in found]
 
     def compiled_lines(self, file_name: str) -> set[int]:
-        """The lines of a source file that the compiler made code for. Empty without binutils, whose reader
-        of line tables is much faster than pyelftools'."""
+        """Gives the lines of a source file that the compiler made code for.
+
+        Empty without binutils, whose reader of line tables is much faster than pyelftools'."""
         row = re.compile(rb"(?:.*/)?%s +(\d+) +0" % re.escape(name := os.fsencode(file_name)))
         command = ["readelf", "--wide", "--debug-dump=decodedline", str(self._debug_file.absolute())]
         env = {**os.environ, "DEBUGINFOD_URLS": ""}  # or it might download what is missing

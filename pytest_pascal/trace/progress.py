@@ -68,14 +68,18 @@ class Progress:
 
 
 def _point(kind: PointKind, file: str, address: int) -> Point:
-    """A pthread barrier is counted by whichever thread comes last, from a line that may be its own."""
+    """Names a point.
+
+    A pthread barrier is counted by whichever thread comes last, from a line that may be its own."""
     if kind.is_item:
         return Point(kind, 0, "items")
     return Point(kind, 0 if kind is PointKind.THREAD_BARRIER else address, os.path.basename(file))
 
 
 def read_progress(folder: str, process: Process, origin: int) -> Progress | None:
-    """None for a process that passed no point. `origin` is the trace's 0, in monotonic nanoseconds."""
+    """Reads a process's points, or gives None if it passed none.
+
+    `origin` is the trace's 0, in monotonic nanoseconds."""
     header, tick = process.header, process.tick
     path = Path(folder, f"{header.pid}-{header.born_nanoseconds}.progress")
     if not path.exists() or path.stat().st_size != FILE.itemsize:

@@ -38,7 +38,9 @@ def _key(site: Site, prefix: tuple[int, ...] = ()) -> str:
 
 
 def _keys(trace: Trace, entries: dict[int, Ints]) -> dict[int, str]:
-    """The region that each site belongs to. A worker's lie inside those that the main thread has open."""
+    """Gives the region that each site belongs to.
+
+    A worker's lie inside those that the main thread has open."""
     main_marks = {
         number: site
         for number, site in enumerate(trace.sites)
@@ -64,7 +66,7 @@ def _keys(trace: Trace, entries: dict[int, Ints]) -> dict[int, str]:
 
 
 def find_extents(trace: Trace, gaps: bool = False) -> dict[str, Extent]:
-    """By region key. With `gaps`, the time between regions forms regions too."""
+    """Finds each region's extent, by its key. With `gaps`, the time between regions forms regions too."""
     extents = {PROGRAM: Extent(Spans.between(trace.begin, trace.end))}
     events = trace.of(*MARKS, Kind.PARALLEL)
     during_import = (trace.start[events] < trace.begin) & (trace.kind[events] == Kind.PARALLEL)
@@ -107,7 +109,7 @@ def _named(trace: Trace, events: Ints) -> dict[str, Extent]:
 
 
 def _extent(trace: Trace, entries: dict[int, Ints]) -> Extent:
-    """One region, from the logged entries of each of its sites, and from their totals for the rest."""
+    """Gives one region, from the logged entries of each of its sites, and from their totals for the rest."""
     sites, events = [trace.sites[number] for number in entries], np.concatenate(list(entries.values()))
     start, stop, first = trace.start[events], trace.stop[events], sites[0]
     stop = np.minimum(stop, trace.end) if trace.time_map.stages else stop
@@ -124,7 +126,7 @@ def _extent(trace: Trace, entries: dict[int, Ints]) -> Extent:
 
 
 def _gaps(trace: Trace, extents: dict[str, Extent]) -> dict[str, Extent]:
-    """The time outside all regions, named after the outermost region that follows it."""
+    """Gives the time outside all regions, named after the outermost region that follows it."""
     regions = sorted((e.spans for e in extents.values() if e.region), key=lambda s: (s.start[0], -s.stop[0]))
     starts = np.concatenate([*(spans.start for spans in regions), [trace.end]])
     owners = np.repeat(np.arange(len(regions) + 1), [*(len(spans.start) for spans in regions), 1])

@@ -21,7 +21,7 @@ class Spans:
 
     @classmethod
     def covering(cls, start: Floats, stop: Floats) -> Spans:
-        """The union of any intervals."""
+        """Gives the union of any intervals."""
         if len(start) < 2:
             return cls(start, stop)
         if (start[1:] > stop[:-1]).all() and (stop >= start).all():
@@ -47,11 +47,11 @@ class Spans:
         return Spans(np.minimum(self.start, time), np.minimum(self.stop, time))
 
     def holding(self, times: Floats) -> Ints:
-        """The last span that starts by each time."""
+        """Gives the last span that starts by each time."""
         return np.searchsorted(self.start, times, "right") - 1
 
     def accumulate(self, times: Floats, amounts: Floats | None = None) -> Floats:
-        """How much has gathered by each time, with each span's amount (its length) spread over it."""
+        """Says how much has gathered by each time, with each span's amount (its length) spread over it."""
         if not len(self.start):
             return np.zeros(len(times))
         after = np.cumsum(self.lengths if amounts is None else amounts)
@@ -61,7 +61,7 @@ class Spans:
         )
 
     def overlap(self, other: Spans) -> float:
-        """The seconds that lie in both."""
+        """Gives the seconds that lie in both."""
         return float((self.accumulate(other.stop) - self.accumulate(other.start)).sum())
 
 

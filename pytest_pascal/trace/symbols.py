@@ -65,7 +65,7 @@ class Symbols:
         return self._objects[path]
 
     def resolve(self, wanted: set[Frame]) -> Places:
-        """The user's lines for each frame; the object and offset where it has none."""
+        """Gives the user's lines for each frame; the object and offset where it has none."""
         for path, address in wanted.difference(self._known):
             name = os.path.basename(path)
             lines = [] if name.startswith((*INTERPRETER, *OURS)) else self.object(path).lines(address - 1)
@@ -76,7 +76,7 @@ class Symbols:
         return self._known
 
     def function(self, frame: Frame) -> str:
-        """Empty where it has no name."""
+        """Names a frame's function, if it has a name."""
         lines = [] if is_interpreter(frame[0]) else self.object(frame[0]).lines(frame[1] - 1)
         return plain_name(lines[-1].function) if lines and lines[-1].function != BEFORE_STUBS else ""
 

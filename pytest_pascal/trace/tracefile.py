@@ -139,7 +139,7 @@ def damaged(what: str) -> RunError:
 
 
 def read_process(path: str | Path) -> Process | None:
-    """None for a process that was ended before it had written its header."""
+    """Reads one file, or gives None if its process was ended before it had written its header."""
     descriptor = os.open(path, os.O_RDONLY)
 
     def read(at: int, size: int) -> bytes:
@@ -180,7 +180,9 @@ def read_process(path: str | Path) -> Process | None:
 
 
 def read_folder(folder: str | Path) -> list[Process]:
-    """In order of rank and birth. A process that called exec counts once, as what it became."""
+    """Reads the processes in order of rank and birth.
+
+    A process that called exec counts once, as what it became."""
     found = (read_process(entry.path) for entry in os.scandir(folder) if entry.name.endswith(".trace"))
     processes = sorted(filter(None, found), key=lambda process: process.header.born_nanoseconds)
     latest = {process.header.pid: process for process in processes}

@@ -48,7 +48,7 @@ class Iterations(_View):
 
     @property
     def weight(self) -> Floats:
-        """How many iterations each stands for. 0 where the runtime delayed it."""
+        """Says how many iterations each stands for. 0 where the runtime delayed it."""
         with np.errstate(invalid="ignore"):  # any bits may be there in a damaged file
             return self._c.astype(np.uint32).view(np.float32).astype(np.float64)
 
@@ -112,7 +112,7 @@ class Chunks(_View):
 
     @property
     def dispatch_seconds(self) -> Floats:
-        """What asking for one of them took."""
+        """Says what asking for one of them took."""
         return np.asarray(self._c * self.trace.tick)
 
 
@@ -121,12 +121,12 @@ class Lifetimes(_View):
 
     @property
     def token(self) -> Ints:
-        """The object of the signal that started it."""
+        """Gives the object of the signal that started it."""
         return self._a
 
     @property
     def handle(self) -> Ints:
-        """The object of the join that waits for it."""
+        """Gives the object of the join that waits for it."""
         return self._b
 
 
@@ -135,12 +135,12 @@ class Synchronisations(_View):
 
     @property
     def object(self) -> Ints:
-        """An address or a handle. 0 for the team's own barrier."""
+        """Gives an address or a handle. 0 for the team's own barrier."""
         return self._a
 
     @property
     def starts_thread(self) -> Bools:
-        """For a signal. A thread's token is odd, which no aligned address is."""
+        """Says whether a signal starts a thread. A thread's token is odd, which no aligned address is."""
         return np.asarray(self._a & 1 == 1)
 
 
@@ -149,7 +149,7 @@ class MpiCalls(_View):
 
     @property
     def peer(self) -> Ints:
-        """Negative where it is unknown."""
+        """Gives the peer, which is negative where it is unknown."""
         return self._a >> TAG_BITS
 
     @property

@@ -30,7 +30,7 @@ class Windows:
     stands_for: Floats  # seconds; together, the whole breakdown
 
     def stretched(self, pieces: Pieces) -> Pieces:
-        """The parts of pieces that lie in windows, each window grown to the time that it stands for."""
+        """Gives the parts of pieces that lie in windows, each window grown to the time that it stands for."""
         start, stop = (self.spans.accumulate(times, self.stands_for) for times in (pieces.start, pieces.stop))
         return pieces.moved(start, stop)
 
@@ -41,7 +41,7 @@ class Windows:
 
     @property
     def unbroken_until(self) -> float:
-        """When the first gap between windows begins."""
+        """Says when the first gap between windows begins."""
         gaps = np.flatnonzero(self.spans.start[1:] > self.spans.stop[:-1])
         return float(self.spans.stop[gaps[0] if len(gaps) else -1])
 
@@ -69,7 +69,9 @@ def choose_windows(
 
 
 def _pick(lengths: Floats, count: int) -> Floats | None:
-    """The seconds that each block stands for, which are 0 for all but `count`. None if all can be had."""
+    """Gives the seconds that each block stands for, which are 0 for all but `count`.
+
+    None if all can be had."""
     if np.count_nonzero(lengths > 0) <= count:
         return None
     longest = np.argsort(-lengths, kind="stable")
@@ -89,10 +91,9 @@ def _pick(lengths: Floats, count: int) -> Floats | None:
 
 
 def calls_around(trace: Trace, windows: Spans) -> Ints:
-    """The calls that overlap a window, and each thread's neighbours on either side of it.
+    """Gives the calls that overlap a window, and each thread's neighbours on either side of it.
 
-    With those, a row or a stretch that reaches into a window still has its true ends.
-    """
+    With those, a row or a stretch that reaches into a window still has its true ends."""
     found = []
     for events in trace.by_thread(trace.of(*CALLS)):
         start, stop = trace.start[events], trace.stop[events]

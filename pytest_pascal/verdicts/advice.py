@@ -45,7 +45,7 @@ def advice(check: Check, decision: Decision, evidence: Estimates, more_time: Mor
 
 
 def _beyond_more_runs(check: Check, evidence: Estimates) -> str:
-    """What remains of the interval is the error of the method."""
+    """Gives advice where more runs cannot help. What remains of the interval is the error of the method."""
     runs = (*evidence.runs(check.cell), *evidence.runs(check.cell, RunKind.REPLAY))
     if any(run.truncated for run in runs):
         return "More short runs would not decide it: set rate=1"

@@ -92,7 +92,7 @@ def _in_arrays(first: Any, second: Any, tolerance: Tolerance, place: str) -> Dif
     if same.all():
         return None
     index = np.unravel_index(np.argmin(same), same.shape)
-    count = f" (and {(~same).sum() - 1} more of {same.size} elements)" * bool((~same).sum() > 1)
+    count = f" (and {(~same).sum() - 1} more of {same.size} elements)" if (~same).sum() > 1 else ""
     position = f"[{', '.join(map(str, index))}]" if index else ""
     return Difference(place + position + count, _shown(first[index]), _shown(second[index]))
 
@@ -123,7 +123,9 @@ def _in_mappings(
 
 
 def _in_columns(first: Any, second: Any, tolerance: Tolerance, place: str) -> Difference | None:
-    """As one array, a data frame's integers would be floats if any of its columns is."""
+    """Splits a table into columns.
+
+    As one array, a data frame's integers would be floats if any of its columns is."""
     columns = zip(first.items(), second.items(), strict=True)
     integers = (
         (ours, theirs, f"{place}[{_shown(name)}]")

@@ -37,7 +37,7 @@ class Tolerances:
 
     @property
     def predicted_bound(self) -> float:
-        """The share by which a lower bound may raise the time at a count that is not measured."""
+        """Gives the share by which a lower bound may raise the time at a count that is not measured."""
         return min(self.time, TIME_TOLERANCES * self.efficiency)
 
 
@@ -61,7 +61,9 @@ class Comparison:
 
     @property
     def same_cpus(self) -> bool:
-        """An oversubscribed count takes as long as the CPUs allow that it had to share."""
+        """Says whether the count had as many CPUs.
+
+        An oversubscribed count takes as long as the CPUs allow that it had to share."""
         old, new = self.old.estimates.sweep, self.new.estimates.sweep
         crowded = [self.cell.workers in sweep.crowded for sweep in (old, new)]
         # A record that names no usable CPUs still names its cores.
@@ -74,7 +76,7 @@ class Comparison:
 
     @property
     def commits(self) -> tuple[Commit, ...]:
-        """Those that can still be run."""
+        """Lists the commits that can still be run."""
         return tuple(Commit) if self.paired else (Commit.TESTED,)
 
     @property
@@ -125,7 +127,9 @@ class Comparison:
         return Ratio(fall) if is_alike or fall.value > METHODS_DIFFER else None
 
     def _surveyed_error(self) -> float:
-        """Each commit has a survey of its own, whose noise would pass for a change of the bound."""
+        """Gives the error that the surveys add.
+
+        Each commit has a survey of its own, whose noise would pass for a change of the bound."""
         errors = [estimates.surveyed_error(cell) for estimates, cell in (self.old, self.new)]
         if self._surveyed_by_turns:
             return max(errors) * BETWEEN_COMMITS / SURVEYED_SERIAL_ERROR
@@ -136,12 +140,12 @@ class Comparison:
         return {name: estimates.structural_efficiency(cell) for name, (estimates, cell) in sides.items()}
 
     def timed(self) -> tuple[Need, ...]:
-        """The runs that would tell more of the time. A record can only be set against an efficiency."""
+        """Gives the runs that would tell more of the time. A record can only be set against an efficiency."""
         cells = [self.cell] if self.paired else [self.cell, self.new.estimates.baseline(self.cell)]
         return needs.timed(*cells, commits=self.commits)
 
     def replays(self, most: float = math.inf, least: int = stats.FEWEST_ROUNDS) -> tuple[Need, ...]:
-        """None where a side has no bound to give."""
+        """Asks for replays, unless a side has no bound to give."""
         had = needs.can_replay(*self.old) if self.paired else self.old.estimates.replays(self.old.cell)
         made = min(len(estimates.replays(cell)) for estimates, cell in (self.old, self.new))
         in_vain = made >= stats.FEWEST and not self.bound_fall()

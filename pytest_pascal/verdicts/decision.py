@@ -106,7 +106,7 @@ def judged(ratio: Ratio, limit: Limit, last: bool, more: tuple[Need, ...] = ()) 
 class Check(Protocol):
     @property
     def name(self) -> str:
-        """The setting that asks for it."""
+        """Gives the setting that asks for it."""
 
     @property
     def cell(self) -> Cell: ...

@@ -25,7 +25,7 @@ def wrong_total(evidence: Estimates, cell: Cell, kind: RunKind = RunKind.FULL) -
 
 
 def errors_inside(evidence: Estimates, cell: Cell) -> list[float]:
-    """For each full run, the error that the method would have made of that very run."""
+    """Gives, for each full run, the error that the method would have made of that very run."""
     run, errors = evidence.runs(cell)[0], np.zeros(len(evidence.runs(cell, RunKind.FULL)))
     for loop in run.loops:
         if loop.truncated and len(full := evidence.loops(cell, loop, RunKind.FULL)) == len(errors):

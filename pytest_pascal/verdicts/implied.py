@@ -48,8 +48,10 @@ def time_changes(old: Sweep, new: Sweep) -> dict[Cell, Figure]:
 
 
 def work_checks(sweep: Sweep) -> list[WorkCheck]:
-    """Less work is a regression where the other commit did all of it. A test that demands an efficiency
-    above 1 expects a gain from the caches."""
+    """Plans the checks for less work.
+
+    Less work is a regression where the other commit did all of it. A test that demands an efficiency above 1
+    expects a gain from the caches."""
     earlier = (
         {new.cell: old for old, new in _measured_pairs(sweep.reference, sweep)} if sweep.reference else {}
     )

@@ -42,9 +42,10 @@ def _baseline_cpu(estimates: Estimates, cell: Cell) -> Samples:
 
 
 def work_ratio(estimates: Estimates, cell: Cell) -> Estimate | None:
-    """The most work that it can have done, over the baseline's. Workers times time is one limit on that,
-    and CPU time is another, which also holds where the workers are mostly idle. Threads that wait spin in
-    a timed run, and sleep in a replay run."""
+    """Gives the most work that it can have done, over the baseline's.
+
+    Workers times time is one limit on that, and CPU time is another, which also holds where the workers are
+    mostly idle. Threads that wait spin in a timed run, and sleep in a replay run."""
     base = estimates.baseline(cell)
     if cell == base or not estimates.has_ratio(cell) or estimates.time(base) < SHORTEST_BASELINE:
         return None
@@ -71,7 +72,7 @@ def _lines(output: Output, counts: set[int]) -> set[str]:
 
 
 def _prints_otherwise(estimates: Estimates, cell: Cell) -> bool:
-    """Whether it lacks a line that every run of the baseline prints."""
+    """Says whether it lacks a line that every run of the baseline prints."""
     base = estimates.baseline(cell)
     counts = {cell.threads, cell.ranks, base.threads, base.ranks}
     ours, theirs = ([_lines(each, counts) for each in timed_outputs(estimates, own)] for own in (cell, base))
@@ -108,7 +109,9 @@ class WorkCheck:
         )
 
     def _replays(self, evidence: Estimates) -> tuple[Need, ...]:
-        """On a busy machine threads spin for long enough to hide the work that is missing."""
+        """Asks for replays.
+
+        On a busy machine threads spin for long enough to hide the work that is missing."""
         cell, base = self.cell, evidence.baseline(self.cell)
         telling = _baseline_cpu(evidence, cell) and needs.can_replay(evidence, cell)
         if not telling or not _prints_otherwise(evidence, cell):
@@ -116,7 +119,7 @@ class WorkCheck:
         return (Need((RunSpec(cell, RunKind.REPLAY), RunSpec(base, RunKind.TIMED)), FEWEST_TO_DOUBT),)
 
     def _is_new(self, evidence: Estimates, work: Estimate) -> bool:
-        """Whether the other commit did all its work, and no slower baseline explains the change."""
+        """Says whether the other commit did all its work, and no slower baseline explains the change."""
         if not self.old or not (before := work_ratio(*self.old)):
             return False
         was, old_cell = self.old

@@ -49,17 +49,21 @@ def _figure(values: list[float]) -> Figure | None:
 
 
 def peak_memory(evidence: Evidence, cell: Cell) -> Figure | None:
-    """Of runs that left nothing out."""
+    """Gives the peak memory of runs that left nothing out."""
     return _figure(_whole_values(evidence, cell))
 
 
 def peak_so_far(evidence: Evidence, cell: Cell) -> Figure | None:
-    """Of the timed runs. Where they were cut short, a full run takes at least as much."""
+    """Gives the peak memory of the timed runs.
+
+    Where they were cut short, a full run takes at least as much."""
     return _figure(_values(evidence, evidence.runs(cell)))
 
 
 def like_for_like(*sides: tuple[Evidence, Cell]) -> list[Figure]:
-    """Each side's peak, from whole runs if all have some, or else from timed ones. Empty if one lacks it."""
+    """Gives each side's peak, from whole runs if all have some, or else from timed ones.
+
+    Empty if one lacks it."""
     for peak in (peak_memory, peak_so_far):
         if len(peaks := [found for side in sides if (found := peak(*side))]) == len(sides):
             return peaks
@@ -67,14 +71,14 @@ def like_for_like(*sides: tuple[Evidence, Cell]) -> list[Figure]:
 
 
 def shown_memory(evidence: Evidence, cell: Cell) -> str:
-    """For a table."""
+    """Words the memory for a table."""
     if whole := peak_memory(evidence, cell):
         return shown_size(whole)
     return f">={shown_size(cut)}" if (cut := peak_so_far(evidence, cell)) else ""
 
 
 def rise_warnings(old: Sweep, new: Sweep) -> list[str]:
-    """On the cell whose memory rose most, whether or not that is judged."""
+    """Warns of the cell whose memory rose most, whether or not that is gated."""
     views, rises = comparable_views(old, new), []
     for cells in matching_cells(old, new):
         if peaks := like_for_like(*zip(views, cells, strict=True)):
@@ -89,7 +93,7 @@ def rise_warnings(old: Sweep, new: Sweep) -> list[str]:
 
 
 def _within(estimate: Estimate, limit: Limit, last: bool, more: tuple[Need, ...]) -> Decision:
-    """Memory repeats well enough for one run to show a miss."""
+    """Judges memory. Memory repeats well enough for one run to show a miss."""
     return (
         Decision(Reason.MISSED) if limit.is_missed(estimate) else judged(Ratio(estimate), limit, last, more)
     )

@@ -115,7 +115,9 @@ def _memory_checks(sweep: Plan, limit: Threshold) -> tuple[list[MemoryCheck], li
 
 
 def _output_checks(sweep: Plan, settings: Settings) -> tuple[list[OutputCheck], list[Verdict]]:
-    """Under weak scaling no input has two counts, so the second is also run with the fewest workers."""
+    """Plans the checks of results.
+
+    Under weak scaling no input has two counts, so the second is also run with the fewest workers."""
     assert settings.same_output
     parallel = [cell for cell in sweep.cells if cell != sweep.baseline(cell)]
     parallel, widest = parallel[:1] if sweep.scaling == "weak" else parallel, widest_cells(sweep)
@@ -139,8 +141,10 @@ def _output_checks(sweep: Plan, settings: Settings) -> tuple[list[OutputCheck], 
 def required_runs(
     sweep: Sweep, checks: Sequence[Check], settings: Settings, paired: bool, stored: bool
 ) -> list[Need]:
-    """The full runs without which a setting would check nothing. Like the planned rounds, they are made
-    whatever the budget. `paired`: the reference can be run. `stored`: this sweep becomes a reference."""
+    """Gives the full runs without which a setting would check nothing.
+
+    Like the planned rounds, they are made whatever the budget. `paired`: the reference can be run. `stored`:
+    this sweep becomes a reference."""
     lacking: list[tuple[Cell, Commit]] = []
     for check in checks:
         if isinstance(check, OutputCheck) and check.required:
@@ -162,7 +166,9 @@ def required_runs(
 
 
 def verified_cells(sweep: Sweep, settings: Settings) -> list[Cell]:
-    """A spot check takes the first input that its runs so far have cut short."""
+    """Lists the cells that get full runs.
+
+    A spot check takes the first input that its runs so far have cut short."""
     if settings.verification != "spot" or not sweep.cells:
         return list(sweep.cells) if settings.verification == "all" else []
     first = min((run.cell.input for run in sweep.timed_runs if run.truncated), default=sweep.cells[0].input)
@@ -171,7 +177,7 @@ def verified_cells(sweep: Sweep, settings: Settings) -> list[Cell]:
 
 
 def plan_checks(sweep: Sweep, settings: Settings) -> tuple[list[Check], list[Verdict], dict[int, float]]:
-    """What to judge, the verdicts of what cannot be judged here, and each count's lowest efficiency."""
+    """Says what to judge, the verdicts of what cannot be judged here, and each count's lowest efficiency."""
     checks: list[Check] = []
     verdicts: list[Verdict] = []
     limits: dict[int, float] = {}

@@ -20,7 +20,9 @@ MOST_REPLAYS = 6  # for a bound that can only undo a pass
 
 
 def _is_gain(check: Comparison, time: Ratio, fall: Ratio | None) -> bool:
-    """Against a record, the machine may have gained as well, which the bound does not show."""
+    """Says whether the time has surely fallen.
+
+    Against a record, the machine may have gained as well, which the bound does not show."""
     rose = fall and fall.estimate.high * BEYOND_LAYOUT < 1
     least = BEYOND_LAYOUT if check.paired or rose else BEYOND_DRIFT
     return time.estimate.count >= stats.FEWEST_ROUNDS and all(case.high * least < 1 for case in time.cases)
@@ -53,7 +55,9 @@ class RegressionCheck(Comparison):
 
     @property
     def _rise_with_a_lower_bound(self) -> float:
-        """A record's time met another day's machine, so it takes a fall to show that there is no rise."""
+        """Gives the rise that a commit with a lower bound may have.
+
+        A record's time met another day's machine, so it takes a fall to show that there is no rise."""
         efficiency = self.tolerances.efficiency
         return min(efficiency, self.tolerances.time) if self.paired else -efficiency
 
@@ -66,7 +70,9 @@ class RegressionCheck(Comparison):
         return self._against_another_day(time, last).needing(decision.needs)
 
     def _against_another_day(self, time: Ratio, last: bool) -> Decision:
-        """Another day's machine explains neither a slowdown beyond any drift, nor lost efficiency."""
+        """Judges a rise against a record.
+
+        Another day's machine explains neither a slowdown beyond any drift, nor lost efficiency."""
         if all(case.low > BEYOND_DRIFT for case in time.cases):
             return Decision(Reason.MISSED)
         if not self.same_baseline:

@@ -22,7 +22,7 @@ DEFAULT_TOLERANCE = Tolerance(floats=1e-6, integers=0.0)  # only floats are roun
 
 
 def outputs(sweep: Sweep, cell: Cell) -> list[Output]:
-    """Of the runs that left nothing out, and kept all that they could."""
+    """Lists the outputs of the runs that left nothing out, and kept all that they printed."""
     return [run.output for run in whole_runs(sweep, cell) if run.output and not run.output.abridged]
 
 
@@ -33,7 +33,7 @@ def _stdout(output: Output) -> str:
 
 
 def result_of(output: Output) -> Any:
-    """The return value, or else stdout."""
+    """Gives the return value, or else stdout."""
     if output.not_returned:
         raise NotMeasuredError(f"the kernel's return value {output.not_returned}")
     try:
@@ -77,7 +77,7 @@ class OutputCheck:
         return self._known[key]
 
     def _compare(self, ours: list[Output], theirs: list[Output]) -> Decision:
-        """Every run is compared, since a race may spoil only some."""
+        """Compares the results. Every run is compared, since a race may spoil only some."""
         if not self._taken(ours[0]) and not any(map(self._taken, theirs)):
             return Decision(Reason.NO_MATCH if isinstance(self.how, re.Pattern) else Reason.EMPTY_OUTPUT)
         for reason, others in ((Reason.UNREPEATABLE, ours[1:]), (Reason.MISSED, theirs)):
@@ -87,7 +87,7 @@ class OutputCheck:
         return Decision(Reason.MET)
 
     def _taken(self, output: Output) -> bool:
-        """Whether it holds anything to compare."""
+        """Says whether it holds anything to compare."""
         if isinstance(self.how, re.Pattern):
             return bool(self.how.search(_stdout(output)))
         return bool(output.returned or output.not_returned or output.stdout.strip() or callable(self.how))

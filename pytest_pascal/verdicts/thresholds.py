@@ -29,7 +29,9 @@ class StructureCheck:
     name: str = "min_structural_efficiency"
 
     def decide(self, evidence: Estimates, last: bool) -> Decision:
-        """It passes by the bound, and fails only by the ceiling, which gives the program every benefit."""
+        """Judges the bound.
+
+        It passes by the bound, and fails only by the ceiling, which gives the program every benefit."""
         cell, figures = self.cell, {"bound": evidence.structural_efficiency(self.cell)}
         if evidence.is_baseline(cell):
             return Decision(Reason.MET, figures)

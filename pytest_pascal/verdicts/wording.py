@@ -80,13 +80,15 @@ def _but(decision: Decision, evidence: Estimates, cell: Cell) -> str:
 
 
 def _grown_work(evidence: Estimates, cell: Cell) -> list[str]:
-    """It lowers the bound that is shown, even where a replay on a slow CPU is all that suggests it."""
+    """Words the growth of work.
+
+    It lowers the bound that is shown, even where a replay on a slow CPU is all that suggests it."""
     growth = work_growth(evidence, cell)
     work = f"{growth.likely:.1f} times the baseline's work"
     if growth.least > 1:
         return [f"The threads together do {work}."]
     doubt = f"The bound may be too low: it counts {work}, which may be the machine's doing."
-    return [doubt] * (growth.likely > 1)
+    return [doubt] if growth.likely > 1 else []
 
 
 @functools.singledispatch
@@ -176,8 +178,11 @@ def _error(check: ErrorCheck, decision: Decision, evidence: Estimates) -> Words:
             if "inside" in figures
             else []
         ),
-        *["Raise the rate; for independent iterations, use pascal_sample."]
-        * (decision.reason is Reason.MISSED),
+        *(
+            ["Raise the rate; for independent iterations, use pascal_sample."]
+            if decision.reason is Reason.MISSED
+            else []
+        ),
     ]
 
 
@@ -224,7 +229,9 @@ def _regression(check: RegressionCheck, decision: Decision, evidence: Estimates)
 
 
 def _why_no_bounds(check: Comparison) -> str:
-    """A side that was tried in vain says more than one that was then not tried."""
+    """Says why bounds were not compared.
+
+    A side that was tried in vain says more than one that was then not tried."""
     name = check.new.estimates.sweep.reference_name
     for side, when in ((check.new, ""), (check.old, f"at {name}, ")):
         if not can_replay(*side) or disagreement(*side):
@@ -261,7 +268,7 @@ def _many_cores(check: ManyCoresCheck, decision: Decision, evidence: Estimates) 
         *_grown_work(*check.new),
         f"predicted time: {time.shown()} times what it was, where {1 + check.tolerances.time:.2f} is allowed"
         if "time" in figures
-        else "times are not comparable" + ": the CPU model differs" * (not check.timeable),
+        else "times are not comparable" + (": the CPU model differs" if not check.timeable else ""),
     ]
 
 
@@ -331,13 +338,13 @@ def _same_output(check: OutputCheck, decision: Decision, evidence: Estimates) ->
         return f"the result at {where} was not compared: {why.get(decision.reason) or facts['why']}", []
     place, *rest = facts["place"].splitlines()
     if decision.reason is Reason.UNREPEATABLE:
-        values = f" is {facts['baseline']} in one and {facts['other']} in another" * bool(facts["other"])
+        values = f" is {facts['baseline']} in one and {facts['other']} in another" if facts["other"] else ""
         return f"the result differs even between runs at {base}: {place}{values}", [
             *rest,
             "Fix the seed, or leave out times and dates: "
             "same_output also takes a regular expression or a function.",
         ]
-    values = f" is {facts['other']}, and {facts['baseline']} at {base}" * bool(facts["other"])
+    values = f" is {facts['other']}, and {facts['baseline']} at {base}" if facts["other"] else ""
     kind = "floats" if check.stated_tolerance is None else "numbers"
     leeway = f"same_output lets {kind} differ by output_tolerance, {check.tolerance:g} of their size."
     return f"the result at {where} differs from that at {base}: {place}{values}", [

@@ -39,7 +39,7 @@ class Loaded:
 
     @property
     def warmups(self) -> int:
-        """Numba compiles at the first call."""
+        """Counts the warm-up calls. Numba compiles at the first call."""
         return 0 if ONE_CALL in os.environ else max(self.parcel.warmup, "numba" in sys.modules)
 
     def warm_up(self, value: object) -> None:
@@ -100,7 +100,7 @@ class Loaded:
             counterpart.check_origins(self.parcel)
 
     def run(self, source: Input) -> None:
-        """All of a run, in a process that has only imported."""
+        """Does all of a run, in a process that has only imported."""
         if self.warmups:
             self.ready()
         value = self.prepare(source, self.warm_up)

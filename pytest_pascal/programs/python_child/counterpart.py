@@ -42,7 +42,8 @@ def _shape(code: types.CodeType) -> object:
 
 
 def counterpart(code: types.CodeType, file: str) -> types.CodeType | None:
-    """The closure or lambda that has the same place in `file`, and needs no variable that this one lacks."""
+    """Gives the closure or lambda that has the same place in `file`, and needs no variable that this one
+    lacks."""
     blocks = _blocks(code.co_filename)
     here = [
         (path, block)
@@ -65,7 +66,7 @@ def counterpart(code: types.CodeType, file: str) -> types.CodeType | None:
 
 
 def _refusal(code: types.CodeType) -> types.CodeType:
-    """Can stand in for that code, since it has as many free variables."""
+    """Makes code that can stand in for that, since it has as many free variables."""
     names = ", ".join(code.co_freevars)
     message = f"{code.co_name} in {code.co_filename} has no counterpart at the commit to compare with"
     source = f"def outer({names}):\n def refuse(*_a, **_k):\n  [{names}]; raise SystemExit({message!r})"
@@ -116,7 +117,7 @@ class CommitUnpickler(Unpickler):
         return super().find_class(home, name)
 
     def _former_home(self, module: str, name: str) -> str | None:
-        """A function may have moved within its package."""
+        """Finds where a function was. A function may have moved within its package."""
         package = module.partition(".")[0]
         with contextlib.suppress(ModuleNotFoundError):
             top = importlib.import_module(package)
@@ -133,7 +134,9 @@ class CommitUnpickler(Unpickler):
         return None
 
     def as_committed(self, value: Any) -> Any:
-        """A closure travels with today's code. This gives it that commit's code and globals."""
+        """Swaps in the commit's code.
+
+        A closure travels with today's code. This gives it that commit's code and globals."""
         if isinstance(value, functools.partial):
             keywords = {name: self.as_committed(each) for name, each in value.keywords.items()}
             return functools.partial(
@@ -163,7 +166,9 @@ class CommitUnpickler(Unpickler):
 
 
 def _lacked(error: BaseException, parcel: Parcel) -> str:
-    """What the error asks of the project that the commit shows no trace of. Else it is a real failure."""
+    """Says what the error asks of the project that the commit shows no trace of.
+
+    Else it is a real failure."""
     name = getattr(error, "name", None) or ""
     if isinstance(error, ModuleNotFoundError):
         stem = name.rpartition(".")[2]
@@ -185,7 +190,7 @@ def _lacked(error: BaseException, parcel: Parcel) -> str:
 
 
 def _mentions(tree: Path, stem: str) -> bool:
-    """Whether the commit has a file that could make this module, or a build file that names it."""
+    """Says whether the commit has a file that could make this module, or a build file that names it."""
     word = re.compile(rf"\b{re.escape(stem)}\b".encode())
     for folder, folders, names in os.walk(tree):
         folders[:] = [name for name in folders if name != ".git"]
@@ -200,7 +205,9 @@ def _mentions(tree: Path, stem: str) -> bool:
 
 @contextlib.contextmanager
 def telling_new_code(parcel: Parcel) -> Iterator[None]:
-    """Today's kernel may ask for what the commit's package did not have yet."""
+    """Explains a failure at the other commit.
+
+    Today's kernel may ask for what the commit's package did not have yet."""
     try:
         yield
     except (ImportError, AttributeError) as error:

@@ -38,7 +38,7 @@ def _mappings() -> list[list[str]]:
 
 
 def _threads_that_restart() -> int:
-    """Numba's own pool starts anew in a fork."""
+    """Counts the threads that a fork need not keep. Numba's own pool starts anew in a fork."""
     numba = sys.modules.get("numba")
     with contextlib.suppress(ValueError):
         if numba and numba.threading_layer() == "workqueue":
@@ -47,7 +47,7 @@ def _threads_that_restart() -> int:
 
 
 def in_a_fork(work: Callable[[], object]) -> None:
-    """Nothing that `work` does stays in this process, not even its failure."""
+    """Calls `work` in a fork. Nothing that `work` does stays in this process, not even its failure."""
     if child := os.fork():
         os.waitpid(child, 0)
         return
@@ -58,7 +58,9 @@ def in_a_fork(work: Callable[[], object]) -> None:
 
 
 def obstacle(own_descriptors: set[int]) -> str:
-    """Empty if there is none. A fork loses threads, and shares open files and memory with other forks."""
+    """Says what a fork could not take over, if anything.
+
+    A fork loses threads, and shares open files and memory with other forks."""
     for descriptor in set(map(int, os.listdir("/proc/self/fd"))) - own_descriptors:
         with contextlib.suppress(OSError):  # the listing's own has been closed
             if not stat.S_ISCHR(os.fstat(descriptor).st_mode):
@@ -78,8 +80,10 @@ def obstacle(own_descriptors: set[int]) -> str:
 
 
 def in_a_thread(work: Callable[[], object]) -> None:
-    """libgomp's pool belongs to the thread that started it and ends with it, whereas one of the main
-    thread's would hang every fork."""
+    """Calls it in a thread.
+
+    libgomp's pool belongs to the thread that started it and ends with it, whereas one of the main thread's
+    would hang every fork."""
     done = []
     thread = threading.Thread(target=lambda: done.append([work()]))
     thread.start()
@@ -100,7 +104,7 @@ def join(namespaces: list[int]) -> None:
 
 
 def resident_pages() -> list[tuple[int, int, int]]:
-    """Start, length, and the advice that makes them a fork's own."""
+    """Gives the start, length, and the advice that makes them a fork's own."""
     found = []
     with contextlib.suppress(OSError), open("/proc/self/pagemap", "rb", buffering=0) as pagemap:
         for span, rights, *_ in _mappings():
@@ -117,8 +121,10 @@ def resident_pages() -> list[tuple[int, int, int]]:
 
 
 def take_pages(pages: list[tuple[int, int, int]]) -> None:
-    """A fork copies a page when it first writes to it, and finds code only as it runs it. That would be
-    timed, and is serial."""
+    """Makes the pages the fork's own.
+
+    A fork copies a page when it first writes to it, and finds code only as it runs it. That would be timed,
+    and is serial."""
     madvise = ctypes.CDLL(None).madvise
     madvise.argtypes = (ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int)
     for span in pages:
@@ -133,7 +139,7 @@ def flush() -> None:
 
 
 def show_failure(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-    """The traceback starts at the user's code."""
+    """Prints the failure. The traceback starts at the user's code."""
     own = (os.path.dirname(__file__), "<frozen", runpy.__file__, contextlib.__file__)
     while trace and trace.tb_next and trace.tb_frame.f_code.co_filename.startswith(own):
         trace = trace.tb_next

@@ -26,7 +26,7 @@ Load = Callable[[bytes, list[Any] | None], Any]
 
 @contextlib.contextmanager
 def _setting_up() -> Iterator[None]:
-    """Marked loops run whole: the data must be right."""
+    """Has marked loops run whole: the data must be right."""
     cuts = {name: os.environ.pop(name) for name in CUTS if name in os.environ}
     listed = os.environ.get("PASCAL_FILES", "")
     os.environ.update({SETTING_UP: "1", "PASCAL_FILES": listed + "w"})
@@ -40,7 +40,9 @@ def _setting_up() -> Iterator[None]:
 
 
 def _room(size: int) -> Any:
-    """NumPy's own memory has the alignment and the huge pages that the original array had."""
+    """Allocates a buffer.
+
+    NumPy's own memory has the alignment and the huge pages that the original array had."""
     numpy = sys.modules.get("numpy")
     return numpy.empty(size, numpy.uint8) if numpy else bytearray(size)
 
@@ -60,7 +62,7 @@ class Input:
 
     @property
     def has_copies(self) -> bool:
-        """Whether a further input can be had without another set-up."""
+        """Says whether a further input can be had without another set-up."""
         return not self._setup or (self._keeps and self._kept.exists())
 
     def copy(self) -> Any:
@@ -109,7 +111,7 @@ class Input:
             return value if first.read(DIGEST_BYTES) == hasher.digest() else self._read()
 
     def _read(self) -> Any:
-        """Read rather than mapped, so that the timed call meets no page faults that its data would not."""
+        """Reads it without mapping it, so that the timed call meets no page faults."""
         with self._kept.open("rb") as file:
             file.seek(DIGEST_BYTES)
             data, sizes = pickle.load(file)

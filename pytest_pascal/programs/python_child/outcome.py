@@ -58,7 +58,9 @@ class _Failures:
         self.asked_for: set[type] = set()
 
     def unnoticed(self) -> list[BaseException]:
-        """Raising an exception again lengthens its traceback. A kernel that has handled one of a pool's
+        """Says whether nobody saw the exception.
+
+        Raising an exception again lengthens its traceback. A kernel that has handled one of a pool's
         exceptions knows of the others of that type."""
         raised = {type(error) for error, then in self.in_futures if error.__traceback__ is not then}
         lost = [error for error, _ in self.in_futures if type(error) not in raised | self.asked_for]
@@ -67,8 +69,10 @@ class _Failures:
 
 @contextlib.contextmanager
 def threads_must_succeed() -> Iterator[None]:
-    """A thread that dies leaves its work undone, and the kernel looks all the faster. Python only prints
-    its exception, or keeps it in a future that nobody may ask."""
+    """Fails the run if a thread does.
+
+    A thread that dies leaves its work undone, and the kernel looks all the faster. Python only prints its
+    exception, or keeps it in a future that nobody may ask."""
     failures = _Failures()
     hook, set_exception, exception = threading.excepthook, Future.set_exception, Future.exception
 

@@ -36,7 +36,9 @@ def with_constants(bare: bytes, constants: tuple[object, ...]) -> types.CodeType
 
 
 def import_home(name: str, file: str) -> types.ModuleType:
-    """pytest can load a test file under a name that no import would find, in packages that it makes up."""
+    """Imports a module from its file.
+
+    pytest can load a test file under a name that no import would find, in packages that it makes up."""
     try:
         if os.path.samefile((module := importlib.import_module(name)).__file__ or "", file):
             return module

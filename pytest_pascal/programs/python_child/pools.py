@@ -36,7 +36,7 @@ class _GlobalControl(ctypes.Structure):
 
 
 def _asked(variable: str, threads: int) -> int:
-    """The kernel's `env` may give one pool another size."""
+    """Gives the size that a pool should have. The kernel's `env` may give one pool another size."""
     text = os.environ.get(variable, "").partition(",")[0]
     return int(text) if text.isdecimal() and int(text) else threads
 
@@ -51,7 +51,9 @@ def _limit(threads: int) -> None:
 
 
 def size_pools(threads: int) -> None:
-    """Most have read their size from the environment, but some stop at the number of CPUs unless told."""
+    """Sizes the pools.
+
+    Most have read their size from the environment, but some stop at the number of CPUs unless told."""
     _limit(threads)
     if numba := sys.modules.get("numba"):
         numba.set_num_threads(_asked("NUMBA_NUM_THREADS", threads))
@@ -62,7 +64,7 @@ def size_pools(threads: int) -> None:
 
 @functools.cache  # oneTBB keeps the address of a control for as long as it counts
 def allow_tbb(threads: int) -> list[_GlobalControl]:
-    """oneTBB reads no variable, and starts no more threads than it has CPUs."""
+    """Lifts oneTBB's limit. oneTBB reads no variable, and starts no more threads than it has CPUs."""
     controls = []
     for library in mapped_libraries():
         if os.path.basename(library).startswith(("libtbb.so", "libtbb-")):
@@ -74,7 +76,7 @@ def allow_tbb(threads: int) -> list[_GlobalControl]:
 
 
 def start_openmp() -> None:
-    """An empty region, through libgomp's own entry, so that the hooks do not record it."""
+    """Runs an empty region through libgomp's own entry, so that its threads exist."""
     nothing = ctypes.cast(ctypes.CDLL(None).getpid, ctypes.c_void_p)
     for library in mapped_libraries():
         if os.path.basename(library).startswith("libgomp"):
@@ -91,7 +93,9 @@ def end_openmp() -> None:
 
 
 def await_quiet() -> None:
-    """A pool's new threads spin before they sleep, on the CPUs that the kernel is about to need."""
+    """Waits for idle threads to sleep.
+
+    A pool's new threads spin before they sleep, on the CPUs that the kernel is about to need."""
 
     def is_running(thread: str) -> bool:
         with contextlib.suppress(OSError):
@@ -104,8 +108,10 @@ def await_quiet() -> None:
 
 
 def check_pools(threads: int) -> None:
-    """One thread is right for a serial build, and beneath a pool of the kernel's own. A library may also
-    have a largest size. If the kernel's work lies in such a pool, the count of its threads shows that."""
+    """Checks the pools' sizes.
+
+    One thread is right for a serial build, and beneath a pool of the kernel's own. A library may also have a
+    largest size. If the kernel's work lies in such a pool, the count of its threads shows that."""
 
     def sizes() -> dict[str, tuple[int, int]]:
         return {
@@ -125,8 +131,10 @@ def check_pools(threads: int) -> None:
 
 
 def _share_among_joblib_workers(threads: int) -> None:
-    """joblib divides the CPUs between its workers' pools, unless it inherits sizes, as it does from us.
-    Its public way to set them would also choose the back end."""
+    """Has joblib share the count.
+
+    joblib divides the CPUs between its workers' pools, unless it inherits sizes, as it does from us. Its
+    public way to set them would also choose the back end."""
     backend = getattr(sys.modules.get("joblib._parallel_backends"), "ParallelBackendBase", None)
     prepare = getattr(backend, "_prepare_worker_env", None)
     if backend is None or not prepare or prepare.__module__ == __name__:

@@ -72,7 +72,7 @@ def receive(channel: socket.socket) -> tuple[Any, list[int]]:
 
 
 def take_channel() -> socket.socket:
-    """It arrives as stdin. What imports print belongs to no run."""
+    """Takes the channel to the plugin. It arrives as stdin. What imports print belongs to no run."""
     del os.environ[SERVE]
     channel = socket.socket(fileno=os.dup(0))
     nothing = os.open(os.devnull, os.O_RDWR)
@@ -103,7 +103,9 @@ class Server:
                     send(self._channel, self._start(request, descriptors))
 
     def _follow(self, env: Mapping[str, str]) -> None:
-        """Only what differs from run to run changes, so that what the kernel's modules have set stays."""
+        """Follows a run's environment.
+
+        Only what differs from run to run changes, so that what the kernel's modules have set stays."""
         for name in self._env.keys() - env.keys():
             os.environ.pop(name, None)
         os.environ.update(env.items() - self._env.items() if self._env else {})

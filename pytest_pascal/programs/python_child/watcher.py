@@ -40,7 +40,9 @@ FORKS = re.compile(r"/multiprocessing/popen_fork\.py$")
 
 
 def _line(frame: FrameType) -> int:
-    """The jump that closes a loop may have no line, and takes that of what comes before it."""
+    """Gives a frame's line.
+
+    The jump that closes a loop may have no line, and takes that of what comes before it."""
     if frame.f_lineno:
         return frame.f_lineno
     before = (line for start, _, line in frame.f_code.co_lines() if line and start <= frame.f_lasti)
@@ -48,7 +50,9 @@ def _line(frame: FrameType) -> int:
 
 
 def _is_at_lock(frame: FrameType) -> bool:
-    """Names are looked up without running any of the program's code."""
+    """Says whether the frame waits for a lock.
+
+    Names are looked up without running any of the program's code."""
     found = ACQUIRED.search(linecache.getline(frame.f_code.co_filename, _line(frame)))
     if not found:
         return False
@@ -65,7 +69,7 @@ def _is_the_users(frame: FrameType) -> bool:
 
 
 def _frames(top: FrameType | None, forked: bool) -> list[FrameType]:
-    """Innermost first, without those that a forked worker inherited."""
+    """Lists the frames, innermost first, without those that a forked worker inherited."""
     frames = []
     while top and not (forked and FORKS.search(top.f_code.co_filename)):
         frames.append(top)
@@ -74,7 +78,8 @@ def _frames(top: FrameType | None, forked: bool) -> list[FrameType]:
 
 
 def _describe(top: FrameType, forked: bool) -> tuple[list[tuple[str, int]], str, str]:
-    """The user's lines from the outside in, the library function that they call, and the thread's state."""
+    """Gives the user's lines from the outside in, the library function that they call, and the thread's
+    state."""
     frames = _frames(top, forked)
     own = list(filter(_is_the_users, frames))
     called = frames[: frames.index(own[0])] if own else frames
@@ -93,7 +98,9 @@ def _describe(top: FrameType, forked: bool) -> tuple[list[tuple[str, int]], str,
 
 
 def _sample(forked: bool) -> bytes:
-    """The frames go out of scope with this call, so the program's objects live no longer for it."""
+    """Takes one sample.
+
+    The frames go out of scope with this call, so the program's objects live no longer for it."""
     now, ids = time.monotonic_ns(), {thread.ident: thread.native_id for thread in threading.enumerate()}
     if forked:  # its Thread object may still have the parent's id
         ids[threading.main_thread().ident] = os.getpid()
@@ -104,7 +111,9 @@ def _sample(forked: bool) -> bytes:
 
 
 def _watch(forked: bool) -> None:
-    """Each sample is written at once, since the process may be ended at any moment."""
+    """Samples until the process ends.
+
+    Each sample is written at once, since the process may be ended at any moment."""
     path = os.path.join(os.environ["PASCAL_TRACE"], f"{os.getpid()}{SUFFIX}")
     for count in itertools.count():
         time.sleep(FIRST_PERIOD * 2 ** (count // SAMPLES_AT_A_PERIOD))

@@ -46,18 +46,19 @@ class Extrapolator(abc.ABC):
         self.surveys = () if published else surveys
 
     def factor(self, loop: Loop, pooled: bool) -> float:
-        """The loop's estimated time over its flat projection, which is what a run's times hold. Unless
-        `pooled`, the run stands on its own evidence."""
+        """Gives the loop's estimated time over its flat projection, which is what a run's times hold.
+
+        Unless `pooled`, the run stands on its own evidence."""
         if self.published:
             return loop.median_ratio
         return self._factor(loop, pooled) if sum(loop.cost) else 1.0
 
     def systematic_error(self) -> float:
-        """The relative standard deviation of the loop's time that more runs would not shrink."""
+        """Gives the relative standard deviation of the loop's time that more runs would not shrink."""
         return CUT_ERROR
 
     def common_error(self) -> float:
-        """The part that is the same at every count, and so cancels in an efficiency."""
+        """Gives the part that is the same at every count, and so cancels in an efficiency."""
         return 0.0
 
     def is_misled(self) -> bool:
@@ -69,11 +70,13 @@ class Extrapolator(abc.ABC):
         return False
 
     def doubts_the_survey(self) -> bool:
-        """Whether another survey should tell if what this one shows is the program's or the machine's."""
+        """Says whether another survey should tell if what this one shows is the program's or the
+        machine's."""
         return False
 
     def errors_inside(self, full: Sequence[Loop]) -> list[float]:
-        """The method's signed error on each full run, given only what a cut run would have seen of it.
+        """Gives the method's signed error on each full run, given only what a cut run would have seen of it.
+
         The machine's noise cancels."""
         rows = prefix.cost_rows(full)
         seen = max(1, round(rows.shape[1] * self.loop.seen))
@@ -90,26 +93,27 @@ class Extrapolator(abc.ABC):
         )
 
     def distrust(self, least_efficiency: float) -> str | None:
-        """Why the estimate is wrong, however narrow its interval."""
+        """Says why the estimate is wrong, however narrow its interval."""
         return None
 
     def notes(self, name: str, ran_further: bool) -> Iterator[str]:
         yield from ()
 
     def block_shift(self, truncation: Truncation, fewest_blocks: int) -> int | None:
-        """log2 of the iterations to pick and time as one, where that should change."""
+        """Gives the log2 of the iterations to pick and time as one, where that should change."""
         return None
 
     def least_rate(self, rate: float, error: float, rounds: int) -> float:
-        """The rate at which `rounds` runs give the loop's time to within `error`."""
+        """Gives the rate at which `rounds` runs give the loop's time to within `error`."""
         return FEWEST_PREFIX_RATE
 
     def rate_for_the_survey(self) -> float | None:
-        """The rate at which a run meets what the survey shows to matter."""
+        """Gives the rate at which a run meets what the survey shows to matter."""
         return None
 
     def hands_work_out(self, run: Run) -> bool:
-        """Whether its iterations only pass their work on, so that what is skipped is never added back."""
+        """Says whether its iterations only pass their work on, so that what is skipped is never added
+        back."""
         return False
 
     @abc.abstractmethod
@@ -117,7 +121,7 @@ class Extrapolator(abc.ABC):
 
     @abc.abstractmethod
     def _totals(self, rows: Floats, seen: int) -> list[float]:
-        """Each row's estimated sum, from `seen` of its costs."""
+        """Gives each row's estimated sum, from `seen` of its costs."""
 
     def _published_totals(self, rows: Floats, seen: int) -> list[float]:
         return [published_total(row[:seen], seen, len(row)) for row in rows]

@@ -64,7 +64,7 @@ class MarkedLoop(ABC):
 
     @classmethod
     def usable(cls, trace: Trace, events: Ints) -> Ints:
-        """The events that count as iterations. May give an end to those that lack one."""
+        """Gives the events that count as iterations. May give an end to those that lack one."""
         return events
 
     @property
@@ -73,21 +73,22 @@ class MarkedLoop(ABC):
 
     @property
     def self_scheduled(self) -> bool:
-        """Whether threads take iterations as they come free."""
+        """Says whether threads take iterations as they come free."""
         return False
 
     @property
     def shared_out(self) -> bool:
-        """Whether each thread's iterations stand for skipped work of its own, not the whole program's."""
+        """Says whether each thread's iterations stand for skipped work of its own, not the whole
+        program's."""
         return False
 
     @property
     def holds_other_threads(self) -> bool:
-        """Whether what other threads do during an iteration is part of it."""
+        """Says whether what other threads do during an iteration is part of it."""
         return True
 
     def in_large_chunks(self) -> Bools:
-        """Iterations whose thinned chunk is the real one in miniature."""
+        """Gives the iterations whose thinned chunk is the real one in miniature."""
         return np.zeros(len(self.events), np.bool_)
 
     @abstractmethod
@@ -107,10 +108,10 @@ class MarkedLoop(ABC):
         return np.minimum.reduceat(begin, firsts), np.maximum.reduceat(end, firsts)
 
     def gaps(self, start: Floats, stop: Floats, beside: list[MarkedLoop]) -> Floats:
-        """The time from each iteration to the next of its visit.
+        """Gives the time from each iteration to the next of its visit.
 
-        Iterations of the loops `beside` stand for themselves, and what else lies between is shared with them.
-        """
+        Iterations of the loops `beside` stand for themselves, and what else lies between is shared with
+        them."""
         end = stop[self.events]
         gap = np.where(self.is_last, 0.0, np.maximum(np.roll(start[self.events], -1) - end, 0))
         if not beside:
@@ -123,7 +124,7 @@ class MarkedLoop(ABC):
         return np.where(theirs > NANOSECOND, np.maximum(gap - theirs, 0) / (1 + len(beside)), gap)
 
     def during(self, events: Ints) -> Ints:
-        """Those of the events that overlap an entry."""
+        """Gives those of the events that overlap an entry."""
         before, after = (
             self.entries.accumulate(times[events]) for times in (self.trace.start, self.trace.stop)
         )

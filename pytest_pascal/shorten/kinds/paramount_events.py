@@ -25,13 +25,13 @@ class ParamountLoop(MarkedLoop):
         return self.trace.ended_early and bool(self._left_over().any())
 
     def _finished(self) -> Floats:
-        """Iterations that each process finished, logged or not."""
+        """Gives the iterations that each process finished, logged or not."""
         processes = [self.trace.threads[site.thread].process for site in self.sites]
         size = self.trace.threads[-1].process + 1
         return np.bincount(processes, [site.count for site in self.sites], size).astype(np.float64)
 
     def _left_over(self) -> Floats:
-        """Iterations that each process had yet to run."""
+        """Gives the iterations that each process had yet to run."""
         finished = self._finished()
         declared = np.zeros(len(finished))
         declared[self.trace.process_of(self.visits)] = self.declared

@@ -65,7 +65,7 @@ class Sample(Extrapolator):
         ]
 
     def _heavy_share(self, survey: Loop) -> float:
-        """Of the costliest iteration that stands out."""
+        """Gives the share of the costliest iteration that stands out."""
         costs = np.array(survey.cost)
         odd = costs > HEAVY * np.median(
             sliding_window_view(np.pad(costs, NEIGHBOURS, "reflect"), 2 * NEIGHBOURS + 1), axis=1
@@ -73,14 +73,18 @@ class Sample(Extrapolator):
         return float((costs * odd).max() / max(costs.sum(), SHORTEST))
 
     def _has_heavy_iteration(self) -> bool:
-        """A thread that was held up makes one too, but not in every survey."""
+        """Looks for one very costly iteration.
+
+        A thread that was held up makes one too, but not in every survey."""
         return bool(self.surveys) and min(map(self._heavy_share, self.surveys)) > HEAVY_SHARE
 
     def doubts_the_survey(self) -> bool:
         return len(self.surveys) == 1 and self._has_heavy_iteration()
 
     def rate_for_the_survey(self) -> float | None:
-        """When the loop ends depends on when a heavy iteration starts, which thinning would change."""
+        """Has a loop with a heavy iteration run whole.
+
+        When the loop ends depends on when a heavy iteration starts, which thinning would change."""
         return 1.0 if self._has_heavy_iteration() else None
 
     def notes(self, name: str, ran_further: bool) -> Iterator[str]:
@@ -89,7 +93,9 @@ class Sample(Extrapolator):
             yield f"One iteration of {name} takes {share:.0%} of its work, so it ran in full."
 
     def block_shift(self, truncation: Truncation, fewest_blocks: int) -> int | None:
-        """Tiny iterations go in blocks, which keeps their locality and hides the cost of timing them."""
+        """Chooses the size of blocks.
+
+        Tiny iterations go in blocks, which keeps their locality and hides the cost of timing them."""
         loop = self.loop
         current = max(0, math.ceil(math.log2(max(loop.declared, 1) / DEFAULT_BLOCKS)))
         each = max(fmean(loop.cost), SHORTEST / 10)
@@ -106,7 +112,7 @@ class Sample(Extrapolator):
         return 1 / (1 + error**2 * (1 - rate) / (max(self.loop.variance, SHORTEST) * rate)) / rounds
 
     def hands_work_out(self, run: Run) -> bool:
-        """As in `pool.map(work, sample(...))`."""
+        """Recognises a loop like `pool.map(work, sample(...))`."""
         loop, whole = self.loop, run.times[PROGRAM]
         usual = median(loop.cost)  # the first few also start the pool's threads
         slight = usual < HANDING_OVER and usual * loop.length * loop.entries < SMALL_PART * whole

@@ -88,7 +88,7 @@ class SampledLoop(MarkedLoop):
         return Shape(ran, length, typical, self.index, self._sampling_variance(costs), shares)
 
     def in_large_chunks(self) -> Bools:
-        """Iterations that were handed out in chunks of a stratum or more."""
+        """Gives the iterations that were handed out in chunks of a stratum or more."""
         trace, chunks = self.trace, self.trace.of(Kind.CHUNK)
         holder = np.searchsorted(chunks, self.events) - 1
         if not len(chunks) or holder.min() < 0:
@@ -100,7 +100,7 @@ class SampledLoop(MarkedLoop):
         return np.asarray(inside & (several | (usual_size >= self.weight * self.count)))
 
     def _partitions(self) -> tuple[Ints | None, int]:
-        """None for the partitions where threads take work as they come free."""
+        """Finds each thread's partition, or None where threads take work as they come free."""
         if Visits(self.trace, self.visits).self_scheduled.any():
             return None, 0
         chosen = self.entry == np.bincount(self.entry).argmax()
@@ -123,10 +123,9 @@ class SampledLoop(MarkedLoop):
         return partition[self.thread], chunk
 
     def _relative_cost(self, cost: Floats) -> Floats | float:
-        """The cost around each pick, as all threads saw it, over that of its whole partition.
+        """Gives the cost around each pick, as all threads saw it, over that of its whole partition.
 
-        Where threads own small chunks in turn, chance decides whose picks lie where the loop costs most.
-        """
+        Where threads own small chunks in turn, chance decides whose picks lie where the loop costs most."""
         stratum = np.mean(self.weight * self.count)
         if not self.chunk or self.chunk > SMALL_CHUNK * stratum or self.partition is None:
             return 1.0
@@ -150,10 +149,9 @@ class SampledLoop(MarkedLoop):
         return np.asarray(around / usual[partition])
 
     def _squared_errors(self, stood_for: Floats) -> Floats:
-        """Each iteration's part in the sampling variance of their sum.
+        """Gives each iteration's part in the sampling variance of their sum.
 
-        Neighbouring strata cost about the same, so their differences show the spread within one.
-        """
+        Neighbouring strata cost about the same, so their differences show the spread within one."""
         same_thread = np.diff(self.thread, append=-1) == 0
         onward = ~self.is_last | (same_thread & (np.diff(self.index, append=-1) > 0))
         differences = np.where(onward, np.roll(stood_for, -1) - stood_for, 0)

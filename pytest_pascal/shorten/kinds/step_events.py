@@ -14,12 +14,14 @@ class StepLoop(MarkedLoop):
     most_points = 2048  # enough to see a period
 
     def _left_out(self) -> Floats:
-        """Steps, for each visit. A loop that asks only once past the cut has left by `break`."""
+        """Gives the steps, for each visit. A loop that asks only once past the cut has left by `break`."""
         broke = self.skipped == 1
         return np.where(broke, np.maximum(self.declared - self.ran, 1), self.skipped).astype(np.float64)
 
     def costs(self, start: Floats, stop: Floats, beside: list[MarkedLoop]) -> Costs:
-        """Code between a stop and the next step belongs to the step, unless skipped steps run it too."""
+        """Costs each step.
+
+        Code between a stop and the next step belongs to the step, unless skipped steps run it too."""
         begin, end, visit = start[self.events], stop[self.events], self.visit
         inside = self.index < self.declared[visit]
         closing = inside & (self.is_last | ~np.roll(inside, -1))

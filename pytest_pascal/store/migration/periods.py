@@ -28,7 +28,7 @@ def _baseline(profile: Floats) -> Floats:
 
 
 def _period(heavy: Bools, lead: int) -> tuple[int, int]:
-    """Period and phase, if the heavy steps after the first `lead` are evenly spaced throughout."""
+    """Gives the period and phase, if the heavy steps after the first `lead` are evenly spaced throughout."""
     at = np.flatnonzero(heavy[lead:]) + lead
     for period in sorted({int(gap) for gap in np.diff(at[:TRIED_STEPS]) if gap > 1}):
         for phase in dict.fromkeys((at[:TRIED_PHASES] % period).tolist()):
@@ -48,7 +48,7 @@ class Heavy:
 
 
 def _unsteadiness(excess: Floats, on_beat: Bools, length: float) -> float:
-    """What a coming heavy step may be off by, where those seen clearly grow or shrink."""
+    """Says what a coming heavy step may be off by, where those seen clearly grow or shrink."""
     at, costs = np.flatnonzero(on_beat), excess[on_beat]
     x = at - at.mean()
     slope = float(x @ costs / (x @ x))
@@ -90,7 +90,8 @@ def heavy_steps(profile: Floats, length: float) -> Heavy:
 
 
 def cycle_of(profile: Floats) -> int:
-    """The number of steps after which any pattern of costs comes again, whatever the trend. 0 for none."""
+    """Gives the number of steps after which any pattern of costs comes again, whatever the trend. 0 for
+    none."""
     logs = np.log(profile)
     lags = range(1, min(len(profile) // FEWEST_CYCLES, LONGEST_CYCLE) + 1)
     changes = [logs[lag:] - logs[:-lag] for lag in lags]

@@ -58,7 +58,9 @@ class StepModel:
     usual: Floats | None = field(default=None, compare=False, repr=False)  # each seen step, as it recurs
 
     def total(self, costs: Floats) -> float:
-        """A slow step that does not recur has cost its time once, and stands for no others."""
+        """Projects the total.
+
+        A slow step that does not recur has cost its time once, and stands for no others."""
         recurring = costs
         if self.usual is not None and len(self.usual) == len(costs):
             recurring = np.minimum(costs, STRAY * self.usual * np.median(costs / self.usual))
@@ -77,7 +79,7 @@ class _Fit:
 
 
 def _fits(x: Floats, y: Floats, future: Floats) -> Iterator[_Fit]:
-    """Every shape after every kind of warm-up: none, one that ends at once, and one that fades."""
+    """Gives every shape after every kind of warm-up: none, one that ends at once, and one that fades."""
     size = len(y)
     clearly_dear = y > (1 + CLEAR_WARM_UP) * np.median(y[size // 2 :])
     abrupt = [
@@ -111,7 +113,7 @@ def _fits(x: Floats, y: Floats, future: Floats) -> Iterator[_Fit]:
 
 
 def _average(fits: list[_Fit], size: int) -> tuple[_Fit, float, float]:
-    """The best fit by BIC, and the mean and variance of the unseen step over all of them."""
+    """Gives the best fit by BIC, and the mean and variance of the unseen step over all of them."""
     best = min(fits, key=lambda fit: size * math.log(fit.noise) + fit.price * math.log(size))
     # A misfit that lasts from point to point means fewer independent points, or a shape that none has.
     lasting = float(best.misfit[1:] @ best.misfit[:-1]) / (best.noise * len(best.misfit))
@@ -124,8 +126,9 @@ def _average(fits: list[_Fit], size: int) -> tuple[_Fit, float, float]:
 
 
 def _slope(runs: Floats) -> tuple[float, float]:
-    """The relative change across the prefix and its standard error, from after any warm-up. A machine
-    that changes speed makes a slope in one run; the program makes it in all."""
+    """Gives the relative change across the prefix and its standard error, from after any warm-up.
+
+    A machine that changes speed makes a slope in one run; the program makes it in all."""
     size = runs.shape[1]
     parts = np.array_split(np.arange(size // SETTLING, size), min(size - size // SETTLING, SLOPE_POINTS))
     if len(parts) < FEWEST_SLOPE_POINTS:
@@ -143,7 +146,9 @@ def _slope(runs: Floats) -> tuple[float, float]:
 
 
 def _chance_of_trend(runs: Floats, length: float) -> float:
-    """Most loops have none. A short or noisy prefix cannot rule one out, and leaves a doubt."""
+    """Weighs the evidence for a trend.
+
+    Most loops have none. A short or noisy prefix cannot rule one out, and leaves a doubt."""
     slope, error = _slope(runs)
     if math.isinf(error):
         return 0.0
@@ -172,7 +177,7 @@ def fit_steps(runs: Floats, length: float) -> StepModel:
 
 
 def _fit_cycles(runs: Floats, profile: Floats, length: float, cycle: int) -> StepModel:
-    """Whole cycles are smooth, whatever goes on within one."""
+    """Fits the sums of cycles. Whole cycles are smooth, whatever goes on within one."""
     whole = len(profile) // cycle * cycle
     sums = profile[:whole].reshape(-1, cycle).sum(axis=1)
     model = _fit_profile(runs[:, :whole].reshape(len(runs), -1, cycle).sum(axis=2), sums, length / cycle)
