@@ -135,7 +135,9 @@ class ScriptedExecutor:
         pass
 
 
-def scripted_job(kernel, against=None, stored=None, replay=False, cache=None, total=math.inf, **settings):
+def scripted_job(
+    kernel, against=None, stored=None, replay=False, cache=None, total=math.inf, explain=None, **settings
+):
     tree = Path("no-sources")  # a regression reads the whole of the earlier tree
     earlier = Reference("before", against, tree, sweep=stored) if against or stored else None
     resolved = resolve(("the test", {"budget": 200, **settings}))
@@ -147,6 +149,7 @@ def scripted_job(kernel, against=None, stored=None, replay=False, cache=None, to
         cache or UNWRITABLE,
         reference=earlier,
         replay=replay,
+        explain=explain,
         deadline=clock.now() + total,
     )
 

@@ -110,7 +110,9 @@ def test_a_replay_that_takes_far_longer_than_its_like_is_ended_with_the_reason()
     ("turns_cost", "counts"), [(0, {4, 8, 16, 64, 128}), (0.25, {4, 8, 16})], ids=["cheap", "dear"]
 )
 def test_the_curve_keeps_to_its_seconds_however_replays_grow_with_the_threads(turns_cost, counts):
-    sweep = scripted_sweep(ScriptedKernel(0.2, turns_cost=turns_cost), min_structural_efficiency={32: 0.5})
+    sweep = scripted_sweep(
+        ScriptedKernel(0.2, turns_cost=turns_cost), explain=True, min_structural_efficiency={32: 0.5}
+    )
     own = [run for run in sweep.runs if run.kind is RunKind.REPLAY and run.cell.workers not in (2, 32)]
     assert {run.cell.workers for run in own} == counts
     assert sum(run.wall for run in own) <= CURVE_SECONDS

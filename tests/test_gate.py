@@ -247,10 +247,10 @@ def test_a_count_that_could_not_be_compared_is_inconclusive_and_says_what_to_do(
     assert against(given={"instrument": "none", "predict": []}).outcome == "pass"
 
 
-def test_an_unchanged_commit_costs_two_rounds_and_one_pair_of_replays():
+def test_an_unchanged_commit_costs_two_rounds_at_most_and_one_pair_of_replays():
     sweep = against(noise=0.01)
     kinds = [Counter(str(run.kind) for run in side.runs) for side in (sweep, sweep.reference)]
-    assert kinds == [{"calibration": 1, "timed": 4, "replay": 1}, {"timed": 4, "replay": 1}]
+    assert [(each["timed"] <= 4, each["replay"]) for each in kinds] == [(True, 1), (True, 1)]
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from pytest_pascal import stats
 from pytest_pascal.analysis import needs
 from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.analysis.ratios import BETWEEN_COMMITS, BETWEEN_COUNTS, IN_SEQUENCE, Ratio
-from pytest_pascal.model import PROGRAM, Cell, Loop, LoopKind, RunKind, Sweep
+from pytest_pascal.model import PROGRAM, Cell, Loop, LoopKind, Loss, RunKind, Sweep, TimeBreakdown
 from pytest_pascal.model.runs import RUN_TYPES, ReplayRun
 from pytest_pascal.settings.measuring import AUTOMATIC_ROUNDS
 from pytest_pascal.stats import Limit
@@ -123,12 +123,12 @@ def test_replays_on_both_sides_of_a_limit_do_not_pass_by_their_average(bounds):
     assert decision.reason is Reason.NOISE
 
 
-def test_a_bound_is_held_against_a_timed_count_before_it_passes():
+@pytest.mark.parametrize(("idle", "limit"), [(0.4, 0.5), (0.0, 1.1)], ids=["idle timed runs", "a miss"])
+def test_a_bound_is_held_against_a_timed_count_where_that_could_contradict_it(idle, limit):
     sweep = scripted_sweep(ScriptedKernel(), min_structural_efficiency={32: 0.5})
-    unchecked = replace(
-        sweep, runs=[run for run in sweep.runs if run.kind is not RunKind.REPLAY or run.cell == MANY]
-    )
-    decision = StructureCheck(MANY, 0.5).decide(Estimates(unchecked), last=False)
+    waits = TimeBreakdown(1.0, [], [], [Loss("imbalance", idle)])
+    unchecked = replace(sweep, runs=[replace(run, breakdown=waits) for run in sweep.runs])
+    decision = StructureCheck(MANY, limit).decide(Estimates(unchecked), last=False)
     assert (sweep.outcome, decision.outcome) == ("pass", "inconclusive")
     assert [spec.cell.workers for need in decision.needs for spec in need.runs] == [2]
 

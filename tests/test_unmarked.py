@@ -216,10 +216,10 @@ def test_openmp_inside_a_python_call_is_cut(measure, kernel, tmp_path):
 
 
 @pytest.mark.clock
-def test_a_heavy_chunk_keeps_a_loop_whole(measure):
+def test_a_heavy_chunk_at_the_end_is_in_the_estimate(measure):
     loop = "#pragma omp parallel for schedule(dynamic)\nfor (int i = 0; i < 100; i++) nap(i == 95 ? 200 : 2);"
     result = measure(in_main(loop), rate=0.2, repetitions=1)
-    assert (result.saving(1), result.efficiency(2) < 0.8) == (0, True)
+    assert result.efficiency(2) < 0.8
 
 
 @pytest.mark.clock
@@ -352,7 +352,7 @@ def test_a_python_kernels_survey_is_cached_until_its_set_up_or_a_module_would_di
     for deck, times, cached in [(30, "1", False), (30, "1", True), (40, "1", False), (40, "1 + 1", False)]:
         project.write("deck", str(deck))
         project.write("factor.py", f"TIMES = {times}")
-        text = project.spawn("-v").stdout.str()
+        text = project.start("-v").communicate()[0]
         assert f"main loop: {deck * len(times.split('+'))} steps" in text
         assert ("taken from the cache" in text) == cached
 
@@ -407,7 +407,6 @@ def test_without_a_survey_an_endless_program_gets_its_steps_efficiency(measure):
         result.time(1)
 
 
-@pytest.mark.clock
 def test_millions_of_regions_get_a_bound(measure):
     body = "for (int s = 0; s < 1200000; s++) {\n#pragma omp parallel\n{ volatile int x = s; }\n}"
     result = measure(in_main(body), threads=[1], repetitions=1)

@@ -27,7 +27,7 @@ def kinds(sweep):
 
 def test_a_clear_pass_costs_no_further_runs():
     sweep = scripted_sweep(ScriptedKernel(noise=0.01), min_efficiency=0.7)
-    assert (sweep.outcome, kinds(sweep)) == ("pass", {"calibration": 1, "timed": 4})
+    assert (sweep.outcome, kinds(sweep)) == ("pass", {"calibration": 1, "timed": 2})
 
 
 def test_structure_fails_a_test_and_the_first_line_says_it_all():

@@ -1,7 +1,8 @@
 /* Progress points: places that the whole program passes, again and again, in the same order at any thread
  * count. A survey keeps running totals for each. A later run is ended at a chosen passage of one.
  *
- *   PASCAL_PROGRESS        survey, or kind:address:first:begin:end:object, which names the point to count,
+ *   PASCAL_PROGRESS        survey, survey with items, or
+ *                          kind:address:first:begin:end:object, which names the point to count,
  *                          and its passages that start the loop, start the window and end the run (0: none)
  *   PASCAL_PROGRESS_LATER  count from pascal_program_begin, and not from the start of the process
  *   PASCAL_PROGRESS_LIMIT  a survey ends after this many nanoseconds of points
@@ -101,7 +102,7 @@ void pascal_progress_start(bool at_program) {
     plan.limit = limit ? strtoull(limit, NULL, 10) : 0;
     plan.surveys = sscanf(text, "%llu:%llu:%llu:%llu:%llu:%255[^\n]", &plan.kind, &plan.address,
                           &plan.passages[FIRST], &plan.passages[BEGIN], &plan.passages[END], plan.object) != 6;
-    pascal_counts_items = plan.surveys ? !plan.limit : plan.kind >= TASKS_FINISHED;
+    pascal_counts_items = plan.surveys ? !strcmp(text, "survey with items") : plan.kind >= TASKS_FINISHED;
 }
 
 static unsigned add_point(enum point_kind kind, const void *key, const void *code) {

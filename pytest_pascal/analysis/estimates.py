@@ -76,9 +76,8 @@ class Estimates(Evidence):
             return Figure(1.0)
         estimate = self.efficiency_ratio(cell, keys, kind).estimate
         if not self.by_medians:
-            is_paired = all(
-                run.by_turns for run in self.runs(cell, kind)
-            )  # One such round has a usable interval.
+            # A verdict may rest on one round by turns, so its interval is shown.
+            is_paired = bool(self.sweep.verdicts) and all(run.by_turns for run in self.runs(cell, kind))
             return estimate.figure(fewest=1 if is_paired else stats.FEWEST_ROUNDS)
         base, own = (max(self._median(each, keys, kind), SHORTEST) for each in (self.baseline(cell), cell))
         return estimate.figure(base / own / self.ideal(cell))

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 from msgspec.structs import replace
 
+from pytest_pascal import stats
 from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.clock import now
 from pytest_pascal.commits.same_code import is_same_code
@@ -250,6 +251,8 @@ class LocalExperiment:
         self._rounds.planned(
             plan.planned_rounds(self.settings, is_judged, self._tested.has_marked_cuts), verified, budget
         )
+        if self.settings.repetitions == "auto" and self._wants_a_second_round():
+            self._rounds.planned(stats.FEWEST_ROUNDS, verified, budget)
         if self._unchanged:
             self._pass_as_unchanged()
         evidence = Estimates(sweep := self._tested)
@@ -257,6 +260,12 @@ class LocalExperiment:
         for check in self._checks:
             if check.cell in sweep.cells and not evidence.has_ratio(check.cell):
                 raise RunError(sweep.no_such_region(sweep.judged_region, check.cell))
+
+    def _wants_a_second_round(self) -> bool:
+        """Says whether the first has left a doubt. Only two rounds can fail a test."""
+        if not all(map(Estimates(self._tested).has_ratio, self._tested.cells)):
+            return False
+        return any(need.runs[0].kind is RunKind.TIMED for need in self._decisions().needs)
 
     def _decisions(self, last: bool = False) -> judge.Decisions:
         accepted = bool(self.job.accepted_by)

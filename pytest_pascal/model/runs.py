@@ -82,6 +82,7 @@ class RunSpec(Struct, frozen=True):
     hooks: bool = True  # False: they count threads, and record no calls
     breakdown: bool = False
     surveys: bool = False  # it keeps totals of its progress points, and lists the files that it uses
+    counts_items: bool = False  # in that survey, such as tasks and bytes
     survey_seconds: float = math.inf  # after which a survey ends
     cut: Cut | None = None
     lists_files: bool = False  # those that it reads and writes

@@ -102,7 +102,7 @@ def run_environment(base: dict[str, str], spec: RunSpec, folder: str, sweep: Pla
 def _progress(spec: RunSpec, sweep: Plan) -> dict[str, str]:
     env = {"PASCAL_FILES": EVERYTHING if spec.surveys or spec.lists_files else OBSTACLES}
     if spec.surveys:
-        env["PASCAL_PROGRESS"] = "survey"
+        env["PASCAL_PROGRESS"] = "survey with items" if spec.counts_items else "survey"
     elif cut := spec.cut:
         pace = cut.loop.pace
         fields = (int(pace.kind), pace.address, cut.loop.first, cut.begin, cut.end, pace.object)

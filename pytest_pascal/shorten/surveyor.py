@@ -6,7 +6,6 @@ marks, a survey is a run of its own, made where the budget allows."""
 from __future__ import annotations
 
 import dataclasses
-import math
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -95,10 +94,10 @@ class Surveyor:
         if not (known := self._inputs.get((spec.copies_of or spec.cell).input)) or spec.cut:
             return spec
         if self._is_a_survey(known, spec):
-            seconds = max(SCOUTING * self._settings.budget_for(), SHORTEST_SCOUTING)
-            return replace(
-                spec, surveys=True, survey_seconds=seconds if self._settings.survey is False else math.inf
-            )
+            if self._settings.survey is False:
+                seconds = max(SCOUTING * self._settings.budget_for(), SHORTEST_SCOUTING)
+                return replace(spec, surveys=True, survey_seconds=seconds)
+            return replace(spec, surveys=True, counts_items=known.unmarked.cuts_timed_runs)
         if spec.kind.traits.one_cpu:
             known.unmarked.note_replay(spec.cell.workers)
         return replace(spec, cut=self.cut_for(spec))

@@ -89,7 +89,10 @@ def judged(ratio: Ratio, limit: Limit, last: bool, more: tuple[Need, ...] = ()) 
 
     `more` are the runs of one further round, and `last` says that no more will be made."""
     estimate, cases = ratio.estimate, ratio.cases
-    if all(map(limit.is_met, cases)):
+    # One round cannot show that it was an odd one, so it must be clear by twice as much.
+    is_alone = len(ratio.rounds) == 1 and not last
+    cautious = [replace(case, error=2 * case.error) for case in cases] if is_alone else cases
+    if all(map(limit.is_met, cautious)):
         return Decision(Reason.MET)
     if all(map(limit.is_missed, cases)) and (last or estimate.count >= stats.FEWEST_ROUNDS):
         return Decision(Reason.MISSED)

@@ -51,6 +51,8 @@ class RegressionCheck(Comparison):
             decision = decision.needing(self.replays(MOST_REPLAYS, least=0))
         if decision.outcome == "pass" and _is_gain(self, time, fall):
             decision = replace(decision, reason=Reason.GAIN)
+        elif time.estimate.count < stats.FEWEST_ROUNDS and time.estimate.high * BEYOND_LAYOUT < 1:
+            decision = decision.needing(self.timed())  # to confirm a gain
         return decision.showing(figures)
 
     @property
