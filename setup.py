@@ -23,17 +23,19 @@ PROGRAMS = {
     "pascal-watch": "watch/watch.c",
     "pascal-view": "view/view.c",
 }
-# What users compile against, and the MPI layer, which is built with their own compiler wrapper.
+# What users compile against, and what is built with their own compilers: the MPI layer, and `doctor --save`.
 SHIPPED = {
     "include": ["include/pascalops.h", "include/pascalops.f90"],
     "mpi": [
         "mpi/mpi.c",
+        "mpi/meetings.h",
         "runtime/caller.h",
         "runtime/runtime.h",
         "runtime/pauses.h",
         "runtime/trace.h",
         "include/pascalops.h",
     ],
+    "prices": ["prices/threads.c", "prices/ranks.c", "prices/timing.h"],
     "cmake": ["include/PascalConfig.cmake"],
 }
 FLAGS = ["-std=c11", "-O2", "-Wall", "-Wextra", "-fPIC", "-fvisibility=hidden", "-pthread"]

@@ -17,6 +17,7 @@ NAMES = (
     "overhead",
     "budget",
     "structure",
+    "prediction",
     "gate",
     "diagnosis",
     "causes",

@@ -27,10 +27,10 @@ from pytest_pascal.programs.program import Kernel
 from pytest_pascal.verdicts.wording import why_no_replay
 from tests.scripted import Silence
 
-COUNTS = (16, 64, 128)
+COUNTS = (16, 64)  # At the second, a thread has about 20 ms of work.
 REPLAYS = 3  # as for a verdict; --effort scales it
 RANKS = "structure/held_out_ranks.py"
-CLOSE, CLOSE_SHARE, FAR = 0.05, 0.1, 0.2
+CLOSE, TOO_LOW = 0.05, 0.1
 
 
 class Case(NamedTuple):
@@ -75,6 +75,9 @@ def one_long_task(count: int) -> float:
 
 
 DEVELOPMENT = [
+    compiled("openmp.c", "perfect", 512, lambda p: 512 / p),
+    compiled("openmp.c", "steps", 512, lambda p: 512 / p),
+    compiled("ranks.c", "even ranks", 512, lambda p: 512 / p),
     compiled("openmp.c", "amdahl", 522, lambda p: 10 + 512 / p),
     compiled("openmp.c", "ramp", 512, lambda p: 1024 / p * (1 - 0.5 / p)),
     compiled("openmp.c", "critical", 512, lambda p: 0.9 + 51.2),
@@ -137,15 +140,20 @@ def bounds(case: Case, replays: int) -> list[float | str]:
 
 def table(title: str, cases: list[Case], replays: int) -> None:
     header([title, *(f"{count} threads: bound, truth" for count in COUNTS)])
-    errors, reasons = [], []
+    errors: dict[int, list[float]] = {count: [] for count in COUNTS}
+    reasons = []
     for case in cases:
         found = list(zip(bounds(case, replays), map(case.truth, COUNTS), strict=True))
-        errors += [(abs(bound - truth), truth) for bound, truth in found if not isinstance(bound, str)]
+        for count, (bound, truth) in zip(COUNTS, found, strict=True):
+            errors[count] += [] if isinstance(bound, str) else [bound - truth]
         reasons += [f"{case.name}: {bound}" for bound, _ in found if isinstance(bound, str)]
         row(case.name, *(f"{'none' if isinstance(b, str) else f'{b:.2f}'}, {t:.2f}" for b, t in found))
-    close = sum(error <= max(CLOSE, CLOSE_SHARE * truth) for error, truth in errors)
-    print(f"\n{close} of {len(cases) * len(COUNTS)} within {CLOSE} or {CLOSE_SHARE:.0%} (target 90%)")
-    print(f"{sum(error > FAR for error, _ in errors)} off by more than {FAR} (target none)")
+    print()
+    for count, own in errors.items():
+        close, low = sum(abs(error) <= CLOSE for error in own), sum(error < -TOO_LOW for error in own)
+        print(
+            f"At {count}: {close} of {len(cases)} within {CLOSE} (target 90%); {low} over {TOO_LOW} too low (target none)"
+        )
     print(f"{len(reasons)} withheld (target at most 10%)", *reasons, sep="\n  ")
 
 

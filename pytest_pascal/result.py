@@ -11,12 +11,15 @@ from pytest_pascal import stats
 from pytest_pascal.analysis import needs, self_check
 from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.analysis.evidence import Keys
+from pytest_pascal.analysis.interpolation import COUNTS, MOST_RANKS, at_count
 from pytest_pascal.analysis.whole_runs import whole_runs
-from pytest_pascal.diagnosis import extra_runs
+from pytest_pascal.diagnosis import curve, extra_runs
 from pytest_pascal.diagnosis.diagnose import Diagnosis, diagnose
 from pytest_pascal.diagnosis.facts import Finding
 from pytest_pascal.errors import FileError, NotMeasuredError, TooFewCoresError, suggestion
 from pytest_pascal.model import PROGRAM, Cell, Need, Sweep
+from pytest_pascal.prediction import signs
+from pytest_pascal.prediction.forecast import Prediction, best_of
 from pytest_pascal.settings.inputs import input_label, quoted
 from pytest_pascal.settings.measuring import MAX_THREADS
 from pytest_pascal.stats import Figure
@@ -24,6 +27,8 @@ from pytest_pascal.store.reading import damage, read_any
 from pytest_pascal.verdicts.memory import peak_memory
 from pytest_pascal.verdicts.same_output import outputs, result_of
 from pytest_pascal.verdicts.wording import why_no_memory, why_no_replay
+
+NO_TOTAL = "there is no total time, since the program never ran whole: set survey=True"
 
 Region = int | str | None
 Extend = Callable[[Callable[[Sweep], Sequence[Need]]], Sweep]
@@ -51,9 +56,7 @@ class Result:
     ) -> Figure:
         """Gives the seconds that a full run takes, measured or estimated."""
         if self._sweep.steps_only:
-            raise NotMeasuredError(
-                "there is no total time, since the program never ran whole: set survey=True"
-            )
+            raise NotMeasuredError(NO_TOTAL)
         return self._estimates.time(*self._measured(threads, input, region, ranks))
 
     def speedup(
@@ -91,13 +94,7 @@ class Result:
         """Gives an upper bound on efficiency, also for counts that this machine lacks.
 
         May make further runs."""
-        cell = self._cell(threads, input, ranks)
-        if not 1 <= cell.workers <= MAX_THREADS:
-            raise NotMeasuredError(f"a replay has 1 to {MAX_THREADS} threads, not {cell.workers}")
-        keys = self._keys(region, cell)
-        if not self._estimates.is_baseline(cell):
-            self._gather(lambda sweep: needs.replays(Estimates(sweep), cell, stats.FEWEST))
-            self._gather(lambda sweep: self_check.needed(Estimates(sweep), cell))
+        cell, keys = self._replayed(threads, input, region, ranks)
         bound = self._estimates.structural_efficiency(cell, keys)
         if bound is None or (
             not self._estimates.is_baseline(cell) and self_check.disagreement(self._estimates, cell)
@@ -105,6 +102,35 @@ class Result:
             why = why_no_replay(self._estimates, cell)
             raise NotMeasuredError(f"no structural efficiency at {self._sweep.describe(cell)}: {why}")
         return bound
+
+    def predicted_time(
+        self, threads: int = 1, input: object = None, region: Region = None, ranks: int | None = None
+    ) -> Figure:
+        """Gives the seconds on the target, at this machine's one-thread speed. May make further runs."""
+        if self._sweep.steps_only:
+            raise NotMeasuredError(NO_TOTAL)
+        return self._prediction(threads, input, region, ranks).time
+
+    def predicted_efficiency(
+        self, threads: int = 1, input: object = None, region: Region = None, ranks: int | None = None
+    ) -> Figure:
+        """Gives the predicted time as an efficiency. May make further runs."""
+        return self._prediction(threads, input, region, ranks).efficiency
+
+    @property
+    def best_threads(self) -> int:
+        """Gives the fewest threads within 5% of the best predicted time, of the powers of two up to 128.
+
+        May make further runs."""
+        if self._sweep.scaling == "weak":
+            raise NotMeasuredError("under weak scaling each count has its own input, so none is the best")
+        cell = self._cell(1, None, None)
+        self._gather(lambda sweep: curve.at_each_count(sweep, cell))
+        self._gather(lambda sweep: signs.needed(Estimates(sweep), cell))
+        if not (predictions := signs.forecast(self._estimates, cell).curve()):
+            why = why_no_replay(self._estimates, at_count(self._sweep, cell, MOST_RANKS))
+            raise NotMeasuredError(f"no time can be predicted: {why}")
+        return best_of([each for each in predictions if each.cell.workers <= max(COUNTS)]).cell.workers
 
     def energy(self, threads: int = 1, input: object = None, ranks: int | None = None) -> Figure:
         """Gives the joules that the machine used during one run, as far as it ran."""
@@ -168,6 +194,24 @@ class Result:
             self._gather(extra_runs.needed)
             self._diagnosis = diagnose(self._estimates)
         return self._diagnosis
+
+    def _replayed(self, threads: int, value: object, region: Region, ranks: int | None) -> tuple[Cell, Keys]:
+        cell = self._cell(threads, value, ranks)
+        if not 1 <= cell.workers <= MAX_THREADS:
+            raise NotMeasuredError(f"a replay has 1 to {MAX_THREADS} threads, not {cell.workers}")
+        keys = self._keys(region, cell)
+        if not self._estimates.is_baseline(cell):
+            self._gather(lambda sweep: needs.replays(Estimates(sweep), cell, stats.FEWEST))
+            self._gather(lambda sweep: self_check.needed(Estimates(sweep), cell))
+        return cell, keys
+
+    def _prediction(self, threads: int, value: object, region: Region, ranks: int | None) -> Prediction:
+        cell, keys = self._replayed(threads, value, region, ranks)
+        self._gather(lambda sweep: signs.needed(Estimates(sweep), cell))
+        if not (found := signs.forecast(self._estimates, cell, keys).at(cell.workers)):
+            why = why_no_replay(self._estimates, cell)
+            raise NotMeasuredError(f"no prediction at {self._sweep.describe(cell)}: {why}")
+        return found
 
     def _input(self, value: object) -> int:
         for index, given in enumerate(self._inputs):

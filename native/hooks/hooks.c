@@ -192,8 +192,11 @@ static void unlog(struct thread *self, struct event *event) {
 void lock_acquired(struct span *wait, const void *code, const void *object) {
     struct thread *self = pascal_hooked_thread();
     if (!self) return;
-    if (self->record->cut && !wait->cached) return; /* past the log's end, only waits are worth timing */
     struct cached_site *hold = pascal_site(self, LOCK_HOLD, 0, 0, code, 0);
+    if (self->record->cut && !wait->cached) { /* past the log's end, only waits are worth timing */
+        if (hold) hold->site->count++;
+        return;
+    }
     bool routine = is_routine_hold(hold);
     if (routine && !wait->cached) return;
     uint64_t now = pascal_now(self);

@@ -575,6 +575,21 @@ POSTED_COLLECTIVE(Ialltoall, (OUT, IN), (out, count, type, in, room, in_type), -
 POSTED_COLLECTIVE(Iallgatherv, (OUT, IN_V), (out, count, type, in, rooms, in_offsets, in_type), -1, SENT)
 POSTED_COLLECTIVE(Ialltoallv, (OUT_V, IN_V), (out, counts, offsets, type, in, rooms, in_offsets, in_type), -1, 0)
 
+POSTED_COLLECTIVE(Iscan, (REDUCED), (out, in, count, type, op), -1, bytes(count, type))
+POSTED_COLLECTIVE(Iexscan, (REDUCED), (out, in, count, type, op), -1, bytes(count, type))
+POSTED_COLLECTIVE(Ireduce_scatter_block, (REDUCED), (out, in, count, type, op), -1, bytes(count, type))
+POSTED_COLLECTIVE(Ireduce_scatter, (const void *out, void *in, const int rooms[], MPI_Datatype type, MPI_Op op),
+                  (out, in, rooms, type, op), -1, bytes(rooms[0], type))
+POSTED_COLLECTIVE(Igatherv, (OUT, IN_V, int root), (out, count, type, in, rooms, in_offsets, in_type, root), root, SENT)
+POSTED_COLLECTIVE(Iscatterv, (OUT_V, IN, int root), (out, counts, offsets, type, in, room, in_type, root), root, GOT)
+POSTED_COLLECTIVE(Ialltoallw, (OUT_W, IN_W), (out, counts, offsets, types, in, rooms, in_offsets, in_types), -1, 0)
+NEIGHBOUR_CALL(Neighbor_alltoallw,
+               (const void *out, const int counts[], const MPI_Aint offsets[], const MPI_Datatype types[], void *in,
+                const int rooms[], const MPI_Aint in_offsets[], const MPI_Datatype in_types[], MPI_Comm comm),
+               (out, counts, offsets, types, in, rooms, in_offsets, in_types, comm))
+
+#include "meetings.h"
+
 #if MPI_VERSION >= 4 /* The forms with large counts, which mpi4py calls wherever they exist. */
 #define LARGE_OUT const void *out, MPI_Count count, MPI_Datatype type
 #define LARGE_IN void *in, MPI_Count room, MPI_Datatype in_type

@@ -45,6 +45,7 @@ struct turn {
     uint64_t starts; /* times that it was given the CPU; 0 if it has only gone on with its last turn */
     uint64_t wasted; /* by all threads, so far */
     uint32_t thread, origin;
+    int32_t pid, unused;
 };
 
 #endif

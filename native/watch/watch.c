@@ -102,7 +102,8 @@ static bool look_at(struct followed *thread, uint64_t since, uint64_t seen) {
     if (queued < thread->queued) queued = thread->queued;
     if (work) {
         struct turn turn = {since, seen, work, polled ? 0 : queued - thread->queued,
-                            polled ? 1 : starts - thread->starts, roster->wasted, thread->number, entry->origin};
+                            polled ? 1 : starts - thread->starts, roster->wasted, thread->number, entry->origin,
+                            entry->pid, 0};
         fwrite(&turn, sizeof turn, 1, turns);
         roster->worked += work;
         thread->worked += work;

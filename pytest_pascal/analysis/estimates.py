@@ -134,7 +134,8 @@ class Estimates(Evidence):
             return None
         figure = bound.figure()
         high = min(ceiling.figure().high, max(ceiling.value, 1.0))
-        return Figure(figure, figure.low, high, figure.rough)
+        low = min(1 / self.growth(cell), figure.low) if self.is_unresolved(cell) else figure.low
+        return Figure(figure, low, high, figure.rough)
 
     def error_estimate(self, cell: Cell, keys: Keys = ()) -> Estimate | None:
         """Gives the estimated time over that of full runs."""

@@ -28,6 +28,8 @@ from pytest_pascal.stats import Estimate
 SLOW_DRIFT = 0.01  # what runs close in time cannot show of the machine
 REPLAY_SPREAD = 0.03  # of one replay's bound, within which the machine's speed cancels
 
+ON_REPLAYS = ("min_structural_efficiency", "min_predicted_efficiency")  # the thresholds that replays judge
+
 Keys = tuple[str, ...]
 ByRound = dict[int, float]
 
@@ -163,13 +165,20 @@ class Evidence:
         late = ((run, self.projected(run, self.judged)) for run in self._late.get(cell, ()))
         return {**self.samples(TIME, cell), **{run.round: Sample(run, time) for run, time in late if time}}
 
+    def is_unresolved(self, cell: Cell) -> bool:
+        """Says whether its bound is only that of its busiest thread, which can fail a test but pass none."""
+        replays = [run.replay for run in self.runs(cell, RunKind.REPLAY) if run.replay]
+        return bool(replays) and all(replay.unresolved for replay in replays)
+
     def _bound_has_decided(self, cell: Cell) -> bool:
         verdicts = (each for each in self.sweep.verdicts if each.cell == cell)
-        return any(each.outcome == "fail" or each.check == "min_structural_efficiency" for each in verdicts)
+        return any(each.outcome == "fail" or each.check in ON_REPLAYS for each in verdicts)
 
     def _having(self, cell: Cell, kind: RunKind, keys: Keys) -> Sequence[Run]:
         """Lists the runs that timed these regions. Only runs with hooks know OpenMP's regions."""
         runs = self.runs(cell, kind)
+        if kind is RunKind.REPLAY and not self.is_unresolved(cell):
+            runs = [run for run in self.runs(cell, kind) if not (run.replay and run.replay.unresolved)]
         if kind is RunKind.REPLAY and self._bound_has_decided(cell):
             return [run for run in runs if run.round < FIRST_LATE_ROUND] or runs
         lacking = kind is RunKind.TIMED and not any(key in run.times for run in runs for key in keys)

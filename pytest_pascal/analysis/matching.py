@@ -24,6 +24,8 @@ class Side(NamedTuple):
 
     def replays(self, metric: Metric, slow_motion: bool) -> Samples:
         """Gives those that were, or were not, followed in slow motion."""
+        if self.estimates.is_unresolved(self.cell):
+            return {}
         samples = self.estimates.samples(metric, self.cell, RunKind.REPLAY).items()
         runs = self.estimates.runs(self.cell, RunKind.REPLAY)
         slow = {run.round for run in runs if run.replay and run.replay.slow_motion}

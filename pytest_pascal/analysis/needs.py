@@ -56,6 +56,7 @@ def replays(
     A baseline of several ranks is not perfect either, and a replay is taken relative to it. So is work that
     seems to have grown."""
     growth = work_growth(evidence, cell)
+    most = min(most, stats.FEWEST_ROUNDS) if evidence.is_unresolved(cell) else most
     grown = growth.likely > 1
     least += 1 if least and growth.needs_pairs else 0  # The first replay had no baseline beside it.
     cells = dict.fromkeys(each for each in (cell, evidence.baseline(cell)) if each.workers > 1 or grown)

@@ -42,7 +42,7 @@ def _idle_share(evidence: Estimates, cell: Cell) -> float:
 def disagreement(evidence: Estimates, cell: Cell) -> str | None:
     """Says why no bound at `cell` can be trusted, if timed runs contradict the replay."""
     timed = timed_counterpart(evidence, cell)
-    if not timed or not (bound := evidence.structural_efficiency(timed)):
+    if not timed or evidence.is_unresolved(timed) or not (bound := evidence.structural_efficiency(timed)):
         return None
     if len(evidence.runs(timed)) < stats.FEWEST_ROUNDS:
         return None

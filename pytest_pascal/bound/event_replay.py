@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pytest_pascal.bound.concurrency import most_overlapping
 from pytest_pascal.bound.dependencies import find_dependencies
 from pytest_pascal.bound.full_log import logged_part
 from pytest_pascal.bound.simulation import Replayed, Script
@@ -40,6 +41,7 @@ class ReplayedEvents:
     breakdown: TimeBreakdown | None  # of the judged region
     work: float  # seconds, in the judged region
     span: float
+    at_once: int
 
 
 def replay_events(
@@ -68,8 +70,11 @@ def replay_events(
             bounds[key] = replayer.bound(own, span, workers)
     whole = seconds / part.seconds if part else 1.0
     breakdown = replayer.breakdown(replayed, workers, summary.most_events)
+    pieces = replayed.pieces
+    working = replayer.activity.busy[pieces.row] & ~pieces.at_lock
+    at_once = most_overlapping(pieces.start[working], pieces.stop[working])
     return ReplayedEvents(
-        bounds, replayer.shares(work), breakdown, float(work.sum()) * whole, replayed.span * whole
+        bounds, replayer.shares(work), breakdown, float(work.sum()) * whole, replayed.span * whole, at_once
     )
 
 

@@ -1,4 +1,4 @@
-"""Gives a replay run its bounds, by the method that is sound for it, or says why neither is.
+"""Gives a replay run its bounds, by the method that is sound for it, or else by its busiest thread.
 
 The event replay is exact for fine pieces of work, but must know every wait. Slow motion needs to know
 none, but blurs what is shorter than a time slice.
@@ -6,16 +6,20 @@ none, but blurs what is shorter than a time slice.
 
 from __future__ import annotations
 
+from pathlib import Path
+
 from msgspec.structs import replace
 
+from pytest_pascal.bound.burdens import find_burdens
 from pytest_pascal.bound.event_replay import ReplayedEvents, replay_events
 from pytest_pascal.bound.slow_motion import SlowMotion, Stretch
 from pytest_pascal.bound.watched import Watched, Withheld
 from pytest_pascal.model import Loss, Replay, Run, RunKind, TimeBreakdown
-from pytest_pascal.model.runs import AnyRun
+from pytest_pascal.model.runs import AnyRun, ReplayRun
 from pytest_pascal.shorten.summary import RunSummary, Scope
 from pytest_pascal.trace.accounting import IMBALANCE, SERIAL, SMALLEST_SHARE
 from pytest_pascal.trace.arrays import TINY
+from pytest_pascal.trace.events import Kind
 
 OTHER_REPLAYS = 0.1  # of a replay run's time may go on the regions that are not judged
 OTHER_REPLAYS_SECONDS = 0.05  # or this much, which covers them all in a small trace
@@ -31,19 +35,26 @@ EXPLAINED = 0.5  # of the loss must lie in recorded waits, for their places to b
 
 
 def as_a_replay(
-    run: Run, summary: RunSummary, region: str | None, watched: Watched | None, sleeps: bool
+    run: Run, summary: RunSummary, region: str | None, watched: Watched | None, sleeps: bool, root: Path
 ) -> AnyRun:
     """Gives the run with its bounds, if it has any. `sleeps` says that sleeps stand for the program's work.
 
-    Raises Withheld where neither method is sound."""
-    if not run.threads_seen:
+    Raises Withheld where no method is sound."""
+    judged = summary.judged_scope(region)
+    if not run.threads_seen or not judged:
         return run.as_a(RunKind.REPLAY)
     allowance = max(OTHER_REPLAYS * run.wall, OTHER_REPLAYS_SECONDS)
-    if not watched:
-        return _by_events(run, replay_events(summary, region, run.cell.workers, allowance), 0.0)
-    if not (judged := summary.judged_scope(region)):
-        return run.as_a(RunKind.REPLAY)
-    return _Reading(run, summary, region, judged, watched, allowance).by_the_sound_method(sleeps)
+    if watched:
+        found = _Reading(run, summary, region, judged, watched, allowance).by_the_sound_method(sleeps)
+    else:
+        found = _by_events(run, replay_events(summary, region, run.cell.workers, allowance), 0.0)
+    if not isinstance(found, ReplayRun) or not (replay := found.replay):
+        return found
+    burdens = {
+        key: find_burdens(summary.trace, summary.scope(key.split("+")), replay.work, root)
+        for key in found.bounds
+    }
+    return replace(found, replay=replace(replay, burdens=burdens.pop(judged.key), by_region=burdens))
 
 
 def _by_events(run: Run, found: ReplayedEvents | None, turns: float) -> AnyRun:
@@ -51,7 +62,10 @@ def _by_events(run: Run, found: ReplayedEvents | None, turns: float) -> AnyRun:
         return run.as_a(RunKind.REPLAY)
     run = replace(run, breakdown=found.breakdown)
     return run.as_a(
-        RunKind.REPLAY, bounds=found.bounds, shares=found.shares, replay=Replay(found.work, turns)
+        RunKind.REPLAY,
+        bounds=found.bounds,
+        shares=found.shares,
+        replay=Replay(found.work, turns, at_once=found.at_once),
     )
 
 
@@ -73,6 +87,31 @@ class _Reading:
         self._stretch = self._motion.stretch(judged.weighted, judged.cuts)
 
     def by_the_sound_method(self, sleeps: bool) -> AnyRun:
+        try:
+            return self._resolved(sleeps)
+        except Withheld as why:
+            if sleeps or self._watched.roster.spins or not self._stretch.work:
+                raise
+            return self._by_the_busiest(str(why))
+
+    def _by_the_busiest(self, why: str) -> AnyRun:
+        """Bounds the run by the one thread that no number of others can relieve.
+
+        Where the workers are Python processes, the threads of each share its GIL, and count as one."""
+        is_pool = len({thread.process for thread in self._summary.trace.threads}) > self._workers
+        by_process = is_pool and Kind.GIL_WAIT in self._summary.trace.kinds
+        work = self._motion.work_of_each(self._judged.weighted, by_process)
+        value = min(float(work.sum() / self._workers / max(work.max(), TINY)), 1.0)
+        seconds, lost = float(work.max()), Loss(SERIAL, 1 - value, count=1, grain=float(work.max()))
+        names = [f"thread {number}" for number in range(self._workers)]
+        breakdown = TimeBreakdown(
+            seconds, names, [value * seconds] * len(names), [lost], alone=[0.0] * len(names)
+        )
+        replay = Replay(float(work.sum()), self._stretch.turns, True, self._watched.spins_at, why)
+        run = replace(self._run, breakdown=breakdown)
+        return run.as_a(RunKind.REPLAY, bounds={self._judged.key: (value, value)}, replay=replay)
+
+    def _resolved(self, sleeps: bool) -> AnyRun:
         stretch = self._stretch
         if sleeps or stretch.all_pauses > ASLEEP * (stretch.all_pauses + stretch.work):
             return self._of_a_sleeper()
@@ -117,6 +156,7 @@ class _Reading:
         recorded = self._summary.breakdown(self._region, workers, clock)
         run = replace(self._run, breakdown=_breakdown(recorded, stretch, bounds[judged.key][0], workers))
         replay = Replay(stretch.work + stretch.paused, stretch.turns, True, self._watched.spins_at)
+        replay = replace(replay, at_once=self._motion.at_once(judged.weighted))
         return run.as_a(RunKind.REPLAY, bounds=bounds, replay=replay)
 
 

@@ -17,7 +17,7 @@ from pytest_pascal.trace.events import NANOSECOND
 Origin = enum.IntEnum("Origin", "FIRST_THREAD OPENMP_THREAD OTHER_THREAD")
 ROSTER = struct.Struct("7Q")
 TURN = np.dtype(
-    [*((name, "i8") for name in ("since", "seen", "ran", "queued", "starts", "wasted")), ("who", "i4", 2)]
+    [*((name, "i8") for name in ("since", "seen", "ran", "queued", "starts", "wasted")), ("who", "i4", 4)]
 )
 
 
@@ -50,6 +50,7 @@ class Turns:
     wasted: Floats  # by all threads so far, on polling and on starting others
     thread: Ints
     origin: Ints
+    process: Ints
 
 
 def read_turns(folder: str, start: int) -> Turns:
@@ -57,7 +58,7 @@ def read_turns(folder: str, start: int) -> Turns:
     rows = np.fromfile(Path(folder, "turns"), TURN)
     since, seen = ((rows[name] - start) * NANOSECOND for name in ("since", "seen"))
     ran, queued, wasted = (rows[name] * NANOSECOND for name in ("ran", "queued", "wasted"))
-    return Turns(since, seen, ran, queued, rows["starts"], wasted, *rows["who"].T)
+    return Turns(since, seen, ran, queued, rows["starts"], wasted, *rows["who"].T[:3])
 
 
 def read_spin(folder: str) -> list[tuple[str, int]]:

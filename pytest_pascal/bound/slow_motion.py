@@ -14,8 +14,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pytest_pascal.bound.concurrency import most_at_once
 from pytest_pascal.bound.roster import Origin, Turns
-from pytest_pascal.trace.arrays import TINY, Floats, Ints, group_sum
+from pytest_pascal.trace.arrays import TINY, Floats, Ints, group_sum, groups
 from pytest_pascal.trace.spans import Clock
 
 SHORTEST_PAUSE = 2e-3  # with no thread ready; a shorter one may be the kernel's work, such as ending a thread
@@ -133,6 +134,7 @@ class SlowMotion:
             "wakings": np.repeat(np.cumsum(first == np.arange(len(first)), dtype=float), 2),
         }
         self._turns = turns
+        self._edges, self._working = np.interp(edges, cpu, self._time), working
 
     def _gathered(self, name: str, weighted: Clock, cuts: Floats) -> tuple[Floats, Floats]:
         times = np.unique(np.concatenate((self._time, cuts)))
@@ -148,6 +150,14 @@ class SlowMotion:
         """Maps times of the run to those on the larger machine."""
         (times, span), (_, paused) = (self._gathered(name, weighted, cuts) for name in ("span", pauses))
         return lambda asked: np.interp(asked, times, span + paused)
+
+    def at_once(self, weighted: Clock) -> int:
+        return most_at_once(self._working, np.diff(weighted(self._edges)))
+
+    def work_of_each(self, weighted: Clock, by_process: bool) -> Floats:
+        """Gives the seconds that count, for each thread or else each process."""
+        who = self._turns.process if by_process else self._turns.thread
+        return group_sum(groups(who), np.diff(weighted(self._time))[::2])
 
     def stray_work(self, weighted: Clock) -> float:
         """Gives the seconds that count on other threads than OpenMP's and the one that leads them."""

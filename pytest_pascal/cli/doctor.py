@@ -10,8 +10,13 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import msgspec
+
 from pytest_pascal.cli.shared import AddParser
+from pytest_pascal.engine.pricing import measure_target
 from pytest_pascal.errors import BuildError
+from pytest_pascal.files import check_file, write_atomically
+from pytest_pascal.folders import user_cache
 from pytest_pascal.private.ways import describe_way
 from pytest_pascal.programs import mpi, native, toolchain
 from pytest_pascal.run import noise
@@ -22,9 +27,10 @@ QUIET_SPREAD, QUIET_SLOWDOWN = 0.05, 1.1
 
 
 def add_commands(add_parser: AddParser) -> None:
-    add_parser("doctor", help="say what this machine can measure, and how noisy it is now").set_defaults(
-        command=doctor
-    )
+    parser = add_parser("doctor", help="say what this machine can measure, and how noisy it is now")
+    about = "measure what working together costs here, and write that as a profile for the setting `target`"
+    parser.add_argument("--save", metavar="FILE", type=Path, help=about)
+    parser.set_defaults(command=doctor)
 
 
 def _found(describe: Callable[[], str]) -> str:
@@ -97,6 +103,12 @@ def _rows(machine: Machine) -> Iterator[tuple[str, str]]:
 
 def doctor(arguments: argparse.Namespace) -> int:
     native.runtime()
-    for name, text in _rows(detect()):
+    if arguments.save:
+        check_file(arguments.save)
+    for name, text in _rows(machine := detect()):
         print(f"{name + ':':18}{text}", flush=True)
+    if arguments.save:
+        target = measure_target(machine, user_cache(), functools.partial(print, flush=True))
+        write_atomically(arguments.save, msgspec.json.format(msgspec.json.encode(target)) + b"\n")
+        print(f"The profile is in {arguments.save}. Name it with the setting `target`.")
     return 0

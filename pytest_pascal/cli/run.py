@@ -18,6 +18,7 @@ from pytest_pascal.files import check_file
 from pytest_pascal.folders import cache_folder, user_cache
 from pytest_pascal.logs import for_log
 from pytest_pascal.model import Sweep
+from pytest_pascal.prediction.prices import read_target
 from pytest_pascal.programs.command import Command
 from pytest_pascal.report.progress import ProgressLine
 from pytest_pascal.settings.cluster import CLUSTER_SPECS, resolve_cluster
@@ -172,15 +173,17 @@ def _job(arguments: argparse.Namespace) -> Job:
             raise SettingError(f"the program {argv[0]!r} cannot be split into words: {error}") from None
     here, on_cluster = Path.cwd(), (arguments.scheduler or "local").lower() != "local"
     kernel = Command(tuple(argv), here, launcher=arguments.mpi or None)
+    settings = resolve(("the command line", given))
     return Job(
         kernel.identity(),
         kernel,
-        resolve(("the command line", given)),
+        settings,
         here,
         cache_folder(here)
         if on_cluster or not os.access(user_cache().parent.parent, os.W_OK)
         else user_cache(),
         explain=True,
+        target=read_target(settings.target, here) if settings.target else None,
         gaps=arguments.gapr,
         idle=parse_seconds("--idtm", arguments.idtm),
         echo=arguments.verb.upper() == "DEBUG" and not arguments.dout,

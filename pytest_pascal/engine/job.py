@@ -11,6 +11,7 @@ from typing import Protocol
 from pytest_pascal.commits.counterparts import Reference
 from pytest_pascal.model import Commit, Need, Sweep
 from pytest_pascal.model.runs import AnyRun
+from pytest_pascal.model.target import Target
 from pytest_pascal.private.start import Start
 from pytest_pascal.programs.program import Kernel
 from pytest_pascal.settings.measuring import Settings
@@ -36,6 +37,7 @@ class Job:
     deadline: float = math.inf  # of the total budget, by clock.now
     tests_left: int = 1  # that share what is left of it, this one too
     notes: tuple[str, ...] = ()
+    target: Target | None = None  # that its setting names
     start: Start | None = None  # of several batch jobs; otherwise each experiment has its own
 
 

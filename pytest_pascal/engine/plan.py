@@ -128,6 +128,7 @@ def plan_sweep(job: Job, program: Program, machine: Machine) -> Sweep:
         toolchain=program.toolchain,
         hardware=machine.hardware,
         predict=settings.predicted_counts,
+        target=job.target,
         truncations={index: Truncation(rate, settings.rate is None) for index in range(len(settings.inputs))},
         left_out=sorted(set(wanted) - set(fitting)),
         why_left_out=machine.why_no_more(),

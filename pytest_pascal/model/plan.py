@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 
 from pytest_pascal.model.cell import Cell
+from pytest_pascal.model.target import Target
 
 
 class Hardware(Struct, frozen=True):
@@ -45,7 +46,8 @@ class Plan(Struct, frozen=True):
     crowded: Sequence[int] = ()  # counts measured beyond the usable cores
     unjudged: Mapping[int, str] = {}  # workers: why such counts are not gated
     limits: Mapping[int, float] = {}  # workers: lowest efficiency allowed
-    predict: Sequence[int] = ()  # workers at which commits' bounds are compared, if not measured
+    predict: Sequence[int] = ()  # workers at which commits' predicted times are compared, if not measured
+    target: Target | None = None  # that times are predicted for, unless it is the built-in one
     foreign: bool = False  # read from PaScal JSON
     by_medians: bool = False  # Its efficiencies were shown as ratios of medians, as in older records.
     counted: bool = True  # False: the file names no core counts

@@ -31,6 +31,7 @@ from pytest_pascal.model import Sweep
 from pytest_pascal.plugin.faults import in_place_of
 from pytest_pascal.plugin.outcomes import Missed, TestLog, marker_settings
 from pytest_pascal.plugin.workspace import Workspace
+from pytest_pascal.prediction.prices import read_target
 from pytest_pascal.programs.command import Command
 from pytest_pascal.programs.compiled import Sources
 from pytest_pascal.programs.function import Function
@@ -195,9 +196,12 @@ class Pascal:
                     f"or a function; got {kernel!r}"
                 )
             kernel = self.function(kernel)
+        folders = (self._folder, self._workspace.root, self._item.config.invocation_params.dir)
+        target = read_target(resolved.target, *folders) if resolved.target else None
         with self._progress() as progress:
             announce = functools.partial(progress.update, news=True)
-            return self._workspace.job(self._name(), kernel, resolved, self._place(), announce, compared)
+            job = self._workspace.job(self._name(), kernel, resolved, self._place(), announce, compared)
+        return replace(job, target=target)
 
     def _place(self) -> TestPlace | None:
         """Gives the test's place, unless its name does not tell one kernel: a parameter or a further call may

@@ -8,6 +8,7 @@ from typing import Any
 from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.diagnosis.curve import curve
 from pytest_pascal.model import Cell, Loop, RunKind
+from pytest_pascal.prediction.outlook import outlook
 from pytest_pascal.report.history import SHARES, Series, change_text
 from pytest_pascal.report.regions import WHOLE
 from pytest_pascal.report.summary import replayed_cells
@@ -104,6 +105,11 @@ def speedups(estimates: Estimates, before: Estimates | None) -> list[Chart]:
         between = [point for point in found.points if not point.replayed]
         counts, values = [point.workers for point in between], [point.speedup / fewest for point in between]
         series.append(_series("upper bound, from other counts", counts, values, "inferred", colour=colour))
+    if ahead := outlook(estimates):
+        colour = colours[next(iter(_curves(estimates, [ahead.cell])))]
+        counts = [each.cell.workers for each in ahead.curve]
+        predicted = [each.efficiency.scaled(each.cell.workers / fewest) for each in ahead.curve]
+        series.append(_series("predicted", counts, predicted, "predicted", colour=colour))
     if before and before.cells and before.cells[0].workers == fewest:  # else its speedups mean another thing
         series += _speedups_of(before, f"at {sweep.reference_name}", colours)
     counts = sorted({count for each in series for count in each["x"]})
@@ -114,6 +120,11 @@ def speedups(estimates: Estimates, before: Estimates | None) -> list[Chart]:
     reading = f"The nearer a curve stays to the ideal line, the better. {INTERVALS}"
     if any(each["style"] == "bound" for each in series):
         reading += " The upper bound is what the sharing of the work allows, given a core for every thread."
+    if ahead:
+        reading += (
+            f" The prediction adds what working together costs on {ahead.target}; its bars are its range."
+        )
+        reading += f" It is optimistic: {ahead.why_optimistic}." if ahead.why_optimistic else ""
     chart = _lines("Speedup", reading, count_name(estimates), "speedup", series)
     cores = sweep.hardware.cores if 0 < sweep.hardware.cores < counts[-1] and not sweep.mpi else None
     return [chart | {"counts": True, "cores": cores, "proportional": True, "wide": True}]

@@ -13,6 +13,8 @@ from pytest_pascal.diagnosis.curve import curve
 from pytest_pascal.diagnosis.diagnose import Diagnosis, diagnose
 from pytest_pascal.logs import printable
 from pytest_pascal.model import SEVERITY, Cell, Sweep, Verdict, largest, worst
+from pytest_pascal.prediction.outlook import outlook
+from pytest_pascal.prediction.signs import forecast
 from pytest_pascal.report import diagrams
 from pytest_pascal.report.regions import judged_name
 from pytest_pascal.verdicts.comparison import REGRESSION
@@ -77,6 +79,8 @@ def _row(estimates: Estimates, cell: Cell) -> dict[str, str]:
         row["95% interval"] = "" if estimates.is_baseline(cell) else efficiency.interval(between="-")
     if estimates.replays(cell):
         row["upper bound"] = f"{estimates.structural_efficiency(cell):.2f}"
+        if not estimates.runs(cell) and (predicted := forecast(estimates, cell).at(cell.workers)):
+            row["predicted"] = f"{predicted.efficiency:.2f}"
     if estimated and (error := estimates.error(cell)) is not None:
         row["error"] = f"{error:.1%}"
     if estimated:
@@ -115,6 +119,7 @@ def cell_table(estimates: Estimates) -> tuple[list[str], list[list[str]]]:
         "efficiency",
         "95% interval",
         "upper bound",
+        "predicted",
         "error",
         "saved",
         "memory",
@@ -173,6 +178,13 @@ def brief(estimates: Estimates) -> str:
         workers = max(beyond, key=lambda cell: (cell in judged, cell.workers)).workers
         bound = min(estimates.structural_efficiency(c) or 0.0 for c in beyond if c.workers == workers)
         parts.append(f"at most {bound:.2f} at {workers} {'workers' if sweep.mpi else 'threads'}")
+    if ahead := outlook(estimates):
+        own = next(each for each in ahead.curve if each.cell == ahead.cell)
+        parts.append(
+            f"predicted {own.efficiency:.2f} at {ahead.cell.workers}"
+            + ", which is optimistic" * bool(ahead.why_optimistic)
+        )
+        parts += [ahead.slowdown] if ahead.slowdown else []
     if comparisons(sweep) and sweep.outcome == "pass":
         parts.append(next((verdict.message for verdict in changes(sweep)), "no regression"))
         parts[-1] += ", since its code and data are the same" if sweep.is_same_code else ""
@@ -227,7 +239,7 @@ def remarks(estimates: Estimates) -> list[str]:
 
 
 def curve_lines(estimates: Estimates) -> list[str]:
-    return found.lines() if (found := curve(estimates)) else []
+    return [line for found in (curve(estimates), outlook(estimates)) if found for line in found.lines()]
 
 
 def finding_lines(diagnosis: Diagnosis) -> list[str]:
@@ -289,6 +301,8 @@ def failure_text(sweep: Sweep) -> str:
     if any(verdict.check != "max_error" for verdict in failed):
         found = finding_lines(diagnose(Estimates(sweep)))
         lines += ["", *found] if found else []
+        if (ahead := outlook(Estimates(sweep))) and ahead.slowdown:
+            lines.append(f"On {ahead.target}, it is predicted to be {ahead.slowdown}.")
     return "\n".join(map(printable, [*lines, *(f"warning: {warning}" for warning in sweep.warnings)]))
 
 

@@ -116,7 +116,7 @@ class Readout:
         """Adds what a run of this kind is made for."""
         region, workers = self._plan.region, spec.cell.workers
         if spec.kind is RunKind.REPLAY:
-            return as_a_replay(run, summary, region, watched, spec.sleeps)
+            return as_a_replay(run, summary, region, watched, spec.sleeps, Path(self._plan.root))
         if spec.kind is RunKind.PROFILE:
             run = as_a_profile(run, summary, region, folder, self._symbols)
         is_profiled = isinstance(run, ProfileRun) and run.profile and workers > 1

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields
@@ -62,6 +63,12 @@ def _threshold(limit: Callable[[object], float]) -> Parser:
 def _region(value: object) -> str:
     text = str(value).strip().lower()
     if not re.fullmatch(r"program|loop|\d+(\.\d+)*", text):
+        raise ValueError
+    return text
+
+
+def _path(value: object) -> str:
+    if not isinstance(value, (str, os.PathLike)) or not (text := os.fsdecode(value).strip()) or "\0" in text:
         raise ValueError
     return text
 
@@ -165,6 +172,15 @@ class Settings:
     min_structural_efficiency: Threshold | None = _threshold_setting(
         1, "a fraction such as 0.7", "lowest structural efficiency, an upper bound"
     )
+    min_predicted_efficiency: Threshold | None = _threshold_setting(
+        1, "a fraction such as 0.5", "lowest efficiency that is predicted on the target"
+    )
+    target: str | None = setting(
+        None,
+        _path,
+        "the path of a file that `pytest-pascal doctor --save` wrote",
+        "the machine to predict for (default: a two-socket server)",
+    )
     margin: float = setting(
         DEFAULT_MARGIN,
         within(0, 1, low_included=True),
@@ -190,7 +206,7 @@ class Settings:
         None,
         counts_or_none(MAX_THREADS),
         f"counts from 1 to {MAX_THREADS}, such as 16,64, or none",
-        "further counts at which two commits' bounds are compared (default 32)",
+        "further counts at which two commits' predicted times are compared (default 32)",
     )
     max_memory: Threshold | None = setting(
         None,
@@ -212,7 +228,12 @@ class Settings:
     @property
     def predicted_counts(self) -> tuple[int, ...]:
         """Gives those of `predict`, and those that the test names in any other way."""
-        limits = (self.min_efficiency, self.min_speedup, self.min_structural_efficiency)
+        limits = (
+            self.min_efficiency,
+            self.min_speedup,
+            self.min_structural_efficiency,
+            self.min_predicted_efficiency,
+        )
         named = {count for limit in limits if isinstance(limit, dict) for count in limit}
         named |= {*(self.ranks or self.threads or ())}
         usual = DEFAULT_PREDICT if self.scaling == "strong" else ()  # no input is sized for them
@@ -232,7 +253,7 @@ class Settings:
 
 SPECS = {spec.name: spec.metadata for spec in fields(Settings)}
 THRESHOLDS = (
-    *("min_efficiency", "min_speedup", "min_structural_efficiency"),
+    *("min_efficiency", "min_speedup", "min_structural_efficiency", "min_predicted_efficiency"),
     *("max_error", "max_memory", "same_output"),
 )
 

@@ -95,12 +95,12 @@ class RunSummary:
         )
 
     def judged_scope(self, region: str | None) -> Scope | None:
-        return self._weights(keys) if (keys := self.judged(region)) else None
+        return self.scope(keys) if (keys := self.judged(region)) else None
 
     def other_scopes(self, region: str | None, allowance: float) -> Iterator[Scope]:
-        return (self._weights([key]) for key in self.others(self.judged(region), allowance))
+        return (self.scope([key]) for key in self.others(self.judged(region), allowance))
 
-    def _weights(self, keys: list[str]) -> Scope:
+    def scope(self, keys: list[str]) -> Scope:
         spans, time_map = self.spans_of(keys), self.projection.time_map
         projected, cuts = time_map.spans(spans), np.concatenate((spans.start, spans.stop))
         return Scope("+".join(keys), lambda times: projected.accumulate(time_map(times)), cuts)
@@ -120,7 +120,7 @@ class RunSummary:
         if not trace.threads or not (keys := self.judged(region)):
             return None
         logged = self.spans_of(keys).until(math.inf if trace.cut is None else trace.cut)
-        whole, end = clock or self._weights(keys).weighted, float(logged.stop[-1])
+        whole, end = clock or self.scope(keys).weighted, float(logged.stop[-1])
 
         def clock_of_log(times: Floats) -> Floats:
             return whole(np.minimum(times, end))

@@ -95,6 +95,10 @@ class Teams(_View):
         return self._a
 
     @property
+    def size(self) -> Ints:
+        return self._b
+
+    @property
     def thread_number(self) -> Ints:
         return self._c >> LEVEL_BITS
 

@@ -13,6 +13,7 @@ from pytest_pascal.analysis.evidence import BOUND, CEILING, PREDICTED_TIME, REPL
 from pytest_pascal.analysis.matching import Side, same_hardware, surveyed_by_turns
 from pytest_pascal.analysis.ratios import BETWEEN_COMMITS, Ratio, Samples
 from pytest_pascal.model import Cell, Commit, Need
+from pytest_pascal.prediction.forecast import burden_factor
 from pytest_pascal.settings.measuring import Settings
 from pytest_pascal.stats import Figure
 
@@ -102,11 +103,18 @@ class Comparison:
         return max(by_method, key=lambda pair: min(map(len, pair)))
 
     def predicted_time(self) -> Ratio | None:
-        """Gives the new time over the old, had every worker a CPU. A replay takes out its own waits."""
+        """Gives the new time over the old, on the target. A replay takes out its own waits."""
         new, old = self._replays(PREDICTED_TIME)
         if not (old and new and self.timeable):
             return None
-        return Ratio(self._ratio(new, old, REPLAY_SPREAD).estimate.with_systematic(self._surveyed_error()))
+        change = self._ratio(new, old, REPLAY_SPREAD).estimate.scaled(self.burden_rise())
+        return Ratio(change.with_systematic(self._surveyed_error()))
+
+    def burden_rise(self) -> float:
+        """Gives the new burden over the old, both on the new one's target. An old record may have none."""
+        target = self.new.estimates.sweep.target
+        new, old = (burden_factor(*side, target) for side in (self.new, self.old))
+        return new / old if new and old else 1.0
 
     def allowed_fall(self) -> float:
         """Gives the share by which the time rises, if the bound falls by its tolerance."""
@@ -118,7 +126,8 @@ class Comparison:
         new, old = ([sample.value for sample in side.values()] for side in self._replays(BOUND))
         is_alike = bool(old and new)
         if not is_alike:
-            old = list(self.old.estimates.replays(self.old.cell).values())
+            is_loose = self.old.estimates.is_unresolved(self.old.cell)
+            old = [] if is_loose else list(self.old.estimates.replays(self.old.cell).values())
             new = list(self.new.estimates.replays(self.cell, (), CEILING).values())
         if not (old and new):
             return None

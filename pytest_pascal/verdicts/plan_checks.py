@@ -13,7 +13,7 @@ from pytest_pascal.verdicts.decision import Check
 from pytest_pascal.verdicts.estimation_error import ErrorCheck
 from pytest_pascal.verdicts.memory import MemoryCheck
 from pytest_pascal.verdicts.same_output import OutputCheck, outputs
-from pytest_pascal.verdicts.thresholds import ScalingCheck, StructureCheck, UntimedCheck
+from pytest_pascal.verdicts.thresholds import PredictionCheck, ScalingCheck, StructureCheck, UntimedCheck
 from pytest_pascal.verdicts.wording import too_few_cores
 
 
@@ -84,15 +84,21 @@ def _scaling_checks(
     ]
 
 
-def _structure_checks(sweep: Plan, limit: Threshold, margin: float) -> list[StructureCheck]:
-    name, every = "min_structural_efficiency", sweep.asked
+def _replay_checks(
+    sweep: Plan, kind: type[StructureCheck], limit: Threshold, margin: float
+) -> list[StructureCheck]:
+    """Holds a number against the bound at the test's counts, or against the prediction at `predict`."""
+    every = sweep.asked
     if not isinstance(limit, dict):
         cells = [cell for cell in every if cell.workers > _fewest(sweep)]
-        return [StructureCheck(cell, limit, margin) for cell in cells or sweep.cells_at(2 * _fewest(sweep))]
+        if kind is PredictionCheck:
+            beyond = set(sweep.predict) - {cell.workers for cell in every}
+            cells = [cell for count in sorted(beyond) for cell in sweep.cells_at(count)] or cells
+        return [kind(cell, limit, margin) for cell in cells or sweep.cells_at(2 * _fewest(sweep))]
     if max(limit) > MAX_THREADS:
-        raise SettingError(f"{name} names {max(limit)} threads; a replay can have at most {MAX_THREADS}")
+        raise SettingError(f"{kind.name} names {max(limit)} threads; a replay can have at most {MAX_THREADS}")
     return [
-        StructureCheck(cell, lowest, margin)
+        kind(cell, lowest, margin)
         for workers, lowest in limit.items()
         for cell in [cell for cell in every if cell.workers == workers] or sweep.cells_at(workers)
     ]
@@ -187,8 +193,9 @@ def plan_checks(sweep: Sweep, settings: Settings) -> tuple[list[Check], list[Ver
             checks, verdicts = [*checks, *found], verdicts + unjudged
             for check in (check for check in found if not isinstance(check, UntimedCheck)):
                 limits[check.cell.workers] = max(check.lowest, limits.get(check.cell.workers, 0))
-    if settings.min_structural_efficiency is not None:
-        checks += _structure_checks(sweep, settings.min_structural_efficiency, settings.margin)
+    for kind in (StructureCheck, PredictionCheck):
+        if (limit := getattr(settings, kind.name)) is not None:
+            checks += _replay_checks(sweep, kind, limit, settings.margin)
     if settings.max_error is not None:
         checks += [
             ErrorCheck(cell, settings.max_error, settings.margin) for cell in verified_cells(sweep, settings)

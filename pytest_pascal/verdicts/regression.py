@@ -96,7 +96,7 @@ class ManyCoresCheck(Comparison):
             return Decision(Reason.NO_REPLAY, needs=() if fall else self.replays())
         # Work that grows with the threads lowers the bound too. The new commit gets the benefit of the doubt.
         growth, time, more = work_growth(*self.new), self.predicted_time(), self.replays()
-        fall = fall.scaled(growth.least / work_growth(*self.old).likely)
+        fall = fall.scaled(growth.least / work_growth(*self.old).likely * self.burden_rise())
         decision = judged(fall, Limit.rise_of(self.tolerances.predicted_bound), last, more)
         if growth.needs_pairs and decision.outcome == "pass":
             decision = decision.needing(more)

@@ -1,4 +1,4 @@
-"""The checks of `min_efficiency`, `min_speedup` and `min_structural_efficiency`."""
+"""The checks of the thresholds on efficiency and speedup: measured, structural and predicted."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from pytest_pascal.analysis.growth import work_growth
 from pytest_pascal.analysis.ratios import Ratio
 from pytest_pascal.analysis.systematic import distrust
 from pytest_pascal.model import Cell
+from pytest_pascal.prediction import signs
 from pytest_pascal.settings.measuring import DEFAULT_MARGIN
 from pytest_pascal.stats import Limit
 from pytest_pascal.verdicts.decision import MOST_FOR_A_QUIET_MOMENT, MOST_IN_VAIN, Decision, Reason, judged
@@ -32,26 +33,59 @@ class StructureCheck:
         """Judges the bound.
 
         It passes by the bound, and fails only by the ceiling, which gives the program every benefit."""
-        cell, figures = self.cell, {"bound": evidence.structural_efficiency(self.cell)}
+        return self._by_replays(evidence, last, 1.0).showing(
+            {"bound": evidence.structural_efficiency(self.cell)}
+        )
+
+    def _by_replays(self, evidence: Estimates, last: bool, burden: float) -> Decision:
+        """Judges the bound divided by `burden`."""
+        cell = self.cell
         if evidence.is_baseline(cell):
-            return Decision(Reason.MET, figures)
+            return Decision(Reason.MET)
         if evidence.sweep.crash(cell):
             return Decision(Reason.CRASHED)
         bound, ceiling = evidence.bound_estimate(cell), evidence.bound_estimate(cell, metric=CEILING)
-        more, unchecked = needs.closer_bound(evidence, cell, self.limit), self_check.needed(evidence, cell)
+        more, unchecked = (
+            needs.closer_bound(evidence, cell, self.limit * burden),
+            self_check.needed(evidence, cell),
+        )
         if not bound or not ceiling:
             return Decision(Reason.NO_REPLAY, needs=more)
-        limit = Limit.at_least(self.limit, self.margin)
+        limit, bound, ceiling = (
+            Limit.at_least(self.limit, self.margin),
+            bound.scaled(1 / burden),
+            ceiling.scaled(1 / burden),
+        )
+        if evidence.is_unresolved(cell) and limit.allows(ceiling):
+            return Decision(Reason.NO_REPLAY)
         could_be_wrong = not limit.allows(bound) or self_check.may_hide_waits(evidence, cell)
         if unchecked and could_be_wrong and not last:
             return Decision(Reason.NO_REPLAY, needs=unchecked)
         if self_check.disagreement(evidence, cell):
             return Decision(Reason.NO_REPLAY)
         if limit.allows(bound) or not limit.allows(ceiling):
-            return judged(Ratio(bound if limit.allows(bound) else ceiling), limit, last, more).showing(
-                figures
-            )
-        return Decision(Reason.CEILING_MAY, figures, more)
+            return judged(Ratio(bound if limit.allows(bound) else ceiling), limit, last, more)
+        return Decision(Reason.CEILING_MAY, needs=more)
+
+
+@dataclass(frozen=True)
+class PredictionCheck(StructureCheck):
+    """Judges the likely prediction. Its range is the doubt about the target, which no run here can lessen."""
+
+    name: str = "min_predicted_efficiency"
+
+    def decide(self, evidence: Estimates, last: bool) -> Decision:
+        predicted = signs.forecast(evidence, self.cell).at(self.cell.workers)
+        decision = self._by_replays(evidence, last, predicted.burden if predicted else 1.0)
+        if decision.outcome == "pass" and not predicted:
+            return Decision(Reason.NO_REPLAY)
+        decision = decision.needing(signs.needed(evidence, self.cell) if decision.outcome != "fail" else ())
+        return decision.showing(
+            {
+                "predicted": predicted.efficiency if predicted else None,
+                "bound": evidence.structural_efficiency(self.cell),
+            }
+        )
 
 
 def by_the_bound(evidence: Estimates, cell: Cell, lowest: float, last: bool) -> Decision:

@@ -14,6 +14,10 @@ from pytest_pascal.analysis.self_check import disagreement
 from pytest_pascal.analysis.systematic import distrust
 from pytest_pascal.analysis.whole_runs import whole_runs
 from pytest_pascal.model import Cell, Plan, RunKind, Verdict
+from pytest_pascal.prediction.charges import Charge, rounded_count
+from pytest_pascal.prediction.forecast import replayed_charges
+from pytest_pascal.prediction.outlook import charge_lines, target_name
+from pytest_pascal.prediction.signs import forecast, why_optimistic
 from pytest_pascal.stats import Figure
 from pytest_pascal.verdicts.comparison import Comparison
 from pytest_pascal.verdicts.decision import Check, Decision, Reason
@@ -22,7 +26,7 @@ from pytest_pascal.verdicts.less_work import WorkCheck, timed_outputs
 from pytest_pascal.verdicts.memory import MemoryCheck, MemoryRegressionCheck, like_for_like, shown_size
 from pytest_pascal.verdicts.regression import ManyCoresCheck, RegressionCheck
 from pytest_pascal.verdicts.same_output import OutputCheck
-from pytest_pascal.verdicts.thresholds import ScalingCheck, StructureCheck, UntimedCheck
+from pytest_pascal.verdicts.thresholds import PredictionCheck, ScalingCheck, StructureCheck, UntimedCheck
 
 Words = tuple[str, list[str]]  # the message, and the details under it
 
@@ -30,6 +34,7 @@ SHOWN_LINES, LONGEST_LINE = 5, 200  # of a program's output
 
 GAINS = ("parallel time fell", "predicted parallel time fell")  # begin the messages that reports lead with
 NO_MORE = "The way the work is shared out allows no more, on any machine."
+BY_THE_BUSIEST = "One thread or server alone has so much to do that no number of others can make it faster."
 NOT_SHOWN = "and was not shown to meet it"
 
 
@@ -51,6 +56,8 @@ def why_no_replay(evidence: Estimates, cell: Cell) -> str:
         return 'instrument="none" records nothing to replay'
     if contradiction := disagreement(evidence, cell):
         return contradiction
+    if evidence.is_unresolved(cell):
+        return next(run.replay.unresolved for run in runs if run.replay)
     if abandoned := [each for each in sweep.abandoned if (each.cell, each.kind) == (cell, RunKind.REPLAY)]:
         return abandoned[0].why
     if any(run.log_full for run in runs):
@@ -154,6 +161,27 @@ def _structure(check: StructureCheck, decision: Decision, evidence: Estimates) -
     return message + _but(decision, evidence, check.cell), [
         f"replayed: {bound.shown()}, {_runs(len(evidence.replays(check.cell)))}",
         *_grown_work(evidence, check.cell),
+        *([BY_THE_BUSIEST] if evidence.is_unresolved(check.cell) else []),
+    ]
+
+
+@_words.register
+def _predicted(check: PredictionCheck, decision: Decision, evidence: Estimates) -> Words:
+    cell, where = check.cell, evidence.sweep.describe(check.cell)
+    if decision.reason is Reason.CRASHED:
+        return evidence.sweep.crash(cell), []
+    if decision.reason is Reason.NO_REPLAY or not (predicted := forecast(evidence, cell).at(cell.workers)):
+        return f"no predicted efficiency at {where}: {why_no_replay(evidence, cell)}", []
+    efficiency, optimistic = predicted.efficiency, why_optimistic(evidence, cell)
+    relation = "is below" if efficiency < check.limit and decision.outcome != "pass" else "meets"
+    message = f"predicted efficiency {efficiency:.2f} {relation} {check.name} {check.limit:g} at {where}"
+    message += _why_the_ceiling_may(check, evidence) if decision.reason is Reason.CEILING_MAY else ""
+    return message + _but(decision, evidence, cell), [
+        f"predicted on {target_name(evidence)}: {efficiency.shown()}",
+        f"structural, an upper bound: {_known(decision)['bound'].shown()}",
+        *charge_lines(predicted),
+        *_grown_work(evidence, cell),
+        *([f"The prediction is optimistic: {optimistic}."] if optimistic else []),
     ]
 
 
@@ -236,11 +264,32 @@ def _why_no_bounds(check: Comparison) -> str:
     for side, when in ((check.new, ""), (check.old, f"at {name}, ")):
         if not can_replay(*side) or disagreement(*side):
             return when + why_no_replay(*side)
+    for side, when in ((check.new, ""), (check.old, f"at {name}, ")):
+        if side.estimates.is_unresolved(side.cell):
+            return when + why_no_replay(*side)
     if all(estimates.replays(cell) for estimates, cell in (check.old, check.new)):
         return "only one commit's threads could be followed call by call, so the bounds are not alike"
     if not check.paired and not check.old.estimates.replays(check.old.cell):
         return f"{name} holds no bound at that count"
     return "no replay run was completed"
+
+
+def _dearer(check: Comparison) -> str:
+    """Names the operation whose charges have grown most. Lines move, so kinds are compared."""
+    target = check.new.estimates.sweep.target
+    old, new = (replayed_charges(*side, target) for side in (check.old, check.new))
+    if not old or not new or not new[1]:
+        return ""
+
+    def of_its_kind(charges: list[Charge], like: Charge) -> list[Charge]:
+        return [each for each in charges if each.burden.operation is like.burden.operation]
+
+    def growth(charge: Charge) -> float:
+        return charge.seconds - max((each.seconds for each in of_its_kind(old[1], charge)), default=0.0)
+
+    top = max(new[1], key=growth)
+    before = sum(each.burden.count for each in of_its_kind(old[1], top))
+    return f"it has {top.what}, up from {rounded_count(before) if before else 'none'}"
 
 
 @_words.register
@@ -252,6 +301,8 @@ def _many_cores(check: ManyCoresCheck, decision: Decision, evidence: Estimates) 
         return f"scaling at {sweep.describe(check.cell)} was not compared: {_why_no_bounds(check)}", []
     before, now, time = figures["bound before"], figures["bound now"], figures.get("time", Figure(1.0))
     where, fell = sweep.describe(check.cell), f"structural efficiency fell from {before:.2f} to {now:.2f}"
+    if check.burden_rise() > before / now and (dearer := _dearer(check)):
+        fell = dearer
     count, _, given = where.partition(", ")
     slower = f"at {count} this commit would be {time:.{1 if time >= 1.5 else 2}f} times slower"
     slower += f" ({given})" if len(sweep.inputs) > 1 else ""
@@ -261,7 +312,7 @@ def _many_cores(check: ManyCoresCheck, decision: Decision, evidence: Estimates) 
         Reason.MET: f"no regression predicted at {where},",
         Reason.MISSED: worse,
         Reason.NOT_SHOWN: f"{worse} and it was not shown to meet its tolerance,",
-        Reason.NOISE: f"the change in structural efficiency at {where} cannot be told from noise,",
+        Reason.NOISE: f"the change in predicted time at {where} cannot be told from noise,",
     }
     return f"{headlines[decision.reason]} against {sweep.reference_name}", [
         f"structural efficiency, an upper bound: {before.shown(3)} before, {now.shown(3)} now",

@@ -18,7 +18,15 @@ int main(int argc, char **argv) {
     static _Atomic int go;
     omp_set_max_active_levels(2);
     pascal_start(1);
-    if (IS("amdahl")) {
+    if (IS("perfect")) {
+#pragma omp parallel for
+        for (int i = 0; i < 512; i++) work(1);
+    } else if (IS("steps")) {
+        for (int step = 0; step < 512; step++) {
+#pragma omp parallel
+            work(1.0 / threads);
+        }
+    } else if (IS("amdahl")) {
         work(10);
 #pragma omp parallel for
         for (int i = 0; i < 512; i++) work(1);

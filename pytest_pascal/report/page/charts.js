@@ -79,6 +79,7 @@ function lines(chart) {
     guide: { mode: "lines", line: { color: GREY, width: 1.5 } },
     bound: { mode: "lines+markers", line: { color: colour, dash: "dot" }, marker: { symbol: "triangle-down-open", size: 11 } },
     inferred: { mode: "markers", opacity: 0.6, marker: { color: colour, symbol: "x-thin-open", size: 8 } },
+    predicted: { mode: "lines+markers", line: { color: colour, dash: "dash" }, marker: { symbol: "diamond-open", size: 9 } },
     boundBefore: { mode: "lines+markers", opacity: 0.45, line: { color: colour, dash: "dashdot" }, marker: { symbol: "triangle-down-open", size: 8 } },
     limit: { mode: "markers", marker: { color: "#b0400a", symbol: "line-ew-open", size: 26, line: { width: 3 } } },
     change: { mode: "markers", marker: { color: "#d55e00", symbol: "diamond-open", size: 17, line: { width: 3 } } },
