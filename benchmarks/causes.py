@@ -6,12 +6,11 @@ import re
 from collections import Counter
 from pathlib import Path
 
-from pytest_pascal.verdicts.blame import is_contended
-
 from benchmarks.harness import KERNELS, header, measure, row, sources
 from benchmarks.kernels.reported import in_python
 from benchmarks.reported import HELD_OUT, KNOWN, Kind
 from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.analysis.fitness import is_contended
 from pytest_pascal.diagnosis.diagnose import diagnose
 from pytest_pascal.programs.function import Function
 

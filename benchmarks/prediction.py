@@ -145,9 +145,7 @@ def against_two_threads(only: str) -> None:
         row(name, *(f"{each:.3f}" for each in (result.efficiency(2), *found)))
     if errors:
         bound, predicted = map(fmean, zip(*errors, strict=True))
-        print(
-            f"\nMean error in time: {predicted:.1%} with this machine's profile, {bound:.1%} by the bound alone"
-        )
+        print(f"\nMean error in time: {predicted:.1%} with its own profile, {bound:.1%} by the bound alone")
 
 
 def main(effort: float, only: str) -> None:

@@ -30,7 +30,7 @@ from tests.scripted import Silence
 COUNTS = (16, 64)  # At the second, a thread has about 20 ms of work.
 REPLAYS = 3  # as for a verdict; --effort scales it
 RANKS = "structure/held_out_ranks.py"
-CLOSE, TOO_LOW = 0.05, 0.1
+CLOSE, TOO_LOW = 0.05, 0.1  # The targets are 90% that are close, and none too low.
 
 
 class Case(NamedTuple):
@@ -151,9 +151,7 @@ def table(title: str, cases: list[Case], replays: int) -> None:
     print()
     for count, own in errors.items():
         close, low = sum(abs(error) <= CLOSE for error in own), sum(error < -TOO_LOW for error in own)
-        print(
-            f"At {count}: {close} of {len(cases)} within {CLOSE} (target 90%); {low} over {TOO_LOW} too low (target none)"
-        )
+        print(f"At {count}: {close} of {len(cases)} within {CLOSE}; {low} too low by over {TOO_LOW}")
     print(f"{len(reasons)} withheld (target at most 10%)", *reasons, sep="\n  ")
 
 

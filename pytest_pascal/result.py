@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import copy
+import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from pytest_pascal import stats
 from pytest_pascal.analysis import needs, self_check
@@ -24,6 +26,7 @@ from pytest_pascal.settings.inputs import input_label, quoted
 from pytest_pascal.settings.measuring import MAX_THREADS
 from pytest_pascal.stats import Figure
 from pytest_pascal.store.reading import damage, read_any
+from pytest_pascal.trace.objects import plain_name
 from pytest_pascal.verdicts.memory import peak_memory
 from pytest_pascal.verdicts.same_output import outputs, result_of
 from pytest_pascal.verdicts.wording import why_no_memory, why_no_replay
@@ -31,14 +34,33 @@ from pytest_pascal.verdicts.wording import why_no_memory, why_no_replay
 NO_TOTAL = "there is no total time, since the program never ran whole: set survey=True"
 
 Region = int | str | None
+Asks = TypeVar("Asks", bound=Callable[..., Figure])
 Extend = Callable[[Callable[[Sweep], Sequence[Need]]], Sweep]
+
+
+def _by_name(figure: Asks) -> Asks:
+    """Passes a question about a reported name on to that name's own result."""
+
+    @functools.wraps(figure)
+    def ask(
+        self: Result, threads: int = 1, input: object = None, region: Region = None, ranks: int | None = None
+    ) -> Figure:
+        if part := self._by_name.get(str(region)):
+            return figure(part, threads, input, None, ranks)
+        if self._by_name and region is not None and not self._sweep.keys(str(region)):
+            raise NotMeasuredError(
+                f"no time is reported for {quoted(region)}. The names are: {', '.join(self._by_name)}."
+            )
+        return figure(self, threads, input, region, ranks)
+
+    return cast(Asks, ask)
 
 
 class Result:
     """Figures of one sweep. Each is a float with `.low` and `.high`, its 95% interval.
 
-    `input` is the value as it was given, and defaults to the last. `region` is an id, "program" or "loop",
-    and defaults to what thresholds judge. `ranks` is for MPI.
+    `input` is the value as it was given, and defaults to the last. `region` is as the setting takes it, and
+    defaults to what thresholds judge. `ranks` is for MPI.
     """
 
     def __init__(
@@ -47,10 +69,19 @@ class Result:
         self.path = path
         self._estimates, self._inputs, self._extend = Estimates(sweep), inputs, extend
         self._diagnosis: Diagnosis | None = None
+        self._by_name: Mapping[str, Result] = {}
+
+    @staticmethod
+    def of_names(parts: Mapping[str, Result]) -> Result:
+        """Joins the results of each reported name. Without a region, the last one answers."""
+        joined = copy.copy(list(parts.values())[-1])
+        joined._by_name = {**{plain_name(name): part for name, part in parts.items()}, **parts}
+        return joined
 
     def __repr__(self) -> str:
         return f"<Result of {self._sweep.name}>"
 
+    @_by_name
     def time(
         self, threads: int = 1, input: object = None, region: Region = None, ranks: int | None = None
     ) -> Figure:
@@ -59,18 +90,21 @@ class Result:
             raise NotMeasuredError(NO_TOTAL)
         return self._estimates.time(*self._measured(threads, input, region, ranks))
 
+    @_by_name
     def speedup(
         self, threads: int = 1, input: object = None, region: Region = None, ranks: int | None = None
     ) -> Figure:
         """Gives T(1) / T(p). Under weak scaling, that times p."""
         return self._estimates.speedup(*self._comparable(threads, input, region, ranks))
 
+    @_by_name
     def efficiency(
         self, threads: int = 1, input: object = None, region: Region = None, ranks: int | None = None
     ) -> Figure:
         """Gives the speedup divided by p."""
         return self._estimates.efficiency(*self._comparable(threads, input, region, ranks))
 
+    @_by_name
     def error(
         self, threads: int = 1, input: object = None, region: Region = None, ranks: int | None = None
     ) -> Figure:
@@ -80,6 +114,7 @@ class Result:
             raise NotMeasuredError(f'no full run was made at {self._sweep.describe(cell)}: set verify="all"')
         return error
 
+    @_by_name
     def saving(
         self, threads: int = 1, input: object = None, region: Region = None, ranks: int | None = None
     ) -> Figure:
@@ -88,6 +123,7 @@ class Result:
             *self._measured(threads, input, PROGRAM if region is None else region, ranks)
         )
 
+    @_by_name
     def structural_efficiency(
         self, threads: int = 1, input: object = None, region: Region = None, ranks: int | None = None
     ) -> Figure:
@@ -103,6 +139,7 @@ class Result:
             raise NotMeasuredError(f"no structural efficiency at {self._sweep.describe(cell)}: {why}")
         return bound
 
+    @_by_name
     def predicted_time(
         self, threads: int = 1, input: object = None, region: Region = None, ranks: int | None = None
     ) -> Figure:
@@ -111,6 +148,7 @@ class Result:
             raise NotMeasuredError(NO_TOTAL)
         return self._prediction(threads, input, region, ranks).time
 
+    @_by_name
     def predicted_efficiency(
         self, threads: int = 1, input: object = None, region: Region = None, ranks: int | None = None
     ) -> Figure:
@@ -163,7 +201,8 @@ class Result:
     @property
     def findings(self) -> list[Finding]:
         """Gives the causes of lost efficiency, largest first. May make further runs."""
-        return self._diagnosed.findings
+        parts = dict.fromkeys(self._by_name.values()) or [self]
+        return [finding for part in parts for finding in part._diagnosed.findings]
 
     @property
     def recommended_workers(self) -> int | None:
@@ -178,7 +217,8 @@ class Result:
     @property
     def warnings(self) -> list[str]:
         """Reasons to distrust these figures."""
-        return list(self._sweep.warnings)
+        parts = self._by_name.values() or [self]
+        return list(dict.fromkeys(text for part in parts for text in part._sweep.warnings))
 
     @property
     def _sweep(self) -> Sweep:

@@ -4,6 +4,7 @@
  * Linux has a signal that is raised only between calls, that of a timer of CPU time. But it comes only with
  * the kernel's tick, 100 to 1000 times a second, and shows no thread that sleeps. So it is kept for
  * programs that can be interrupted where no hook is. pthreads.c has the calls whose waits are recorded. */
+#include "caller.h"
 #include "slow_motion.h"
 
 #include <errno.h>
@@ -41,6 +42,23 @@ static long undisturbed(call next, long *words, int set, int (*change)(sigset_t 
     return result;
 }
 
+static const void *sleeping_caller(struct thread *self) {
+    void *frames[10];
+    self->muted++; /* the unwinder takes locks */
+    int depth = backtrace(frames, 10), at = 1;
+    self->muted--;
+    while (at < depth - 1 && (in_hooks(frames[at]) || owner_at(self, frames[at]) == BINDING)) at++;
+    return at < depth ? frames[at] : NULL;
+}
+
+/* Its start is known only in nanoseconds, so the event holds its length. */
+static void log_sleep(uint64_t nanoseconds) {
+    struct thread *self = pascal_hooked_thread();
+    if (!self || self->record->cut || is_replay_run) return;
+    struct span span = pascal_begin(self, SLEEP, sleeping_caller(self), (int64_t)nanoseconds);
+    pascal_end_at(&span, span.start);
+}
+
 /* A sleep loses to a pause what is left of it, which on average grows with the square of its length. Those of
  * a thread that only keeps watch, and so hardly computes, hold nothing up. */
 void note_sleep(uint64_t begun) {
@@ -49,6 +67,7 @@ void note_sleep(uint64_t begun) {
     int saved = errno;
     uint64_t slept = pascal_nanoseconds() - begun, whole = 2 * SHORTEST_TURN_NS;
     slept_in_all += slept;
+    log_sleep(slept);
     if (pascal_member || pascal_self->record == pascal_trace->threads || WATCHER * cpu_time() > slept_in_all)
         pascal_pauses->sleep_at_risk += slept < whole ? slept * slept / whole : slept;
     errno = saved;

@@ -54,6 +54,8 @@ enum kind {
     SEND_POSTED, /* message: a non-blocking send */
     SEND_WAIT,   /* message: waiting for one to complete */
     MPI_OTHER,   /* MPI_Probe, or a wait whose request is unknown */
+    CLOCK,       /* reading: the program asked the time */
+    SLEEP,       /* stall: one that has just ended, or a wait that has run out of time */
 };
 #define PASS_DYNAMIC 0x80000000u
 
@@ -95,6 +97,9 @@ struct event {
         struct {
             int64_t nanoseconds; /* that the thread waited for a CPU just before `start` */
         } stall;
+        struct {
+            int64_t nanoseconds; /* that it was told */
+        } reading;
         struct {
             int64_t serial;
             uint64_t size;

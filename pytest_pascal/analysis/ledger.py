@@ -28,7 +28,7 @@ REPLAYED = (SERIAL, IMBALANCE, *HANDING_OVER)
 BASELINE_WAITS = "the baseline's own waits"
 
 
-def _breakdowns(estimates: Estimates, cell: Cell, kind: RunKind = RunKind.TIMED) -> list[TimeBreakdown]:
+def breakdowns_of(estimates: Estimates, cell: Cell, kind: RunKind = RunKind.TIMED) -> list[TimeBreakdown]:
     runs = estimates.traced_runs(cell) if kind is RunKind.TIMED else estimates.runs(cell, kind)
     # Where the hooks cost timed runs too much. A count that had none was profiled on too few CPUs.
     if kind is RunKind.TIMED and estimates.runs(cell) and not any(run.breakdown for run in runs):
@@ -38,7 +38,7 @@ def _breakdowns(estimates: Estimates, cell: Cell, kind: RunKind = RunKind.TIMED)
 
 def pooled_breakdown(estimates: Estimates, cell: Cell, kind: RunKind = RunKind.TIMED) -> TimeBreakdown | None:
     """Gives the run of middling length, with each loss replaced by its median over all runs."""
-    if not (breakdowns := _breakdowns(estimates, cell, kind)):
+    if not (breakdowns := breakdowns_of(estimates, cell, kind)):
         return None
     typical = breakdowns[(len(breakdowns) - 1) // 2]
     shares: dict[tuple[str, ...], list[float]] = defaultdict(lambda: [0.0] * len(breakdowns))
@@ -93,7 +93,7 @@ def with_replayed_waits(
 
 
 def busy_share(estimates: Estimates, cell: Cell) -> float:
-    shares = [sum(each.busy) / (each.seconds * cell.workers) for each in _breakdowns(estimates, cell)]
+    shares = [sum(each.busy) / (each.seconds * cell.workers) for each in breakdowns_of(estimates, cell)]
     return median(shares) if shares else 1.0
 
 

@@ -11,6 +11,8 @@ from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.analysis.evidence import Metric
 from pytest_pascal.analysis.ratios import Samples
 from pytest_pascal.model import PROGRAM, Cell, Plan, RunKind, Sweep
+from pytest_pascal.model.regions import is_same_region
+from pytest_pascal.model.sweep import State
 from pytest_pascal.shorten.kinds import method_of
 
 SAME_LEVEL = 3  # standard errors
@@ -36,7 +38,7 @@ class Side(NamedTuple):
 
 
 def comparable_views(old: Sweep, new: Sweep) -> tuple[Estimates, Estimates]:
-    region = PROGRAM if old.judged_region != new.judged_region else None  # marks were added or removed
+    region = None if is_same_region(old.judged_region, new.judged_region) else PROGRAM  # Marks have changed.
     level = surveyed_by_turns(old, new) or not _same_level(old, new)
     return Estimates(old, region, level), Estimates(new, region, level)
 
@@ -67,16 +69,16 @@ def _same_level(old: Sweep, new: Sweep) -> bool:
     )
 
 
-def _bounded_cells(sweep: Plan, counts: Sequence[int], timed: Set[int]) -> list[Cell]:
+def _bounded_cells(sweep: State, counts: Sequence[int], timed: Set[int]) -> list[Cell]:
     """Lists the cells at the counts that are not `timed`. A sweep of one count alone is not about scaling."""
     fewest = min((cell.workers for cell in sweep.cells), default=0)
-    if not fewest or all(cell.workers == fewest for cell in sweep.asked):
+    if not fewest or sweep.region in sweep.unlocated or all(cell.workers == fewest for cell in sweep.asked):
         return []
     counts = [workers for workers in counts if workers > fewest and workers not in timed]
     return [cell for workers in counts for cell in sweep.cells_at(workers)]
 
 
-def predicted_cells(sweep: Plan) -> list[Cell]:
+def predicted_cells(sweep: State) -> list[Cell]:
     """Lists the cells that have no measured time."""
     return _bounded_cells(sweep, sweep.predict, sweep.timed_counts)
 
@@ -123,7 +125,7 @@ def differences(old: Sweep, new: Sweep) -> list[str]:
         notes.append(f"Times are not comparable ({cpus}): only structural efficiency is compared.")
     if old.toolchain != new.toolchain:
         notes.append(f"The toolchain has changed: {old.toolchain} before, {new.toolchain} now.")
-    if old.judged_region != new.judged_region:
+    if not is_same_region(old.judged_region, new.judged_region):
         notes.append("The judged region has changed, so the whole program is compared.")
     fewest = [min((cell.workers for cell in side.cells), default=1) for side in (old, new)]
     if fewest[0] != fewest[1]:

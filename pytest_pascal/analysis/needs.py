@@ -41,6 +41,7 @@ def can_replay(evidence: Evidence, cell: Cell) -> bool:
     sweep = evidence.sweep
     in_vain = evidence.runs(cell, RunKind.REPLAY) and not evidence.values(BOUND, cell, RunKind.REPLAY)
     abandoned = any((each.cell, each.kind) == (cell, RunKind.REPLAY) for each in sweep.abandoned)
+    abandoned |= sweep.region in sweep.unlocated
     return not (in_vain or abandoned or sweep.instrument == "none" or sweep.foreign)
 
 

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_pascal.bound.concurrency import most_overlapping
 from pytest_pascal.bound.dependencies import find_dependencies
 from pytest_pascal.bound.full_log import logged_part
 from pytest_pascal.bound.simulation import Replayed, Script
@@ -24,6 +23,7 @@ from pytest_pascal.shorten.summary import RunSummary
 from pytest_pascal.trace.accounting import account
 from pytest_pascal.trace.activity import CALLS, HANDED_OUT, find_activity
 from pytest_pascal.trace.arrays import TINY, Floats, Ints, group_rows, group_sum, groups
+from pytest_pascal.trace.concurrency import most_overlapping
 from pytest_pascal.trace.events import Kind, Trace, among
 from pytest_pascal.trace.messages import find_partners
 from pytest_pascal.trace.spans import Spans, TimeMap

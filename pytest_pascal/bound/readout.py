@@ -51,7 +51,9 @@ def as_a_replay(
     if not isinstance(found, ReplayRun) or not (replay := found.replay):
         return found
     burdens = {
-        key: find_burdens(summary.trace, summary.scope(key.split("+")), replay.work, root)
+        key: find_burdens(
+            summary.trace, judged if key == judged.key else summary.scope([key]), replay.work, root
+        )
         for key in found.bounds
     }
     return replace(found, replay=replace(replay, burdens=burdens.pop(judged.key), by_region=burdens))
@@ -154,9 +156,16 @@ class _Reading:
         judged, workers = self._judged, self._workers
         clock = self._motion.clock(judged.weighted, judged.cuts, pauses)
         recorded = self._summary.breakdown(self._region, workers, clock)
-        run = replace(self._run, breakdown=_breakdown(recorded, stretch, bounds[judged.key][0], workers))
+        breakdown, at_once = (
+            _breakdown(recorded, stretch, bounds[judged.key][0], workers),
+            self._motion.at_once(judged.weighted),
+        )
+        losses = [
+            replace(loss, at_once=at_once) if loss.cause == IMBALANCE else loss for loss in breakdown.losses
+        ]
+        run = replace(self._run, breakdown=replace(breakdown, losses=losses))
         replay = Replay(stretch.work + stretch.paused, stretch.turns, True, self._watched.spins_at)
-        replay = replace(replay, at_once=self._motion.at_once(judged.weighted))
+        replay = replace(replay, at_once=at_once)
         return run.as_a(RunKind.REPLAY, bounds=bounds, replay=replay)
 
 

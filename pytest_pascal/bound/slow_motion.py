@@ -14,9 +14,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_pascal.bound.concurrency import most_at_once
 from pytest_pascal.bound.roster import Origin, Turns
 from pytest_pascal.trace.arrays import TINY, Floats, Ints, group_sum, groups
+from pytest_pascal.trace.concurrency import most_at_once
 from pytest_pascal.trace.spans import Clock
 
 SHORTEST_PAUSE = 2e-3  # with no thread ready; a shorter one may be the kernel's work, such as ending a thread

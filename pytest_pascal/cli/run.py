@@ -7,17 +7,21 @@ import os
 import re
 import shlex
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from pytest_pascal.cli.shared import AddParser, screen
 from pytest_pascal.cluster.backend import backend_for
 from pytest_pascal.engine.conduct import conduct
 from pytest_pascal.engine.job import Job
+from pytest_pascal.engine.names import measure_each
 from pytest_pascal.errors import DryRun, SettingError
-from pytest_pascal.files import check_file
+from pytest_pascal.files import bounded_name, check_file
 from pytest_pascal.folders import cache_folder, user_cache
 from pytest_pascal.logs import for_log
+from pytest_pascal.masking import masked
 from pytest_pascal.model import Sweep
+from pytest_pascal.model.verdict import worst
 from pytest_pascal.prediction.prices import read_target
 from pytest_pascal.programs.command import Command
 from pytest_pascal.report.progress import ProgressLine
@@ -55,6 +59,7 @@ def add_commands(add_parser: AddParser) -> None:
         if name not in OWN_FORMS:
             about = f"{spec['about']}: {spec['expects']}".replace("%", "%%")
             add(*ANALYZER_NAMES.get(name, ()), f"--{name.replace('_', '-')}", dest=name, help=about)
+    add("--stdin", type=Path, metavar="FILE", help="what each run reads as its standard input")
     add("--strict", action="store_true", help="exit with 1 also where a threshold is left undecided")
     add(
         "-i",
@@ -172,7 +177,8 @@ def _job(arguments: argparse.Namespace) -> Job:
         except ValueError as error:
             raise SettingError(f"the program {argv[0]!r} cannot be split into words: {error}") from None
     here, on_cluster = Path.cwd(), (arguments.scheduler or "local").lower() != "local"
-    kernel = Command(tuple(argv), here, launcher=arguments.mpi or None)
+    stdin = arguments.stdin and here / arguments.stdin
+    kernel = Command(tuple(argv), here, launcher=arguments.mpi or None, stdin=stdin)
     settings = resolve(("the command line", given))
     return Job(
         kernel.identity(),
@@ -190,6 +196,13 @@ def _job(arguments: argparse.Namespace) -> Job:
     )
 
 
+def _json_file(asked: Path | None, sweep: Sweep, job: Job) -> Path | None:
+    """PaScal JSON holds one sweep, so each reported name gets a file beside the one that was asked for."""
+    if not asked or sweep.name == masked(job.name) or not sweep.region:
+        return asked
+    return asked.with_stem(f"{asked.stem}-{bounded_name(sweep.region)}")
+
+
 def run(arguments: argparse.Namespace) -> int:
     job = _job(arguments)
     options = {name: value for name in CLUSTER_SPECS if (value := getattr(arguments, name)) is not None}
@@ -200,30 +213,43 @@ def run(arguments: argparse.Namespace) -> int:
     def write(text: str) -> None:
         print(text, end="", file=sys.stderr, flush=True)
 
+    kept: list[Sweep] = []
+
     def keep(sweep: Sweep) -> None:
         progress.close()
-        if not sweep.timed_runs:
+        if not sweep.timed_runs or sweep.names:
             return
         sweep = publishable(sweep)
         if arguments.rple and any(run.energy is None for run in sweep.timed_runs):
             sweep = sweep.with_notes("Energy is not available: RAPL's powercap files could not be read.")
+        kept.append(sweep)
+        written = [path for path in (_json_file(arguments.outp, sweep, job), arguments.record) if path]
         if arguments.outp:
-            write_pascal(sweep, arguments.outp)
+            write_pascal(sweep, written[0])
         if arguments.record:
-            write_record(arguments.record, new_record([sweep], "", job.root))
+            write_record(arguments.record, new_record(kept, "", job.root))
         with screen() as shown:
             shown.sweep(sweep, explain=True)
             shown.regions(sweep)
-            shown.lines([f"Wrote {path}" for path in (arguments.outp, arguments.record) if path])
+            shown.lines([f"Wrote {path}" for path in written])
 
     progress = ProgressLine(
         job.name, write, sys.stderr.isatty() and not arguments.verb, every_update=bool(arguments.verb)
     )
+
+    def measure(own: Job) -> tuple[Sweep, None]:
+        return conduct(own, runner(own, progress), keep), None
+
+    def job_for(title: str, name: str) -> Job:
+        return replace(job, name=title, settings=replace(job.settings, region=name))
+
     try:
-        sweep = conduct(job, runner(job, progress), keep)
+        sweep, _ = measure(job)
+        sweeps = [own for own, _ in measure_each(job, sweep, job_for, measure).values()] or [sweep]
     except DryRun as plan:
         print(for_log(str(plan)))
         return 0
-    if not sweep.runs:
+    if not sweeps[0].runs:
         raise SettingError(f"nothing was measured, because {sweep.why_left_out}. Add --oversubscribe.")
-    return int(sweep.outcome != "pass" and (arguments.strict or sweep.outcome != "inconclusive"))
+    outcome = worst(own.outcome for own in sweeps)
+    return int(outcome != "pass" and (arguments.strict or outcome != "inconclusive"))

@@ -12,10 +12,9 @@ from msgspec import structs
 
 from pytest_pascal.cluster.scheduler import Resources
 from pytest_pascal.engine import plan
-from pytest_pascal.engine.job import Job
+from pytest_pascal.engine.job import Job, in_one_batch
 from pytest_pascal.model import Cell, Need, Run, Sweep, Verdict
 from pytest_pascal.model.runs import Abandoned
-from pytest_pascal.programs.command import Command
 from pytest_pascal.settings.cluster import ClusterSettings
 from pytest_pascal.settings.inputs import input_label
 
@@ -31,20 +30,12 @@ OTHER_CPUS = "The inputs ran on nodes with different CPUs: compare times within 
 InCell = TypeVar("InCell", Run, Abandoned, Verdict)
 
 
-def _in_one_batch(job: Job) -> Job:
-    batch = uuid.uuid4().hex
-    if isinstance(job.kernel, Command):
-        job = replace(job, kernel=replace(job.kernel, batch=batch))
-    if job.reference and isinstance(job.reference.kernel, Command):
-        job = replace(
-            job, reference=replace(job.reference, kernel=replace(job.reference.kernel, batch=batch))
-        )
-    return job
-
-
 def split(job: Job) -> list[Job]:
     """Counts that are compared must share an allocation. Under weak scaling, that is all of them."""
-    settings, job = job.settings, _in_one_batch(replace(job, cpus=frozenset(), deadline=math.inf))
+    settings, job = (
+        job.settings,
+        in_one_batch(replace(job, cpus=frozenset(), deadline=math.inf, earlier=()), uuid.uuid4().hex),
+    )
     if settings.scaling == "weak":
         return [job]
     unverified = (
@@ -137,6 +128,7 @@ def merge(job: Job, parts: dict[int, Sweep]) -> Sweep:
         merged,
         inputs=[input_label(value) for value in job.settings.inputs],
         command=plan.command_line(job, first.program, list(first.cells), bool(first.mpi)),
+        names=list(dict.fromkeys(name for part in parts.values() for name in part.names)),
         verdicts=[*merged.verdicts, *_unchecked_error(job, parts)],
         reference=(reference.sweep or merge(job, compared)) if reference else None,
         reference_name=next(filter(None, (part.reference_name for part in parts.values())), ""),

@@ -139,6 +139,7 @@ def _moved(command: Command, relocation: Relocation) -> Command:
         env=relocation.environment(command.env, python=may_run_python(command)),
         launcher=command.launcher,
         batch=command.batch,
+        stdin=command.stdin,
         relocation=relocation,
         today=command,
     )

@@ -48,16 +48,16 @@ def _in_one_function(case: Case, place: str, other: str) -> bool:
 
 
 def statement(case: Case, hotspot: Hotspot) -> tuple[str, str]:
-    """Gives the line that the work starts from, or the loop round it; and the line in what that calls.
+    """Gives the line that the work starts from, or the loop round it; and the line that does the work.
 
     Compilers give the call that starts a parallel region the line of whatever came before it. So the function
     that holds the region says more than where the stacks part."""
     stack, ends = hotspot.stack, (hotspot.location, hotspot.other)
-    if split(stack[-1])[0].endswith(".py"):
+    if split(stack[-1])[0].endswith((".py", ".pyx")):
         return stack[-1], ""
     near = [[_in_one_function(case, place, end) for end in ends] for place in stack]
     depth = max((depth for depth in range(len(stack)) if any(near[depth])), default=hotspot.branch)
-    called = "".join(stack[depth + 1 : depth + 2])
+    called = "".join(stack[depth + 1 :][-1:])  # The calls in between may be mere wrappers.
     settled = any(near[depth]) and all(close or not end for close, end in zip(near[depth], ends, strict=True))
     others = [split(other) for other in (*ends, *(() if settled else hotspot.beside))]
     source, line = case.sources.at(stack[depth])

@@ -9,7 +9,14 @@ from pytest_pascal.analysis import ledger
 from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.analysis.fitness import is_contended
 from pytest_pascal.analysis.ledger import pooled_breakdown
-from pytest_pascal.diagnosis import contention_rules, inflation_rules, message_rules, thread_rules
+from pytest_pascal.diagnosis import (
+    charge_rules,
+    contention_rules,
+    idle_rules,
+    inflation_rules,
+    message_rules,
+    thread_rules,
+)
 from pytest_pascal.diagnosis.facts import SMALLEST_FINDING, Case, Finding, Idle, Inflated, derive
 from pytest_pascal.diagnosis.keeping import sources_of
 from pytest_pascal.diagnosis.laws import Law, fit_laws
@@ -17,9 +24,12 @@ from pytest_pascal.diagnosis.memory_growth import memory_findings
 from pytest_pascal.diagnosis.observe import observe
 from pytest_pascal.diagnosis.source import Sources, split
 from pytest_pascal.model import Cell, RunKind, TimeBreakdown, largest
+from pytest_pascal.prediction.signs import forecast
 
+SMALL_CAUSES = 3  # One that explains less than a third of a loss is not its cause.
 CROWDING = 1.2  # copies that slow down by this much show that the CPUs are shared, beyond any noise
-RULE_MODULES = (thread_rules, contention_rules, inflation_rules, message_rules)  # importing registers them
+# Importing these registers their rules.
+RULE_MODULES = (thread_rules, contention_rules, inflation_rules, message_rules, idle_rules, charge_rules)
 
 
 @dataclass
@@ -105,7 +115,8 @@ def diagnose(estimates: Estimates, cell: Cell | None = None) -> Diagnosis:
         return found
 
     case = _examine(estimates, cell, ledger.within_the_loss(estimates, cell, breakdown), found.sources)
-    found.findings[:0] = _within(_lacking(estimates, cell), _distinct(case.known(Finding)))
+    lacking = _lacking(estimates, cell)
+    found.findings[:0] = _within(lacking, _distinct(case.known(Finding))) or _for_any_miss(case, lacking)
     farms = (roles.farm for roles in case.known(message_rules.MasterAndWorkers))
     found.recommended_workers = next((farm.recommended for farm in farms), None)
     if pooled_breakdown(estimates, cell) and estimates.has_ratio(cell):
@@ -114,6 +125,25 @@ def diagnose(estimates: Estimates, cell: Cell | None = None) -> Diagnosis:
         found.remarks += _on_the_machine(estimates, cell, found.findings)
     found.remarks += _missing(estimates, cell, found)
     return found
+
+
+def _for_any_miss(case: Case, lacking: float) -> list[Finding]:
+    """Gives a missed threshold its largest finding, however small, or else the facts and the line."""
+    estimates, cell = case.estimates, case.cell
+    verdicts = estimates.sweep.verdicts
+    if lacking <= 0 or not any(
+        each.cell == cell and each.outcome == "fail" and each.check.startswith("min_") for each in verdicts
+    ):
+        return []
+    small = _distinct(case.known(Finding), lacking / SMALL_CAUSES)
+    if small:
+        return [dataclasses.replace(small[0], loss=min(small[0].loss, lacking))]
+    idle = min(sum(loss.share for loss in case.breakdown.losses), lacking)
+    costs = (cost for run in case.profile_runs if run.profile for cost in run.profile.costs if cost.stack)
+    place = next((cost.stack[-1] for cost in costs), case.callers.of(case.breakdown.place))
+    text = f"no known cause fits: waiting costs {idle:.2f}, and slower work {lacking - idle:.2f}"
+    text += f"; most of the work is at {place}" if place else ""
+    return [Finding(text, inflation_rules.RULE, lacking, place, "", because=tuple(case.known(Inflated)))]
 
 
 def _own_waits(estimates: Estimates, cell: Cell) -> tuple[TimeBreakdown | None, list[str]]:
@@ -134,7 +164,8 @@ def _own_waits(estimates: Estimates, cell: Cell) -> tuple[TimeBreakdown | None, 
 
 def _lacking(estimates: Estimates, cell: Cell) -> float:
     if not pooled_breakdown(estimates, cell):
-        return 1 - (estimates.structural_efficiency(cell) or 0.0)
+        predicted = forecast(estimates, cell).at(cell.workers)
+        return 1 - (predicted.efficiency if predicted else estimates.structural_efficiency(cell) or 0.0)
     is_relative = estimates.has_ratio(cell) and not estimates.is_baseline(cell)
     return 1 - estimates.efficiency(cell) if is_relative else 1.0
 

@@ -104,10 +104,20 @@ class Finding(Fact):
 
     @property
     def advice(self) -> str:
-        return f"{self.remedy}: up to {self.loss:.2f} more efficiency." if self.loss else self.remedy
+        """Gives what to do. It is empty where the evidence fits no cause."""
+        has_own_gain = self.remedy.endswith(".")
+        return (
+            self.remedy
+            if has_own_gain or not (self.remedy and self.loss)
+            else f"{self.remedy}: up to {self.loss:.2f} more efficiency."
+        )
 
     def __str__(self) -> str:
-        return self.title + (f" costs {self.loss:.2f}" if self.loss else "") + f": {self.text}. {self.advice}"
+        return (
+            self.title
+            + (f" costs {self.loss:.2f}" if self.loss else "")
+            + f": {self.text}. {self.advice}".rstrip()
+        )
 
 
 FactType = TypeVar("FactType", bound=Fact)
@@ -175,9 +185,11 @@ RULES: dict[str, Rule] = {}
 
 
 class Stage(enum.IntEnum):
-    REREADING = 0  # gives a wait a better cause than the trace could
-    STRUCTURE = 1  # says how the ranks are related
-    FINDINGS = 2
+    REREADING_FIRST = 0  # by what was measured besides the waits
+    REREADING = 1  # gives a wait a better cause than the trace could
+    REREADING_LAST = 2  # of what no other rule has explained
+    STRUCTURE = 3  # says how the ranks are related
+    FINDINGS = 4
 
 
 STAGES: dict[str, Stage] = {}

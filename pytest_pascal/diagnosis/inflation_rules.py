@@ -78,10 +78,7 @@ WORDS: dict[Cause | Sign, tuple[str, str]] = {
         "Shorten what they wait for: do less under the lock, or share out the work before the flag is set. "
         "Let a thread that has no work sleep",
     ),
-    Cause.UNTOLD: (
-        "the same work costs more in parallel, and the samples do not tell why",
-        "Look there for data that several threads write, and for work that grows with their number",
-    ),
+    Cause.UNTOLD: ("the same work costs more in parallel, and the samples do not tell why", ""),
 }
 BY_FUNCTION = {  # for a lock inside one
     r"^(rand|_gfortran_\w?rand)": "Give each thread its own generator, such as rand_r or a std::mt19937",
@@ -108,6 +105,8 @@ def _finding(growth: Growth, because: tuple[Fact, ...], absorbs: bool = False) -
     where = (f", at {growth.location}" if growth.location else "") + (
         f", in {growth.callee}" if growth.callee else ""
     )
+    if growth.cause is Cause.UNTOLD and growth.factor:
+        where += f": that line takes {growth.factor:.1f} times as long as at the baseline"
     return Finding(
         what + where,
         RULE,

@@ -14,7 +14,9 @@ from msgspec.structs import replace
 from pytest_pascal.diagnosis.source import FORTRAN, Sources, split
 from pytest_pascal.model import Sweep
 
-LARGEST_SOURCE = 400_000  # bytes; a larger file is generated, and would swell the record
+LARGEST_SOURCE = 400_000  # characters; a larger file would swell the record, so only parts of it are kept
+LARGEST_READ = 100 << 20  # bytes
+NEAR, LONGEST_LINE = 30, 500  # lines on each side of one that was seen, and their characters
 MOST_EDITED = 30  # more than that point nowhere
 SUFFIXES = (*FORTRAN, ".c", ".h", ".cc", ".cpp", ".cxx", ".hh", ".hpp", ".cu", ".py", ".pyx")
 
@@ -26,32 +28,51 @@ def _places(sweep: Sweep) -> Iterator[str]:
         if run.profile:
             yield from run.profile.callers.values()
             yield from (place for cost in run.profile.costs for place in (*cost.stack[-2:], cost.writer))
+    for replay in filter(None, (run.replay for run in sweep.replay_runs)):
+        yield from (burden.location for burden in replay.burdens or ())
     for breakdown in filter(None, (run.breakdown for run in sweep.runs)):
         yield breakdown.place
+        yield from (loss.location for loss in breakdown.readings)
         yield from (place for loss in breakdown.losses for place in (loss.location, loss.other, loss.mark))
+
+
+def _lines_seen(sweep: Sweep) -> dict[str, set[int]]:
+    seen: dict[str, set[int]] = defaultdict(set)
+    for file, line in map(split, set(_places(sweep))):
+        seen[file].add(line)
+    return seen
+
+
+def _excerpts(text: str, lines: set[int]) -> str:
+    """Empties all but the lines near these."""
+    near = {number for line in lines for number in range(line - NEAR, line + NEAR + 1)}
+    return "\n".join(
+        line[:LONGEST_LINE] if number in near else "" for number, line in enumerate(text.split("\n"), 1)
+    ).rstrip()
 
 
 def sources_of(sweep: Sweep) -> Sources:
     """Gives the sources, with what is known of the lines that were compiled."""
-    seen: dict[str, set[int]] = defaultdict(set)
-    for file, line in map(split, set(_places(sweep))):
-        seen[file].add(line)
     tables = {
         file: set(own)
         for run in sweep.profile_runs
         if run.profile
         for file, own in run.profile.compiled.items()
     }
-    return Sources(sweep.sources, seen, tables)
+    return Sources(sweep.sources, _lines_seen(sweep), tables)
 
 
 def _with_files(sweep: Sweep, also: Iterable[str]) -> Sweep:
-    files, sources = {file for file, line in map(split, set(_places(sweep))) if line}, dict(sweep.sources)
-    for file in files.union(also) - sources.keys():
+    lines, sources = _lines_seen(sweep), dict(sweep.sources)
+    cut = {
+        file for file, text in sources.items() if text.count("\n\n\n") > NEAR
+    }  # More lines may be known now.
+    for file in {file for file, own in lines.items() if any(own)}.union(also) - (sources.keys() - cut):
         path = Path(sweep.root, file)
         with contextlib.suppress(OSError):
-            if path.is_file() and path.stat().st_size <= LARGEST_SOURCE:
-                sources[file] = path.read_text(encoding="utf-8", errors="replace")
+            if path.is_file() and path.stat().st_size <= LARGEST_READ:
+                text = path.read_text(encoding="utf-8", errors="replace")
+                sources[file] = text if len(text) <= LARGEST_SOURCE else _excerpts(text, lines[file])
     return replace(sweep, sources=sources)
 
 

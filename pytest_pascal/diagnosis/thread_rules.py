@@ -15,17 +15,14 @@ from pytest_pascal.diagnosis.constructs import (
     region_around,
     statement,
 )
-from pytest_pascal.diagnosis.directives import LOOP, ONE_THREAD, TASK, WORK_SHARING
+from pytest_pascal.diagnosis.directives import ONE_THREAD, TASK, WORK_SHARING
 from pytest_pascal.diagnosis.facts import Bound, Case, Fact, Finding, Grown, Idle, Stage, by_place, rule
 from pytest_pascal.diagnosis.growth import Cause
-from pytest_pascal.diagnosis.schedules import best_schedule
+from pytest_pascal.diagnosis.schedules import schedule_advice
 from pytest_pascal.diagnosis.source import split
 from pytest_pascal.model import Hotspot, Loss
 from pytest_pascal.model.profile import MAIN_WAITING, MAIN_WORKING, THREADS
-from pytest_pascal.shorten.kinds import method_of
 from pytest_pascal.trace.accounting import IMBALANCE, SERIAL
-
-NO_SHARE = 0.01  # of the largest: what a thread without iterations spends on entering the loop
 
 
 def _hotspot(case: Case, loss: Loss) -> Hotspot | None:
@@ -86,7 +83,7 @@ def serial_after_own_share(case: Case) -> Iterator[Fact]:
             yield Idle(f"no other thread works while one runs {line}", loss, because=(fact,))
 
 
-def _in_turns(case: Case) -> bool:
+def are_in_turns(case: Case) -> bool:
     own, base = (case.estimates.traced_runs(cell) for cell in (case.cell, case.estimates.baseline(case.cell)))
     return bool(own and base) and all(run.starts_threads_in_turns(base[0]) for run in own)
 
@@ -96,7 +93,7 @@ def threads_in_turns(case: Case) -> Iterator[Fact]:
     """Finds threads that never overlap.
 
     In the trace, a thread that is joined before the next is started looks like one with all the work."""
-    if _in_turns(case) and (facts := case.idle(IMBALANCE)):
+    if are_in_turns(case) and (facts := case.idle(IMBALANCE)):
         hotspot = _hotspot(case, facts[0].loss)
         line = next(iter(hotspot.beside if hotspot else ()), facts[0].loss.location)
         yield Finding(
@@ -142,53 +139,7 @@ def serial_section(case: Case) -> Iterator[Fact]:
         )
 
 
-def _profile(case: Case, location: str) -> tuple[list[float], int] | None:
-    """Gives the costs along the loop, from its marks or else from a static split over many threads."""
-    first, last = region_around(case, location)
-    file, estimates = split(location)[0], case.estimates
-    for run in estimates.runs(estimates.baseline(case.cell))[:1]:
-        for loop in run.loops:
-            if (
-                method_of(loop).independent
-                and split(loop.location)[0] == file
-                and first <= split(loop.location)[1] <= last
-            ):
-                return [cost * loop.length / len(loop.cost) for cost in loop.cost], loop.length
-    source = case.sources.at(location)[0]
-    if not source or len(source.directives(WORK_SHARING, first, last)) != 1:
-        return None  # the threads' shares are of the whole region
-    splits = [
-        shares
-        for run in estimates.sweep.replay_runs
-        for place, shares in run.shares.items()
-        if run.cell.input == case.cell.input
-        and first
-        and region_around(case, place) == (first, last)
-        and split(place)[0] == file
-    ]
-    finest = max(splits, key=len, default=[])
-    while finest and finest[-1] < NO_SHARE * max(finest) and len(finest) > case.cell.workers:
-        finest = finest[:-1]  # the loop has fewer iterations than that run had threads
-    return (list(finest), len(finest)) if len(finest) > case.cell.workers else None
-
-
-def _balance_advice(case: Case, location: str) -> str:
-    source, line = case.sources.at(location)
-    if not (loops := source.directives(LOOP, line, line) if source else []):
-        return "Split the work by its cost, or in smaller pieces that workers take as they come free"
-    now = loops[0].schedule or "the default schedule(static)"
-    kind = "".join(now.partition("(")[2].rpartition(":")[2].lower().split()).removesuffix(")")
-    if kind in ("dynamic", "dynamic,1"):
-        return f"It uses {now} already, so its iterations are too few or one is too long. Split them"
-    marked = any(run.loops for run in case.estimates.runs(case.cell)[:1])
-    profile = _profile(case, location) if marked or kind == "static" else None
-    if not profile:
-        return f"It uses {now}; smaller chunks, as in schedule(dynamic), would even it out"
-    best, efficiency = best_schedule(*profile, case.cell.workers)
-    return f"It uses {now}. In a replay {best} does best, at {efficiency:.2f} for this loop"
-
-
-def _uneven_line(case: Case, loss: Loss) -> str:
+def uneven_line(case: Case, loss: Loss) -> str:
     return (
         directive_over(case, _hotspot(case, loss), WORK_SHARING)
         or directive_for(case, loss, WORK_SHARING)
@@ -220,7 +171,7 @@ def load_imbalance(case: Case) -> Iterator[Fact]:
     """Finds uneven work.
 
     One slow CPU also makes threads finish apart, so only what the replay confirms is the code's."""
-    if _in_turns(case):
+    if are_in_turns(case):
         return
     facts = case.idle(IMBALANCE)
     measured = sum(fact.loss.share for fact in facts)
@@ -232,7 +183,7 @@ def load_imbalance(case: Case) -> Iterator[Fact]:
             else _beyond_neighbours(case, measured)
         )
         scale = min(1.0, confirmed / measured) if measured else 0
-        for location, share, own in by_place(facts, functools.partial(_uneven_line, case)):
+        for location, share, own in by_place(facts, functools.partial(uneven_line, case)):
             # A Python pool's threads are numbered among the interpreter's own, which would mislead.
             last = (
                 f", and {case.name(own[0].loss.worker)} finishes last"
@@ -248,7 +199,7 @@ def load_imbalance(case: Case) -> Iterator[Fact]:
                 "load-imbalance",
                 share * scale,
                 location,
-                _balance_advice(case, location),
+                schedule_advice(case, location, share * scale),
                 related=(working,) * bool(working),
                 because=(*own, *([bound] if bound else [])),
             )

@@ -72,7 +72,8 @@ def after_first_round(sweep: Sweep, runs: Sequence[Run]) -> Sweep:
     cost = max((run.hook_cost for run in runs), default=0.0)
     if cost <= MOST_HOOK_COST:
         return sweep
-    if any("@" in key for key in sweep.keys(sweep.region or PROGRAM)) or sweep.gaps:
+    is_openmp = any("@" in key for key in sweep.keys(sweep.region or PROGRAM)) and not sweep.reported_time
+    if is_openmp or sweep.gaps:
         return sweep.with_warnings(
             f"recording its calls takes about {cost:.0%} of this program's time, which the times include. "
             "Judge a marked region or the whole program to have it timed without that."

@@ -12,9 +12,10 @@ from msgspec.structs import replace
 from pytest_pascal import stats
 from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.clock import now
+from pytest_pascal.commits.lines import region_at
 from pytest_pascal.commits.same_code import is_same_code
 from pytest_pascal.diagnosis.keeping import with_sources
-from pytest_pascal.engine import dry_run, judge, plan, schedule
+from pytest_pascal.engine import dry_run, fixed_time, judge, names, plan, schedule
 from pytest_pascal.engine.budget import Budget, Clock
 from pytest_pascal.engine.delivery import Delivery
 from pytest_pascal.engine.job import Job, Journal, Progress, Wanted
@@ -28,6 +29,7 @@ from pytest_pascal.programs.program import Program
 from pytest_pascal.run.executor import Executor
 from pytest_pascal.run.local import LocalExecutor
 from pytest_pascal.run.machine import Machine, detect
+from pytest_pascal.settings.measuring import GOOGLE_BENCHMARK, Settings
 from pytest_pascal.shorten.survey_cache import SurveyCache
 from pytest_pascal.shorten.surveyor import Surveyor
 from pytest_pascal.verdicts.advice import MoreTime
@@ -90,6 +92,9 @@ class LocalExperiment:
         self.prepare()
         if not self._tested.cells:
             return
+        if self.settings.reported_time and not self.settings.region:
+            self._find_names(whole)
+            return
         with self._measuring():
             costs = dry_run.CostMeter(self.job, self._clock)
             self._make_required_runs(whole)
@@ -100,9 +105,21 @@ class LocalExperiment:
             self._decide(budget.share(schedule.FOR_DECISIONS), whole, own)
             self._follow(schedule.after_the_verdict(self.job, self._tested), budget)
             costs.further()
-            self._rounds.deliver(whole)
+            if self.job.delivers:
+                self._rounds.deliver(whole)
             costs.remember()
         self._verdicts = list(judge.explained(self._tested, self.job.accepted_by).verdicts)
+
+    def _find_names(self, budget: Budget) -> None:
+        runner = self._runners[Commit.TESTED]
+        with self._measuring():
+            if self.settings.reported_time == GOOGLE_BENCHMARK:
+                found = names.benchmarks_of(self._programs[Commit.TESTED], self.settings)
+            else:
+                self._rounds.one_run(budget)
+                found = [region.file for region in runner.header.regions.values() if region.is_reported]
+        self._verdicts = []
+        runner.revise(replace(runner.header, names=found))
 
     def extend(self, wanted: Wanted) -> Sweep:
         with self._measuring():
@@ -113,7 +130,9 @@ class LocalExperiment:
         job, reference = self.job, self._reference
         self._progress.update("building")
         self._add_runner(Commit.TESTED, job)
-        if reference and reference.absent:
+        if self.settings.reported_time and not self.settings.region:
+            self._reference = None  # Each name is compared in its own sweep.
+        elif reference and reference.absent:
             self._lose_reference(AbsentKernelError(reference.absent))
         elif reference and reference.kernel and reference.root:
             cache = reference.cache or job.cache
@@ -123,7 +142,7 @@ class LocalExperiment:
             except BuildError as error:
                 self._lose_reference(error)
                 return
-            if self._has_the_same_code(self._runners[Commit.REFERENCE]):
+            if len(job.earlier) < len(Commit) and self._has_the_same_code(self._runners[Commit.REFERENCE]):
                 self._unchanged = self._runners.pop(Commit.REFERENCE)
 
     def _has_the_same_code(self, other: Runner) -> bool:
@@ -158,9 +177,20 @@ class LocalExperiment:
     def _paired(self) -> bool:
         return Commit.REFERENCE in self._runners
 
+    def _settings_at(self, commit: Commit, job: Job, program: Program) -> Settings:
+        if commit is Commit.TESTED:
+            self.settings = names.as_reported(self.settings, program)
+            return self.settings
+        folder = self._programs[Commit.TESTED].cwd
+        return dataclasses.replace(
+            self.settings, region=region_at(self.settings.region, folder, self.job.root, job.root)
+        )
+
     def _add_runner(self, commit: Commit, job: Job) -> None:
         program = job.kernel.prepare(job.cache, self.settings.ranks is not None)
         self._programs[commit] = program
+        settings = self._settings_at(commit, job, program)
+        job = dataclasses.replace(job, settings=settings)
         sweep = plan.plan_sweep(job, program, self._machine)
         if commit is Commit.TESTED:
             self._checks, self._verdicts, limits = plan_checks(sweep, self.settings)
@@ -168,6 +198,8 @@ class LocalExperiment:
         else:
             tested = self._runners[Commit.TESTED].header
             sweep = replace(sweep, seed=tested.seed, limits=tested.limits)
+        if commit < len(job.earlier):
+            sweep = names.with_earlier_runs(sweep, job.earlier[commit])
         if commit < len(self._resumed):
             sweep = plan.resumed(sweep, self._resumed[commit])
         surveyor = Surveyor(
@@ -247,6 +279,8 @@ class LocalExperiment:
         self._compare_code()
         self._rounds.planned(1, verified, budget)
         self._compare_code()
+        if not self.job.earlier or self.job.earlier[0].names:  # Once is enough for all names.
+            fixed_time.refuse(self._runners, budget)
         is_judged = bool(self._tested.limits or self._paired or self._unchanged)
         self._rounds.planned(
             plan.planned_rounds(self.settings, is_judged, self._tested.has_marked_cuts), verified, budget

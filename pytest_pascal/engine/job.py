@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -13,6 +13,7 @@ from pytest_pascal.model import Commit, Need, Sweep
 from pytest_pascal.model.runs import AnyRun
 from pytest_pascal.model.target import Target
 from pytest_pascal.private.start import Start
+from pytest_pascal.programs.command import Command
 from pytest_pascal.programs.program import Kernel
 from pytest_pascal.settings.measuring import Settings
 
@@ -38,6 +39,8 @@ class Job:
     tests_left: int = 1  # that share what is left of it, this one too
     notes: tuple[str, ...] = ()
     target: Target | None = None  # that its setting names
+    earlier: Sequence[Sweep] = ()  # by commit: those of another name, whose timed runs count for this one
+    delivers: bool = True  # It leaves the real files as a plain run would.
     start: Start | None = None  # of several batch jobs; otherwise each experiment has its own
 
 
@@ -66,3 +69,14 @@ class Experiment(Protocol):
 
 class Backend(Protocol):
     def __call__(self, job: Job, progress: Progress) -> Experiment: ...
+
+
+def in_one_batch(job: Job, batch: str) -> Job:
+    """Has its commands built once for all jobs of the batch."""
+    if isinstance(job.kernel, Command):
+        job = replace(job, kernel=replace(job.kernel, batch=batch))
+    if job.reference and isinstance(job.reference.kernel, Command):
+        job = replace(
+            job, reference=replace(job.reference, kernel=replace(job.reference.kernel, batch=batch))
+        )
+    return job

@@ -16,6 +16,7 @@ from pytest_pascal.verdicts.estimation_error import wrong_total
 from pytest_pascal.verdicts.gaps import gaps
 from pytest_pascal.verdicts.memory import rise_warnings
 from pytest_pascal.verdicts.thresholds import BOUND_LEEWAY
+from pytest_pascal.verdicts.wording import UNLOCATED
 
 SLIGHT = 0.05  # of the time: a set-up this short needs no figures of its own
 MUCH_OUTSIDE, LEAST_OUTSIDE = 0.3, 0.05  # of the time, and seconds: less is the start of any process
@@ -114,7 +115,11 @@ def _on_time_outside(estimates: Estimates) -> Iterator[str]:
 def _on_runs(estimates: Estimates) -> Iterator[str]:
     sweep = estimates.sweep
     runs = [run for run in sweep.runs if run.kind.traits.essential]
-    if runs and not any(MARKED in run.times or run.truncated for run in runs):
+    if sweep.region in sweep.unlocated:
+        yield f"There is no bound or prediction, and findings cover the whole program: {UNLOCATED}."
+    if sweep.reported_time:
+        yield "The times are those that the program reports, so it was run in full."
+    elif runs and not any(MARKED in run.times or run.truncated for run in runs):
         hint = (
             " A rate, such as --pascal-rate=auto, cuts it short."
             if bool(sweep.main_loops) and not sweep.why_whole and sweep.rate != "1"

@@ -119,6 +119,7 @@ def plan_sweep(job: Job, program: Program, machine: Machine) -> Sweep:
         instrument=settings.instrument,
         rate=rate_label(settings),
         region=settings.region,
+        reported_time=settings.reported_time or "",
         gaps=job.gaps,
         idle=job.idle,
         seed=random.SystemRandom().getrandbits(31),

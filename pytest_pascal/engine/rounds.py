@@ -43,6 +43,15 @@ class Rounds:
         for runner in list(self._runners.values()):
             self._survey(runner, budget)
 
+    def one_run(self, budget: Budget) -> None:
+        """Makes the quickest run of the last input, alone."""
+        if not self._maker.make(
+            [RunSpec(self._runners[Commit.TESTED].header.cells[-1], RunKind.TIMED)], budget
+        ):
+            raise OutOfTime
+        if not self._runners[Commit.TESTED].log.timings():  # It has shown how to make it.
+            self.one_run(budget)
+
     def planned(self, count: int, verified: Callable[[], Sequence[Cell]], budget: Budget) -> None:
         """Brings every cell to `count` timed runs. Full runs of the `verified` cells go between them."""
         while missing := self._missing(count):

@@ -283,6 +283,7 @@ class Runner:
         run = replace(measurement.run, truncation=self._cut_as[spec.cell.input])
         if spec.kind.traits.essential:
             header = replace(header, regions={**header.regions, **measurement.regions})
+            header = replace(header, unlocated=sorted({*header.unlocated, *measurement.unlocated}))
             header = header.with_notes(*measurement.notes).with_warnings(*measurement.warnings)
         header = self.surveyor.take(header, spec, run, measurement.course, measurement.files.read)
         first = (run.kind, run.round) == (RunKind.TIMED, 0)

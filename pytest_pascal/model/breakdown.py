@@ -20,6 +20,8 @@ class Loss(Struct, frozen=True):
     count: int = 0
     grain: float = 0.0  # seconds that one occurrence lasts
     serial: float = 0.0  # of a rank's wait: the part in which it had been given no work, and one other had
+    at_once: int = 0  # of uneven work: the most that worked at one time in those stretches; 0 if not known
+    team: int = 0  # the size of their OpenMP team
 
 
 class Messages(Struct, frozen=True):
@@ -67,3 +69,6 @@ class TimeBreakdown(Struct, frozen=True):
     worst: Sequence[tuple[float, float, float]] = ()  # start, stop, share lost
     place: str = ""  # the parallel construct with the most work
     timeline: Timeline | None = None
+    # Other readings of the same idle time: sleeps while work waits, workers that start after the first, and
+    # ranks that reach the first mark after the others.
+    readings: Sequence[Loss] = ()

@@ -32,6 +32,7 @@ class Plan(Struct, frozen=True):
     instrument: str = "auto"
     rate: str = "1"
     region: str | None = None
+    reported_time: str = ""  # as the setting. `region` is then a name, and the program gives its time.
     gaps: bool = False
     idle: float = 0.0
     seed: int = 0

@@ -30,6 +30,8 @@ class State(Plan, frozen=True):
     cached_surveys: Sequence[int] = ()  # inputs
     counts_surveys: bool = False  # Surveys that were made together are a round. Older records left them out.
     timed_without_hooks: bool = False  # Recording its calls costs too much.
+    names: Sequence[str] = ()  # It has only found that its program reports these. Each gets a sweep.
+    unlocated: Sequence[str] = ()  # reported names whose part of the run is not known, and so has no bound
     out_of_time: bool = False  # The total budget ended it sooner than its own would have.
 
 
@@ -93,10 +95,16 @@ class Sweep(Results, frozen=True):
             [
                 repr(PROGRAM),
                 *([repr(LOOP)] if self.main_loops else []),
-                *region_ids(list(self.regions)).values(),
+                *(self._named(key, dotted) for key, dotted in region_ids(list(self.regions)).items()),
             ]
         )
         return f"region {region} was not measured at {self.describe(cell)}. The regions are: {known}."
+
+    def _named(self, key: str, dotted: str) -> str:
+        region = self.regions[key]
+        if region.is_reported:
+            return repr(region.file)
+        return f"{dotted} ({region.place})" if "@" in key and region.start_line else dotted
 
     def without_outputs(self) -> Sweep:
         """For whatever outlives the test: an output can be large, or private."""

@@ -21,11 +21,12 @@ from pytest_pascal.commits.counterparts import TestPlace
 from pytest_pascal.commits.export import BISECTING
 from pytest_pascal.engine.conduct import conduct, error_verdict, with_caveats
 from pytest_pascal.engine.job import Job, Wanted
+from pytest_pascal.engine.names import measure_each
 from pytest_pascal.engine.notices import with_notices
 from pytest_pascal.engine.search import search
 from pytest_pascal.errors import BuildError, DryRun, OutOfTime, PascalError, SettingError
 from pytest_pascal.files import bounded_name
-from pytest_pascal.logs import for_log
+from pytest_pascal.logs import for_log, printable
 from pytest_pascal.masking import masked, remember_secrets
 from pytest_pascal.model import Sweep
 from pytest_pascal.plugin.faults import in_place_of
@@ -124,13 +125,17 @@ class Pascal:
         build: Words | None = None,
         cwd: StrPath | None = None,
         env: Mapping[str, object] | None = None,
+        stdin: StrPath | None = None,
     ) -> Kernel:
         """Gives a program that exists, or that `build` makes.
 
-        `build` is a list of words, or a line for the shell."""
+        `build` is a list of words, or a line for the shell. Each run reads the file `stdin` anew."""
         steps = ("sh", "-c", build) if isinstance(build, str) else _words(build or (), "build")
         folder = Path(os.path.normpath(self._folder / (cwd or ".")))
-        return Command(_words(argv, "the command"), folder, steps, _variables(env))
+        if stdin is not None and not (isinstance(stdin, (str, os.PathLike)) and os.fspath(stdin)):
+            raise SettingError(f"stdin must be the path of a file, not its content; got {quoted(stdin)}")
+        source = Path(os.path.normpath(folder / stdin)) if stdin else None
+        return Command(_words(argv, "the command"), folder, steps, _variables(env), stdin=source)
 
     def function(
         self,
@@ -152,7 +157,19 @@ class Pascal:
     def run(self, kernel: Kernel | Callable[[int, Any], object], **settings: object) -> Result:
         """Measures the kernel, and fails the test if it misses a threshold."""
         __tracebackhide__ = True
-        return self._judged(*self._measure(self._job(kernel, settings, "pascal.run()")))
+        job = self._job(kernel, settings, "pascal.run()")
+        sweep, result = self._measure(job)
+        if not sweep.names:
+            return self._judged(sweep, result)
+        self._log.sweeps.pop()
+
+        def job_for(title: str, name: str) -> Job:
+            return self._job(kernel, {**settings, "region": name}, "pascal.run()", name=title)
+
+        parts = measure_each(job, sweep, job_for, self._measure)
+        if failed := [(name, own) for name, (own, _) in parts.items() if own.outcome == "fail"]:
+            raise Missed("\n\n".join(f"{printable(name)}: {failure_text(own)}" for name, own in failed))
+        return Result.of_names({name: own for name, (_, own) in parts.items()})
 
     def search(
         self, kernel: Kernel | Callable[[int, Any], object], strategy: object, **settings: object
@@ -180,7 +197,9 @@ class Pascal:
             name = re.sub(r"@[^@\]]*$", "", name)  # --dist loadgroup adds the group
         return f"{name}#{len(self._log.sweeps) + 1}" if self._log.sweeps else name
 
-    def _job(self, kernel: object, settings: dict[str, object], call: str, compared: bool = True) -> Job:
+    def _job(
+        self, kernel: object, settings: dict[str, object], call: str, compared: bool = True, name: str = ""
+    ) -> Job:
         remember_secrets(os.environ)
         options = self._workspace.options
         resolved = resolve(
@@ -200,7 +219,9 @@ class Pascal:
         target = read_target(resolved.target, *folders) if resolved.target else None
         with self._progress() as progress:
             announce = functools.partial(progress.update, news=True)
-            job = self._workspace.job(self._name(), kernel, resolved, self._place(), announce, compared)
+            job = self._workspace.job(
+                name or self._name(), kernel, resolved, None if name else self._place(), announce, compared
+            )
         return replace(job, target=target)
 
     def _place(self) -> TestPlace | None:
@@ -257,6 +278,8 @@ class Pascal:
 
         def keep(sweep: Sweep) -> None:
             self._log.sweeps.append(sweep := with_caveats(sweep, job))
+            if sweep.names:
+                return
             self._item.user_properties += _properties(publishable(sweep), len(self._log.sweeps))
             if sweep.timed_runs:
                 write_pascal(sweep, path)

@@ -31,9 +31,10 @@ class Command:
     env: Mapping[str, str] = field(default_factory=dict)
     launcher: str | None = None
     batch: str = ""  # jobs of one batch build once: a second build could replace a program that is running
+    stdin: Path | None = None  # Both commits read today's.
 
     def identity(self) -> str:
-        return shlex.join(self.argv)
+        return shlex.join(self.argv) + (f" < {shlex.quote(self.stdin.name)}" if self.stdin else "")
 
     def path(self) -> Path:
         found = None if "/" in self.argv[0] else shutil.which(self.argv[0], path=self.env.get("PATH"))
@@ -52,13 +53,22 @@ class Command:
 
     def _prepared(self, cache: Path, mpi: bool) -> Program:
         path = self._find()
+        if self.stdin and not self.stdin.is_file():
+            why = (
+                "is not a plain file, which every run could read anew"
+                if self.stdin.exists()
+                else "does not exist"
+            )
+            raise BuildError(f"stdin names {self.stdin}, which {why}. Its path starts at the command's cwd.")
+        data = [*self.named_files(), *([self.stdin] if self.stdin else [])]
         return Program(
             name=self.identity(),
             argv=(path, *self.argv[1:]),
             cwd=self.cwd,
-            fingerprint=digest(file_digest(path), list(map(file_digest, self.named_files()))),
+            fingerprint=digest(file_digest(path), list(map(file_digest, data))),
             origin=path,
             env=self.env,
+            stdin=self.stdin,
             mpi=find_mpi(cache, path, launcher=self.launcher) if mpi else None,
         )
 

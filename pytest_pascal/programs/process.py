@@ -38,6 +38,7 @@ class Launch:
     kept_output: int = KEPT_OUTPUT  # bytes from each end of a stream
     traces: str = ""  # their folder. With one, the memory of all its processes is sampled
     descriptors: Sequence[int] = ()  # that its supervisor inherits
+    stdin: Path | None = None
 
     def by_turns(self, has_launcher: bool) -> Launch:
         """Has it take turns. An MPI launcher is never stopped, since it would pass the signals on."""
@@ -130,12 +131,14 @@ class Child:
         self.streams = {read: stream for stream, (read, _) in enumerate(pipes)}
         self.open_streams = set(self.streams)
         cpus = ",".join(map(str, launch.cpus))
+        stdin = subprocess.DEVNULL
         try:
+            stdin = os.open(launch.stdin, os.O_RDONLY) if launch.stdin else stdin
             self.process = launch.spawn(
                 [native.SUPERVISOR, str(theirs.fileno()), cpus, launch.preload, launch.traces, *launch.argv],
                 env=launch.env,
                 cwd=launch.cwd,
-                stdin=subprocess.DEVNULL,
+                stdin=stdin,
                 stdout=pipes[0][1],
                 stderr=pipes[1][1],
                 pass_fds=[theirs.fileno(), *launch.descriptors],
@@ -143,11 +146,15 @@ class Child:
             )
         except OSError as error:
             self._close()
+            if launch.stdin and stdin == subprocess.DEVNULL:
+                raise RunError(f"cannot read {launch.stdin}, which stdin names: {error.strerror}") from None
             if not os.access(native.SUPERVISOR, os.X_OK):
                 raise PascalError(native.STALE) from None
             raise RunError(f"cannot start {launch.argv[0]} in {launch.cwd}: {error.strerror}") from None
         finally:
             theirs.close()
+            if stdin != subprocess.DEVNULL:
+                os.close(stdin)
             for _, write in pipes:
                 os.close(write)
 

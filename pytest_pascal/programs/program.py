@@ -31,6 +31,8 @@ class Program:
     servers: Servers | None = None  # of a Python kernel, whose runs are forks
     own_folders: Callable[[], list[Path]] = list  # through which its runs and the plugin exchange files
 
+    stdin: Path | None = None
+
     def under(self, settings: Settings) -> Program:
         """Adds what counts as a good run.
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pytest_pascal.model import LOOP, MARKED, PROGRAM, SETUP, Sweep
+from pytest_pascal.reported.printed import UNNAMED
 
 WHOLE = "whole program"
 BUILT_IN_NAMES = {PROGRAM: WHOLE, MARKED: "first mark to last", SETUP: "set-up", LOOP: "main loop"}
@@ -13,6 +14,8 @@ def region_name(sweep: Sweep, key: str) -> str:
     if key not in sweep.regions:
         return BUILT_IN_NAMES.get(key, key)
     place = sweep.regions[key].place
+    if sweep.regions[key].is_reported:
+        return place if place == UNNAMED else f"reported time of {place}"
     at = "" if sweep.regions[key].file in NO_PLACE else f" at {place}"
     if "@" in key:
         return f"parallel region{at}"

@@ -251,7 +251,7 @@ def finding_lines(diagnosis: Diagnosis) -> list[str]:
         for place in dict.fromkeys((finding.location, *finding.related)):
             if (text := diagnosis.sources.text(place)) is not None:
                 lines.append(f"    {place}: {text[:160]}")
-        lines.append(f"    {finding.advice}")
+        lines += [f"    {finding.advice}"] if finding.advice else []
     return [*lines, *diagnosis.remarks]
 
 

@@ -90,6 +90,8 @@ def run_environment(base: dict[str, str], spec: RunSpec, folder: str, sweep: Pla
     if (sweep.instrument == "auto" and spec.hooks) or traits.one_cpu:
         env["PASCAL_RECORD_CALLS"] = "1"
         env["PASCAL_ALIGN_CLOCKS"] = "1"
+    if sweep.reported_time:
+        env["PASCAL_READINGS"] = "1"
     if spec.counts_queueing:
         env["PASCAL_QUEUEING"] = "1"
     if traits.stack_samples:

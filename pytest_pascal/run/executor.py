@@ -28,6 +28,7 @@ class Measurement:
     kept: Mapping[str, str] = field(default_factory=dict)  # where the files that it wrote now are
     lost: frozenset[str] = frozenset()  # files that it wrote, and that could not be kept
     why_no_turns: str = ""  # why pauses would falsify such a run's time
+    unlocated: Sequence[str] = ()  # names whose printed times were not found among its readings of the clock
 
 
 class NoTurns(Exception):

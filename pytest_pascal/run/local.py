@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from pytest_pascal.errors import MakeAgain, PascalError
 from pytest_pascal.model import PROGRAM, Cell, Plan, Run, RunKind, RunSpec
+from pytest_pascal.model.regions import place_key
 from pytest_pascal.private.scratch import Scratch
 from pytest_pascal.private.start import Start
 from pytest_pascal.private.view import GUARD, UNCONFINED, Confinement, View
@@ -24,11 +25,12 @@ from pytest_pascal.programs.mpi import Mpi
 from pytest_pascal.programs.process import Launch, run_together
 from pytest_pascal.programs.program import Program
 from pytest_pascal.programs.servers import Server
+from pytest_pascal.reported import google_benchmark
 from pytest_pascal.run import ending, environment, placement, status
 from pytest_pascal.run.energy import Meter
 from pytest_pascal.run.executor import Executor, Measurement, NoTurns
 from pytest_pascal.run.machine import Machine, busy_seconds
-from pytest_pascal.run.output import observed
+from pytest_pascal.run.output import WHOLE_STDOUT, observed
 from pytest_pascal.run.pauses import make_pauses_file, why_no_pauses
 from pytest_pascal.run.placement import Place
 from pytest_pascal.run.readout import Readout
@@ -36,6 +38,7 @@ from pytest_pascal.run.run_files import RunFiles
 from pytest_pascal.run.scratch import scratch_for_traces
 from pytest_pascal.run.turns import Conductor, Lane, Ran
 from pytest_pascal.run.watching import Watcher
+from pytest_pascal.settings.measuring import GOOGLE_BENCHMARK
 
 Steps = Generator[Lane, Ran, Measurement]
 
@@ -159,9 +162,10 @@ class LocalExecutor:
                 )
             run = replace(run, started=started, energy=ran.energy, by_turns=ran.by_turns)
             run = replace(run, uneven=ran.uneven, latency=ran.latency, crowding=ran.crowding)
-            measurement = dataclasses.replace(
-                measurement, run=run, why_no_turns=self._why_no_turns(spec, run, folders[0], views[0])
-            )
+            why_no_turns = self._why_no_turns(spec, run, folders[0], views[0])
+            if measurement.unlocated and not spec.kind.traits.one_cpu:
+                why_no_turns = "it times itself, in a way that pauses cannot be taken out of"
+            measurement = dataclasses.replace(measurement, run=run, why_no_turns=why_no_turns)
             return self._files.completed(measurement, spec, views[0], written[0], ran.exits[0])
 
     @contextlib.contextmanager
@@ -185,7 +189,7 @@ class LocalExecutor:
     ) -> Measurement:
         """Reads each copy. The slowest stands for all."""
         copies = [self._readout.read(spec, *run) for run in zip(launches, ran.exits, folders, strict=True)]
-        judged = self.plan.region or PROGRAM
+        judged = place_key(self.plan.region or "") if self.plan.reported_time else self.plan.region or PROGRAM
         slowest = max(copies, key=lambda copy: copy.run.times.get(judged, copy.run.times[PROGRAM]))
         notes = [*slowest.notes, *(self.program.servers.notes if self.program.servers else ())]
         return dataclasses.replace(slowest, notes=notes)
@@ -229,9 +233,13 @@ class LocalExecutor:
         env = environment.run_environment(sized, spec, folder, self.plan) | self._watcher.environment(spec)
         argv = [word.replace("__nt__", str(cell.threads)) for word in program.argv]
         argv += program.arguments(self.inputs[cell.input], cell.threads)
+        if self.plan.reported_time == GOOGLE_BENCHMARK:
+            argv = google_benchmark.command(argv, self.plan.region or "")
         echo, cpus = self.echo and spec.kind is RunKind.TIMED, () if self._through_srun else place.cpus
         launch = Launch(argv, env, program.cwd, cpus, environment.preload(program, self.plan, env), echo)
-        launch = launch.confined(confinement)
+        launch = dataclasses.replace(launch, stdin=program.stdin).confined(confinement)
+        if self.plan.reported_time:
+            launch = dataclasses.replace(launch, kept_output=WHOLE_STDOUT)
         if program.mpi:
             launch = self._under_launcher(launch, program.mpi, cell, place, copies)
         return observed(launch, spec, "" if self._through_srun else folder)

@@ -9,12 +9,14 @@ from msgspec.structs import replace
 
 from pytest_pascal.bound.readout import as_a_replay
 from pytest_pascal.bound.watched import Watched, Withheld, read_watched
-from pytest_pascal.errors import RunError
+from pytest_pascal.errors import AbsentKernelError, RunError
 from pytest_pascal.model import PROGRAM, Plan, RunKind, RunSpec
 from pytest_pascal.model.runs import RUN_TYPES, AnyRun, ProfileRun
 from pytest_pascal.profiler.readout import as_a_profile
 from pytest_pascal.programs.process import Exit, Launch
 from pytest_pascal.programs.program import Program
+from pytest_pascal.reported.printed import Report
+from pytest_pascal.reported.readout import Reported, read_reports
 from pytest_pascal.run import thread_check
 from pytest_pascal.run.executor import Measurement
 from pytest_pascal.run.machine import Machine
@@ -92,22 +94,42 @@ class Readout:
         notes = self._soundness.check_processes(spec, launch, result, processes)
         notes += [UNATTACHED] if self._plan.instrument == "auto" and not run.threads_seen else []
         plain = Measurement(run, notes=notes, asked_truncated=_asked_truncated(processes))
+        reports = self._reports(spec, result)
 
         is_sampled = spec.kind.traits.stack_samples
         wants_a_trace = self._plan.gaps or watched or spec.cut or spec.surveys or is_sampled
         if not wants_a_trace and not any(process.header.chunks for process in processes):
-            return plain
+            return self._with_reports(plain, Reported.of(reports, None))
         trace = assembly.assemble(processes, result.start, run.wall, self._symbols, is_sampled)
         course = follow_progress(spec, trace, folder, processes, result.start, self._symbols)
         processes.clear()  # Their events take much memory, and the trace has them now.
         summary = RunSummary(trace, run.wall, self._plan.gaps)
+        reported = Reported.of(reports, trace)
+        summary.extents |= reported.extents
         run = self._with_details(spec, replace(run, **vars(summary.times())), summary, watched, folder)
-        return dataclasses.replace(
+        measurement = dataclasses.replace(
             plain,
             run=course.completed(run),
             regions=summary.regions,
             warnings=summary.warnings,
             course=course,
+        )
+        return self._with_reports(measurement, reported)
+
+    def _reports(self, spec: RunSpec, result: Exit) -> dict[str, Report]:
+        try:
+            return read_reports(self._plan, result)
+        except (RunError, AbsentKernelError) as error:
+            rest = f": {error}\n{result.output()}"
+            raise type(error)(self._soundness.message(spec, "reported no time to judge", rest)) from None
+
+    def _with_reports(self, measurement: Measurement, reported: Reported) -> Measurement:
+        return dataclasses.replace(
+            measurement,
+            run=reported.completed(measurement.run, self._plan.region),
+            regions={**measurement.regions, **reported.regions},
+            warnings=[*measurement.warnings, *reported.warnings(self._plan.region)],
+            unlocated=reported.unlocated,
         )
 
     def _with_details(
@@ -117,6 +139,8 @@ class Readout:
         region, workers = self._plan.region, spec.cell.workers
         if spec.kind is RunKind.REPLAY:
             return as_a_replay(run, summary, region, watched, spec.sleeps, Path(self._plan.root))
+        if self._plan.reported_time and not summary.judged(region):
+            region = PROGRAM  # Findings then cover all of it, as a note says.
         if spec.kind is RunKind.PROFILE:
             run = as_a_profile(run, summary, region, folder, self._symbols)
         is_profiled = isinstance(run, ProfileRun) and run.profile and workers > 1

@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields
+from pathlib import PureWindowsPath
 from typing import Any, cast
 
 from pytest_pascal.errors import SettingError, suggestion
@@ -39,6 +40,11 @@ MAX_CELLS = 200_000
 MAX_REPETITIONS = 10_000
 DEFAULT_PREDICT = (32,)  # the cores of a workstation, or of one socket of a cluster's node
 
+GOOGLE_BENCHMARK = "google-benchmark"
+OWN_REGION = re.compile(r"program|loop|\d+(\.\d+)*")
+PLACE = re.compile(r"(.*\.\w+) ?: ?(\d{1,9})")
+REGIONS = 'a region id, "program", "loop", "FILE:LINE" or a name that the program reports'
+
 Threshold = float | dict[int, float]
 SameOutput = bool | re.Pattern[str] | Callable[[Any, Any], object]
 
@@ -61,10 +67,38 @@ def _threshold(limit: Callable[[object], float]) -> Parser:
 
 
 def _region(value: object) -> str:
-    text = str(value).strip().lower()
-    if not re.fullmatch(r"program|loop|\d+(\.\d+)*", text):
+    """Keeps a name as it is. Only the program can tell whether it has one."""
+    if not isinstance(value, (str, int, float, os.PathLike)) or not (text := " ".join(str(value).split())):
         raise ValueError
-    return text
+    if place := PLACE.fullmatch(text):
+        return f"{PureWindowsPath(place[1].strip()).as_posix()}:{int(place[2])}"
+    return text.lower() if OWN_REGION.fullmatch(text.lower()) else text
+
+
+def seconds_group(pattern: re.Pattern[str]) -> int:
+    others = set(range(1, pattern.groups + 1)) - {pattern.groupindex.get("name")}
+    if "seconds" in pattern.groupindex or len(others) == 1:
+        return pattern.groupindex.get("seconds") or others.pop()
+    raise Ambiguous(f"It has {len(others)} groups that may be the time: write that one as (?P<seconds>...)")
+
+
+def _reported_time(value: object) -> str:
+    """Gives the text of a pattern, which holds its flags. It is empty where the setting is switched off."""
+    if isinstance(value, re.Pattern) and isinstance(value.pattern, str):
+        flags = "".join(letter for letter in "isx" if value.flags & re.RegexFlag[letter.upper()])
+        value = f"(?{flags}){value.pattern}" if flags else value.pattern
+    with contextlib.suppress(KeyError):
+        if not switch(value):
+            return ""
+    if not isinstance(value, str):
+        raise ValueError
+    if re.sub(r"[\s_-]", "", value.lower()) == "googlebenchmark":
+        return GOOGLE_BENCHMARK
+    try:
+        seconds_group(re.compile(value))
+    except re.error as error:
+        raise Ambiguous(f"As a regular expression, it has a fault: {error}") from None
+    return value
 
 
 def _path(value: object) -> str:
@@ -165,7 +199,13 @@ class Settings:
     )
     instrument: str = choice_setting("auto", "what is recorded", "auto", "manual", "none")
     scaling: str = choice_setting("strong", "weak pairs the n-th input with the n-th count", "strong", "weak")
-    region: str | None = setting(None, _region, 'a region id, "program" or "loop"', "what thresholds judge")
+    region: str | None = setting(None, _region, REGIONS, "what thresholds judge")
+    reported_time: str | None = setting(
+        None,
+        _reported_time,
+        f'a regular expression with a group for the seconds, "{GOOGLE_BENCHMARK}" or false',
+        "judge the time that the program prints (default: only with Google Benchmark)",
+    )
     oversubscribe: bool = setting(False, switch, "true or false", "measure counts beyond the usable cores")
     min_efficiency: Threshold | None = _threshold_setting(2, "a fraction such as 0.7", "lowest efficiency")
     min_speedup: Threshold | None = _threshold_setting(1e6, "a number such as 1.5", "lowest speedup")

@@ -7,17 +7,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from msgspec.structs import replace
 
 from pytest_pascal.clock import now
-from pytest_pascal.model import MARKED, PROGRAM, Loop, Region, TimeBreakdown, keys_for
+from pytest_pascal.model import MARKED, PROGRAM, Loop, Loss, Region, TimeBreakdown, keys_for
 from pytest_pascal.shorten.loop_summary import summarise
 from pytest_pascal.shorten.projection import project
-from pytest_pascal.trace.accounting import account
+from pytest_pascal.trace.accounting import LATE_AT_THE_MARK, SMALLEST_SHARE, account
 from pytest_pascal.trace.activity import CALLS, find_activity, measured_pieces
-from pytest_pascal.trace.arrays import Floats
+from pytest_pascal.trace.arrays import TINY, Floats
 from pytest_pascal.trace.events import Kind, Trace
 from pytest_pascal.trace.messages import find_partners
 from pytest_pascal.trace.regions import find_extents
+from pytest_pascal.trace.sleeps import sleeping_losses
 from pytest_pascal.trace.spans import Clock, Spans, TimeMap
 from pytest_pascal.trace.windows import calls_around, choose_windows
 
@@ -125,7 +127,29 @@ class RunSummary:
         def clock_of_log(times: Floats) -> Floats:
             return whole(np.minimum(times, end))
 
-        return self._accounted(logged, clock_of_log, workers)
+        if not (found := self._accounted(logged, clock_of_log, workers)):
+            return None
+        readings = [*found.readings, *sleeping_losses(trace, clock_of_log, workers, found.seconds)]
+        readings += self._late_at_the_mark(clock_of_log, found.seconds, workers)
+        return replace(found, readings=[loss for loss in readings if loss.share >= SMALLEST_SHARE])
+
+    def _late_at_the_mark(self, clock: Clock, seconds: float, workers: int) -> list[Loss]:
+        """Gives the time from when each thread reaches the first mark until the last one does."""
+        trace, regions = self.trace, self.trace.of(Kind.REGION)
+        regions = regions[clock(trace.stop[regions]) > 0]
+        if not len(regions):
+            return []
+        first = regions[trace.start[regions].argmin()]
+        entries = [
+            own[0]
+            for own in trace.by_thread(regions[trace.place_of(regions) == trace.place_of(np.array([first]))])
+            if len(own)
+        ]
+        reached = clock(trace.start[entries])
+        if reached.min() > SMALLEST_SHARE * seconds:  # What is judged has begun before, and holds that work.
+            return []
+        share = float((reached.max() - reached).sum() / (workers * max(seconds, TINY)))
+        return [Loss(LATE_AT_THE_MARK, share, trace.location(first), count=1, grain=float(np.ptp(reached)))]
 
     def _accounted(self, logged: Spans, clock: Clock, workers: int) -> TimeBreakdown | None:
         trace, seconds = self.trace, float(clock(logged.stop[-1:])[0])

@@ -134,7 +134,7 @@ class _Reader:
                 line if type(line := row.get(column)) is int and 0 < line < MAX_COUNT else 0
                 for column in COLUMNS[2:4]
             ]
-            self.regions[name] = Region(str(row.get("filename", "")), *lines)
+            self.regions[name] = Region(str(row.get("filename", "")), lines[0], lines[1])
         if (stop < start).any():
             self.warnings.append(f"Region {name} has rows that stop before they start. They are left out.")
         return Spans.covering(start.astype(float), np.maximum(start, stop).astype(float))

@@ -24,11 +24,12 @@ from pytest_pascal.trace.events import MARKS, MPI_CALLS, Kind, Trace, among
 from pytest_pascal.trace.ledger import Ledger
 from pytest_pascal.trace.messages import Partners
 from pytest_pascal.trace.timeline import thread_names, timeline
-from pytest_pascal.trace.views import Chunks
+from pytest_pascal.trace.views import Chunks, Teams
 from pytest_pascal.trace.windows import Windows
 
 SERIAL, IMBALANCE, OVERHEAD, LOCK, GIL = "serial", "imbalance", "overhead", "lock", "gil"
 LATE_SENDER, LATE_RECEIVER, COLLECTIVE, TRANSFER = "late-sender", "late-receiver", "collective", "transfer"
+LATE_START, LATE_AT_THE_MARK = "late-start", "late-at-the-mark"
 WAIT_CAUSES = {
     (Kind.LOCK_WAIT,): LOCK,
     (Kind.GIL_WAIT,): GIL,
@@ -193,7 +194,23 @@ class _Accounts:
                 worker=int(self.position[self.pieces.thread[piece]]),
                 count=round(occurrences.sum()),
                 grain=grain,
+                at_once=ledger.at_once(np.isin(ledger.stretch, stretches)) if cause == IMBALANCE else 0,
+                team=int(Teams(trace, np.array([first])).size[0])
+                if trace.kind_of(np.array([first]))[0] == Kind.TEAM_WORK
+                else 0,
             )
+
+    def late_start(self) -> list[Loss]:
+        """Gives the time between the start of the first worker and that of each other."""
+        trace, pieces = self.trace, self.pieces
+        first = np.full(len(trace.threads), np.inf)
+        np.minimum.at(first, pieces.thread, pieces.start)
+        started = np.sort(first[1:][np.isfinite(first[1:])])[: self.ledger.workers]
+        if len(started) < 2 or any(thread.rank >= 0 for thread in trace.threads):
+            return []
+        location = next(map(trace.location, trace.of(Kind.THREAD)[-1:]), "")
+        share = float((started - started[0]).sum() / self.ledger.capacity)
+        return [Loss(LATE_START, share, location, count=len(started), grain=float(started[-1] - started[0]))]
 
     @cached_property
     def _marks(self) -> list[Ints]:
@@ -274,6 +291,7 @@ def account(
         losses=losses,
         messages=partners.traffic,
         alone=group_sum(pieces.thread, accounts.alone)[accounts.shown].tolist(),
+        readings=accounts.late_start(),
         worst=_worst_periods(ledger),
         place=accounts.busiest_place(),
         timeline=accounts.timeline(drawn) if len(drawn.row) else None,

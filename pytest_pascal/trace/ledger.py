@@ -12,10 +12,12 @@ import numpy as np
 
 from pytest_pascal.trace.activity import Activity, Pieces
 from pytest_pascal.trace.arrays import TINY, Bools, Floats, group_sum
+from pytest_pascal.trace.concurrency import most_at_once
 from pytest_pascal.trace.events import MPI_CALLS, Kind, among
 
 QUEUES = (Kind.LOCK_WAIT, Kind.GIL_WAIT)
 OWN_WAITS = (*QUEUES, *MPI_CALLS)
+ALL_BUT_A_MOMENT = 0.985  # of the work; threads that find none still look for it
 
 
 class Charges(NamedTuple):
@@ -69,6 +71,11 @@ class Ledger:
     def beside_one_worker(self) -> Floats:
         """Gives each wait's seconds in which a single thread worked."""
         return self._within(self._working == 1, ~self.busy)
+
+    def at_once(self, chosen: Bools) -> int:
+        """Gives how many work at one time while these pieces do, but for a moment now and then."""
+        work = self._working * np.diff(self._times) * (self._count(chosen & self.busy) > 0)
+        return most_at_once(self._working, work, ALL_BUT_A_MOMENT)
 
     def idle_between(self, edges: Floats) -> Floats:
         return np.diff(np.interp(edges, self._times, self._gathered(self._idle)))

@@ -11,10 +11,12 @@ import itertools
 import os
 import re
 import subprocess
+import weakref
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
 from typing import Any, NamedTuple
 
+SPLIT_DWARF = ".debug_addr"  # a section that such a file has
 INNERMOST_BRACKETS = re.compile(r"<[^<>]*>|\([^()]*\)|\[[^][]*\]")
 
 
@@ -64,6 +66,7 @@ class ObjectFile:
         from elftools.elf.elffile import ELFFile
 
         self.path, self.machine, self._segments, self._debug_link = path, "", [], ""
+        self._is_split = False
         with contextlib.suppress(OSError, ELFError, StopIteration), path.open("rb") as stream:
             elf = ELFFile(stream)
             self.machine = elf["e_machine"]
@@ -77,7 +80,8 @@ class ObjectFile:
             ]
             # It follows the sections that are loaded, whose tables are slow to parse.
             sections = map(elf.get_section, reversed(range(elf.num_sections())))
-            last = itertools.takewhile(lambda section: not section["sh_addr"], sections)
+            last = list(itertools.takewhile(lambda section: not section["sh_addr"], sections))
+            self._is_split = any(section.name == SPLIT_DWARF for section in last)
             if link := next((section for section in last if section.name == ".gnu_debuglink"), None):
                 self._debug_link = os.fsdecode(link.data().partition(b"\0")[0])
 
@@ -115,7 +119,41 @@ class ObjectFile:
         if not self._segments or not self._table or address < self._segments[0].address:
             return []
         found = self._table.lookup(address - self._segments[0].address)
-        return [Line(each.symbol, each.full_path or "", each.line) for each in found]
+        lines = [Line(each.symbol, each.full_path or "", each.line) for each in found]
+        return (
+            (self._by_binutils(address) or lines)
+            if self._is_split and not any(each.line for each in lines)
+            else lines
+        )
+
+    @functools.cached_property
+    def _addr2line(self) -> subprocess.Popen[bytes] | None:
+        command, env = (
+            ["addr2line", "--functions", "-e", str(self.path.absolute())],
+            {**os.environ, "DEBUGINFOD_URLS": ""},
+        )
+        with contextlib.suppress(OSError):
+            reader = subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, env=env, bufsize=0)
+            weakref.finalize(self, reader.communicate)
+            return reader
+        return None
+
+    def _by_binutils(self, address: int) -> list[Line]:
+        """Reads the line table alone, which split DWARF leaves in the file without the functions."""
+        if (
+            not (reader := self._addr2line)
+            or not reader.stdin
+            or not reader.stdout
+            or reader.poll() is not None
+        ):
+            return []
+        reader.stdin.write(b"%#x\n" % address)
+        function, place = (os.fsdecode(reader.stdout.readline()).strip() for _ in range(2))
+        return (
+            [Line(function, found[1], int(found[2]))]
+            if (found := re.match(r"(.+):([1-9]\d*)", place))
+            else []
+        )
 
     def compiled_lines(self, file_name: str) -> set[int]:
         """Gives the lines of a source file that the compiler made code for.

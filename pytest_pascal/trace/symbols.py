@@ -9,6 +9,7 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
+from pytest_pascal.trace.cython import as_written
 from pytest_pascal.trace.objects import ObjectFile, plain_name
 
 # Their lines tell a user nothing. The last is mpi4py's.
@@ -70,6 +71,7 @@ class Symbols:
             name = os.path.basename(path)
             lines = [] if name.startswith((*INTERPRETER, *OURS)) else self.object(path).lines(address - 1)
             own = [(file, line) for _, file, line in lines if line and not LIBRARY_SOURCES.search(file)]
+            own = list(filter(None, (as_written(self._cwd, *place) for place in own)))
             for file, _ in own:
                 self._made_from[self._cwd / file].add(path)
             self._known[path, address] = own or [("" if is_interpreter(path) else f"{name}+{address:#x}", 0)]

@@ -79,11 +79,20 @@ class Visits(_View):
 
 
 class Stalls(_View):
-    """STALL: a wait for a CPU, which ended at the event's start."""
+    """STALL and SLEEP: a wait for a CPU or for the time to pass, which ended at the event's start."""
 
     @property
     def seconds(self) -> Floats:
         return np.asarray(self._a * NANOSECOND)
+
+
+class Readings(_View):
+    """CLOCK: the program asked the time."""
+
+    @property
+    def nanoseconds(self) -> Ints:
+        """Gives what it was told, by a clock that goes on while it is paused."""
+        return self._a
 
 
 class Teams(_View):

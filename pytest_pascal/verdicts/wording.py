@@ -35,6 +35,7 @@ SHOWN_LINES, LONGEST_LINE = 5, 200  # of a program's output
 GAINS = ("parallel time fell", "predicted parallel time fell")  # begin the messages that reports lead with
 NO_MORE = "The way the work is shared out allows no more, on any machine."
 BY_THE_BUSIEST = "One thread or server alone has so much to do that no number of others can make it faster."
+UNLOCATED = "its readings of the clock do not show which part of the run the reported time is of"
 NOT_SHOWN = "and was not shown to meet it"
 
 
@@ -54,6 +55,8 @@ def why_no_replay(evidence: Estimates, cell: Cell) -> str:
     runs, sweep = evidence.runs(cell, RunKind.REPLAY), evidence.sweep
     if sweep.instrument == "none":
         return 'instrument="none" records nothing to replay'
+    if sweep.region in sweep.unlocated:
+        return UNLOCATED
     if contradiction := disagreement(evidence, cell):
         return contradiction
     if evidence.is_unresolved(cell):
