@@ -22,11 +22,11 @@ from pytest_pascal.errors import FileError, NotMeasuredError, TooFewCoresError, 
 from pytest_pascal.model import PROGRAM, Cell, Need, Sweep
 from pytest_pascal.prediction import signs
 from pytest_pascal.prediction.forecast import Prediction, best_of
+from pytest_pascal.reported.google_benchmark import plain_name
 from pytest_pascal.settings.inputs import input_label, quoted
 from pytest_pascal.settings.measuring import MAX_THREADS
 from pytest_pascal.stats import Figure
 from pytest_pascal.store.reading import damage, read_any
-from pytest_pascal.trace.objects import plain_name
 from pytest_pascal.verdicts.memory import peak_memory
 from pytest_pascal.verdicts.same_output import outputs, result_of
 from pytest_pascal.verdicts.wording import why_no_memory, why_no_replay

@@ -15,14 +15,14 @@ import numpy as np
 from pytest_pascal.bound.dependencies import find_dependencies
 from pytest_pascal.bound.full_log import logged_part
 from pytest_pascal.bound.simulation import Replayed, Script
-from pytest_pascal.bound.stalls import doubtful_share, on_cpu_seconds
+from pytest_pascal.bound.stalls import doubtful_share, on_cpu_seconds, without_interruptions
 from pytest_pascal.model import TimeBreakdown
 from pytest_pascal.shorten.kinds.events import Costs, MarkedLoop
 from pytest_pascal.shorten.projection import Projection
 from pytest_pascal.shorten.summary import RunSummary
 from pytest_pascal.trace.accounting import account
-from pytest_pascal.trace.activity import CALLS, HANDED_OUT, find_activity
-from pytest_pascal.trace.arrays import TINY, Floats, Ints, group_rows, group_sum, groups
+from pytest_pascal.trace.activity import CALLS, HANDED_OUT, Activity, find_activity
+from pytest_pascal.trace.arrays import TINY, Bools, Floats, Ints, group_rows, group_sum, groups
 from pytest_pascal.trace.concurrency import most_overlapping
 from pytest_pascal.trace.events import Kind, Trace, among
 from pytest_pascal.trace.messages import find_partners
@@ -84,7 +84,7 @@ class Replayer:
     def __init__(self, trace: Trace, projection: Projection, until: float) -> None:
         self.trace, self.until = trace, until
         shared = [(loop, costs) for loop, costs in projection.loops if loop.shared_out]
-        wanted = among(trace.kind, trace.kinds.intersection(CALLS))
+        wanted = among(trace.kind, trace.kinds.intersection((*CALLS, Kind.PROGRAM)))
         for loop, _ in shared:
             wanted[loop.events] = True
         self.events = np.flatnonzero(wanted & (trace.start < until))
@@ -93,10 +93,11 @@ class Replayer:
         parts = _parts(trace, [loop for loop, _ in shared])
         self.script = Script(trace, activity, find_dependencies(trace, self.partners), parts)
 
-        on_cpu = on_cpu_seconds(trace, activity)
+        on_cpu = without_interruptions(trace, activity, on_cpu_seconds(trace, activity))
         self._doubtful = doubtful_share(activity, on_cpu)
         running = np.clip(on_cpu / np.maximum(activity.until - activity.time, TINY), 0, 1)
-        self._work_per_second = running * activity.busy * self._growth(shared)
+        working = activity.busy & ~_in_mpi_init(trace, activity)
+        self._work_per_second = running * working * self._growth(shared)
         self._time_map = _uniform_time_map(
             trace.time_map, [pair for pair in projection.loops if not pair[0].shared_out]
         )
@@ -140,6 +141,15 @@ class Replayer:
             trace.location(events[own[0]]): group_sum(number[own], work[rows[own]]).round(DECIMALS).tolist()
             for own in group_rows(groups(trace.place_of(events)))
         }
+
+
+def _in_mpi_init(trace: Trace, activity: Activity) -> Bools:
+    """Marks a rank's rows before its program begins. The first to leave MPI_Init starts the time for all."""
+    begins = np.full(len(trace.threads), -math.inf)
+    programs = trace.of(Kind.PROGRAM)
+    ranks = programs[[trace.threads[thread].rank >= 0 for thread in trace.thread[programs]]]
+    begins[trace.thread[ranks]] = trace.start[ranks]
+    return np.asarray(activity.time < begins[activity.thread])
 
 
 def _parts(trace: Trace, loops: list[MarkedLoop]) -> Ints:

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from pytest_pascal.bound.burdens import find_burdens
 from pytest_pascal.bound.event_replay import ReplayedEvents, replay_events
 from pytest_pascal.bound.slow_motion import SlowMotion, Stretch
+from pytest_pascal.bound.stalls import TIME_SLICE
 from pytest_pascal.bound.watched import Watched, Withheld
 from pytest_pascal.model import Loss, Replay, Run, RunKind, TimeBreakdown
 from pytest_pascal.model.runs import AnyRun, ReplayRun
@@ -103,7 +104,7 @@ class _Reading:
         is_pool = len({thread.process for thread in self._summary.trace.threads}) > self._workers
         by_process = is_pool and Kind.GIL_WAIT in self._summary.trace.kinds
         work = self._motion.work_of_each(self._judged.weighted, by_process)
-        value = min(float(work.sum() / self._workers / max(work.max(), TINY)), 1.0)
+        value = min(float(work.sum() / self._workers / max(work.max() - TIME_SLICE, TINY)), 1.0)
         seconds, lost = float(work.max()), Loss(SERIAL, 1 - value, count=1, grain=float(work.max()))
         names = [f"thread {number}" for number in range(self._workers)]
         breakdown = TimeBreakdown(

@@ -1,4 +1,4 @@
-"""Takes the waits for a CPU out of a run in which all threads took turns on one."""
+"""Takes waits for a CPU and interruptions out of a run in which all threads took turns on one."""
 
 from __future__ import annotations
 
@@ -6,12 +6,14 @@ import itertools
 
 import numpy as np
 
-from pytest_pascal.trace.activity import INSTANT, Activity
-from pytest_pascal.trace.arrays import TINY, Floats, group_sum
-from pytest_pascal.trace.events import Kind, Trace
+from pytest_pascal.trace.activity import HANDED_OUT, INSTANT, Activity
+from pytest_pascal.trace.arrays import TINY, Floats, group_rows, group_sum, groups
+from pytest_pascal.trace.events import Kind, Trace, among
 from pytest_pascal.trace.views import Stalls
 
 TIME_SLICE = 0.008  # about the longest that Linux lets one of several threads run
+MANY_PASSES, INTERRUPTED = 10, 0.15  # At most this share of so many passes is taken to have been interrupted.
+LONGEST_INTERRUPTION = 300e-6  # seconds, with the filling of the caches after it
 
 
 def on_cpu_seconds(trace: Trace, activity: Activity) -> Floats:
@@ -25,6 +27,19 @@ def on_cpu_seconds(trace: Trace, activity: Activity) -> Floats:
             running = times - lost[np.searchsorted(trace.start[stalls], times + INSTANT, "right")]
             own[first : last - 1] = np.diff(np.maximum.accumulate(running))
     return own
+
+
+def without_interruptions(trace: Trace, activity: Activity, on_cpu: Floats) -> Floats:
+    """Trims the few longest of a thread's many passes through one piece of code.
+
+    An interrupt or a change of threads counts as work. Of many threads that meet, one has always had one."""
+    rows = np.flatnonzero(activity.busy & (activity.event >= 0) & ~among(activity.inner_kind, HANDED_OUT))
+    piece = groups(trace.site[activity.event[rows]], activity.opens[rows].astype(np.int8))
+    trimmed = on_cpu.copy()
+    for own in (rows[each] for each in group_rows(piece) if len(each) >= MANY_PASSES):
+        excess = on_cpu[own] - np.quantile(on_cpu[own], 1 - INTERRUPTED)
+        trimmed[own] -= np.where((excess > 0) & (excess < LONGEST_INTERRUPTION), excess, 0)
+    return trimmed
 
 
 def doubtful_share(activity: Activity, on_cpu: Floats) -> Floats | None:

@@ -15,6 +15,7 @@ from pytest_pascal.model.replay import Operation
 from pytest_pascal.prediction.outlook import target_name
 from pytest_pascal.prediction.signs import forecast
 from pytest_pascal.stats import SHORTEST
+from pytest_pascal.trace.accounting import LATE_START
 
 FEWER_MEETINGS = ("fine-grain", "Do more between two of them, or use fewer threads there")
 FEWER_MESSAGES = ("fine-grain", "Join small messages into larger ones, and send less")
@@ -42,6 +43,8 @@ def charges(case: Case) -> Iterator[Fact]:
     if estimates.runs(case.cell) or not (predicted := forecast(estimates, case.cell).at(case.cell.workers)):
         return
     for charge in predicted.charges:
+        if CAUSES[charge.burden.operation][0] == START_UP and case.idle(LATE_START):
+            continue  # The replay has shown that already.
         (cause, remedy), share = CAUSES[charge.burden.operation], charge.seconds / predicted.time
         place = case.callers.of(charge.burden.location) or (starting_line(case) if cause == START_UP else "")
         place = case.sources.nearest(place, REGION | WORK_SHARING | TASK | EXCLUSIVE, 1)

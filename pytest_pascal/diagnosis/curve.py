@@ -50,7 +50,11 @@ class Curve:
         values = (f"{each.workers}: {'~' * (not each.replayed)}{each.efficiency:.2f}" for each in self.points)
         estimated = " (~ estimated from the others)" if not all(each.replayed for each in self.points) else ""
         fewer, most = self.points[-2:] if len(self.points) > 1 else self.points * 2
-        gain = "Each doubling still gains" if fewer.replayed and most.replayed else "No limit was replayed"
+        gain = (
+            "Each doubling still gains"
+            if fewer.replayed and most.replayed
+            else "The replays show no count beyond which more gain little"
+        )
         gain = f"Beyond {self.knee}, more gain little" if self.knee else gain
         place = f" at {self.location}" if self.location else ""
         return [

@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from pytest_pascal.analysis.interpolation import FEW_AT_ONCE
 from pytest_pascal.analysis.ledger import FOR_A_RANK, breakdowns_of
 from pytest_pascal.analysis.self_check import timed_counterpart
-from pytest_pascal.diagnosis.contention_rules import OFTEN
 from pytest_pascal.diagnosis.facts import (
     SMALLEST_FINDING,
     Case,
@@ -42,6 +41,9 @@ from pytest_pascal.trace.sleeps import SLEEPING
 
 LIMITED, START_UP = "limited-concurrency", "start-up"
 SLEEPS = re.compile(r"(clock_)?nanosleep|u?sleep$|thrd_sleep|time\.sleep")
+STARTED_ONCE = (
+    4  # threads for each worker. A pool has a few of its own, and a new pool for each step has more.
+)
 ALWAYS_BUSY, OFTEN_IDLE = 0.85, 0.7  # of the time
 
 
@@ -107,14 +109,19 @@ def sleeping(case: Case) -> Iterator[Fact]:
 @rule("started-late", Stage.REREADING_FIRST)
 def started_late(case: Case) -> Iterator[Fact]:
     waits = case.idle(SERIAL, IMBALANCE, OVERHEAD)
-    if are_in_turns(case) or any(
-        fact.loss.count > OFTEN and fact.loss.cause == OVERHEAD for fact in waits[:1]
-    ):
+    started = max(
+        len(case.breakdown.threads),
+        *(run.threads_started for run in case.estimates.sweep.runs if run.cell == case.cell),
+    )
+    if are_in_turns(case) or started > STARTED_ONCE * case.cell.workers:
         return
-    part, line = idleness_by(case.estimates, case.cell, lambda cost: STARTS_WORKERS.match(cost.callee))
+    starter = starting_line(case)
+    part, line = idleness_by(case.estimates, case.cell, lambda cost: cost.stack[-1:] == (starter,))
     loss = _reading([case.breakdown], LATE_START)
-    if part > MOST_OF_IT and not any(fact.loss.count > OFTEN for fact in waits):
-        loss = Loss(LATE_START, part * sum(fact.loss.share for fact in waits), line)
+    if part > MOST_OF_IT:
+        loss = Loss(
+            LATE_START, part * sum(fact.loss.share for fact in waits), line, grain=loss.grain if loss else 0.0
+        )
     if loss:
         place = (
             loss.location

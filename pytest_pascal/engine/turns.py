@@ -79,7 +79,8 @@ class TurnTaking:
         by turns to be sure, and then in sequence. `make` makes a further run alone."""
         solo = self._solo_runs()
         shared = self._runners[Commit.TESTED].log.latest(solo[0].cell) if solo else None
-        if self._is_settled or not self.is_possible or not (shared and shared.by_turns):
+        is_reported = self._runners[Commit.TESTED].header.reported_time  # Its process may take any time.
+        if self._is_settled or is_reported or not self.is_possible or not (shared and shared.by_turns):
             return False
         if not self._suspicions and self._did_less(shared):
             self._is_settled = True  # The run alone must not start this anew.

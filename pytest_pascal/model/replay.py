@@ -35,7 +35,6 @@ class Burden(Struct, frozen=True, omit_defaults=True):
     workers: float  # that take part
     held: float = 0.0  # the share of all work that is done under the lock
     bytes: float = 0.0  # of all those messages
-    paid: float = 0.0  # seconds of the cost that the replay has counted as work already
 
 
 class Replay(Struct, frozen=True):

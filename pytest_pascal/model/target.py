@@ -19,7 +19,7 @@ class Price(enum.Enum):
     BARRIER = "barrier"
     THREAD_BARRIER = "thread_barrier"  # a POSIX one, at which threads sleep
     THREAD_START = "thread_start"
-    PROCESS_START = "process_start"
+    PROCESS_START = "process_start"  # the fork alone: a replay counts what the parent does besides
     CACHE_LINE = "cache_line"  # to pass one from a core to another
     CONTENDED = "contended_lock"  # to take a lock that all threads want, with no work in between
     TASK = "task"  # to hand one out

@@ -63,7 +63,7 @@ class Tariff:
 
     def charges(self, burdens: Iterable[Burden]) -> list[Charge]:
         """Lists the charges, largest first."""
-        found = [Charge(burden, max(self.seconds(burden) - burden.paid, 0.0)) for burden in burdens]
+        found = [Charge(burden, self.seconds(burden)) for burden in burdens]
         return sorted(found, key=lambda charge: -charge.seconds)
 
     def seconds(self, burden: Burden) -> float:

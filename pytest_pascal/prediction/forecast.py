@@ -62,9 +62,7 @@ def _moved(known: dict[int, list[Burden]], workers: int) -> list[Burden]:
             power = min(max(math.log(there / burden.count) / math.log(others[0] / nearest), -1.0), 1.0)
         factor = (workers / nearest) ** power
         taking_part = workers if 2 * burden.workers > nearest else min(burden.workers, workers)
-        moved.append(
-            replace(burden, count=burden.count * factor, paid=burden.paid * factor, workers=taking_part)
-        )
+        moved.append(replace(burden, count=burden.count * factor, workers=taking_part))
     return moved
 
 

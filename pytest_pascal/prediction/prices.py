@@ -26,7 +26,7 @@ BUILT_IN = Target(
         Price.BARRIER: {2: 1 * MICRO, 128: 7 * MICRO},
         Price.THREAD_BARRIER: {2: 5 * MICRO, 8: 15 * MICRO, 32: 60 * MICRO, 128: 240 * MICRO},
         Price.THREAD_START: {2: 30 * MICRO},
-        Price.PROCESS_START: {2: 3000 * MICRO},
+        Price.PROCESS_START: {2: 1000 * MICRO},
         Price.CACHE_LINE: {2: 50 * NANO, 8: 50 * NANO, 32: 110 * NANO, 128: 150 * NANO},
         Price.CONTENDED: {2: 10 * NANO, 8: 38 * NANO, 32: 75 * NANO, 128: 113 * NANO},
         Price.TASK: {2: 0.3 * MICRO, 8: 0.6 * MICRO, 32: 1.3 * MICRO, 128: 1.8 * MICRO},

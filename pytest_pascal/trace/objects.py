@@ -4,6 +4,7 @@ The readers are slow to import, and many runs need neither."""
 
 from __future__ import annotations
 
+import bisect
 import contextlib
 import ctypes
 import functools
@@ -11,12 +12,14 @@ import itertools
 import os
 import re
 import subprocess
-import weakref
+from collections.abc import Iterator
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
 from typing import Any, NamedTuple
 
 SPLIT_DWARF = ".debug_addr"  # a section that such a file has
+ROW = re.compile(rb".+? +(\d+|-) +(0x[0-9a-f]+)")  # of readelf's table of lines
+HEADING = re.compile(rb"(?:CU: )?(?!Contents of)(.+):(?:\[\+\+\])?\s*")
 INNERMOST_BRACKETS = re.compile(r"<[^<>]*>|\([^()]*\)|\[[^][]*\]")
 
 
@@ -120,52 +123,36 @@ class ObjectFile:
             return []
         found = self._table.lookup(address - self._segments[0].address)
         lines = [Line(each.symbol, each.full_path or "", each.line) for each in found]
-        return (
-            (self._by_binutils(address) or lines)
-            if self._is_split and not any(each.line for each in lines)
-            else lines
-        )
+        if not self._is_split or any(each.line for each in lines):
+            return lines
+        # Split DWARF leaves only the table of lines in the file.
+        _, file, line = self._rows[bisect.bisect_right(self._rows, address, key=lambda row: row[0]) - 1]
+        return [Line(lines[-1].function if lines else "", file, line)] if line else lines
 
     @functools.cached_property
-    def _addr2line(self) -> subprocess.Popen[bytes] | None:
-        command, env = (
-            ["addr2line", "--functions", "-e", str(self.path.absolute())],
-            {**os.environ, "DEBUGINFOD_URLS": ""},
-        )
-        with contextlib.suppress(OSError):
-            reader = subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, env=env, bufsize=0)
-            weakref.finalize(self, reader.communicate)
-            return reader
-        return None
+    def _rows(self) -> list[tuple[int, str, int]]:
+        """Gives each address at which the line changes. A line of 0 ends a stretch of code."""
+        rows, file = {0: ("", 0)}, ""
+        for text in self._line_table():
+            if row := ROW.match(text):
+                address, line = int(row[2], 16), int(row[1].replace(b"-", b"0"))
+                rows[address] = rows[address] if rows.get(address, ("", 0))[1] else (file, line)
+            elif heading := HEADING.fullmatch(text):
+                file = os.fsdecode(heading[1])
+        return [(address, *rows[address]) for address in sorted(rows)]
 
-    def _by_binutils(self, address: int) -> list[Line]:
-        """Reads the line table alone, which split DWARF leaves in the file without the functions."""
-        if (
-            not (reader := self._addr2line)
-            or not reader.stdin
-            or not reader.stdout
-            or reader.poll() is not None
-        ):
-            return []
-        reader.stdin.write(b"%#x\n" % address)
-        function, place = (os.fsdecode(reader.stdout.readline()).strip() for _ in range(2))
-        return (
-            [Line(function, found[1], int(found[2]))]
-            if (found := re.match(r"(.+):([1-9]\d*)", place))
-            else []
-        )
-
-    def compiled_lines(self, file_name: str) -> set[int]:
-        """Gives the lines of a source file that the compiler made code for.
-
-        Empty without binutils, whose reader of line tables is much faster than pyelftools'."""
-        row = re.compile(rb"(?:.*/)?%s +(\d+) +0" % re.escape(name := os.fsencode(file_name)))
+    def _line_table(self) -> Iterator[bytes]:
+        """Gives nothing without binutils, whose reader of line tables is much faster than pyelftools'."""
         command = ["readelf", "--wide", "--debug-dump=decodedline", str(self._debug_file.absolute())]
         env = {**os.environ, "DEBUGINFOD_URLS": ""}  # or it might download what is missing
         with (
             contextlib.suppress(OSError),
             subprocess.Popen(command, stdout=PIPE, stderr=DEVNULL, env=env) as reader,
         ):
-            rows = (row.match(line) for line in reader.stdout or () if name in line)
-            return {int(found[1]) for found in rows if found}
-        return set()
+            yield from reader.stdout or ()
+
+    def compiled_lines(self, file_name: str) -> set[int]:
+        """Gives the lines of a source file that the compiler made code for."""
+        row = re.compile(rb"(?:.*/)?%s +(\d+) +0" % re.escape(name := os.fsencode(file_name)))
+        rows = (row.match(line) for line in self._line_table() if name in line)
+        return {int(found[1]) for found in rows if found}
