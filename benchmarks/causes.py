@@ -16,7 +16,7 @@ from pytest_pascal.programs.function import Function
 
 UNTOLD = "work-inflation"  # as a cause, it claims nothing
 GAIN_TOLERANCE = 0.1
-ROUNDS = 7  # with fewer, what a fix gains is itself not known to that tolerance
+ROUNDS = 7  # With fewer, what a fix gains is itself not known to that tolerance. --effort scales it.
 SCORES = {
     "right": "right cause and line",
     "wrong": "confident wrong cause",
@@ -26,8 +26,8 @@ SCORES = {
 }
 
 
-def run(kind: Kind, faulty: int) -> Estimates:
-    settings: dict[str, object] = {"inputs": [faulty], "repetitions": ROUNDS}
+def run(kind: Kind, faulty: int, rounds: int) -> Estimates:
+    settings: dict[str, object] = {"inputs": [faulty], "repetitions": rounds}
     settings |= {"threads": [1], "ranks": [1, 2]} if kind.mpi else {}
     if "." in kind.program:
         return Estimates(measure(sources(f"reported/{kind.program}", mpi=kind.mpi), explain=True, **settings))
@@ -43,8 +43,8 @@ def _right_lines(kind: Kind) -> list[str]:
     return [f"reported/{file.name}:{number}" for number, text in lines if re.search(mark, text)]
 
 
-def _score(kind: Kind) -> Counter[str]:
-    faulty, fixed = run(kind, 1), run(kind, 0)
+def _score(kind: Kind, rounds: int) -> Counter[str]:
+    faulty, fixed = run(kind, 1, rounds), run(kind, 0, rounds)
     gain = fixed.efficiency(fixed.cells[-1]) - faulty.efficiency(faulty.cells[-1])
     top, left = next(iter(diagnose(faulty).findings), None), diagnose(fixed).findings
     placed = bool(top and top.location in _right_lines(kind))
@@ -74,5 +74,5 @@ def main(effort: float, only: str) -> None:
         ]
         if chosen:
             header([f"Kind ({title})", "Cause", "Found", "Right line", "Loss", "The fix gains", "Once fixed"])
-            score = sum(map(_score, chosen), Counter())
+            score = sum((_score(kind, max(round(ROUNDS * effort), 2)) for kind in chosen), Counter())
             print("\n" + "; ".join(f"{text}: {score[key]} of {len(chosen)}" for key, text in SCORES.items()))

@@ -28,6 +28,7 @@ from tests.scripted import Silence
 
 COUNTS = (1, 2, 4, 8, 16, 32, 64)
 JUDGED_FROM = 8
+MOST_EVENTS = 10_000_000
 TRIAL = 10_000_000  # units of work, by whose time the programs get their lengths
 
 
@@ -84,6 +85,14 @@ def units_for(seconds: float, work: Callable[[], object]) -> int:
     return round(TRIAL * seconds / (time.perf_counter() - begun))
 
 
+def scaled_down(measured: Measured) -> Measured:
+    """Keeps a replay short. Time and events are cut alike, which changes no ratio."""
+    share = min(MOST_EVENTS / measured.events, 1)
+    return measured._replace(
+        events=round(measured.events * share), seconds=tuple(share * each for each in measured.seconds)
+    )
+
+
 def like(measured: Measured) -> Job:
     if measured.kind == "pool":
         steps = units_for(measured.seconds[0], lambda: pool_of_tasks.task(TRIAL))
@@ -107,7 +116,7 @@ def against_clusters(only: str) -> None:
         ]
     )
     errors, covered, near = [], [], []
-    for measured in (each for each in PUBLIC if only in each.name):
+    for measured in (scaled_down(each) for each in PUBLIC if only in each.name):
         result, seconds, cells = (
             result_of(like(measured)),
             dict(zip(COUNTS, measured.seconds, strict=False)),

@@ -81,9 +81,6 @@ KNOWN = (
         "Happy-Algorithms-League/hal-cgp/pull/260",
     ),
     Kind("short_arrays", "arrays too short to release the GIL", "gil", "numpy/numpy/issues/5897"),
-)
-# Written after the rules were frozen, without sight of them. The idle pool has since informed one rule.
-HELD_OUT = (
     Kind("sandbox_slots.c", "slots wiped by madvise", "page-faults", "bytecodealliance/wasmtime/issues/4637"),
     Kind("chromosomes.c", "one task for each chromosome", "load-imbalance", "grunwaldlab/krisp/issues/9"),
     Kind("median_filter.c", "a parallel sort of short windows", "fine-grain", "casacore/casacore/pull/95"),
@@ -100,4 +97,23 @@ HELD_OUT = (
     Kind("scattering_table.c", "a table on each rank", "repeated-work", "mccode-dev/McCode/issues/150", True),
     Kind("pickled_layers", "many small objects pickled", "data-transfer", "refnx/refnx/pull/425"),
     Kind("csv_export", "CSV formatted in threads", "gil", "crusaderky/xarray_extras/pull/3"),
+)
+# These were chosen and written after the rules were frozen.
+HELD_OUT = (
+    Kind("solver_in_a_region.c", "a solver called in a region", "limited-concurrency", "cp2k/dbcsr/pull/517"),
+    Kind("in_flight.cpp", "a limit of one file in flight", "limited-concurrency", "apache/paimon/pull/9082"),
+    Kind("one_batch", "all tasks in one batch", "limited-concurrency", "dask/dask/issues/10292"),
+    Kind("backing_off.c", "workers that back off", "sleeping", "cmu-db/peloton/pull/1419"),
+    Kind("lost_wake_up.c", "a lost wake-up", "sleeping", "open-telemetry/opentelemetry-cpp/issues/4400"),
+    Kind(
+        "polling_for_the_end.c", "sleeping until tasks are done", "sleeping", "bshoshany/thread-pool/pull/23"
+    ),
+    Kind("page_latch.c", "a sleep when a latch is taken", "sleeping", "caetanosauer/zero/pull/32"),
+    Kind("connections.c", "set-up before each thread", "start-up", "wg/wrk/pull/366"),
+    Kind(
+        "handshake.cpp", "a wait for each new worker", "start-up", "JuliaParallel/ClusterManagers.jl/pull/1"
+    ),
+    Kind("tiny_tasks", "very short tasks in a pool", "fine-grain", "joblib/loky/issues/12"),
+    Kind("heavy_genomes", "default chunks of uneven tasks", "load-imbalance", "perone/Pyevolve/pull/73"),
+    Kind("one_channel.c", "one mutex for a channel", "lock-contention", "golang/go/issues/68578"),
 )

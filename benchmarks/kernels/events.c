@@ -23,9 +23,8 @@ int main(int argc, char **argv) {
     } else {
 #pragma omp parallel for
         for (long step = 0; step < events; step++) {
-            double term = sqrt(step + burn_sink);
 #pragma omp critical
-            sum += term;
+            sum += step;
         }
     }
     return sum < 0;

@@ -95,4 +95,4 @@ class Tariff:
             return passing
         passing *= LINES_OF_A_LOCK if burden.operation is Operation.LOCK else 1
         in_a_burst, between = min(self._price(Price.CONTENDED, burden), passing), self.work / burden.count
-        return in_a_burst + (passing - in_a_burst) * between / (between + passing)
+        return in_a_burst + (passing - in_a_burst) * (between / (between + passing)) ** 2

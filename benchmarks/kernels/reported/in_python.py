@@ -1,6 +1,7 @@
 """As the programs beside this file, for Python. The input is 1, or 0 for the fixed form."""
 
 import binascii
+import concurrent.futures
 import hashlib
 import io
 import multiprocessing.pool
@@ -201,3 +202,24 @@ def csv_export(threads, faulty):
     function, parts = (_csv_by_rows, 6) if faulty else (_csv_by_digits, 130)
     with ThreadPoolExecutor(threads) as pool:
         return sum(pool.map(function, range(parts)))
+
+
+def _sum_of_squares(count):
+    return sum(number * number for number in range(count))
+
+
+def one_batch(threads, faulty):
+    with multiprocessing.Pool(threads) as pool:
+        return sum(pool.map(_sum_of_squares, [1_200_000] * 6, 6 if faulty else 1))  # blame one_batch
+
+
+def tiny_tasks(threads, faulty):
+    with concurrent.futures.ProcessPoolExecutor(threads) as pool:
+        sizes, chunk = [1500] * 4000, 1 if faulty else 200
+        return sum(pool.map(_sum_of_squares, sizes, chunksize=chunk))  # blame tiny_tasks
+
+
+def heavy_genomes(threads, faulty):
+    sizes = [60_000] * 56 + [700_000] * 8
+    with multiprocessing.Pool(threads) as pool:
+        return sum(pool.map(_sum_of_squares, sizes, None if faulty else 1))  # blame heavy_genomes
