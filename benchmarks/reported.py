@@ -98,7 +98,7 @@ KNOWN = (
     Kind("pickled_layers", "many small objects pickled", "data-transfer", "refnx/refnx/pull/425"),
     Kind("csv_export", "CSV formatted in threads", "gil", "crusaderky/xarray_extras/pull/3"),
 )
-# These were chosen and written after the rules were frozen.
+# These were chosen and written after the rules were frozen. The rules have since learnt from five of them.
 HELD_OUT = (
     Kind("solver_in_a_region.c", "a solver called in a region", "limited-concurrency", "cp2k/dbcsr/pull/517"),
     Kind("in_flight.cpp", "a limit of one file in flight", "limited-concurrency", "apache/paimon/pull/9082"),

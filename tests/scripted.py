@@ -16,9 +16,11 @@ from pytest_pascal.engine.experiment import LocalExperiment
 from pytest_pascal.engine.job import Job
 from pytest_pascal.errors import MakeAgain, RunTimeout
 from pytest_pascal.model import PROGRAM, Hardware, Replay
+from pytest_pascal.model.replay import Burden
 from pytest_pascal.model.runs import TimedRun
 from pytest_pascal.programs.mpi import Mpi
 from pytest_pascal.programs.program import Program
+from pytest_pascal.result import Result
 from pytest_pascal.run.executor import Measurement, NoTurns
 from pytest_pascal.run.machine import Machine
 from pytest_pascal.settings.measuring import resolve
@@ -57,6 +59,8 @@ class ScriptedKernel:
     uneven: float = 0.0  # the share of a parallel run's time in which one of its CPUs has half speed
     gauged: bool = True  # says whether the CPUs' crowding is known
     sleeps: bool = False  # so that its runs cannot take turns
+    burdens: tuple = ()  # operations and their counts, which all workers take part in
+    tokens: int = 10**6  # the most workers that can work at once
     mpi: bool = False
     seed: int = 0
 
@@ -98,7 +102,7 @@ class ScriptedExecutor:
 
     def run(self, spec, luck=None):
         kernel, workers, traits = self.kernel, spec.cell.workers, spec.kind.traits
-        ideal = kernel.serial + (1 - kernel.serial) / workers
+        ideal = kernel.serial + (1 - kernel.serial) / min(workers, kernel.tokens)
         if traits.copies:
             seconds = kernel.crowding * kernel.bandwidth * kernel.alone
         elif traits.one_cpu:
@@ -128,7 +132,9 @@ class ScriptedExecutor:
             peak_bytes=1 << (30 if kernel.bandwidth > 1 else 20),
             crowding=kernel.crowding if kernel.gauged and workers > 1 and not traits.one_cpu else None,
         )
-        own = {"bounds": {PROGRAM: (bound, bound)}, "replay": Replay(work)} if traits.one_cpu else {}
+        burdens = [Burden(operation, "kernel.c:7", count, workers) for operation, count in kernel.burdens]
+        replay = Replay(work, at_once=min(workers, kernel.tokens), burdens=burdens)
+        own = {"bounds": {PROGRAM: (bound, bound)}, "replay": replay} if traits.one_cpu else {}
         return Measurement(run.as_a(spec.kind, **own), whole=traits.essential)
 
     def close(self):
@@ -154,8 +160,12 @@ def scripted_job(
     )
 
 
-def scripted_sweep(kernel, on=None, executor_type=ScriptedExecutor, **settings):
-    job, executors = scripted_job(kernel, **settings), []
+def scripted_sweep(kernel, **settings):
+    return scripted_result(kernel, **settings)._sweep
+
+
+def scripted_result(kernel, on=None, executor_type=ScriptedExecutor, target=None, **settings):
+    job, executors = replace(scripted_job(kernel, **settings), target=target), []
 
     def executor(*arguments):
         executors.append(executor_type(*arguments))
@@ -166,7 +176,7 @@ def scripted_sweep(kernel, on=None, executor_type=ScriptedExecutor, **settings):
 
     random.seed(kernel.seed)
     experiment = LocalExperiment(job, Silence(), machine=on or machine(), executor=executor, clock=elapsed)
-    return conduct(job, experiment, lambda sweep: None)
+    return Result(conduct(job, experiment, lambda sweep: None), Path(), extend=experiment.extend)
 
 
 class InstantCluster:

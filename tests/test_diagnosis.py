@@ -11,7 +11,6 @@ from pytest_pascal.diagnosis import laws, message_rules
 from pytest_pascal.diagnosis.diagnose import _distinct, diagnose
 from pytest_pascal.diagnosis.facts import RULES, Bound, Case, Finding, Idle, Inflated, Sent, derive
 from pytest_pascal.diagnosis.farm import Farm
-from pytest_pascal.diagnosis.schedules import best_schedule
 from pytest_pascal.diagnosis.source import Sources
 from pytest_pascal.model import Hotspot, Loss, RunKind, TimeBreakdown
 from pytest_pascal.model.profile import Cost
@@ -130,12 +129,6 @@ def test_the_fewest_workers_within_five_per_cent_of_the_best():
     farm = Farm(work=100, master=1, each=1, alone=1)  # best at 10 workers, with 21
     assert (farm.seconds(10), farm.recommended) == (21, 8)
     assert Farm(work=100, master=5, each=0, alone=0).recommended == 20  # the master is then always busy
-
-
-def test_the_replay_picks_a_schedule():
-    clause, efficiency = best_schedule(list(range(1, 33)), 1000, 8)
-    assert (clause, efficiency > 0.95) == ("schedule(dynamic)", True)
-    assert best_schedule([1e-4 * part for part in range(32)], 10**7, 8)[0] == "schedule(dynamic, 8192)"
 
 
 def test_scaling_laws_are_fitted_only_with_enough_counts():

@@ -12,6 +12,7 @@ import pytest
 from msgspec.structs import replace
 
 from pytest_pascal.model import PROGRAM, Record, Timeline
+from pytest_pascal.model.replay import Operation
 from pytest_pascal.report.html import write_html
 from pytest_pascal.store.outline import outline_of
 from pytest_pascal.store.reading import read_any, stand_in
@@ -84,6 +85,8 @@ def report(tmp_path_factory):
             stand_in("broken", "run", "kernel.c did not build\nkernel.c:1: error"), repeat="pytest it.py"
         ),
         amdahl,
+        scripted("finer", ScriptedKernel(burdens=((Operation.REGION, 1e5),)), against=ScriptedKernel()),
+        scripted("many rows", inputs=range(101, 109), repetitions=1),
         accepted(),
         with_no_law(amdahl),
     ]
@@ -333,6 +336,71 @@ def test_a_fresh_page_prints_its_charts(page):
     text = "".join(sheet.get_textpage().get_text_range() for sheet in pypdfium2.PdfDocument(page.pdf()))
     assert all(words in text for words in ("ideal", "useful work", "thread 1", "0.80†", "full run"))
     assert "Save as" not in text
+
+
+def test_the_prediction_is_drawn_under_the_bound_and_its_row_is_compared(page):
+    article = go(page, "finer")
+    lines = traces(drawn(page, "Speedup"))
+    predicted, bound = (
+        dict(zip(lines[name]["x"], lines[name]["y"], strict=True)) for name in ("predicted", "upper bound")
+    )
+    assert predicted[128] < predicted[8] < bound[32]
+    last = article.get_by_role("region", name="comparison").locator("tbody tr").last.locator("td")
+    assert (last.first.inner_text(), last.last.inner_text()) == ("32", "fail")
+
+
+def test_a_link_works_on_its_second_click(page):
+    link = go(page, STORED).locator(".notice a")
+    for _ in range(2):
+        page.evaluate("scrollTo(0, 0); document.activeElement.blur()")
+        link.evaluate("link => link.click()")
+        page.wait_for_function("document.activeElement.dataset.at === 'finding-1'", timeout=5000)
+
+
+def test_a_swipe_does_not_zoom_a_chart(page):
+    go(page, "amdahl")
+    plot = drawn(page, "Speedup").locator(".plot")
+    plot.scroll_into_view_if_needed()
+    box, ranges = plot.bounding_box(), "plot => [...plot.layout.xaxis.range, ...plot.layout.yaxis.range]"
+    before = plot.evaluate(ranges)
+    page.mouse.move(box["x"] + 200, box["y"] + 150)
+    page.mouse.down()
+    page.mouse.move(box["x"] + 400, box["y"] + 300, steps=4)
+    page.mouse.up()
+    assert plot.evaluate(ranges) == before
+
+
+def test_exports_say_the_count_the_input_and_what_is_estimated(page):
+    go(page, HOSTILE)
+    _, rows = saved_rows(page, drawn(page, "History of efficiency").get_by_role("button", name="CSV"))
+    assert (rows[0]["count"], rows[0]["input"]) == ("2 threads", "")
+    go(page, STORED)
+    _, rows = saved_rows(page, drawn(page, "Where the time goes").get_by_role("button", name="CSV"))
+    assert (rows[0]["threads"], "input" in rows[0]) == ("2", True)
+    _, rows = saved_rows(page, page.locator("nav button"))
+    assert {row["test"]: row["estimated"] for row in rows}.items() >= {(STORED, "true"), ("amdahl", "false")}
+
+
+def test_a_long_table_is_printed(page):
+    article = go(page, "many rows")
+    text = "".join(sheet.get_textpage().get_text_range() for sheet in pypdfium2.PdfDocument(page.pdf()))
+    assert re.search(r"108 2 500 ms 2.00", text)
+    assert not article.locator("details.rows").evaluate("fold => fold.open")
+
+
+def test_a_phone_shows_the_whole_blamed_line_and_splits_no_line_number(page):
+    page.set_viewport_size({"width": 390, "height": 700})
+    try:
+        article = go(page, STORED)
+        blamed = article.locator(".source mark").first
+        blamed.evaluate("line => line.append(' + a_long_name'.repeat(9))")
+        assert blamed.evaluate("line => line.scrollWidth <= line.parentElement.clientWidth")
+        pieces = article.locator(".whole").evaluate_all(
+            "all => all.map(each => each.getClientRects().length)"
+        )
+        assert set(pieces) == {1}
+    finally:
+        page.set_viewport_size({"width": 1300, "height": 900})
 
 
 def test_an_empty_report(browser, tmp_path):

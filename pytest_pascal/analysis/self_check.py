@@ -7,6 +7,7 @@ from pytest_pascal.analysis import needs
 from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.analysis.evidence import BOUND
 from pytest_pascal.model import Cell, Need, RunKind, largest
+from pytest_pascal.settings.measuring import DEFAULT_MARGIN
 
 ABOVE_THE_BOUND = 0.15  # caches lift efficiency by up to 0.1, and this must hold at its interval's low end
 IDLE_MARGIN = 0.3  # of two CPUs, one at half speed keeps the other idle for 0.25 of their time
@@ -56,6 +57,12 @@ def disagreement(evidence: Estimates, cell: Cell) -> str | None:
             f"but for only {1 - replayed:.0%} in the replay"
         )
     return None
+
+
+def is_above_its_bound(evidence: Estimates, cell: Cell) -> bool:
+    """Says whether the efficiency is so by more than a reader would overlook."""
+    bound = evidence.structural_efficiency(cell)
+    return bound is not None and evidence.efficiency(cell) > bound + DEFAULT_MARGIN
 
 
 def may_hide_waits(evidence: Estimates, cell: Cell) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from statistics import median
 
@@ -31,11 +32,13 @@ from pytest_pascal.model import Loss, TimeBreakdown
 from pytest_pascal.model.profile import MAIN_WAITING
 from pytest_pascal.trace.accounting import (
     COLLECTIVE,
+    GIL,
     IMBALANCE,
     LATE_AT_THE_MARK,
     LATE_START,
     OVERHEAD,
     SERIAL,
+    WAITING,
 )
 from pytest_pascal.trace.sleeps import SLEEPING
 
@@ -44,6 +47,7 @@ SLEEPS = re.compile(r"(clock_)?nanosleep|u?sleep$|thrd_sleep|time\.sleep")
 STARTED_ONCE = (
     4  # threads for each worker. A pool has a few of its own, and a new pool for each step has more.
 )
+NO_WORK = 0.05  # of the busiest worker's: what one without a task spends on its start
 ALWAYS_BUSY, OFTEN_IDLE = 0.85, 0.7  # of the time
 
 
@@ -118,6 +122,8 @@ def started_late(case: Case) -> Iterator[Fact]:
     starter = starting_line(case)
     part, line = idleness_by(case.estimates, case.cell, lambda cost: cost.stack[-1:] == (starter,))
     loss = _reading([case.breakdown], LATE_START)
+    if loss:  # The first to start is also the first to end, and then waits as long.
+        loss = replace(loss, share=min(2 * loss.share, sum(fact.loss.share for fact in waits)))
     if part > MOST_OF_IT:
         loss = Loss(
             LATE_START, part * sum(fact.loss.share for fact in waits), line, grain=loss.grain if loss else 0.0
@@ -187,6 +193,35 @@ def wait_for_set_up(case: Case) -> Iterator[Fact]:
         )
 
 
+def _processes_at_work(case: Case) -> list[float]:
+    """Gives the work of each process besides the first, most first, if there is one for each worker."""
+    work: dict[str, float] = defaultdict(float)
+    for name, seconds in zip(case.breakdown.threads, case.breakdown.busy, strict=True):
+        work[name.partition("thread")[0]] += seconds
+    others = sorted(
+        (seconds for process, seconds in work.items() if process.startswith("process")), reverse=True
+    )
+    return others if case.cell.workers <= len(others) <= case.cell.workers + 1 else []
+
+
+@rule("in-a-process-pool", Stage.REREADING)
+def in_a_process_pool(case: Case) -> Iterator[Fact]:
+    """Rereads the waits of a process pool.
+
+    A task that runs while no other does looks like serial work. The GIL is the parent's, whose threads
+    hand the tasks out."""
+    if not case.estimates.sweep.python or not (work := _processes_at_work(case)):
+        return
+    line, able = case.python_line(MAIN_WAITING), sum(seconds > NO_WORK * work[0] for seconds in work)
+    for fact in case.idle(SERIAL):
+        if line and case.name(fact.loss.worker).startswith("process"):
+            loss = replace(fact.loss, cause=IMBALANCE, location=line, other=line, at_once=able)
+            yield Idle("it was a task of the pool that ran alone", loss, because=(fact,))
+    for fact in case.idle(GIL):
+        loss = replace(fact.loss, cause=OVERHEAD, location=line, other=line)
+        yield Idle("they were the parent's threads, which hand out the tasks", loss, because=(fact,))
+
+
 def _has_a_bottleneck(breakdown: TimeBreakdown) -> bool:
     """Says whether one thread never rests while the others do, as one that feeds them."""
     second, first = [0.0, 0.0, *sorted(breakdown.busy)][-2:]
@@ -206,10 +241,12 @@ def few_at_once(case: Case) -> Iterator[Fact]:
 
 @rule(LIMITED)
 def limited_concurrency(case: Case) -> Iterator[Fact]:
+    waiting = _reading([case.breakdown], WAITING)
+    queue = case.callers.of(waiting.location) if waiting else ""
+
     def place(loss: Loss) -> str:
-        return (case.python_line(MAIN_WAITING) if not loss.team else "") or uneven_line(
-            case, replace(loss, cause=IMBALANCE)
-        )
+        handed_out = case.python_line(MAIN_WAITING) or (queue if split(queue)[1] else "")
+        return (handed_out if not loss.team else "") or uneven_line(case, replace(loss, cause=IMBALANCE))
 
     for location, share, facts in by_place(case.idle(LIMITED), place):
         top, workers = facts[0].loss, case.cell.threads

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.diagnosis.changes import what_changed
-from pytest_pascal.model import Need, Sweep, Verdict
+from pytest_pascal.model import PROGRAM, Need, Sweep, Verdict
 from pytest_pascal.settings.measuring import Settings
 from pytest_pascal.verdicts.advice import MoreTime, advice, more_repetitions
 from pytest_pascal.verdicts.comparison import REGRESSION, Tolerances
@@ -17,8 +17,11 @@ from pytest_pascal.verdicts.decision import Check, Decision, Reason
 from pytest_pascal.verdicts.gaps import gaps
 from pytest_pascal.verdicts.implied import comparisons, work_checks
 from pytest_pascal.verdicts.memory import rise_warnings
-from pytest_pascal.verdicts.regression import RegressionCheck
+from pytest_pascal.verdicts.regression import ManyCoresCheck, RegressionCheck
+from pytest_pascal.verdicts.thresholds import ScalingCheck, StructureCheck
 from pytest_pascal.verdicts.wording import verdict_of
+
+SHORTEST_JUDGED = 0.005  # seconds; a process takes one or two thousandths to start
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,23 @@ class Decisions:
         return [*worded, *self.unmatched]
 
 
+def _if_long_enough(check: Check, decision: Decision, evidence: Estimates) -> Decision:
+    """Withholds a failure of scaling that starting a process and its threads would explain."""
+    baseline, sweep = evidence.baseline(check.cell), evidence.sweep
+    is_on_time = isinstance(check, (ScalingCheck, StructureCheck, RegressionCheck, ManyCoresCheck))
+    if (
+        not is_on_time
+        or decision.outcome != "fail"
+        or decision.reason is Reason.CRASHED
+        or sweep.reported_time
+    ):
+        return decision
+    is_short = (
+        evidence.seconds(baseline, (PROGRAM,)) and evidence.time(baseline, (PROGRAM,)) < SHORTEST_JUDGED
+    )
+    return Decision(Reason.TOO_SHORT) if is_short and evidence.time(baseline) < SHORTEST_JUDGED else decision
+
+
 def decide(
     sweep: Sweep,
     checks: Sequence[Check],
@@ -65,7 +85,7 @@ def decide(
     """`last` says that no more runs will be made."""
     compared = comparisons(sweep, Tolerances.of(settings), paired)
     evidence, every = Estimates(sweep), [*checks, *compared]
-    made = [(check, check.decide(evidence, last)) for check in every]
+    made = [(check, _if_long_enough(check, check.decide(evidence, last), evidence)) for check in every]
     # A result that was compared says more about the work than any timing does.
     if not settings.same_output:
         made += [(check, check.decide(evidence, last)) for check in work_checks(sweep)]

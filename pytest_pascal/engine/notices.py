@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from pytest_pascal.analysis.estimates import Estimates
+from pytest_pascal.analysis.self_check import is_above_its_bound
 from pytest_pascal.analysis.systematic import distrust
 from pytest_pascal.diagnosis.memory_growth import memory_findings
 from pytest_pascal.diagnosis.observe import own_queue
@@ -15,7 +16,6 @@ from pytest_pascal.stats.estimator import outliers
 from pytest_pascal.verdicts.estimation_error import wrong_total
 from pytest_pascal.verdicts.gaps import gaps
 from pytest_pascal.verdicts.memory import rise_warnings
-from pytest_pascal.verdicts.thresholds import BOUND_LEEWAY
 from pytest_pascal.verdicts.wording import UNLOCATED
 
 SLIGHT = 0.05  # of the time: a set-up this short needs no figures of its own
@@ -34,7 +34,10 @@ def _on_loops(estimates: Estimates) -> Iterator[str]:
                 rate = max(truncation.rate_of(loop), round(loop.seen, 2))
                 yield f"Rate auto chose {rate:g} for {name}."
             extrapolator = estimates.extrapolator(cell, loop)
-            if loop.truncated and not (extrapolator.surveys or estimates.runs(cell, RunKind.FULL)):
+            has_full_run = any(
+                run.kind is RunKind.FULL and run.cell.input == cell.input for run in sweep.runs
+            )
+            if loop.truncated and not (extrapolator.surveys or has_full_run):
                 yield f"No full run of {name} was made, so {extrapolator.blind_spot}. survey=True makes one."
             further = loop.id in truncation.rates and not (sweep.rate == "auto" and loop.truncated)
             yield from estimates.extrapolator(cell, loop).notes(name, further)
@@ -144,8 +147,7 @@ def _on_runs(estimates: Estimates) -> Iterator[str]:
     for workers, why in sweep.unjudged.items():
         yield f"The count {workers} {why}, so only a threshold that names it judges it."
     for cell in filter(estimates.has_ratio, estimates.cells):
-        bound = estimates.structural_efficiency(cell)
-        if bound is not None and estimates.efficiency(cell) > bound.high + BOUND_LEEWAY:
+        if is_above_its_bound(estimates, cell):
             yield (
                 "Efficiency is above its upper bound, which takes all CPUs to be equally fast: "
                 "the baseline was slowed by noise, or its data did not fit the cache."

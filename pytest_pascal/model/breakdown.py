@@ -69,6 +69,6 @@ class TimeBreakdown(Struct, frozen=True):
     worst: Sequence[tuple[float, float, float]] = ()  # start, stop, share lost
     place: str = ""  # the parallel construct with the most work
     timeline: Timeline | None = None
-    # Other readings of the same idle time: sleeps while work waits, workers that start after the first, and
-    # ranks that reach the first mark after the others.
+    # Other readings of the same idle time: waits to be woken, sleeps while work waits, workers that start
+    # after the first, and ranks that reach the first mark after the others.
     readings: Sequence[Loss] = ()

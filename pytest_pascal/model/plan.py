@@ -78,7 +78,7 @@ class Plan(Struct, frozen=True):
     def describe(self, cell: Cell) -> str:
         threads = f"{cell.threads} thread{'s' * (cell.threads != 1)}"
         ranks = f"{cell.ranks} rank{'s' * (cell.ranks != 1)}"
-        counts = threads if not self.mpi else f"{ranks} x {threads}"
+        counts = "an unknown count" if not self.counted else f"{ranks} x {threads}" if self.mpi else threads
         given = self.inputs[cell.input] or ("without arguments" if len(self.inputs) > 1 else "")
         return f"{counts}, {'input ' * bool(self.inputs[cell.input])}{given}" if given else counts
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from pathlib import Path
 
 import pytest
@@ -49,6 +50,7 @@ class Closing:
         json_folders: list[str],
         problems: list[str],
         failures: dict[str, str],
+        deselected: Set[str] = frozenset(),
     ) -> None:
         self._config, self._workspace, self._options = config, workspace, workspace.options
         self._sweeps, self._json_folders, self._problems = sweeps, json_folders, problems
@@ -59,6 +61,7 @@ class Closing:
             if not any(test.partition("@")[0] == sweep.name.partition("@")[0] for sweep in sweeps)
         ]
         self._reported = [*sweeps, *unmeasured]
+        self._deselected = deselected
         self._comparison: list[str] = []
         self._written: list[str] = []
         self._tables = ""
@@ -143,7 +146,9 @@ class Closing:
             )
         elif record := workspace.stored:
             tally = Tally.of(
-                label(record), self._sweeps, [sweep.name for sweep in record.sweeps if sweep.runs]
+                label(record),
+                self._sweeps,
+                [sweep.name for sweep in record.sweeps if sweep.runs and self._is_selected(sweep)],
             )
         else:
             tally = Tally.of(
@@ -155,6 +160,10 @@ class Closing:
         if not tally.compared and not accepted and not self._options.first_run:
             hint = " If this is the first run, add --pascal-first-run." if tally.new else ""
             raise PascalError(f"nothing was compared, so this gate proves nothing.{hint}")
+
+    def _is_selected(self, sweep: Sweep) -> bool:
+        test = sweep.name.removesuffix(f"[{sweep.region}]") if sweep.reported_time else sweep.name
+        return re.sub(r"#\d+$", "", test) not in self._deselected
 
     def _unused_trailers(self) -> list[str]:
         workspace = self._workspace
@@ -180,12 +189,13 @@ class Closing:
             "-p",
             "no:cacheprovider",
             f"--rootdir={export.root}",
+            *("-k", self._config.option.keyword, "-m", self._config.option.markexpr),
         ]
         own = export.latest.environment({"PYTHONPATH": os.pathsep.join(sys.path)}, python=True)
         env = {**os.environ, "PYTEST_ADDOPTS": "", **own}
         listing = run_tool([sys.executable, "-m", "pytest", *options, *map(str, paths)], export.root, env)
         lines = masked(listing.text(0)).partition("\n\n")[0].splitlines()
-        return [line for line in lines if "::" in line]
+        return [line for line in lines if "::" in line and line not in self._deselected]
 
     def _save(self) -> None:
         if not self._sweeps:

@@ -35,6 +35,7 @@ class Reporter:
         self._json_folders: dict[str, None] = {}
         self._problems: list[str] = []
         self._failures: dict[str, str] = {}  # by test
+        self._deselected: set[str] = set()
         self._closing: Closing | None = None
         self._active = options.has_output and not (options.skip or config.getoption("collectonly"))
 
@@ -45,6 +46,10 @@ class Reporter:
                 self._workspace().check()
             except PascalError as error:
                 raise pytest.UsageError(for_log(str(error))) from None
+
+    def pytest_deselected(self, items: list[pytest.Item]) -> None:
+        if self._options.comparing:
+            self._deselected.update(masked(item.nodeid) for item in items)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if MEASURING in vars(report):
@@ -83,7 +88,13 @@ class Reporter:
         interrupted = map(publishable, self._workspace().in_progress)  # by Ctrl-C or SIGTERM
         self._sweeps += [sweep for sweep in interrupted if sweep.name not in known]
         self._closing = Closing(
-            self._config, self._workspace(), self._sweeps, self._folders(), self._problems, self._failures
+            self._config,
+            self._workspace(),
+            self._sweeps,
+            self._folders(),
+            self._problems,
+            self._failures,
+            self._deselected,
         )
         colour = getattr(self._config.pluginmanager.get_plugin("terminalreporter"), "hasmarkup", False)
         if not self._closing.finish(colour) and session.exitstatus in (

@@ -99,6 +99,9 @@ class Exit:
     def text(self, stream: int) -> str:
         return (self.heads[stream] + self.tails[stream]).decode(errors="replace")
 
+    def is_binary(self, stream: int) -> bool:
+        return b"\0" in self.heads[stream]
+
     def what_happened(self) -> str:
         if self.start_error:
             return f"could not be started ({self.start_error})"
@@ -114,6 +117,7 @@ class Exit:
         parts = []
         for name, stream in (("stderr", 1), ("stdout", 0)):
             text = [line[:500] for line in self.text(stream).strip().splitlines()]
+            text = ["(binary data)"] if self.is_binary(stream) else text
             if len(text) > 2 * lines:
                 text = [*text[:lines], "[...]", *text[-lines:]]
             if text:

@@ -20,6 +20,7 @@ from pytest_pascal.verdicts.memory import peak_memory, peak_so_far
 Chart = dict[str, Any]
 
 MEGABYTE = 1e6
+AT_LEAST = "at least"
 INTERVALS = "Bars are 95% intervals; a point without one has too few runs for that."
 
 
@@ -135,22 +136,25 @@ def _lines(title: str, reading: str, x: str, y: str, series: list[Chart]) -> Cha
 
 
 def memory(estimates: Estimates, before: Estimates | None) -> list[Chart]:
-    """Charts memory from full runs if every point has some, or else from the timed ones.
-
-    a mix would show false growth."""
-    sides = [side for side in (estimates, before) if side]
-    whole = all(peak_memory(side, cell) for side in sides for cell in side.cells if peak_so_far(side, cell))
-    peak_of, series, colours = peak_memory if whole else peak_so_far, [], dict[str, int]()
-    for side in sides:
+    """Charts the memory that the table shows. Runs that were cut short get a line of their own."""
+    series, colours = [], dict[str, int]()
+    for side in filter(None, (estimates, before)):
         when = "" if side is estimates else f"at {estimates.sweep.reference_name}"
         for name, cells in _curves(side, side.cells).items():
-            peaks: dict[Cell, float] = {
-                cell: peak.scaled(1 / MEGABYTE) for cell in cells if (peak := peak_of(side, cell))
-            }
             colour = colours.setdefault(name, len(colours))
-            series += _by_count(_named(name, when) or "now", peaks, "before" if when else "line", colour)
+            whole: dict[Cell, float] = {
+                cell: peak.scaled(1 / MEGABYTE) for cell in cells if (peak := peak_memory(side, cell))
+            }
+            cut: dict[Cell, float] = {
+                cell: peak.scaled(1 / MEGABYTE)
+                for cell in cells
+                if cell not in whole and (peak := peak_so_far(side, cell))
+            }
+            series += _by_count(_named(name, when) or "now", whole, "before" if when else "line", colour)
+            series += _by_count(_named(AT_LEAST, name, when), cut, "boundBefore" if when else "bound", colour)
     reading = "The most that all of the program's processes held."
-    reading += " These runs were cut short, so a full one may take more." if not whole else ""
+    if any(each["name"].startswith(AT_LEAST) for each in series):
+        reading += " Where runs were cut short, a full one may take more."
     chart = _lines("Peak memory", reading, count_name(estimates), "memory (MB)", series)
     return [chart | {"counts": True, "region": WHOLE}] if series else []
 
@@ -193,7 +197,11 @@ def history(series: Series) -> Chart:
         if changes
         else "No lasting change was found."
     )
+    count, _, given = series.where.partition(", input ")
     unit = (
         "efficiency" if series.metric in SHARES else "time (s)" if series.metric == TIME else "memory (bytes)"
     )
-    return _lines(f"History of {series.metric}", reading, "record", unit, lines) | {"names": names}
+    return _lines(f"History of {series.metric}", reading, "record", unit, lines) | {
+        "names": names,
+        "about": {"count": count, "input": given},
+    }

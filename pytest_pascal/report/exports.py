@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from pytest_pascal.analysis.estimates import Estimates
 from pytest_pascal.model import Cell, worst
+from pytest_pascal.prediction.signs import forecast
 from pytest_pascal.report import summary
 from pytest_pascal.report.charts import interval, rounded
 from pytest_pascal.report.regions import judged_name
@@ -24,6 +25,7 @@ def _cell(estimates: Estimates, cell: Cell) -> Row:
     sweep, timed, ratio = estimates.sweep, bool(estimates.seconds(cell)), estimates.has_ratio(cell)
     outcomes = [verdict.outcome for verdict in sweep.verdicts if verdict.cell == cell]
     bound = estimates.structural_efficiency(cell) if estimates.replays(cell) else None
+    predicted = forecast(estimates, cell).at(cell.workers) if bound and not timed else None
     estimated = timed and estimates.is_estimated(cell)
     return {
         "input": sweep.inputs[cell.input],
@@ -34,6 +36,7 @@ def _cell(estimates: Estimates, cell: Cell) -> Row:
         **_figure("speedup", estimates.speedup(cell) if ratio else None),
         **_figure("efficiency", estimates.efficiency(cell) if ratio else None),
         **_figure("upper bound", bound),
+        **_figure("predicted efficiency", predicted.efficiency if predicted else None),
         **_figure("memory", peak_memory(estimates, cell), "bytes"),
         "memory of the timed runs (bytes)": rounded(peak_so_far(estimates, cell)),
         "estimation error": rounded(estimates.error(cell)) if estimated else None,
@@ -69,6 +72,7 @@ def overview(every: Sequence[Estimates]) -> list[list[object]]:
                 "region": judged_name(sweep),
                 "verdict": summary.status(sweep),
                 **_figure("lowest efficiency", estimates.efficiency(cell) if cell else None),
+                "estimated": estimates.basis(cell) == "estimated" if cell else None,
                 "at": sweep.describe(cell) if cell else "",
                 "why": summary.why(estimates),
             }

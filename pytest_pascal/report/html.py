@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -29,6 +30,7 @@ from pytest_pascal.store.records import label
 PAGE = Path(__file__).parent / "page"
 CONTEXT_LINES = 4
 LONGEST_LINE = 300
+KEPT_TOGETHER = re.compile(r"((?<![\w.-])[\w.-]{1,24}:\d+|\binput [\w.,=-]{1,20}(?<!,)(?![\w.=-]))")
 LAST_DATE = 1e11  # epoch seconds; a later one is damage, and would overflow the calendar
 
 
@@ -85,6 +87,24 @@ def _of_region(name: str, own: list[Chart]) -> list[Chart]:
     return [{"region": name} | chart for chart in own]
 
 
+def _has_values(chart: Chart) -> bool:
+    """Says whether it shows anything. A baseline's efficiency alone is 1 by definition."""
+    rows = (
+        chart["values"][chart["scale"] == "share" :] or chart["values"] if chart["kind"] == "heat" else [[0]]
+    )
+    return any(value is not None for row in rows for value in row)
+
+
+def _in_one_piece(text: str) -> Any:
+    """Escapes a text, and keeps each line number with its file's name, and each input with its word."""
+    markup = import_extra("markupsafe", "html", "the HTML report").Markup
+    pieces = KEPT_TOGETHER.split(text)
+    return markup("").join(
+        markup('<span class="whole">{}</span>').format(each) if odd % 2 else each
+        for odd, each in enumerate(pieces)
+    )
+
+
 def _tree(estimates: Estimates) -> list[Branch]:
     """Shares are of the program's time at the most cores and the last input."""
     sweep = estimates.sweep
@@ -101,10 +121,14 @@ def _tree(estimates: Estimates) -> list[Branch]:
     for dotted, keys in regions.items():
         share = estimates.time(cell, keys) / whole if whole and estimates.seconds(cell, keys) else None
         name = region_name(sweep, keys[0])
+        if keys[0] in sweep.regions and sweep.regions[keys[0]].is_reported:
+            if keys != estimates.judged:
+                continue  # It has a test of its own.
+            share, dotted = None, sweep.judged_region  # Its time may be that of one of many repeats.
         setting = (
             "" if dotted in (PROGRAM, MARKED, SETUP) or sweep.foreign or dotted.startswith("p") else dotted
         )
-        depth = 0 if dotted == PROGRAM else 1 + dotted.count(".")
+        depth = 0 if dotted == PROGRAM else 1 + dotted.count(".") * (share is not None)
         maps = _of_region(name, heat_maps.region_maps(estimates, keys))
         branches.append(Branch(keys[0], name, setting, depth, share, maps, keys == shown))
     return branches
@@ -131,6 +155,7 @@ def _view(key: str, estimates: Estimates, origin: Record, series: list[Series]) 
         "commits": _side_by_side(before, estimates) if before and before.cells and estimates.cells else [],
         "history": [charts.history(each) for each in past if len(each.values) > 1],
     }
+    sections["estimates"] = list(filter(_has_values, sections["estimates"]))
     sections = {name: _of_region(judged_name(sweep), own) for name, own in sections.items()}
     sides = {label(origin) if origin.created else "": estimates}
     if before:
@@ -219,6 +244,7 @@ def write_html(
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(PAGE), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
+    environment.filters["whole"] = _in_one_piece
     page = environment.get_template("page.html").render(
         views=[
             _view(key, estimates, origin_of.get(id(estimates.sweep), Record()), series)

@@ -18,6 +18,7 @@ from pytest_pascal.trace.accounting import IMBALANCE, OVERHEAD, SERIAL
 MOST_COUNTS = 10  # bars; each takes a diagnosis
 USEFUL, UNEXPLAINED = "useful work", "not explained"
 WHOLE_RUN = 0.99  # of its time: a timeline that reaches this far shows all of it
+HARDLY_WORKS = 0.1  # of the busiest thread's work
 STRETCHED = 1.02
 MOST = 0.5  # of the idle time
 LITTLE_IDLE = 0.04  # of all threads' time: where it lies is of no interest
@@ -80,6 +81,7 @@ def lost_time(estimates: Estimates, focus: Cell | None) -> list[Chart]:
         "reading": reading.strip(),
         "rowName": count_name(estimates),
         "labels": list(bars),
+        "about": {"input": sweep.inputs[focus.input] if sweep.scaling != "weak" else "each count's own"},
         "parts": {name: [round(parts.get(name, 0.0), 4) for parts in bars.values()] for name in names},
     }
     return [chart] if bars else []
@@ -95,7 +97,12 @@ def _is_whole(breakdown: TimeBreakdown) -> bool:
     return bool(line and line.stop and max(line.stop) - min(line.start) >= WHOLE_RUN * breakdown.seconds)
 
 
-def _thread_shares(breakdown: TimeBreakdown) -> Chart:
+def _only_starts_the_workers(breakdown: TimeBreakdown, workers: int) -> bool:
+    """Says so of the first thread, which is then no worker, and is not idle in place of one."""
+    return len(breakdown.threads) > workers and breakdown.busy[0] < HARDLY_WORKS * max(breakdown.busy)
+
+
+def _thread_shares(breakdown: TimeBreakdown, workers: int) -> Chart:
     """Of the run that the timeline shows, and from its spans where it shows all: the two must agree."""
     busy, line = list(breakdown.busy), breakdown.timeline
     reading = "The share of the time that each one worked and did not wait, in "
@@ -106,12 +113,14 @@ def _thread_shares(breakdown: TimeBreakdown) -> Chart:
         reading += "the run of the timeline."
     else:
         reading += "the whole of the run whose first part the timeline shows." if line else "a typical run."
+    first = int(_only_starts_the_workers(breakdown, workers))
+    reading += " The thread that only starts the workers is left out." * first
     return {
         "kind": "bars",
         "title": "Efficiency of each thread or rank",
         "reading": reading,
-        "labels": breakdown.threads,
-        "values": [rounded(seconds / breakdown.seconds) for seconds in busy],
+        "labels": breakdown.threads[first:],
+        "values": [rounded(seconds / breakdown.seconds) for seconds in busy[first:]],
         "unit": "share of the time",
         "wide": True,
     }
@@ -149,23 +158,29 @@ def _where_idle(breakdown: TimeBreakdown, workers: int) -> str:
 
 
 def of_one_run(estimates: Estimates, diagnosis: Diagnosis) -> list[Chart]:
-    if not diagnosis.breakdown:
+    if not diagnosis.breakdown or not diagnosis.cell:
         return []
     run = _drawn_run(estimates, diagnosis.breakdown)
     if not run or not (breakdown := run.breakdown) or not (line := breakdown.timeline) or not line.stop:
-        return [_thread_shares(msgspec.structs.replace(diagnosis.breakdown, timeline=None))]
+        return [
+            _thread_shares(
+                msgspec.structs.replace(diagnosis.breakdown, timeline=None), diagnosis.cell.workers
+            )
+        ]
     shown = f"Only {duration(max(line.stop) - min(line.start))} of {duration(breakdown.seconds)} is shown."
     sentences = (
         _what_ran(estimates, run),
         "" if _is_whole(breakdown) else shown,
         _where_idle(breakdown, run.cell.workers),
     )
+    lanes = list(breakdown.threads)
+    lanes[0] = "starts the workers" if _only_starts_the_workers(breakdown, run.cell.workers) else lanes[0]
     timeline = {
         "kind": "timeline",
         "title": "Timeline",
         "reading": " ".join(filter(None, sentences)),
-        "lanes": breakdown.threads,
+        "lanes": lanes,
         "wide": True,
         **msgspec.to_builtins(line),
     }
-    return [timeline, _thread_shares(breakdown)]
+    return [timeline, _thread_shares(breakdown, run.cell.workers)]

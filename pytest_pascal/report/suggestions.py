@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 
 from pytest_pascal.analysis.estimates import Estimates
-from pytest_pascal.analysis.self_check import disagreement
+from pytest_pascal.analysis.self_check import disagreement, is_above_its_bound
 from pytest_pascal.model import Cell, Sweep
 from pytest_pascal.report import summary
 from pytest_pascal.stats import Figure
@@ -80,7 +80,9 @@ def suggestion(sweep: Sweep) -> list[str]:
         for workers, (limit, cell) in _limits(figures, drift).items():
             figure = figures[cell]
             text = f"#   {name} {figure.shown()} at {sweep.describe(cell)}"
-            if limit >= STEP and limit >= USEFUL_SHARE * (min(figure, 1.0) - drift - STEP):
+            if name == "efficiency" and (figure > 1 + OTHER_DAY or is_above_its_bound(estimates, cell)):
+                text += ": more than its threads can give, so the baseline was slow. Measure it again"
+            elif limit >= STEP and limit >= USEFUL_SHARE * (min(figure, 1.0) - drift - STEP):
                 chosen[workers] = limit
             elif figure < drift + 2 * STEP:
                 text += ": too low for any threshold"

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from statistics import median
 
 from pytest_pascal.analysis.estimates import Estimates
-from pytest_pascal.analysis.matching import differences, matching_cells
+from pytest_pascal.analysis.matching import Side, differences, matching_cells, predicted_pairs
 from pytest_pascal.analysis.whole_runs import is_whole
 from pytest_pascal.diagnosis.curve import curve
 from pytest_pascal.diagnosis.diagnose import Diagnosis, diagnose
@@ -17,8 +17,9 @@ from pytest_pascal.prediction.outlook import outlook
 from pytest_pascal.prediction.signs import forecast
 from pytest_pascal.report import diagrams
 from pytest_pascal.report.regions import judged_name
+from pytest_pascal.stats import Figure
 from pytest_pascal.verdicts.comparison import REGRESSION
-from pytest_pascal.verdicts.implied import time_changes
+from pytest_pascal.verdicts.implied import time_changes, were_measured_together
 from pytest_pascal.verdicts.memory import shown_memory
 from pytest_pascal.verdicts.wording import GAINS
 
@@ -68,7 +69,8 @@ def _row(estimates: Estimates, cell: Cell) -> dict[str, str]:
     sweep = estimates.sweep
     row = {
         "input": sweep.inputs[cell.input],
-        "ranks" if sweep.mpi else "threads": diagrams.count_label(estimates, cell.ranks, cell.threads),
+        "ranks" if sweep.mpi else "threads": diagrams.count_label(estimates, cell.ranks, cell.threads)
+        * sweep.counted,
     }
     estimated = estimates.is_estimated(cell)
     if estimates.seconds(cell):
@@ -131,17 +133,26 @@ def cell_table(estimates: Estimates) -> tuple[list[str], list[list[str]]]:
     return columns, [[row.get(column, "") for column in columns] for row in rows]
 
 
+def _compared_row(old: Side, new: Side, change: Figure | None, is_paired: bool) -> dict[str, str]:
+    before, after = _row(*old), _row(*new)
+    if change and is_paired and "time" in after:  # The medians of two commits can come from different rounds.
+        before["time"] = "~" * after["time"].startswith("~") + duration(new.estimates.time(new.cell) / change)
+    row: dict[str, str] = {name: after[name] for name in ("input", "ranks", "threads") if name in after}
+    for name in ("time", "efficiency", "upper bound", "predicted", "memory"):
+        row |= {f"{name} before": before.get(name, ""), f"{name} now": after.get(name, "")}
+        if name == "time":
+            row["time ratio"] = change.shown() if change else ""
+    return row | {"verdict": after["verdict"]}
+
+
 def comparison_table(old: Sweep, new: Sweep) -> tuple[list[str], list[list[str]]]:
-    sides, rows = (Estimates(old), Estimates(new)), []
-    changes = time_changes(old, new)
-    for pair in matching_cells(old, new):
-        before, after = (_row(estimates, cell) for estimates, cell in zip(sides, pair, strict=True))
-        row: dict[str, str] = {name: after[name] for name in ("input", "ranks", "threads") if name in after}
-        for name in ("time", "efficiency", "upper bound", "memory"):
-            row |= {f"{name} before": before.get(name, ""), f"{name} now": after.get(name, "")}
-            if name == "time":
-                row["time ratio"] = changes[pair[1]].shown() if pair[1] in changes else ""
-        rows.append(row | {"verdict": after["verdict"]})
+    """Gives a row for each count that was timed at both commits, and for each that was predicted."""
+    before, after, changes = Estimates(old), Estimates(new), time_changes(old, new)
+    predicted = [(was.cell, now.cell) for was, now in predicted_pairs(old, new) if after.replays(now.cell)]
+    rows = [
+        _compared_row(Side(before, was), Side(after, now), changes.get(now), were_measured_together(old, new))
+        for was, now in dict.fromkeys([*matching_cells(old, new), *predicted])
+    ]
     columns = [column for column in (rows[0] if rows else ()) if any(row[column] for row in rows)]
     return columns, [[row[column] for column in columns] for row in rows]
 
@@ -321,13 +332,21 @@ class Tally:
         compared = [
             sweep.name for sweep in sweeps if any(v.check == REGRESSION and v.cell for v in sweep.verdicts)
         ]
-        known = set(earlier_names)
+        # A test that reports several times has a sweep for each, whose name begins with its own.
+        parts = {
+            name: [
+                sweep.name for sweep in sweeps if sweep.reported_time and sweep.name.startswith(f"{name}[")
+            ]
+            for name in earlier_names
+        }
+        known = {each for name in earlier_names for each in parts[name] or [name]}
+        earlier_names = [name for name in earlier_names if not parts[name]]
         tried = [
             sweep.name
             for sweep in sweeps
             if sweep.reference_name or sweep.outcome in ("error", "inconclusive")
         ]
-        unmatched = [name for name in tried if name in known and name not in compared]
+        unmatched = [name for name in tried if (name in known or not known) and name not in compared]
         failed = [sweep.name for sweep in sweeps if any(v.check == REGRESSION for v in sweep.verdicts)]
         unmatched += [name for name in failed if name not in (*compared, *unmatched)]
         accounted = {*compared, *unmatched}

@@ -70,7 +70,9 @@ class Estimate:
         """Gives the interval with `value`, which is the centre unless another convention sets it."""
         value, low, high = self.value if value is None else value, self.low, self.high
         rough = self.count < fewest or high > WIDEST * low
-        return Figure(value, min(low, value), max(high, value), rough)
+        figure = Figure(value, min(low, value), max(high, value), rough)
+        figure.count = self.count
+        return figure
 
 
 def deviation(values: Sequence[float] | Floats) -> float:

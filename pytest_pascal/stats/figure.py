@@ -4,6 +4,7 @@ from __future__ import annotations
 
 SHORTEST = 1e-9  # stands in for zero, which has no logarithm
 WIDEST = 3.0  # an interval whose ends are further apart than this factor tells a reader nothing
+MANY_RUNS = 6
 
 
 class Figure(float):
@@ -12,6 +13,7 @@ class Figure(float):
     low: float
     high: float
     rough: bool
+    count: int = 0  # of the runs behind it, where that is known
 
     def __new__(
         cls, value: float, low: float | None = None, high: float | None = None, rough: bool = False
@@ -23,10 +25,14 @@ class Figure(float):
         return figure
 
     def scaled(self, factor: float) -> Figure:
-        return Figure(self * factor, self.low * factor, self.high * factor, self.rough)
+        scaled = Figure(self * factor, self.low * factor, self.high * factor, self.rough)
+        scaled.count = self.count
+        return scaled
 
     def interval(self, digits: int = 2, between: str = " to ") -> str:
-        return "too few runs" if self.rough else f"{self.low:.{digits}f}{between}{self.high:.{digits}f}"
+        if self.rough:
+            return "too noisy" if self.count >= MANY_RUNS else "too few runs"
+        return f"{self.low:.{digits}f}{between}{self.high:.{digits}f}"
 
     def shown(self, digits: int = 2) -> str:
         return f"{self:.{digits}f} ({self.interval(digits)})"

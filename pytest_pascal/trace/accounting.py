@@ -29,7 +29,7 @@ from pytest_pascal.trace.windows import Windows
 
 SERIAL, IMBALANCE, OVERHEAD, LOCK, GIL = "serial", "imbalance", "overhead", "lock", "gil"
 LATE_SENDER, LATE_RECEIVER, COLLECTIVE, TRANSFER = "late-sender", "late-receiver", "collective", "transfer"
-LATE_START, LATE_AT_THE_MARK = "late-start", "late-at-the-mark"
+WAITING, LATE_START, LATE_AT_THE_MARK = "waiting", "late-start", "late-at-the-mark"
 WAIT_CAUSES = {
     (Kind.LOCK_WAIT,): LOCK,
     (Kind.GIL_WAIT,): GIL,
@@ -200,6 +200,17 @@ class _Accounts:
                 else 0,
             )
 
+    def waiting_for_work(self) -> list[Loss]:
+        """Gives the line at which the threads after the first wait longest to be woken."""
+        ledger = self.ledger
+        waits = np.flatnonzero((ledger.kind == Kind.WAIT) & (self.pieces.thread > 0))
+        if not len(waits):
+            return []
+        place = self.trace.place_of(ledger.inner[waits])
+        seconds = group_sum(place, ledger.length[waits])
+        longest = ledger.inner[waits[place == seconds.argmax()][0]]
+        return [Loss(WAITING, float(seconds.max() / ledger.capacity), self.trace.location(longest))]
+
     def late_start(self) -> list[Loss]:
         """Gives the time between the start of the first worker and that of each other."""
         trace, pieces = self.trace, self.pieces
@@ -291,7 +302,7 @@ def account(
         losses=losses,
         messages=partners.traffic,
         alone=group_sum(pieces.thread, accounts.alone)[accounts.shown].tolist(),
-        readings=accounts.late_start(),
+        readings=[*accounts.late_start(), *accounts.waiting_for_work()],
         worst=_worst_periods(ledger),
         place=accounts.busiest_place(),
         timeline=accounts.timeline(drawn) if len(drawn.row) else None,

@@ -20,6 +20,7 @@ REMEDIES = {
     Reason.NOT_COMPARABLE: BOTH_NOW,
     Reason.MACHINE: "Run it on CPUs that are separate cores, or gate min_structural_efficiency",
     Reason.DISTURBED: "Run it where nothing else runs",
+    Reason.TOO_SHORT: "Use a larger input",
     Reason.EMPTY_OUTPUT: "Return or print its result, or leave same_output out",
 }
 

@@ -43,6 +43,7 @@ class Reason(enum.Enum):
     NOISE = enum.auto()
     DISTRUSTED = enum.auto()
     TOO_FEW_CORES = enum.auto()
+    TOO_SHORT = enum.auto()
     NO_REPLAY = enum.auto()
     CEILING_MAY = enum.auto()  # meet the limit that the bound misses
     NO_FULL_RUN = enum.auto()

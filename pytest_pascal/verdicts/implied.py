@@ -40,11 +40,21 @@ def comparisons(sweep: Sweep, tolerances: Tolerances, paired: bool) -> list[AnyC
     return checks
 
 
+def were_measured_together(old: Sweep, new: Sweep) -> bool:
+    return bool(new.seed) and old.seed == new.seed
+
+
 def time_changes(old: Sweep, new: Sweep) -> dict[Cell, Figure]:
-    """Gives the ratios that the comparisons judge. Commits that were measured together share a seed."""
-    is_paired = bool(new.seed) and old.seed == new.seed
-    checks = (Comparison(*sides, Tolerances(0, 0), is_paired) for sides in _measured_pairs(old, new))
-    return {check.cell: time.estimate.figure() for check in checks if (time := check.time_change())}
+    """Gives the ratios that the comparisons judge, measured or else predicted."""
+    changes, is_paired = {}, were_measured_together(old, new)
+    for pairs, change in (
+        (predicted_pairs, Comparison.predicted_time),
+        (_measured_pairs, Comparison.time_change),
+    ):
+        for sides in pairs(old, new):
+            if time := change(Comparison(*sides, Tolerances(0, 0), is_paired)):
+                changes[sides[1].cell] = time.estimate.figure()
+    return changes
 
 
 def work_checks(sweep: Sweep) -> list[WorkCheck]:

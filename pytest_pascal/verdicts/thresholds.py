@@ -18,7 +18,6 @@ from pytest_pascal.settings.measuring import DEFAULT_MARGIN
 from pytest_pascal.stats import Limit
 from pytest_pascal.verdicts.decision import MOST_FOR_A_QUIET_MOMENT, MOST_IN_VAIN, Decision, Reason, judged
 
-BOUND_LEEWAY = 0.1  # caches can lift efficiency this far above the bound; beyond it, the bound is in doubt
 USUAL_CACHE_GAIN = 0.01  # as a standard deviation: real programs often run a per cent or two above the bound
 
 

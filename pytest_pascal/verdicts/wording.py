@@ -40,10 +40,19 @@ NOT_SHOWN = "and was not shown to meet it"
 
 
 def verdict_of(check: Check, decision: Decision, evidence: Estimates, advice: str = "") -> Verdict:
-    message, details = _words(check, decision, evidence)
+    message, details = (
+        _too_short(check, evidence)
+        if decision.reason is Reason.TOO_SHORT
+        else _words(check, decision, evidence)
+    )
     return Verdict(
         check.name, decision.outcome, f"{message}. {advice}" if advice else message, check.cell, details
     )
+
+
+def _too_short(check: Check, evidence: Estimates) -> Words:
+    seconds, where = evidence.time(evidence.baseline(check.cell)), evidence.sweep.describe(check.cell)
+    return f"a run of {seconds * 1e3:.2g} ms is mostly its start, so nothing is shown at {where}", []
 
 
 def too_few_cores(sweep: Plan, what: str) -> str:
@@ -312,7 +321,9 @@ def _many_cores(check: ManyCoresCheck, decision: Decision, evidence: Estimates) 
     worse = f"{slower}: {fell}," if "time" in figures else f"{fell} at {where},"
     headlines = {
         Reason.GAIN: f"{GAINS[1]} by {1 - time:.0%} at {where},",
-        Reason.MET: f"no regression predicted at {where},",
+        Reason.MET: f"no regression predicted at {where},"
+        if time <= 1 + check.tolerances.time
+        else f"it scales no worse, but at {where} its time is predicted to rise by {time - 1:.0%},",
         Reason.MISSED: worse,
         Reason.NOT_SHOWN: f"{worse} and it was not shown to meet its tolerance,",
         Reason.NOISE: f"the change in predicted time at {where} cannot be told from noise,",
@@ -370,6 +381,7 @@ def _last_lines(evidence: Estimates, *cells: Cell) -> list[str]:
         kept = [run.output for run in whole_runs(evidence.sweep, cell) if run.output]
         for output in (kept or timed_outputs(evidence, cell))[:1]:
             for name, text in (("stdout", output.stdout), ("stderr", output.stderr)):
+                text = "(binary data)" if "\0" in text else text
                 if last := text.strip().rsplit("\n", SHOWN_LINES)[-SHOWN_LINES:] if text.strip() else []:
                     lines.append(f"the last lines of {name} at {_count(evidence, cell)}:")
                     lines += [f"  {line.rstrip()[:LONGEST_LINE]}" for line in last]

@@ -87,7 +87,7 @@ function lines(chart) {
   const number = (value) => Number(value.toPrecision(3));
   const data = chart.series.map(({ name, x, y, low, high, names, style, colour = 0 }) => {
     const color = COLOURS[colour % COLOURS.length];
-    const range = (i) => (low?.[i] == null ? "" : ` (95%: ${number(low[i])} to ${number(high[i])})`);
+    const range = (i) => (low?.[i] == null ? "" : ` (${style === "predicted" ? "range" : "95%"}: ${number(low[i])} to ${number(high[i])})`);
     const reach = (ends) => y.map((value, i) => (ends[i] === null ? null : Math.abs(ends[i] - value)));
     return {
       name: plain(clipped(name, 56)), x, y, hoverinfo: "text",
@@ -99,8 +99,8 @@ function lines(chart) {
   const counts = chart.counts ? [...new Set(chart.series.flatMap((series) => series.x))].sort((a, b) => a - b) : [];
   const logarithmic = counts.at(-1) >= 8 * counts[0] && (counts.length <= MOST_TICKS || Boolean(chart.cores));
   const doublings = Array.from({ length: 24 }, (_, power) => 2 ** (power - 6));
-  const xaxis = { title: { text: chart.x }, automargin: true, zeroline: false };
-  const yaxis = { title: { text: chart.y }, automargin: true, rangemode: chart.names ? "normal" : "tozero" };
+  const xaxis = { title: { text: chart.x }, automargin: true, zeroline: false, fixedrange: true };
+  const yaxis = { title: { text: chart.y }, automargin: true, fixedrange: true, rangemode: chart.names ? "normal" : "tozero" };
   if (counts.length && counts.length <= MOST_TICKS) xaxis.tickvals = counts;
   if (logarithmic) Object.assign(xaxis, { type: "log", tickvals: xaxis.tickvals ?? doublings });
   if (logarithmic && chart.proportional) Object.assign(yaxis, { type: "log", tickvals: doublings });
@@ -115,7 +115,7 @@ function lines(chart) {
   };
   return {
     data,
-    layout: { height: chart.proportional ? 400 : 280, showlegend: data.length > 1, legend: legend(), xaxis, yaxis, shapes: chart.cores ? [beyond] : [] },
+    layout: { dragmode: false, height: chart.proportional ? 400 : 280, showlegend: data.length > 1, legend: legend(), xaxis, yaxis, shapes: chart.cores ? [beyond] : [] },
   };
 }
 

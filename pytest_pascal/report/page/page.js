@@ -32,7 +32,8 @@ function saveCsv(name, rows) {
 
 function saveChartCsv(chart, test) {
   const [columns, ...rows] = TABLES[chart.kind](chart);
-  saveCsv(fileName(test, chart.region, chart.title), [["test", "region", ...columns], ...rows.map((row) => [test, chart.region, ...row])]);
+  const about = { test, region: chart.region, ...chart.about };
+  saveCsv(fileName(test, chart.region, chart.title), [[...Object.keys(about), ...columns], ...rows.map((row) => [...Object.values(about), ...row])]);
 }
 
 async function saveImage(chart, test, plot) {
@@ -127,6 +128,11 @@ function navigate() {
 // Paper is narrower than the screen, and nothing scrolls into view on it.
 function layOut(printing) {
   document.body.classList.toggle("printing", printing);
+  for (const fold of document.querySelectorAll("details.rows")) {
+    if (printing) fold.wasOpen ??= fold.open;
+    fold.open = printing || Boolean(fold.wasOpen);
+    if (!printing) delete fold.wasOpen;
+  }
   for (const plot of document.querySelectorAll("article:not([hidden]) .plot")) {
     if (plot.drawn) Plotly.relayout(plot, { width: printing ? plot.clientWidth : null, autosize: !printing });
     else if (printing) plot.draw();
@@ -143,6 +149,10 @@ for (const tree of document.querySelectorAll(".tree")) {
   };
 }
 addEventListener("hashchange", navigate);
+// A link to the address that is already shown changes nothing, and so raises no event of its own.
+addEventListener("click", ({ target }) => {
+  if (target.closest("a[href^='#']")?.href === location.href) navigate();
+});
 addEventListener("pageshow", show);
 addEventListener("beforeprint", () => layOut(true));
 addEventListener("afterprint", () => layOut(false));
