@@ -56,7 +56,7 @@ def unpacked_wheel(tmp_path):
 
 def test_no_compiler_is_started_on_another_system(unpacked_wheel):
     native = unpacked_wheel("win32", CC="false") / "pytest_pascal" / "_native"
-    assert {path.name for path in native.iterdir()} == {"include", "mpi", "cmake"}
+    assert {path.name for path in native.iterdir()} == {"include", "mpi", "prices", "cmake"}
 
 
 def test_without_a_compiler_only_scalability_tests_fail(unpacked_wheel, project, monkeypatch):

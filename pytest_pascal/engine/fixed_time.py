@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from pytest_pascal import stats
 from pytest_pascal.engine.budget import Budget
 from pytest_pascal.engine.runner import Runner
-from pytest_pascal.engine.turns import FOLLOWS_THE_CLOCK, SUSPICIONS
+from pytest_pascal.engine.turns import FOLLOWS_THE_CLOCK
 from pytest_pascal.errors import MakeAgain, PascalError, RunError
 from pytest_pascal.model import PROGRAM, Cell, Commit, Run, RunKind, RunSpec, Sweep
 from pytest_pascal.private.ways import NoPrivateRuns
@@ -20,6 +20,8 @@ from pytest_pascal.settings.measuring import GOOGLE_BENCHMARK
 
 HARDLY_FASTER = 1.25  # A loop that runs until the time is up ends on a whole batch, so its length varies.
 SHORTEST = 0.05  # seconds; a shorter run is over within a turn or two
+COPIES = 4  # that take turns, so that each has a quarter of the time
+SURELY_LESS = 0.5  # A shared CPU at its fastest takes more than this share of the time at its slowest.
 BUSY = 0.5  # of its time is on a CPU. One that mostly sleeps does not fill its time.
 
 
@@ -52,12 +54,10 @@ def _is_no_faster(sweep: Sweep, run: Run, baseline: Run) -> bool:
     return _judged_time(sweep, baseline) < HARDLY_FASTER * _judged_time(sweep, run)
 
 
-def _did_less(sweep: Sweep, paused: Run, alone: Run) -> bool:
-    shares = (
-        _judged_time(sweep, paused) / max(_judged_time(sweep, alone), stats.SHORTEST),
-        paused.cpu / max(alone.cpu, stats.SHORTEST),
-    )
-    return max(shares) < FOLLOWS_THE_CLOCK
+def _share_done(sweep: Sweep, paused: Run, alone: Run) -> float:
+    """Gives what a run did when it was paused, over what it did alone: by its time and its CPU's, at most."""
+    times = _judged_time(sweep, paused) / max(_judged_time(sweep, alone), stats.SHORTEST)
+    return max(times, paused.cpu / max(alone.cpu, stats.SHORTEST))
 
 
 def _made(runner: Runner, cell: Cell, copies: int, budget: Budget) -> Run | None:
@@ -76,13 +76,21 @@ def _made(runner: Runner, cell: Cell, copies: int, budget: Budget) -> Run | None
 
 
 def _fills_its_time(runner: Runner, sweep: Sweep, cell: Cell, budget: Budget) -> bool:
+    """Takes a first look with the runs that there are, and then makes sure.
+
+    That is done with the fewest threads, since waiting ones spin for as long as the machine makes them."""
     known = {run.by_turns: run for run in _whole_runs(sweep, cell)}
-    for _ in range(SUSPICIONS):
-        alone = known.pop(False, None) or _made(runner, cell, 1, budget)
-        paused = known.pop(True, None) or _made(runner, cell, 2, budget)
-        if not alone or not paused or not _did_less(sweep, paused, alone):
-            return False
-    return True
+    alone = known.get(False) or _made(runner, cell, 1, budget)
+    paused = known.get(True) or _made(runner, cell, 2, budget)
+    if not alone or not paused or _share_done(sweep, paused, alone) >= FOLLOWS_THE_CLOCK:
+        return False
+    before, paused, after = (_made(runner, sweep.baseline(cell), copies, budget) for copies in (1, COPIES, 1))
+    return bool(
+        before
+        and paused
+        and after
+        and max(_share_done(sweep, paused, each) for each in (before, after)) < SURELY_LESS
+    )
 
 
 def refuse(runners: Mapping[Commit, Runner], budget: Budget) -> None:
