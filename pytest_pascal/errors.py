@@ -28,6 +28,10 @@ class RunError(PascalError):
     """The program crashed, hung, misused a mark or ran with other counts than asked for."""
 
 
+class WrongCount(RunError):
+    """A run had other threads or ranks than were asked for."""
+
+
 class RunTimeout(RunError):
     pass
 

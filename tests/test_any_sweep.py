@@ -5,6 +5,7 @@ import os
 import random
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -90,7 +91,7 @@ class OddExecutor(ScriptedExecutor):
         summary = RunSummary(trace_of(kernel, 1 if spec.copies_of else workers, self.random), run.wall)
         run = replace(run, **vars(summary.times()))
         if spec.kind is RunKind.REPLAY:
-            run = as_a_replay(replace(run, threads_seen=workers), summary, None, None, sleeps=False)
+            run = as_a_replay(replace(run, threads_seen=workers), summary, None, None, False, Path())
         elif spec.breakdown:
             run = replace(run, breakdown=summary.breakdown(None, workers))
         return Measurement(run, summary.regions)

@@ -63,7 +63,7 @@ def test_a_bad_flag_stops_the_run_before_it_measures(project, flag, message):
         (
             "",
             RUN.format(", region=5"),
-            "region 5 was not measured at 2 threads. The regions are: 'program', 1, 1001.",
+            "region 5 was not measured at 2 threads. The regions are: 'program', 1, 1001 (kernel.c:4).",
         ),
         (
             "",

@@ -352,10 +352,15 @@ IN_A_TEAM = """
 #include <sys/mman.h>
 static _Alignas(64) volatile long slots[8];
 static _Atomic long total;
+static double worked(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    return now.tv_sec + now.tv_nsec * 1e-9;
+}
 int main(void) {
     #pragma omp parallel
-    for (double end = omp_get_wtime() + 0.25; omp_get_wtime() < end;)
-        for (int i = 0, me = omp_get_thread_num(); i < 1000; i++) {
+    for (double end = worked() + 0.25; worked() < end;)
+        for (int i = 0, me = omp_get_thread_num(); i < 5000; i++) {
             BODY // here
         }
 }

@@ -71,7 +71,7 @@ def case_of(*facts):
     [
         ("serial-section", [idle("serial", REGION, REGION)], at("save();"), f"mostly in {at('put(i)')}"),
         ("serial-section", [idle("serial", "", REGION)], REGION, f"somewhere between the start and {REGION}"),
-        ("load-imbalance", [idle("imbalance", REGION, REGION)], at("omp for"), "schedule(static, 500)"),
+        ("load-imbalance", [idle("imbalance", REGION, REGION)], at("omp for"), "unequal work"),
         ("lock-contention", [idle("lock", at("note(i)"), grain=1.0)], at("omp critical"), "reduction"),
         ("fine-grain", [idle("overhead", REGION)], at("omp for"), "larger chunks"),
         ("gil", [idle("gil")], "", "process pool"),

@@ -78,12 +78,10 @@ def test_every_setting_and_finding_is_described():
 
     assert missing((f"`{name}`" for name in SPECS), "reference.md") == []
     assert missing((name.replace("_", "-") for name in CLUSTER_SPECS), "clusters.md") == []
-    steps_toward_findings = {"depends-on", "star", "one-thread-in-a-region", "python-lock"}
-    steps_toward_findings |= {
-        "serial-after-own-share",
-        "starting-threads",
-        "message-transfer",
-        "threads-in-turns",
+    steps_toward_findings = {
+        *("depends-on", "star", "one-thread-in-a-region", "python-lock", "serial-after-own-share"),
+        *("starting-threads", "message-transfer", "threads-in-turns", "asleep", "started-late", "charges"),
+        *("before-the-mark", "wait-for-set-up", "in-a-process-pool", "few-at-once"),
     }
     assert missing(RULES.keys() - steps_toward_findings, "diagnosis.md") == []
 

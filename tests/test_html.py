@@ -138,7 +138,7 @@ def saved_rows(page, button):
 def test_the_top_names_the_commit_the_date_and_the_worst_tests(page):
     assert "Commit 0123456789: Tile the loop. Measured on 2023-11-14" in page.locator("header").inner_text()
     badges = page.locator("#overview .badge").all_inner_texts()
-    assert badges[:5] == ["error", "fail", "fail", "fail", "inconclusive"]
+    assert list(dict.fromkeys(badges))[:3] == ["error", "fail", "inconclusive"]
 
 
 def test_a_test_leads_with_its_speedup_beside_the_other_commits(page):

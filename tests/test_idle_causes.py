@@ -38,7 +38,9 @@ def loop(clauses, iterations, each):
     ("code", "words"),
     [
         (
-            loop("num_threads(THREADS > 1 ? 2 : 1)", 16, 3),
+            loop("num_threads(THREADS > 1 ? 2 : 1)", 16, 3).replace(
+                "3);", '3); _Pragma("omp parallel") compute(0.1);'
+            ),
             "only 2 of 8 workers can ever work at {}: it runs with a team of 2",
         ),
         (loop("", 3, 16), "only 3 of 8 workers can ever work at {}: too few"),
@@ -67,7 +69,7 @@ def test_no_chunks_are_advised_where_handing_them_out_costs_more_than_they_gain(
     costs = LoopCosts(np.array([1e-6, 3e-6]), entries=1)
     assert costs.seconds(2, 2, 0.0) == pytest.approx(3e-6)
     assert costs.seconds(100, 2, 0.0) == pytest.approx(2e-6, rel=0.03)
-    assert costs.seconds(100, 2, 1e-7) >= 1e-5
+    assert costs.seconds(100, 2, 1e-7) == pytest.approx(1e-5)
 
 
 STAGGERED = f"""{COMPUTE}

@@ -79,7 +79,7 @@ def readings(*seen):
 
 def test_pauses_are_taken_out_of_the_part_that_was_timed():
     found = locate(readings((0, 0.0, 0.0), (1, 1.0, 1.0), (2, 4.0, 2.0), (3, 4.5, 2.5)), Report(3.0, 1e-4))
-    assert (found.spans.start, found.spans.stop, found.unpaused) == pytest.approx(([1], [2], 1 / 3))
+    assert (*found.spans.start, *found.spans.stop, found.unpaused) == pytest.approx((1, 2, 1 / 3))
 
 
 def test_a_mean_is_found_among_the_trials():
@@ -245,7 +245,7 @@ int main(void) {
     nap(1);
     nap(1);
     #pragma omp parallel // second
-    nap(5);
+    nap(6);
 }
 """
 

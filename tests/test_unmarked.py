@@ -253,6 +253,19 @@ def test_ranks_are_cut_though_one_alone_makes_no_call(measure, kernel):
     assert "At 1 rank x 1 thread it passes nothing that a run could end at" in result.remarks
 
 
+def test_a_short_run_that_lacks_its_threads_is_no_set_up_error(measure):
+    code = """int main(void) {
+        if (getenv("PASCAL_PROGRESS_LIMIT")) omp_set_num_threads(1);
+        for (int step = 0; step < 40; step++) {
+            #pragma omp parallel
+            nap(10.0 / omp_get_num_threads());
+        }
+    }"""
+    result = measure(code, rate=0.2, repetitions=2)
+    assert "A short run ended before its workers had started" in result.remarks
+    assert result.saving(2) == 0
+
+
 def static_loop(body, clause=""):
     loop = f"#pragma omp parallel for {clause}\nfor (int i = 0; i < 100; i++) {{ {body} }}"
     return f"static long own[2];\nint main(void) {{\n{loop}\nreturn own[0] < 0;\n}}"

@@ -58,7 +58,7 @@ def _commit(folder: Path, command: str | None, is_edited: bool) -> None:
     git = ["git", "-c", "user.name=benchmark", "-c", "user.email=benchmark@example.invalid"]
     for words in (
         ["init"],
-        ["add", "--force", starter.name, "test_program.py"],
+        ["add", "--force", starter.name, "*.py"],
         ["commit", "--allow-empty", "-m."],
     ):
         subprocess.run([*git, *words], cwd=folder, check=True, capture_output=True)

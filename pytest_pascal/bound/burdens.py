@@ -21,6 +21,7 @@ MOMENT = 1e-7  # seconds over which the weight of an event is read: far less tha
 KEPT = 24  # The most frequent are kept. A program's other lines add little.
 DIRECTIVE_LINES = 4  # that a directive is continued over, at most
 REDUCES = re.compile(r"\s*(#\s*pragma\s+|!\$)omp\b(.*[\\&]\s*\n)*.*\breduction\s*\(", re.IGNORECASE)
+MEETINGS = (Kind.PARALLEL, Kind.BARRIER, Kind.COLLECTIVE, Kind.RECEIVE)
 ROUNDED = 4  # digits
 
 
@@ -38,10 +39,14 @@ class _Counter:
 
     def _weights(self, events: Ints) -> Floats:
         """Says how many of a whole run's each event stands for. It is 0 outside the region."""
-        start, weighted = self._trace.start[events], self._scope.weighted
-        return np.asarray(
-            (weighted(start + MOMENT) - weighted(start)) / MOMENT * self._unlogged[self._trace.site[events]]
-        )
+        trace, weighted = self._trace, self._scope.weighted
+        start = trace.start[events]
+        weights = (weighted(start + MOMENT) - weighted(start)) / MOMENT
+        if trace.later_steps:  # Meetings recur with the steps, where all else grows with their time.
+            since, each = trace.later_steps
+            recurs = np.isin(trace.kind[events], MEETINGS) & (start >= since) & (weights > 0)
+            weights = np.where(recurs, each, weights)
+        return np.asarray(weights * self._unlogged[trace.site[events]])
 
     def _grouped(self, events: Ints, *keys: Ints) -> Iterator[tuple[Ints, Floats]]:
         """Gives the events in the region, with their weights, by these keys or else by line."""
@@ -88,6 +93,7 @@ class _Counter:
         """Counts the uses of each line's most used lock. Those of the others run beside them."""
         trace, holds = self._trace, self._trace.of(Kind.LOCK_HOLD)
         weights = self._weights(holds)
+        holds, weights = holds[weights > 0], weights[weights > 0]
         lock = groups(trace.process_of(holds), Synchronisations(trace, holds).object)
         uses, named = group_sum(lock, weights), set()
         for number in np.argsort(-uses)[:KEPT]:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from pytest_pascal.analysis.interpolation import FEW_AT_ONCE
 from pytest_pascal.analysis.ledger import FOR_A_RANK, breakdowns_of
 from pytest_pascal.analysis.self_check import timed_counterpart
+from pytest_pascal.diagnosis.contention_rules import OFTEN
 from pytest_pascal.diagnosis.facts import (
     SMALLEST_FINDING,
     Case,
@@ -117,7 +118,8 @@ def started_late(case: Case) -> Iterator[Fact]:
         len(case.breakdown.threads),
         *(run.threads_started for run in case.estimates.sweep.runs if run.cell == case.cell),
     )
-    if are_in_turns(case) or started > STARTED_ONCE * case.cell.workers:
+    is_recurring = any(fact.loss.count > OFTEN for fact in case.idle(OVERHEAD))
+    if are_in_turns(case) or is_recurring or started > STARTED_ONCE * case.cell.workers:
         return
     starter = starting_line(case)
     part, line = idleness_by(case.estimates, case.cell, lambda cost: cost.stack[-1:] == (starter,))

@@ -13,7 +13,7 @@ from pytest_pascal.engine.delivery import Delivery
 from pytest_pascal.engine.job import Journal, Progress
 from pytest_pascal.engine.real_runs import RealRuns
 from pytest_pascal.engine.run_log import RunLog
-from pytest_pascal.errors import MakeAgain, NotMeasuredError, RunCrash, RunError, RunTimeout
+from pytest_pascal.errors import MakeAgain, NotMeasuredError, RunCrash, RunError, RunTimeout, WrongCount
 from pytest_pascal.model import (
     FIRST_EXTRA_ROUND,
     LOOP,
@@ -186,6 +186,10 @@ class Runner:
             return False
         elif isinstance(outcome, RunError) and spec.is_thinned:
             self.revise(self.surveyor.stop_thinning(self.header, spec))
+        elif isinstance(outcome, WrongCount) and spec.kind is RunKind.TIMED and spec.cut and spec.cut.end:
+            # The survey had its threads, so the fault may be the cut's. A whole run will tell.
+            note = "A short run ended before its workers had started, so later runs were whole."
+            self.revise(self.surveyor.cut_nothing(self.header).with_notes(note))
         elif isinstance(outcome, RunError) and not spec.kind.traits.essential:
             # Copies may clash over a port, and a program may not run with more threads than CPUs.
             self._abandon(spec, str(outcome).splitlines()[0], isinstance(outcome, RunCrash))

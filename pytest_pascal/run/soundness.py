@@ -6,7 +6,7 @@ import shlex
 import signal
 from collections.abc import Sequence
 
-from pytest_pascal.errors import AbsentKernelError, RunCrash, RunError, RunTimeout
+from pytest_pascal.errors import AbsentKernelError, RunCrash, RunError, RunTimeout, WrongCount
 from pytest_pascal.model import Plan, RunSpec
 from pytest_pascal.programs.process import Exit, Launch
 from pytest_pascal.programs.program import Program
@@ -54,7 +54,9 @@ class Soundness:
         crowded = cell.workers > self._machine.usable * self._machine.nodes
         checked = thread_check.check_run(processes, cell, self._program, launch.env, crowded)
         if checked.error:
-            raise RunError(self.message(spec, "has a set-up error", f": {checked.error}\n{result.output()}"))
+            raise WrongCount(
+                self.message(spec, "has a set-up error", f": {checked.error}\n{result.output()}")
+            )
         if spec.kind.traits.one_cpu:
             blind = any(process.header.lacks_schedstat for process in processes)
             why = (

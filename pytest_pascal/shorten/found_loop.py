@@ -65,6 +65,8 @@ def end_at_the_cut(trace: Trace, cut: Cut, progress: Progress) -> Stretched | No
     weights, scalable = weights_of(cut, progress.points, seconds)
     weights *= _for_whole_chunks(cut, progress)
     trace.time_map = TimeMap().then(spans, spans.lengths * weights[progress.point])
+    if (ran := float(totals.count[-1, pace]) - progress.before_window) > 0 and not cut.thinning:
+        trace.later_steps = progress.begin, (cut.loop.first + cut.loop.steps - progress.before_window) / ran
     serial = {LOOP: cut.serial_in_loop, PROGRAM: cut.serial_in_loop + cut.serial_after}
     return Stretched(trace.time_map, serial, cut.parallel_after * scalable, spans.seconds)
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -54,7 +55,7 @@ class Surveyor:
         for index in {cell.input for cell in header.cells if is_wanted}:
             cells = [cell for cell in header.cells if cell.input == index]
             widest = max(cells, key=lambda cell: (cell.workers not in header.crowded, cell.workers))
-            self._inputs[index] = _Input(cells, Unmarked(cells, widest, settings))
+            self._inputs[index] = _Input(cells, Unmarked(cells, widest, settings, Path(header.root)))
 
     def anew(self, header: Sweep) -> Surveyor:
         return Surveyor(header, self._settings, self._cache)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import linecache
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -50,6 +51,12 @@ def lone_region(survey: Survey) -> MainLoop | None:
         return None
     share = seconds / survey.length
     return MainLoop(point, survey.locations[number], 1, 1, share, is_thinned=True) if share > 0.5 else None
+
+
+def may_use_its_number(region: MainLoop, root: Path) -> bool:
+    """Looks through the loop's file. gcc asks for the number once, so the body would get a false one."""
+    lines = linecache.getlines(str(root / region.location.rpartition(":")[0]))
+    return any("omp_get_thread_num" in line.lower() for line in lines)
 
 
 def counting_cut(survey: Survey, region: MainLoop) -> Cut:

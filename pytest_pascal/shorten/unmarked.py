@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from pathlib import Path
 from statistics import median
 
 from msgspec import structs
@@ -25,8 +26,8 @@ MOST_ATTEMPTS = 2  # surveys whose path a run may leave, before none is followed
 
 
 class Unmarked:
-    def __init__(self, cells: Sequence[Cell], widest: Cell, settings: Settings) -> None:
-        self._cells, self.widest, self.settings = cells, widest, settings
+    def __init__(self, cells: Sequence[Cell], widest: Cell, settings: Settings, root: Path) -> None:
+        self._cells, self.widest, self.settings, self._root = cells, widest, settings, root
         self.surveys: list[Survey] = []  # at the widest cell
         self.others: dict[Cell, Survey | None] = {}
         self.count: thinning.Count | None = None
@@ -140,7 +141,8 @@ class Unmarked:
     def _static_loop(self) -> MainLoop | None:
         if not (self.surveys and self.cuts_timed_runs and self._may_thin) or self.is_scouted:
             return None
-        return thinning.lone_region(self.surveys[-1])
+        region = thinning.lone_region(self.surveys[-1])
+        return region if region and not thinning.may_use_its_number(region, self._root) else None
 
     def _thinned_cuts(self, region: MainLoop, count: thinning.Count) -> dict[Cell, Cut]:
         survey, share = self.surveys[-1], self._share

@@ -136,6 +136,8 @@ class Trace:
     # Where there are no marks: the main loop's two ends, and the stretching of a run that was ended in it.
     main_loop: tuple[float, float] | None = None
     time_map: TimeMap = field(default_factory=TimeMap)
+    # From this time on, in a run that was ended early, each step stands for so many.
+    later_steps: tuple[float, float] | None = None
 
     def __post_init__(self) -> None:
         self.kind: Ints = np.array([site.kind for site in self.sites], np.int8).take(self.site)
