@@ -1,7 +1,10 @@
 """Predicted times: exact ones from scripted burdens, and the burdens that real programs are found to have."""
 
+import contextlib
 import dataclasses
 import json
+import os
+import subprocess
 from collections import defaultdict
 
 import pytest
@@ -144,6 +147,20 @@ def test_a_bad_profile_is_refused_with_the_fix(tmp_path, text):
         read_target("p.json", tmp_path)
 
 
+@pytest.mark.clock
+def test_doctor_saves_no_profile_of_a_busy_machine(project, cli, monkeypatch):
+    monkeypatch.setattr("pytest_pascal.stats.FEWEST", 1)
+    with contextlib.ExitStack() as stack:
+        for cpu in os.sched_getaffinity(0):
+            busy = stack.enter_context(subprocess.Popen(["taskset", "-c", str(cpu), "md5sum", "/dev/zero"]))
+            stack.callback(busy.kill)
+        status, text = cli("doctor", "--save", "here.json")
+    assert status
+    assert "other processes used the CPUs" in text
+    assert not (project.path / "here.json").exists()
+
+
+@pytest.mark.clock
 def test_doctor_saves_a_profile_that_a_test_can_name(project, cli, monkeypatch):
     monkeypatch.setattr("pytest_pascal.stats.FEWEST", 1)
     monkeypatch.setenv("MPICC", "/no/mpicc")

@@ -93,4 +93,5 @@ int main(void) {
     report("cache_line", seconds_for_one(cache_lines));
     report("contended_lock", seconds_for_one(contended_locks));
     report("task", seconds_for_one(tasks));
+    report_waits();
 }

@@ -1,4 +1,5 @@
 /* Times one operation for `pytest-pascal doctor --save`. model/target.py names the prices. */
+#include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
@@ -29,3 +30,16 @@ static double seconds_for_one(double (*batch)(long repeats)) {
 }
 
 static void report(const char *price, double seconds) { printf("price %s %.4g\n", price, seconds); }
+
+/* Says for how many nanoseconds each thread has waited for a CPU. */
+static void report_waits(void) {
+    glob_t threads;
+    if (glob("/proc/self/task/*/schedstat", 0, NULL, &threads)) return;
+    for (size_t number = 0; number < threads.gl_pathc; number++) {
+        FILE *file = fopen(threads.gl_pathv[number], "r");
+        unsigned long long waited;
+        if (file && fscanf(file, "%*u %llu", &waited) == 1) printf("waited %llu\n", waited);
+        if (file) fclose(file);
+    }
+    globfree(&threads);
+}
