@@ -179,7 +179,7 @@ int main(void) {
     #pragma omp parallel for
     for (int i = 0; i < 2; i++) count_down(50000000);
     signal(SIGSEGV, on_fault);
-    count_down(150000000); // here
+    for (volatile long i = 0; i < 100000000; i++) {} // here
     if (!sigsetjmp(back, 1)) *(volatile int *)8 = 1;
 }"""
 

@@ -94,11 +94,11 @@ def test_a_time_that_fits_two_parts_or_none_is_not_located():
 
 
 def stating(good, bad):
-    """The process takes no time, and makes up its figures."""
+    """The process takes little time, and makes up its figures."""
     return f"""
     int main(void) {{
         #pragma omp parallel
-        nap(1);
+        nap(20);
         FILE *log = fopen("log", "a");
         fputs("ran\\n", log);
         printf("good took %.6f\\nsetup took %.6f\\n", {good} / THREADS, {bad});
@@ -106,6 +106,7 @@ def stating(good, bad):
     """
 
 
+@pytest.mark.clock
 def test_each_name_gets_a_verdict_from_the_same_runs(project):
     result = project.test(f"{NAMED}, min_efficiency=0.8", kernel=stating(2.0, 3.0)).run("--pascal-save")
     result.assert_outcomes(failed=1)

@@ -3,15 +3,17 @@
 import numpy as np
 import pytest
 
+from pytest_pascal.analysis.interpolation import interpolated
 from pytest_pascal.bound.event_replay import replay_events
 from pytest_pascal.bound.roster import Origin, Turns
 from pytest_pascal.bound.slow_motion import SlowMotion
-from pytest_pascal.diagnosis.curve import COUNTS, interpolated, knee_of
+from pytest_pascal.diagnosis.curve import knee_of
 from pytest_pascal.model import PROGRAM
 from pytest_pascal.shorten.summary import RunSummary
 from pytest_pascal.trace.events import Kind, Payload, Site, Thread, Trace
 
 LOOK = 1e-7
+COUNTS = (2, 4, 8, 16, 32, 64, 128)
 
 
 def taking_turns(phases, turn, neighbour=0.0):

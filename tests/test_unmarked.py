@@ -255,7 +255,8 @@ def test_ranks_are_cut_though_one_alone_makes_no_call(measure, kernel):
 
 def test_a_short_run_that_lacks_its_threads_is_no_set_up_error(measure):
     code = """int main(void) {
-        if (getenv("PASCAL_PROGRESS_LIMIT")) omp_set_num_threads(1);
+        const char *plan = getenv("PASCAL_PROGRESS");
+        if (plan && *plan != 's') omp_set_num_threads(1); // in a cut run, and not in a survey
         for (int step = 0; step < 40; step++) {
             #pragma omp parallel
             nap(10.0 / omp_get_num_threads());

@@ -217,7 +217,9 @@ class _Accounts:
         first = np.full(len(trace.threads), np.inf)
         np.minimum.at(first, pieces.thread, pieces.start)
         started = np.sort(first[1:][np.isfinite(first[1:])])[: self.ledger.workers]
-        if len(started) < 2 or any(thread.rank >= 0 for thread in trace.threads):
+        teams = Teams(trace, trace.of(Kind.PARALLEL)).size
+        were_not_wanted = len(teams) and teams[0] < teams.max()
+        if len(started) < 2 or were_not_wanted or any(thread.rank >= 0 for thread in trace.threads):
             return []
         location = next(map(trace.location, trace.of(Kind.THREAD)[-1:]), "")
         share = float((started - started[0]).sum() / self.ledger.capacity)
