@@ -100,7 +100,7 @@ def test_tasks_that_wait_for_each_other_fail_with_their_curve(measure, monkeypat
     result = measure(TWO_AT_A_TIME, threads=[1], repetitions=1, min_structural_efficiency={16: 0.6})
     assert result.sweep.outcome == "fail"
     assert result.structural_efficiency(16) < 0.3
-    assert curve.curve(result.estimates).knee <= 16
+    assert curve.curve(result.estimates).points[-1].speedup < 4.8
 
 
 @pytest.mark.clock

@@ -157,7 +157,7 @@ def test_the_losses_and_the_pop_metrics_add_up(measure):
 @pytest.mark.clock
 def test_an_uneven_loop_without_marks_gets_a_replayed_schedule(measure):
     finding = measure(with_serial(0, each="i / 5.0").replace("20", "64")).findings[0]
-    assert "In a replay schedule(dynamic) does best" in finding.advice
+    assert "schedule(dynamic, 1) is predicted to gain" in finding.advice
 
 
 @pytest.mark.clock

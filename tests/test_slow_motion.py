@@ -30,7 +30,7 @@ def taking_turns(phases, turn, neighbour=0.0):
                 ran, queued = min(turn, left[thread]), now - ready[thread]
                 ready[thread] = now = now + ran
                 left[thread] -= ran
-                rows.append((now - LOOK, now, ran, queued, 1, 0.0, thread, Origin.OTHER_THREAD))
+                rows.append((now - LOOK, now, ran, queued, 1, 0.0, thread, Origin.OTHER_THREAD, 0))
     return Turns(*map(np.array, zip(*rows, strict=True)))
 
 
@@ -94,5 +94,6 @@ def test_two_counts_give_the_whole_of_amdahls_curve_and_its_knee():
     points = interpolated({count: truth[count] for count in (2, 64)}, list(COUNTS))
     assert {each.workers: each.efficiency for each in points} == pytest.approx(truth)
     assert [each.workers for each in points if each.replayed] == [2, 64]
-    assert knee_of(points) == 32
+    assert knee_of(points) is None
+    assert knee_of(interpolated({count: truth[count] for count in (2, 32, 64)}, list(COUNTS))) == 32
     assert knee_of(interpolated({2: 1.0, 64: 1.0}, list(COUNTS))) is None

@@ -158,6 +158,7 @@ def test_cut_runs_and_replays_take_turns(measure):
 )
 def test_a_program_that_pauses_would_change_runs_in_sequence(measure, monkeypatch, code, why):
     monkeypatch.setattr("pytest_pascal.engine.turns._undisturbed_time", lambda run: run.wall)
+    monkeypatch.setattr("pytest_pascal.engine.fixed_time.refuse", lambda runners, budget: None)
     sweep = measure(code, threads=[1, 2, 3] if "clock" in why else [1, 2], **BRIEF).sweep
     assert why in sweep.why_in_sequence
     assert sweep.timed_runs

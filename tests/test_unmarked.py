@@ -256,7 +256,9 @@ def test_ranks_are_cut_though_one_alone_makes_no_call(measure, kernel):
 def test_a_short_run_that_lacks_its_threads_is_no_set_up_error(measure):
     code = """int main(void) {
         const char *plan = getenv("PASCAL_PROGRESS");
-        if (plan && *plan != 's') omp_set_num_threads(1); // in a cut run, and not in a survey
+        long last_step = 0;
+        if (plan) sscanf(plan, "%*d:%*d:%*d:%*d:%ld", &last_step);
+        if (last_step) omp_set_num_threads(1);
         for (int step = 0; step < 40; step++) {
             #pragma omp parallel
             nap(10.0 / omp_get_num_threads());

@@ -186,7 +186,7 @@ class Runner:
             return False
         elif isinstance(outcome, RunError) and spec.is_thinned:
             self.revise(self.surveyor.stop_thinning(self.header, spec))
-        elif isinstance(outcome, WrongCount) and spec.kind is RunKind.TIMED and spec.cut and spec.cut.end:
+        elif isinstance(outcome, WrongCount) and spec.kind.traits.essential and spec.cut and spec.cut.end:
             # The survey had its threads, so the fault may be the cut's. A whole run will tell.
             note = "A short run ended before its workers had started, so later runs were whole."
             self.revise(self.surveyor.cut_nothing(self.header).with_notes(note))

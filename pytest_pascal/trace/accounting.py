@@ -214,9 +214,15 @@ class _Accounts:
     def late_start(self) -> list[Loss]:
         """Gives the time between the start of the first worker and that of each other."""
         trace, pieces = self.trace, self.pieces
-        first = np.full(len(trace.threads), np.inf)
-        np.minimum.at(first, pieces.thread, pieces.start)
-        started = np.sort(first[1:][np.isfinite(first[1:])])[: self.ledger.workers]
+        first: list[float] = []
+        lives = trace.by_thread(trace.of(Kind.THREAD))  # A new thread takes the lane of one that has ended.
+        for rows in filter(len, group_rows(pieces.thread)):
+            if lane := pieces.thread[rows[0]]:
+                life = np.searchsorted(
+                    trace.stop[lives[lane]][:-1], self.activity.time[pieces.row[rows]], "right"
+                )
+                first += [pieces.start[rows[own]].min() for own in group_rows(life) if len(own)]
+        started = np.sort(first)[: self.ledger.workers]
         teams = Teams(trace, trace.of(Kind.PARALLEL)).size
         were_not_wanted = len(teams) and teams[0] < teams.max()
         if len(started) < 2 or were_not_wanted or any(thread.rank >= 0 for thread in trace.threads):
