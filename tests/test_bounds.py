@@ -30,7 +30,7 @@ from pytest_pascal.run.pauses import make_pauses_file
 from pytest_pascal.settings.measuring import Settings
 from pytest_pascal.verdicts.thresholds import ScalingCheck, StructureCheck
 from pytest_pascal.verdicts.wording import verdict_of
-from tests.conftest import line_of, need
+from tests.conftest import ROOT, line_of, need
 
 WORK = """
 static volatile double sink = 2;
@@ -319,3 +319,37 @@ def test_a_sign_of_spinning_stands_only_if_close_checks_confirm_it(monkeypatch, 
         except watching.WrongChecks:
             seen.append(f"{closely}again")
     assert ", ".join(seen) == expected
+
+
+SHORT_JOBS = f"""#include "{ROOT}/tests/cases/compute.h"
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t more = PTHREAD_COND_INITIALIZER, done = PTHREAD_COND_INITIALIZER;
+static int queued, unfinished;
+static void *work(void *unused) {{
+    for (pthread_mutex_lock(&lock);;) {{
+        while (!queued) pthread_cond_wait(&more, &lock);
+        queued--;
+        pthread_mutex_unlock(&lock);
+        compute(0.25);
+        pthread_mutex_lock(&lock);
+        if (!--unfinished) pthread_cond_signal(&done);
+    }}
+}}
+int main(void) {{
+    pthread_t thread;
+    for (int i = 0; i < THREADS; i++) pthread_create(&thread, NULL, work, NULL);
+    pthread_mutex_lock(&lock);
+    for (int batch = 0; batch < 8; batch++) {{
+        queued = unfinished = 128;
+        pthread_cond_broadcast(&more);
+        while (unfinished) pthread_cond_wait(&done, &lock);
+    }}
+}}
+"""
+
+
+@pytest.mark.clock
+def test_a_convoy_that_only_one_cpu_makes_fails_no_threshold(measure):
+    result = measure(SHORT_JOBS, threads=[1], repetitions=1, min_structural_efficiency={128: 0.25})
+    assert result.sweep.replay_runs
+    assert result.sweep.outcome != "fail"

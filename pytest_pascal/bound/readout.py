@@ -8,17 +8,18 @@ from __future__ import annotations
 
 from pathlib import Path
 
+import numpy as np
 from msgspec.structs import replace
 
 from pytest_pascal.bound.burdens import find_burdens
 from pytest_pascal.bound.event_replay import ReplayedEvents, replay_events
 from pytest_pascal.bound.slow_motion import SlowMotion, Stretch
-from pytest_pascal.bound.stalls import TIME_SLICE
+from pytest_pascal.bound.stalls import TIME_SLICE, held_seconds
 from pytest_pascal.bound.watched import Watched, Withheld
 from pytest_pascal.model import Loss, Replay, Run, RunKind, TimeBreakdown
 from pytest_pascal.model.runs import AnyRun, ReplayRun
 from pytest_pascal.shorten.summary import RunSummary, Scope
-from pytest_pascal.trace.accounting import IMBALANCE, SERIAL, SMALLEST_SHARE
+from pytest_pascal.trace.accounting import IMBALANCE, LOCK, SERIAL, SMALLEST_SHARE
 from pytest_pascal.trace.arrays import TINY
 from pytest_pascal.trace.events import Kind
 
@@ -32,6 +33,7 @@ TURN_SECONDS = 35e-6  # that a switch of threads adds to the work in a virtual m
 CLEAR_LOOK = 1e-3  # between looks; beyond it, neighbours are holding up the watcher, and the turns with it
 MOST_LATE = 2.5  # times the usual delay
 MOST_BLUR = 0.35  # of efficiency that may rest on that allowance, or be nothing but the cost of taking turns
+CONVOY = 0.3  # of all time, in waits for locks that nobody works under
 EXPLAINED = 0.5  # of the loss must lie in recorded waits, for their places to be worth naming
 
 
@@ -151,7 +153,23 @@ class _Reading:
         for other in self._summary.other_scopes(self._region, self._allowance):
             if (own := self._motion.stretch(other.weighted, other.cuts)).work:
                 bounds[other.key] = _bound(own, self._workers)
-        return self._with(bounds, self._stretch, "paused")
+        found = self._with(bounds, self._stretch, "paused")
+        self._check_lock_waits(found, bounds[self._judged.key][0])
+        return found
+
+    def _check_lock_waits(self, run: AnyRun, bound: float) -> None:
+        """Refuses a bound that a convoy made. On one CPU, each thread that queues for a lock costs a turn."""
+        trace, losses = self._summary.trace, run.breakdown.losses if run.breakdown else ()
+        waited = sum(loss.share for loss in losses if loss.cause == LOCK)
+        if waited < CONVOY or Kind.LOCK_HOLD not in trace.kinds:
+            return
+        logged = np.array([trace.begin, trace.cut or trace.end])
+        work = self._motion.stretch(lambda times: np.clip(times, *logged), logged).work
+        if waited - held_seconds(trace) / max(work, TINY) * self._workers * bound > CONVOY:
+            raise Withheld(
+                "its threads queue for a lock far longer than it is held, as they take turns on one CPU. "
+                "Use an input with more work between the uses of the lock"
+            )
 
     def _with(self, bounds: dict[str, tuple[float, float]], stretch: Stretch, pauses: str) -> AnyRun:
         judged, workers = self._judged, self._workers

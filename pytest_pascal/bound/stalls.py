@@ -29,6 +29,19 @@ def on_cpu_seconds(trace: Trace, activity: Activity) -> Floats:
     return own
 
 
+def held_seconds(trace: Trace) -> float:
+    """Gives the time for which locks were held, less that in which their holders waited for the CPU."""
+    total, stalls = 0.0, trace.by_thread(trace.of(Kind.STALL))
+    for holds, own in zip(trace.by_thread(trace.of(Kind.LOCK_HOLD)), stalls, strict=True):
+        lost = np.concatenate(([0.0], np.cumsum(Stalls(trace, own).seconds)))
+        before, after = (
+            lost[np.searchsorted(trace.start[own], edge[holds] + INSTANT, "right")]
+            for edge in (trace.start, trace.stop)
+        )
+        total += float(np.maximum(trace.seconds_of(holds) - (after - before), 0).sum())
+    return total
+
+
 def without_interruptions(trace: Trace, activity: Activity, on_cpu: Floats) -> Floats:
     """Trims the few longest of a thread's many passes through one piece of code.
 

@@ -118,7 +118,8 @@ def started_late(case: Case) -> Iterator[Fact]:
         len(case.breakdown.threads),
         *(run.threads_started for run in case.estimates.sweep.runs if run.cell == case.cell),
     )
-    is_recurring = any(fact.loss.count > OFTEN for fact in case.idle(OVERHEAD))
+    often = sum(fact.loss.share for fact in case.idle(SERIAL, OVERHEAD) if fact.loss.count > OFTEN)
+    is_recurring = often > MOST_OF_IT * sum(fact.loss.share for fact in waits)
     if are_in_turns(case) or is_recurring or started > STARTED_ONCE * case.cell.workers:
         return
     starter = starting_line(case)
