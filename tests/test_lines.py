@@ -141,7 +141,7 @@ def test_a_wait_in_mpi4py_has_its_python_line(measure, tmp_path):
     import time
     from mpi4py import MPI
     for _ in range(4):
-        time.sleep(0.06 * (MPI.COMM_WORLD.rank == 0))
+        sum(range(5_000_000 * (MPI.COMM_WORLD.rank == 0)))
         MPI.COMM_WORLD.Barrier()
     """
     write_source(tmp_path / "ranks.py", script)

@@ -180,6 +180,10 @@ def wait_for_set_up(case: Case) -> Iterator[Fact]:
             (each.loss for each in fact.because if isinstance(each, Idle)), key=lambda loss: loss.share
         )
         barrier = "MPI_Barrier" if case.estimates.sweep.mpi else "a barrier"
+        # What the late worker does before its mark looks like more work, and has the same cause.
+        inflation = sum(each.share for each in case.known(Inflated))
+        extra = min(inflation, fact.loss.share)
+        grown = (*case.known(Inflated), *case.known(Grown)) if extra > MOST_OF_IT * inflation else ()
         yield Finding(
             f"the wait at {wait.location or wait.other} is for work before the mark: {fact.text}",
             "wait-at-collective"
@@ -187,12 +191,12 @@ def wait_for_set_up(case: Case) -> Iterator[Fact]:
             else wait.cause
             if wait.cause in FOR_A_RANK
             else "load-imbalance",
-            fact.loss.share,
+            fact.loss.share + extra,
             wait.location or wait.other,
             f"To judge the marked code alone, put {barrier} before the mark",
             related=(fact.loss.location,),
             absorbs=True,
-            because=(fact,),
+            because=(fact, *grown),
         )
 
 
