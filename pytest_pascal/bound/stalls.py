@@ -7,7 +7,7 @@ import itertools
 import numpy as np
 
 from pytest_pascal.trace.activity import HANDED_OUT, INSTANT, Activity
-from pytest_pascal.trace.arrays import TINY, Floats, group_rows, group_sum, groups
+from pytest_pascal.trace.arrays import TINY, Floats, Ints, group_rows, group_sum, groups
 from pytest_pascal.trace.events import Kind, Trace, among
 from pytest_pascal.trace.views import Stalls
 
@@ -16,15 +16,20 @@ MANY_PASSES, INTERRUPTED = 10, 0.15  # At most this share of so many passes is t
 LONGEST_INTERRUPTION = 300e-6  # seconds, with the filling of the caches after it
 
 
+def _stalled_by(trace: Trace, stalls: Ints, times: Floats) -> Floats:
+    """Gives the seconds that one thread, whose stalls these are, had waited for a CPU by each time."""
+    lost = np.concatenate(([0.0], np.cumsum(Stalls(trace, stalls).seconds)))
+    return np.asarray(lost[np.searchsorted(trace.start[stalls], times + INSTANT, "right")])
+
+
 def on_cpu_seconds(trace: Trace, activity: Activity) -> Floats:
     """Gives, for each row, the seconds that its thread did not spend waiting for a CPU."""
     own = activity.until - activity.time
     bounds = itertools.pairwise(activity.thread_bounds(len(trace.threads)))
     for stalls, (first, last) in zip(trace.by_thread(trace.of(Kind.STALL)), bounds, strict=True):
         if len(stalls) and first < last:
-            lost = np.concatenate(([0.0], np.cumsum(Stalls(trace, stalls).seconds)))
             times = activity.time[first:last]
-            running = times - lost[np.searchsorted(trace.start[stalls], times + INSTANT, "right")]
+            running = times - _stalled_by(trace, stalls, times)
             own[first : last - 1] = np.diff(np.maximum.accumulate(running))
     return own
 
@@ -33,11 +38,7 @@ def held_seconds(trace: Trace) -> float:
     """Gives the time for which locks were held, less that in which their holders waited for the CPU."""
     total, stalls = 0.0, trace.by_thread(trace.of(Kind.STALL))
     for holds, own in zip(trace.by_thread(trace.of(Kind.LOCK_HOLD)), stalls, strict=True):
-        lost = np.concatenate(([0.0], np.cumsum(Stalls(trace, own).seconds)))
-        before, after = (
-            lost[np.searchsorted(trace.start[own], edge[holds] + INSTANT, "right")]
-            for edge in (trace.start, trace.stop)
-        )
+        before, after = (_stalled_by(trace, own, edge[holds]) for edge in (trace.start, trace.stop))
         total += float(np.maximum(trace.seconds_of(holds) - (after - before), 0).sum())
     return total
 

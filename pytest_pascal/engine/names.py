@@ -27,12 +27,11 @@ Found = TypeVar("Found")
 def as_reported(settings: Settings, program: Program) -> Settings:
     """Settles whether the program's own figure is judged. It prints that only at the end of a whole run."""
     pattern, region = settings.reported_time, settings.region
+    is_traced = bool(region and (OWN_REGION.fullmatch(region) or PLACE.fullmatch(region)))
     if pattern is None and not program.python and google_benchmark.is_linked_by(program.argv[0]):
-        pattern = (
-            None if region and (OWN_REGION.fullmatch(region) or PLACE.fullmatch(region)) else GOOGLE_BENCHMARK
-        )
+        pattern = None if is_traced else GOOGLE_BENCHMARK
     if not pattern:
-        if region and not (OWN_REGION.fullmatch(region) or PLACE.fullmatch(region)):
+        if region and not is_traced:
             raise SettingError(f"region must be {REGIONS}; got {region!r}, and reported_time is not set")
         return settings
     is_library = pattern == GOOGLE_BENCHMARK
